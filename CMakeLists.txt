@@ -1,0 +1,66 @@
+cmake_minimum_required(VERSION 3.18)
+project(tidewheel VERSION 0.1.0 LANGUAGES C)
+
+set(TW_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_options(-Wall -Wextra -Wshadow -fno-plt)
+if(TW_SANITIZE)
+  add_compile_options(-O1 -fsanitize=${TW_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TW_SANITIZE})
+else()
+  include(CheckIPOSupported)
+  check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(OpenSSL 3.0 REQUIRED)
+pkg_search_module(LUA REQUIRED lua5.4 lua-5.4 lua54)
+
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*/*.c)
+add_library(core OBJECT)
+target_include_directories(core PUBLIC src)
+target_include_directories(core SYSTEM PUBLIC ${LUA_INCLUDE_DIRS})
+target_compile_definitions(core PUBLIC _GNU_SOURCE TW_VERSION="${PROJECT_VERSION}")
+target_link_libraries(core PUBLIC OpenSSL::SSL m)
+
+# optional_library(NAME PACKAGE FEATURE [SOURCE...]) links PACKAGE and defines TW_HAVE_<NAME>.
+# Without the package, or with -DTW_WITH_<NAME>=OFF, the sources are left out.
+function(optional_library name package feature)
+  option(TW_WITH_${name} "Use ${package} for ${feature}" ON)
+  if(TW_WITH_${name})
+    pkg_check_modules(${name} QUIET IMPORTED_TARGET ${package})
+  endif()
+  if(TW_WITH_${name} AND ${name}_FOUND)
+    target_link_libraries(core PUBLIC PkgConfig::${name})
+    target_compile_definitions(core PUBLIC TW_HAVE_${name})
+  else()
+    message(STATUS "Without ${package}: no ${feature}")
+    list(REMOVE_ITEM sources ${ARGN} "")
+    set(sources ${sources} PARENT_SCOPE)
+  endif()
+endfunction()
+
+optional_library(URING liburing "batched system calls")
+
+target_sources(core PRIVATE ${sources})
+
+# The module takes Lua's symbols from whichever interpreter loads it.
+add_library(module MODULE)
+target_link_libraries(module PRIVATE core)
+set_target_properties(module PROPERTIES OUTPUT_NAME tidewheel PREFIX "")
+
+# The command prefers the static interpreter, which is the faster one, and exports it to C modules.
+list(GET LUA_LIBRARIES 0 lua_name)
+find_library(LUA_LIBRARY NAMES lib${lua_name}.a ${lua_name} HINTS ${LUA_LIBRARY_DIRS})
+add_executable(tidewheel src/main.c)
+target_link_libraries(tidewheel PRIVATE core ${LUA_LIBRARY} m ${CMAKE_DL_LIBS})
+set_target_properties(tidewheel PROPERTIES ENABLE_EXPORTS ON)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/lua ${PROJECT_BINARY_DIR}/lua SYMBOLIC)

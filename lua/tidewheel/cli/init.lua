@@ -1,0 +1,30 @@
+--- The `tidewheel` command line. Each command is a module in this folder.
+local argparse = require "argparse"
+local version = require "tidewheel.core.version"
+
+---@class tw.Command
+---@field summary string
+---@field declare fun(command: any) # adds its arguments to an argparse command
+---@field run fun(args: table): integer? # returns the exit status; a raised error is printed
+
+local COMMANDS = { "run" }
+
+---@param argv string[]
+---@return integer? status
+return function(argv)
+  local parser = argparse("tidewheel", "An event server for protocols written in Lua.")
+  parser:command_target "command"
+  parser:flag("-v --version", "Show the version and exit."):action(function()
+    print("tidewheel " .. version)
+    os.exit(0)
+  end)
+  for _, name in ipairs(COMMANDS) do
+    local command = require("tidewheel.cli." .. name)
+    command.declare(parser:command(name, command.summary))
+  end
+
+  -- What follows a script's name is the script's own, options included.
+  if argv[1] == "run" and argv[2] and argv[2]:sub(1, 1) ~= "-" then table.insert(argv, 2, "--") end
+  local args = parser:parse(argv)
+  return require("tidewheel.cli." .. args.command).run(args)
+end

@@ -1,0 +1,82 @@
+/* The tidewheel command: a Lua state that can find our modules, handed to tidewheel.cli. */
+#include "lua/module.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <lualib.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A package searcher for the C modules that are linked into this program. */
+static int l_search_linked(lua_State *L)
+{
+    const char *name = luaL_gsub(L, luaL_checkstring(L, 1), ".", "_");
+    void *open = dlsym(RTLD_DEFAULT, lua_pushfstring(L, "luaopen_%s", name));
+    if (!open || strncmp(name, "tidewheel_", strlen("tidewheel_")) != 0)
+        return 0;
+    lua_pushcfunction(L, (lua_CFunction)open);
+    return 1;
+}
+
+/* Our Lua modules are beside the program in a build, and under its prefix once installed. */
+static void l_find_modules(lua_State *L, const char *argv0)
+{
+    char home[PATH_MAX];
+    if (!realpath("/proc/self/exe", home) && !realpath(argv0, home))
+        luaL_error(L, "cannot find the directory of %s", argv0);
+    *strrchr(home, '/') = '\0';
+
+    lua_getglobal(L, "package");
+    luaL_gsub(
+        L, "@/lua/?.lua;@/lua/?/init.lua;@/../share/lua/5.4/?.lua;@/../share/lua/5.4/?/init.lua;",
+        "@", home);
+    lua_getfield(L, -2, "path");
+    lua_concat(L, 2);
+    lua_setfield(L, -2, "path");
+
+    /* Second in line, after package.preload: a copy installed for stock Lua must not win. */
+    lua_getfield(L, -1, "searchers");
+    for (lua_Integer i = luaL_len(L, -1); i >= 2; i--) {
+        lua_rawgeti(L, -1, i);
+        lua_rawseti(L, -2, i + 1);
+    }
+    lua_pushcfunction(L, l_search_linked);
+    lua_rawseti(L, -2, 2);
+    lua_pop(L, 2);
+}
+
+static int l_main(lua_State *L)
+{
+    char **argv = lua_touserdata(L, 1);
+    luaL_openlibs(L);
+    l_find_modules(L, argv[0]);
+
+    lua_getglobal(L, "require");
+    lua_pushliteral(L, "tidewheel.cli");
+    lua_call(L, 1, 1);
+    lua_newtable(L);
+    for (int i = 0; argv[i]; i++) {
+        lua_pushstring(L, argv[i]);
+        lua_rawseti(L, -2, i);
+    }
+    lua_call(L, 1, 1);
+    return 1;
+}
+
+int main(int argc, char **argv)
+{
+    lua_State *L = argc > 0 ? luaL_newstate() : NULL;
+    if (!L)
+        return EXIT_FAILURE;
+    lua_pushcfunction(L, l_main);
+    lua_pushlightuserdata(L, argv);
+
+    int status = EXIT_FAILURE;
+    if (lua_pcall(L, 1, 1, 0) == LUA_OK)
+        status = (int)lua_tointeger(L, -1);
+    else
+        fprintf(stderr, "tidewheel: %s\n", luaL_tolstring(L, -1, NULL));
+    lua_close(L);
+    return status;
+}
