@@ -1,0 +1,9 @@
+std = "lua54"
+max_line_length = 100
+self = false -- a method need not use `self`
+
+-- A `<close>` variable is used by going out of scope, which luacheck does not see.
+ignore = { "211/_.*" }
+
+files["spec"] = { std = "+busted" }
+files["lua/types"] = { unused = false, unused_args = false, max_line_length = false }

@@ -1,0 +1,100 @@
+# What each script needs, by Debian's names, and the function that installs it.
+# shellcheck shell=bash disable=SC2034
+
+BUILD_PACKAGES=(
+  cmake
+  gcc
+  libc6-dev
+  liblua5.4-dev
+  libssl-dev
+  liburing-dev
+  libyajl-dev
+  lua-argparse
+  make
+  openssl
+  pkg-config
+)
+
+TEST_PACKAGES=(
+  curl
+  lua-busted
+  lua-cqueues
+  lua-filesystem
+  lua-luv
+  lua-socket
+  lua5.4
+)
+
+LINT_PACKAGES=(
+  clang-format
+  clang-tidy
+  lua-check
+  lua5.4
+  shellcheck
+)
+
+BENCH_PACKAGES=(
+  libnginx-mod-http-lua
+  lua-cjson
+  lua-cqueues
+  lua-luv
+  lua5.4
+  nghttp2-client
+  nginx-light
+  wrk
+)
+
+# Ubuntu's Chromium is a snap behind a package of another name.
+if ! command -v chromium >/dev/null; then
+  if grep -qsx ID=ubuntu /etc/os-release; then
+    TEST_PACKAGES+=(chromium-browser)
+  else
+    TEST_PACKAGES+=(chromium)
+  fi
+fi
+
+# Whether this machine has what the package provides, as far as that can be told without dpkg.
+is_provided() {
+  case $1 in
+    gcc | libc6-dev) command -v "${CC:-cc}" ;;
+    liblua5.4-dev) pkg-config lua5.4 || pkg-config lua-5.4 || pkg-config lua54 ;;
+    libssl-dev) pkg-config openssl ;;
+    lib*-dev) pkg-config "${1%-dev}" || pkg-config "${1:3:-4}" ;;
+    libnginx-mod-http-lua | nginx-light) command -v nginx ;;
+    nghttp2-client) command -v h2load ;;
+    lua-check) command -v luacheck ;;
+    lua-filesystem) lua5.4 -e 'require "lfs"' ;;
+    lua-*) lua5.4 -e "require '${1#lua-}'" ;;
+    *) command -v "$1" ;;
+  esac >/dev/null 2>&1
+}
+
+apt_get() {
+  local sudo=()
+  if ((EUID != 0)); then sudo=(sudo); fi
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get -qq -y -o DPkg::Lock::Timeout=300 --no-install-recommends "$@" >&2
+}
+
+# need_packages PACKAGE... installs those that are missing. Without apt it names them and returns:
+# a feature may be optional, or be there under another name.
+need_packages() {
+  local package missing=()
+  if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+    for package; do is_provided "$package" || missing+=("$package"); done
+    ((${#missing[@]} == 0)) || echo "Please install (these are Debian's names): ${missing[*]}" >&2
+    return 0
+  fi
+
+  local installed
+  installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' "$@" 2>/dev/null) || true
+  for package; do
+    grep -qxF "installed $package" <<<"$installed" || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  ((EUID == 0)) || command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
+  echo "Installing ${missing[*]}" >&2
+  apt_get update || echo "Going on with the package lists at hand" >&2
+  apt_get install "${missing[@]}" || die "cannot install ${missing[*]}"
+}
