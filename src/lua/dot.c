@@ -1,0 +1,105 @@
+/* tidewheel.core.dot: dot-stuffing and its reverse. */
+#include "wire/dot.h"
+#include "lua/module.h"
+
+#define ENCODER_TYPE "tidewheel.dot.encoder"
+#define DECODER_TYPE "tidewheel.dot.decoder"
+
+static void l_push_encoded(lua_State *L, tw_dot_encoder *encoder, int index, bool last)
+{
+    size_t len;
+    const char *text = luaL_checklstring(L, index, &len);
+    luaL_Buffer buffer;
+    char *out = luaL_buffinitsize(L, &buffer, 2 * len + 2);
+    size_t size = tw_dot_encode(encoder, text, len, out);
+    if (last)
+        size += tw_dot_end_line(encoder, out + size);
+    luaL_pushresultsize(&buffer, size);
+}
+
+/* dot.stuff(text) -> stuffed, size, lines */
+static int l_stuff(lua_State *L)
+{
+    tw_dot_encoder encoder = {0};
+    l_push_encoded(L, &encoder, 1, true);
+    lua_pushinteger(L, (lua_Integer)encoder.size);
+    lua_pushinteger(L, (lua_Integer)encoder.lines);
+    return 3;
+}
+
+/* encoder:feed(chunk) -> stuffed */
+static int l_encoder_feed(lua_State *L)
+{
+    l_push_encoded(L, luaL_checkudata(L, 1, ENCODER_TYPE), 2, false);
+    return 1;
+}
+
+/* encoder:finish() -> the end of the block */
+static int l_encoder_finish(lua_State *L)
+{
+    char line_end[3] = {0};
+    tw_dot_end_line(luaL_checkudata(L, 1, ENCODER_TYPE), line_end);
+    lua_pushfstring(L, "%s.\r\n", line_end);
+    return 1;
+}
+
+static int l_encoder(lua_State *L)
+{
+    tw_dot_encoder *encoder = lua_newuserdatauv(L, sizeof *encoder, 0);
+    *encoder = (tw_dot_encoder){0};
+    luaL_setmetatable(L, ENCODER_TYPE);
+    return 1;
+}
+
+static int l_push_decoded(lua_State *L, tw_dot_state *state, int index)
+{
+    size_t len, used;
+    const char *chunk = luaL_checklstring(L, index, &len);
+    luaL_Buffer buffer;
+    char *out = luaL_buffinitsize(L, &buffer, len + 1);
+    luaL_pushresultsize(&buffer, tw_dot_decode(state, chunk, len, out, &used));
+    if (*state != TW_DOT_DONE)
+        return 1;
+    lua_pushinteger(L, (lua_Integer)used);
+    return 2;
+}
+
+/* dot.unstuff(stuffed) -> text, [used] */
+static int l_unstuff(lua_State *L)
+{
+    tw_dot_state state = TW_DOT_LINE_START;
+    return l_push_decoded(L, &state, 1);
+}
+
+/* decoder:feed(chunk) -> text, [used] */
+static int l_decoder_feed(lua_State *L)
+{
+    return l_push_decoded(L, luaL_checkudata(L, 1, DECODER_TYPE), 2);
+}
+
+static int l_decoder(lua_State *L)
+{
+    tw_dot_state *state = lua_newuserdatauv(L, sizeof *state, 0);
+    *state = TW_DOT_LINE_START;
+    luaL_setmetatable(L, DECODER_TYPE);
+    return 1;
+}
+
+TW_EXPORT int luaopen_tidewheel_core_dot(lua_State *L)
+{
+    static const luaL_Reg encoder[] = {{"feed", l_encoder_feed}, {"finish", l_encoder_finish}, {0}};
+    static const luaL_Reg decoder[] = {{"feed", l_decoder_feed}, {0}};
+    static const luaL_Reg functions[] = {{"stuff", l_stuff},
+                                         {"unstuff", l_unstuff},
+                                         {"encoder", l_encoder},
+                                         {"decoder", l_decoder},
+                                         {0}};
+    luaL_newmetatable(L, ENCODER_TYPE);
+    luaL_newlib(L, encoder);
+    lua_setfield(L, -2, "__index");
+    luaL_newmetatable(L, DECODER_TYPE);
+    luaL_newlib(L, decoder);
+    lua_setfield(L, -2, "__index");
+    luaL_newlib(L, functions);
+    return 1;
+}

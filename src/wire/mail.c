@@ -1,0 +1,69 @@
+#include "wire/mail.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+static const char *line_end(const char *at, const char *end)
+{
+    const char *lf = memchr(at, '\n', (size_t)(end - at));
+    return lf ? lf + 1 : end;
+}
+
+static bool is_blank(char byte)
+{
+    return byte == ' ' || byte == '\t';
+}
+
+size_t tw_mail_split(const char *text, size_t len, size_t *body)
+{
+    const char *end = text + len;
+    for (const char *at = text; at < end; at = line_end(at, end)) {
+        const char *lf = at + (*at == '\r');
+        if (lf < end && *lf == '\n') {
+            *body = (size_t)(lf + 1 - text);
+            return (size_t)(at - text);
+        }
+    }
+    *body = len;
+    return len;
+}
+
+tw_mail_field tw_mail_field_at(const char *start, const char *end)
+{
+    const char *at = line_end(start, end);
+    while (at < end && is_blank(*at))
+        at = line_end(at, end);
+    return (tw_mail_field){start, at};
+}
+
+size_t tw_mail_name_length(tw_mail_field field)
+{
+    const char *at = field.start;
+    while (at < field.end && *at != ':' && *at >= '!' && *at <= '~')
+        at++;
+    size_t len = (size_t)(at - field.start);
+    while (at < field.end && is_blank(*at)) /* obsolete, but found in archives: section 4.5 */
+        at++;
+    return at < field.end && *at == ':' ? len : 0;
+}
+
+size_t tw_mail_unfold(tw_mail_field field, char *out)
+{
+    const char *colon = memchr(field.start, ':', (size_t)(field.end - field.start));
+    size_t len = 0;
+    for (const char *at = colon + 1; at < field.end; at++) {
+        char byte = *at;
+        if ((unsigned char)byte > ' ') {
+            out[len++] = byte;
+        } else if (byte == '\n' || (byte == '\r' && at + 1 < field.end && at[1] == '\n')) {
+            continue;
+        } else if (!is_blank(byte) && byte != '\r' && byte != '\0') {
+            out[len++] = byte;
+        } else if (len > 0) {
+            out[len++] = ' ';
+        }
+    }
+    while (len > 0 && out[len - 1] == ' ')
+        len--;
+    return len;
+}
