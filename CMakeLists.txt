@@ -49,6 +49,8 @@ function(optional_library name package feature)
 endfunction()
 
 optional_library(URING liburing "batched system calls")
+optional_library(SQLITE sqlite3 "news store" src/lua/sqlite.c)
+optional_library(ZLIB zlib "compression" src/lua/gzip.c)
 
 target_sources(core PRIVATE ${sources})
 

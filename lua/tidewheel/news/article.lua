@@ -1,0 +1,79 @@
+--- An article or mail message: a head, which stays one string, and a body.
+local mail = require "tidewheel.core.mail"
+
+local MAX_MESSAGE_ID = 250 -- RFC 3977 section 3.6
+local MAX_GROUP_NAME = 255 -- leaves room in a 512-byte line for the rest of GROUP's reply
+
+---@class tw.news.Article
+---@field head string # CRLF lines, without the blank one
+---@field body string # as it came: not stuffed, with either line ending
+local Article = {}
+Article.__index = Article
+
+---@param text string # not dot-stuffed
+---@return tw.news.Article
+function Article.parse(text)
+  local head, body = mail.split(text)
+  return setmetatable({ head = head, body = body }, Article)
+end
+
+---@param id string
+---@return boolean
+function Article.is_message_id(id)
+  return #id <= MAX_MESSAGE_ID and id:find "^<[!-=?-~]+>$" ~= nil
+end
+
+---Parts of letters, digits, `+`, `-` and `_`, joined by dots (RFC 5536 section 3.1.4).
+---@param name string
+---@return boolean
+function Article.is_group_name(name)
+  return #name <= MAX_GROUP_NAME
+    and not name:find "[^A-Za-z0-9+_.-]"
+    and not ("." .. name .. "."):find("..", 1, true)
+end
+
+---The first field of that name, in any letter case, unfolded and trimmed; and how many there are.
+---@param name string
+---@return string? value, integer count
+function Article:get(name)
+  return mail.get(self.head, name)
+end
+
+---Iterates over each field's name and value. A line that is no field gives false and its text.
+---@return fun(): string|false|nil, string
+function Article:fields()
+  local offset = 0
+  return function()
+    local after, name, value = mail.next(self.head, offset)
+    offset = after or offset
+    return name, value
+  end
+end
+
+---Takes out every field with one of the names, and returns them as they stood.
+---@param ... string
+---@return string fields
+function Article:remove(...)
+  local removed
+  self.head, removed = mail.remove(self.head, ...)
+  return removed
+end
+
+---Appends a field.
+---@param name string
+---@param value string
+function Article:add(name, value)
+  if not name:find "^[!-9;-~]+$" then error(("%q is not a field name"):format(name), 2) end
+  if value:find "[\0\r\n]" then error(("the value of %s holds CR, LF or NUL"):format(name), 2) end
+  self.head = self.head .. name .. ": " .. value .. "\r\n"
+end
+
+---Replaces every field of that name with one.
+---@param name string
+---@param value string
+function Article:set(name, value)
+  self:remove(name)
+  self:add(name, value)
+end
+
+return Article

@@ -1,0 +1,279 @@
+--- Every write to an SQL store. The caller holds the store's one write transaction.
+local Article = require "tidewheel.news.article"
+local mail = require "tidewheel.core.mail"
+local record = require "tidewheel.news.record"
+
+local MAX_NUMBER = 0x7FFFFFFF -- RFC 3977 section 6
+local MAX_DESCRIPTION = 1024
+local STATUSES = { y = true, n = true, m = true }
+local REJECTED, REMOVED = 0, -1 -- in the history, in place of an article's id
+
+---@class tw.news.Change
+---@field kind "add"|"import"|"reject"|"remove"|"create"|"describe"
+---@field record? tw.news.Record # add, import
+---@field groups? string[] # add
+---@field group? string # import, create, describe
+---@field message_id? string # reject, remove
+---@field description? string # create, describe
+---@field status? string # create, describe
+
+---A refused change has a code and a message, and has changed nothing.
+---@class tw.news.Result
+---@field code? string
+---@field message? string
+---@field xref? string # where an article was filed, or removed from
+
+local changes = { MAX_NUMBER = MAX_NUMBER }
+
+---An overview row's key is this plus its number, so a group's rows lie together and in order.
+---@param group_id integer
+---@return integer
+function changes.base(group_id)
+  return group_id << 32
+end
+
+---Groups are read once in a batch and written back at its end.
+---@class tw.news.Batch
+---@field db tw.news.Database
+---@field groups table<string, table>
+local Batch = {}
+Batch.__index = Batch
+
+local function refuse(code, format, ...)
+  return { code = code, message = format:format(...) }
+end
+
+function Batch:load_group(name)
+  if not self.groups[name] then
+    local sql = "SELECT id, name, low, high, count FROM groups WHERE name = ?1"
+    self.groups[name] = self.db:rows(sql, name)[1]
+  end
+  return self.groups[name]
+end
+
+---Gives out the next number in each group. Returns the places as Xref lists them.
+function Batch:take_numbers(groups)
+  local places = {}
+  for index, group in ipairs(groups) do
+    if group.high == MAX_NUMBER then
+      error { code = "full", message = group.name .. " has used up its article numbers" }
+    end
+    group.high, group.count = group.high + 1, group.count + 1
+    group.first_new = group.first_new or group.high
+    places[index] = group.name .. ":" .. group.high
+  end
+  return table.concat(places, " ")
+end
+
+---Iterates over the group and the overview key of each place in an Xref.
+function Batch:each_place(xref)
+  local places, index = record.places(xref), 0
+  return function()
+    index = index + 1
+    local group = places[index] and self:load_group(places[index].group)
+    return group, group and changes.base(group.id) + places[index].number
+  end
+end
+
+---Writes an article's overview row in each of its places.
+---@param id integer
+---@param article tw.news.Record
+function Batch:index(id, article, xref, newsgroups)
+  local bytes = article.bytes + #record.full_head("", "", xref, newsgroups)
+  local mentions = newsgroups and 2 or 1
+  for _, key in self:each_place(xref) do
+    local sql = "INSERT INTO overview VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"
+    self.db:row(sql, key, id, bytes, mentions, article.lines, xref, article.fields)
+  end
+end
+
+---@param article tw.news.Record
+function Batch:insert(article, groups)
+  local db, xref = self.db, self:take_numbers(groups)
+  local newsgroups = article.is_mail and record.newsgroups(xref) or nil
+  local id = (self.last_id or db:row "SELECT last_article FROM counters") + 1
+  self.last_id = id
+  db:row("INSERT INTO history VALUES (?1, ?2)", article.message_id, id)
+  db:row(
+    "INSERT INTO articles VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+    id,
+    article.message_id,
+    xref,
+    newsgroups,
+    article.replaced,
+    article.head,
+    article.body
+  )
+  self:index(id, article, xref, newsgroups)
+  return { xref = xref }
+end
+
+---Numbers a stored article in one more group, which changes its generated fields everywhere.
+function Batch:crosspost(copy, group)
+  local db, stored = self.db, nil
+  for _, key in self:each_place(copy.xref) do
+    stored = db:rows("DELETE FROM overview WHERE place = ?1 RETURNING bytes, lines, fields", key)[1]
+  end
+  stored.bytes = stored.bytes - #record.full_head("", "", copy.xref, copy.newsgroups)
+  local xref = copy.xref .. " " .. self:take_numbers { group }
+  local newsgroups = copy.newsgroups and record.newsgroups(xref)
+  db:row("UPDATE articles SET xref = ?1, newsgroups = ?2 WHERE id = ?3", xref, newsgroups, copy.id)
+  self:index(copy.id, stored, xref, newsgroups)
+  return { xref = xref }
+end
+
+function Batch:knows(message_id)
+  return self.db:row("SELECT 1 FROM history WHERE message_id = ?1", message_id) ~= nil
+end
+
+---@type table<string, fun(batch: tw.news.Batch, change: tw.news.Change): tw.news.Result>
+local apply = {}
+
+function apply.add(batch, change)
+  local message_id = change.record.message_id
+  if batch:knows(message_id) then return refuse("duplicate", "%s is already known", message_id) end
+  local groups, seen = {}, {}
+  for _, name in ipairs(change.groups) do
+    if not seen[name] then groups[#groups + 1] = batch:load_group(name) end
+    seen[name] = true
+  end
+  if not groups[1] then return refuse("no_group", "none of the groups exists") end
+  return batch:insert(change.record, groups)
+end
+
+---Two deliveries of one message differ in their trace fields, so those do not count.
+local function same_content(a, b)
+  for _, name in ipairs { "Subject", "From", "Date" } do
+    if mail.get(a.head, name) ~= mail.get(b.head, name) then return false end
+  end
+  return a.body == b.body
+end
+
+-- A message that went to two lists is crossposted only if both got the same text. Otherwise each
+-- group keeps its own copy, or quoting an id to a public list would publish a private message.
+function apply.import(batch, change)
+  local article, group = assert(change.record), batch:load_group(change.group)
+  if not group then return refuse("no_group", "there is no group %s", change.group) end
+  local copies = batch.db:rows(
+    [[SELECT article AS id, xref, newsgroups, head, body FROM history
+      LEFT JOIN articles ON id = article WHERE history.message_id = ?1 AND article <> ?2]],
+    article.message_id,
+    REJECTED
+  )
+  local twin
+  for _, copy in ipairs(copies) do
+    if copy.id == REMOVED then return refuse("removed", "%s was removed", article.message_id) end
+    local same = same_content(copy, article)
+    if (" " .. copy.xref):find(" " .. group.name .. ":", 1, true) then
+      if same then return refuse("duplicate", "%s is already there", article.message_id) end
+      return refuse("conflict", "another text already has the id %s", article.message_id)
+    end
+    twin = same and copy or twin
+  end
+  return twin and batch:crosspost(twin, group) or batch:insert(article, { group })
+end
+
+function apply.reject(batch, change)
+  if not batch:knows(change.message_id) then
+    batch.db:row("INSERT INTO history VALUES (?1, ?2)", change.message_id, REJECTED)
+  end
+  return {}
+end
+
+function apply.remove(batch, change)
+  local db, places = batch.db, {}
+  local copies = db:rows(
+    [[DELETE FROM articles WHERE id IN (SELECT article FROM history WHERE message_id = ?1)
+      RETURNING xref]],
+    change.message_id
+  )
+  if not copies[1] then return refuse("not_found", "there is no article %s", change.message_id) end
+  for index, copy in ipairs(copies) do
+    places[index] = copy.xref
+    for group, key in batch:each_place(copy.xref) do
+      db:row("DELETE FROM overview WHERE place = ?1", key)
+      local base = changes.base(group.id)
+      local sql = "SELECT place FROM overview WHERE place BETWEEN ?1 AND ?2 ORDER BY place LIMIT 1"
+      local first = db:row(sql, base, base + MAX_NUMBER)
+      group.low, group.count = first and first - base or group.high + 1, group.count - 1
+    end
+  end
+  db:row("DELETE FROM history WHERE message_id = ?1", change.message_id)
+  db:row("INSERT INTO history VALUES (?1, ?2)", change.message_id, REMOVED)
+  return { xref = table.concat(places, " ") }
+end
+
+---@return tw.news.Result? refusal
+local function check_group(change)
+  local description = change.description or ""
+  if not Article.is_group_name(change.group) then
+    local rule = "letters, digits, '+', '-' and '_', in parts joined by dots"
+    return refuse("bad_group", "%q is not a group name (use %s)", change.group, rule)
+  elseif description:find "%c" or not utf8.len(description) or #description > MAX_DESCRIPTION then
+    return refuse("bad_group", "a description is one line of UTF-8, up to %d bytes", MAX_DESCRIPTION)
+  elseif change.status and not STATUSES[change.status] then
+    return refuse("bad_group", "the status is y, n or m, not %q", change.status)
+  end
+end
+changes.check_group = check_group
+
+function apply.create(batch, change)
+  local refusal = check_group(change)
+  if refusal then return refusal end
+  if batch:load_group(change.group) then return refuse("exists", "%s exists", change.group) end
+  batch.db:row(
+    [[INSERT INTO groups (name, description, status, created, creator, low, high, count)
+      VALUES (?1, ?2, ?3, ?4, 'tidewheel', 1, 0, 0)]],
+    change.group,
+    change.description or "",
+    change.status or "y",
+    os.time()
+  )
+  return {}
+end
+
+function apply.describe(batch, change)
+  local refusal = check_group(change)
+  if refusal then return refusal end
+  local found = batch.db:row(
+    [[UPDATE groups SET description = coalesce(?2, description), status = coalesce(?3, status)
+      WHERE name = ?1 RETURNING id]],
+    change.group,
+    change.description,
+    change.status
+  )
+  return found and {} or refuse("no_group", "there is no group %s", change.group)
+end
+
+---Arrivals are stamped last, as near as can be to the moment when readers first see them.
+function Batch:finish()
+  local db = self.db
+  local last_id, last_arrival = db:row "SELECT last_article, last_arrival FROM counters"
+  local now = math.max(os.time(), last_arrival)
+  for _, group in pairs(self.groups) do
+    local sql = "UPDATE groups SET low = ?2, high = ?3, count = ?4 WHERE id = ?1"
+    db:row(sql, group.id, group.low, group.high, group.count)
+    if group.first_new then
+      sql = "INSERT INTO arrivals VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING"
+      db:row(sql, group.id, now, group.first_new)
+      last_arrival = now
+    end
+  end
+  local sql = "UPDATE counters SET last_article = ?1, last_arrival = ?2"
+  db:row(sql, self.last_id or last_id, last_arrival)
+end
+
+---@param db tw.news.Database
+---@param list tw.news.Change[]
+---@return tw.news.Result[]
+function changes.apply(db, list)
+  local batch = setmetatable({ db = db, groups = {} }, Batch)
+  local results = {}
+  for index, change in ipairs(list) do
+    results[index] = apply[change.kind](batch, change)
+  end
+  batch:finish()
+  return results
+end
+
+return changes

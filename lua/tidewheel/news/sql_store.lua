@@ -1,0 +1,219 @@
+--- The store interface on an SQL database. What is particular to one engine is behind `Database`.
+--- The tables are described in sqlite_schema.lua.
+local CommitQueue = require "tidewheel.news.commit_queue"
+local changes = require "tidewheel.news.sql_changes"
+local dot = require "tidewheel.core.dot"
+local mail = require "tidewheel.core.mail"
+local record = require "tidewheel.news.record"
+
+local PAGE_BYTES = 48 * 1024 -- with its last row, a page still fits a connection's memory buffer
+local HEADS_PER_PAGE = 128
+local GROUPS_PER_PAGE = 256
+local MAX_NUMBER = changes.MAX_NUMBER
+
+---Statements number their parameters ?1, ?2..., and may call tab_field(text, n).
+---@class tw.news.Database
+---@field row fun(self: tw.news.Database, sql: string, ...): ...
+---@field rows fun(self: tw.news.Database, sql: string, ...): table[]
+---@field page fun(self: tw.news.Database, template: string, size: integer, sql: string, ...): string, any
+---@field close fun(self: tw.news.Database)
+
+---Applies changes in one durable transaction, and gives a result for each.
+---@alias tw.news.Commit fun(batch: tw.news.Change[]): tw.news.Result[]?, string?, string?
+
+---@class tw.news.SqlStore: tw.news.Store
+---@field commit tw.news.Commit # blocks: for commands and scripts, not for a server
+---@field private db tw.news.Database
+---@field private queue tw.news.CommitQueue
+---@field private server_name string
+---@field private bases table<string, integer>
+---@field private overview_line string
+---@field private xref_line string
+local SqlStore = {}
+SqlStore.__index = SqlStore
+
+local GROUPS = "SELECT name, low, high, count, status, description, created, creator FROM groups "
+local GROUP = GROUPS .. "WHERE name = ?1"
+local GROUPS_AFTER = GROUPS .. "WHERE name > ?1 ORDER BY name LIMIT ?2"
+
+local function select_article(columns)
+  return ("SELECT %s FROM overview JOIN articles ON id = article WHERE place = ?1"):format(columns)
+end
+
+local ARTICLE = {
+  article = select_article "message_id, body, head, overview.xref, newsgroups",
+  head = select_article "message_id, NULL, head, overview.xref, newsgroups",
+  body = select_article "message_id, body",
+  stat = "SELECT tab_field(fields, 4) FROM overview WHERE place = ?1",
+}
+
+local function select_range(columns, tables)
+  local sql = "SELECT place & %d AS number%s FROM %s WHERE place BETWEEN ?1 AND ?2 ORDER BY place"
+  return sql:format(MAX_NUMBER, columns, tables or "overview")
+end
+
+local NUMBERS = select_range ""
+local OVERVIEW = select_range ", fields, bytes + mentions * ?3, lines, xref"
+local FIELD = select_range ", tab_field(fields, ?3)"
+local BYTES = select_range ", bytes + mentions * ?3"
+local LINES = select_range ", lines"
+local XREF = select_range ", xref"
+local HEADS = select_range(
+  ", head, overview.xref AS xref, newsgroups",
+  "overview JOIN articles ON id = article"
+) .. " LIMIT ?3"
+local ADJACENT = { [1] = FIELD .. " LIMIT 1", [-1] = FIELD .. " DESC LIMIT 1" }
+
+---@param db tw.news.Database # for reading
+---@param server_name string
+---@param commit tw.news.Commit # may block
+---@param commit_async tw.news.Commit # may wait
+---@return tw.news.SqlStore
+function SqlStore.new(db, server_name, commit, commit_async)
+  return setmetatable({
+    db = db,
+    commit = commit,
+    queue = CommitQueue.new(commit_async),
+    server_name = server_name,
+    bases = {},
+    overview_line = "$1\t$2\t$3\t$4\tXref: " .. server_name .. " $5\r\n",
+    xref_line = "$1 " .. server_name .. " $2\r\n",
+  }, SqlStore)
+end
+
+---The keys of a range of numbers. A group keeps its id for good, so that is looked up once.
+---@private
+---@return integer first, integer last
+function SqlStore:keys(group, first, last)
+  local base = self.bases[group]
+  if not base then
+    local id = self.db:row("SELECT id FROM groups WHERE name = ?1", group)
+    if not id then return 0, -1 end
+    base = changes.base(id)
+    self.bases[group] = base
+  end
+  if first > MAX_NUMBER or last < 1 then return 0, -1 end
+  return base + (first < 1 and 1 or first), base + (last > MAX_NUMBER and MAX_NUMBER or last)
+end
+
+---@private
+---@return string, integer?
+function SqlStore:page(template, sql, group, first, last, ...)
+  local from, to = self:keys(group, first, last)
+  return self.db:page(template, PAGE_BYTES, sql, from, to, ...)
+end
+
+function SqlStore:group(name)
+  return self.db:rows(GROUP, name)[1]
+end
+
+function SqlStore:groups(after)
+  return self.db:rows(GROUPS_AFTER, after, GROUPS_PER_PAGE)
+end
+
+function SqlStore:article(group, number, part)
+  local key = self:keys(group, number, number)
+  local message_id, body, head, xref, newsgroups = self.db:row(ARTICLE[part], key)
+  return message_id, head and record.full_head(head, self.server_name, xref, newsgroups), body
+end
+
+function SqlStore:find(message_id)
+  local copies = self.db:rows(
+    [[SELECT xref FROM history LEFT JOIN articles ON id = article
+      WHERE history.message_id = ?1 ORDER BY article]],
+    message_id
+  )
+  if not copies[1] then return nil end
+  local places = {}
+  for _, copy in ipairs(copies) do
+    record.places(copy.xref or "", places)
+  end
+  return places
+end
+
+function SqlStore:adjacent(group, number, step)
+  local first, last = math.min(number, MAX_NUMBER) + 1, MAX_NUMBER
+  if step < 0 then
+    first, last = 1, number - 1
+  end
+  local from, to = self:keys(group, first, last)
+  return self.db:row(ADJACENT[step], from, to, record.FIELDS["message-id"])
+end
+
+function SqlStore:overview(group, first, last)
+  return self:page(self.overview_line, OVERVIEW, group, first, last, #self.server_name)
+end
+
+function SqlStore:numbers(group, first, last)
+  return self:page("$1\r\n", NUMBERS, group, first, last)
+end
+
+function SqlStore:ids(group, first, last)
+  return self:page("$2\r\n", FIELD, group, first, last, record.FIELDS["message-id"])
+end
+
+---A page of a field that the overview lacks.
+---@private
+function SqlStore:header_from_heads(group, first, last, field)
+  local from, to = self:keys(group, first, last)
+  local rows = self.db:rows(HEADS, from, to, HEADS_PER_PAGE + 1)
+  local lines, size = {}, 0
+  for index, row in ipairs(rows) do
+    if index > HEADS_PER_PAGE or size >= PAGE_BYTES then return table.concat(lines), row.number end
+    local head = record.full_head(row.head, self.server_name, row.xref, row.newsgroups)
+    lines[index] = ("%d %s\r\n"):format(row.number, mail.get(head, field) or "")
+    size = size + #lines[index]
+  end
+  return table.concat(lines)
+end
+
+function SqlStore:header(group, first, last, field)
+  field = field:lower()
+  local position, line = record.FIELDS[field], "$1 $2\r\n"
+  if position then return self:page(line, FIELD, group, first, last, position) end
+  if field == ":bytes" then return self:page(line, BYTES, group, first, last, #self.server_name) end
+  if field == ":lines" then return self:page(line, LINES, group, first, last) end
+  if field == "xref" then return self:page(self.xref_line, XREF, group, first, last) end
+  return self:header_from_heads(group, first, last, field)
+end
+
+function SqlStore:first_since(group, time)
+  return self.db:row(
+    [[SELECT number FROM arrivals JOIN groups ON id = group_id
+      WHERE name = ?1 AND time >= ?2 ORDER BY time LIMIT 1]],
+    group,
+    time
+  )
+end
+
+---An article as it came, without the generated fields.
+---@param group string
+---@param number integer
+---@return string? text # CRLF lines, not stuffed
+function SqlStore:original(group, number)
+  local key = self:keys(group, number, number)
+  local replaced, head, body = self.db:row(select_article "replaced, head, body", key)
+  return replaced and replaced .. dot.unstuff(head .. "\r\n" .. body)
+end
+
+---@async
+function SqlStore:add(article, groups)
+  local new, message, code = record.new(article, false)
+  if not new then return nil, message, code end
+  local result
+  result, message, code = self.queue:submit { kind = "add", record = new, groups = groups }
+  return result and record.places(result.xref), message, code
+end
+
+---@async
+function SqlStore:reject(message_id)
+  local result, message, code = self.queue:submit { kind = "reject", message_id = message_id }
+  return result and true, message, code
+end
+
+function SqlStore:close()
+  self.db:close()
+end
+SqlStore.__close = SqlStore.close
+
+return SqlStore

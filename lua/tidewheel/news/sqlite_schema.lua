@@ -1,0 +1,76 @@
+--- The SQLite store's tables, and the steps that bring an older file up to date.
+local schema = {}
+
+local APPLICATION_ID = 0x54574E53 -- "TWNS"
+
+---Step n takes a file from format version n - 1 to n. A released step never changes.
+schema.STEPS = {
+  [[
+  CREATE TABLE counters (last_article INTEGER NOT NULL, last_arrival INTEGER NOT NULL);
+  INSERT INTO counters VALUES (0, 0);
+
+  CREATE TABLE groups (
+    id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE,
+    description TEXT NOT NULL, status TEXT NOT NULL,
+    created INTEGER NOT NULL, creator TEXT NOT NULL,
+    low INTEGER NOT NULL, high INTEGER NOT NULL, count INTEGER NOT NULL
+  );
+
+  CREATE TABLE articles (
+    id INTEGER PRIMARY KEY, message_id TEXT NOT NULL,
+    xref TEXT NOT NULL,     -- "group:number", for each place
+    newsgroups TEXT,        -- for mail, whose Newsgroups and Path are generated
+    replaced TEXT NOT NULL, -- the message's own fields of the generated names
+    head TEXT NOT NULL, body TEXT NOT NULL -- CRLF lines, dot-stuffed
+  );
+
+  CREATE TABLE overview (
+    place INTEGER PRIMARY KEY, -- the group's id << 32, plus the number
+    article INTEGER NOT NULL,
+    bytes INTEGER NOT NULL,    -- as sent by a server with an empty name
+    mentions INTEGER NOT NULL, -- of that name in the generated fields
+    lines INTEGER NOT NULL, xref TEXT NOT NULL,
+    fields TEXT NOT NULL       -- Subject, From, Date, Message-ID, References, with tabs between
+  );
+
+  CREATE TABLE history (
+    message_id TEXT NOT NULL,
+    article INTEGER NOT NULL, -- 0 if rejected, -1 if removed
+    PRIMARY KEY (message_id, article)
+  ) WITHOUT ROWID;
+
+  CREATE TABLE arrivals (
+    group_id INTEGER NOT NULL, time INTEGER NOT NULL,
+    number INTEGER NOT NULL, -- the first one given out in that second
+    PRIMARY KEY (group_id, time)
+  ) WITHOUT ROWID;
+  ]],
+}
+
+---The file's format version, 0 if it is empty. Raises if this release cannot use the file.
+---@param db tw.sqlite.Database
+---@return integer
+function schema.version(db)
+  local application, version, objects = db:row [[
+    SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
+    FROM pragma_application_id, pragma_user_version]]
+  if application == 0 and objects == 0 then return 0 end
+  if application ~= APPLICATION_ID then
+    error { code = "corrupt", message = "it is some other program's database" }
+  elseif version > #schema.STEPS then
+    local message = "it has format version %d, and this release knows only up to %d"
+    error { code = "version", message = message:format(version, #schema.STEPS) }
+  end
+  return version
+end
+
+---Runs the missing steps. The caller holds the write transaction, so it is all or nothing.
+---@param db tw.sqlite.Database
+function schema.migrate(db)
+  for version = schema.version(db) + 1, #schema.STEPS do
+    db:script(schema.STEPS[version])
+    db:script(("PRAGMA application_id = %d; PRAGMA user_version = %d"):format(APPLICATION_ID, version))
+  end
+end
+
+return schema

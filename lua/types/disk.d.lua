@@ -1,0 +1,27 @@
+---@meta tidewheel.core.disk
+--- The blocking file calls that Lua's own library lacks.
+local disk = {}
+
+---@param path string
+---@return "file"|"folder"|"other"|nil kind
+---@return integer|string size_or_message
+---@return integer? errno
+function disk.kind(path) end
+
+---Iterates over the names in a folder that do not start with a dot. Raises on failure.
+---@param path string
+---@return fun(): string?
+function disk.list(path) end
+
+---Locks a file against other threads and processes, until the result is closed.
+---@param path string
+---@param ms integer
+---@return userdata|false|nil lock # false if the time ran out
+---@return string? message
+function disk.lock(path, ms) end
+
+---@param descriptor integer
+---@return boolean
+function disk.is_terminal(descriptor) end
+
+return disk
