@@ -6,6 +6,7 @@ BUILD_PACKAGES=(
   gcc
   libc6-dev
   liblua5.4-dev
+  libsqlite3-dev
   libssl-dev
   liburing-dev
   libyajl-dev
@@ -13,16 +14,20 @@ BUILD_PACKAGES=(
   make
   openssl
   pkg-config
+  zlib1g-dev
 )
 
 TEST_PACKAGES=(
   curl
+  git
   lua-busted
   lua-cqueues
   lua-filesystem
   lua-luv
   lua-socket
   lua5.4
+  public-inbox
+  xz-utils
 )
 
 LINT_PACKAGES=(
