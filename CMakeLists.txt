@@ -49,6 +49,7 @@ function(optional_library name package feature)
 endfunction()
 
 optional_library(URING liburing "batched system calls")
+optional_library(YAJL yajl "JSON" src/lua/json.c src/lua/json_decode.c src/lua/json_encode.c)
 optional_library(SQLITE sqlite3 "news store" src/lua/sqlite.c)
 optional_library(ZLIB zlib "compression" src/lua/gzip.c)
 
