@@ -1,0 +1,45 @@
+--- Waiting for what offers no event. Inside a fiber, the loop runs meanwhile.
+local system = require "system"
+
+local wait = {}
+
+---How long anything may take before a spec calls it a hang, in milliseconds.
+wait.PATIENCE = 30000
+
+local function pause(ms)
+  if coroutine.isyieldable() then return require("tidewheel").await_sleep(ms) end
+  system.sleep(ms / 1000)
+end
+
+---Calls `probe` until it gives a true value, and returns that value.
+function wait.till(what, probe)
+  local deadline = system.monotime() + wait.PATIENCE / 2000
+  while true do
+    local value = probe()
+    if value then return value end
+    if system.monotime() > deadline then error("gave up waiting for " .. what, 2) end
+    pause(2)
+  end
+end
+
+---Waits until `measure` has given the same value for 50 ms, and returns that value.
+function wait.steady(measure)
+  local last
+  return wait.till("a value to stop changing", function()
+    pause(50)
+    local previous = last
+    last = measure()
+    return last == previous and last
+  end)
+end
+
+---Fails if `cpu_ms` (by default, that of this process) shows a busy loop.
+function wait.assert_idle(cpu_ms)
+  cpu_ms = cpu_ms or function() return os.clock() * 1000 end
+  local before = cpu_ms()
+  pause(120)
+  local used = cpu_ms() - before
+  if used > 40 then error(("used %.0f ms of CPU with nothing to do"):format(used), 2) end
+end
+
+return wait
