@@ -23,6 +23,11 @@ function mail.next(head, offset) end
 ---@return string others, string named
 function mail.remove(head, ...) end
 
+---Turns CRLF into LF, except after another CR.
+---@param text string
+---@return string
+function mail.to_lf(text) end
+
 ---@param text string
 ---@return string sha256 # in hexadecimal
 function mail.digest(text) end

@@ -137,6 +137,27 @@ static int l_remove(lua_State *L)
     return 2;
 }
 
+/* mail.to_lf(text) -> text. A line that itself ends in CR keeps its CRLF, so the way back is exact.
+ */
+static int l_to_lf(lua_State *L)
+{
+    size_t len, size = 0;
+    const char *at = luaL_checklstring(L, 1, &len), *end = at + len;
+    luaL_Buffer buffer;
+    char *out = luaL_buffinitsize(L, &buffer, len);
+    while (at < end) {
+        const char *lf = memchr(at, '\n', (size_t)(end - at));
+        size_t run = (size_t)((lf ? lf + 1 : end) - at);
+        memcpy(out + size, at, run);
+        size += run;
+        at += run;
+        if (lf && run >= 2 && lf[-1] == '\r' && (run == 2 || lf[-2] != '\r'))
+            out[--size - 1] = '\n';
+    }
+    luaL_pushresultsize(&buffer, size);
+    return 1;
+}
+
 /* mail.digest(text) -> SHA-256 in hexadecimal */
 static int l_digest(lua_State *L)
 {
@@ -154,9 +175,13 @@ static int l_digest(lua_State *L)
 
 TW_EXPORT int luaopen_tidewheel_core_mail(lua_State *L)
 {
-    static const luaL_Reg functions[] = {{"split", l_split},   {"get", l_get},
-                                         {"next", l_next},     {"remove", l_remove},
-                                         {"digest", l_digest}, {0}};
+    static const luaL_Reg functions[] = {{"split", l_split},
+                                         {"get", l_get},
+                                         {"next", l_next},
+                                         {"remove", l_remove},
+                                         {"to_lf", l_to_lf},
+                                         {"digest", l_digest},
+                                         {0}};
     luaL_newlib(L, functions);
     return 1;
 }

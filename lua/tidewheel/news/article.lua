@@ -19,9 +19,7 @@ end
 
 ---@param id string
 ---@return boolean
-function Article.is_message_id(id)
-  return #id <= MAX_MESSAGE_ID and id:find "^<[!-=?-~]+>$" ~= nil
-end
+function Article.is_message_id(id) return #id <= MAX_MESSAGE_ID and id:find "^<[!-=?-~]+>$" ~= nil end
 
 ---Parts of letters, digits, `+`, `-` and `_`, joined by dots (RFC 5536 section 3.1.4).
 ---@param name string
@@ -35,9 +33,7 @@ end
 ---The first field of that name, in any letter case, unfolded and trimmed; and how many there are.
 ---@param name string
 ---@return string? value, integer count
-function Article:get(name)
-  return mail.get(self.head, name)
-end
+function Article:get(name) return mail.get(self.head, name) end
 
 ---Iterates over each field's name and value. A line that is no field gives false and its text.
 ---@return fun(): string|false|nil, string

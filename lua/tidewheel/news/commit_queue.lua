@@ -7,9 +7,7 @@ CommitQueue.__index = CommitQueue
 
 ---@param commit tw.news.Commit
 ---@return tw.news.CommitQueue
-function CommitQueue.new(commit)
-  return setmetatable({ commit = commit }, CommitQueue)
-end
+function CommitQueue.new(commit) return setmetatable({ commit = commit }, CommitQueue) end
 
 ---Returns once the change is durable, or refused.
 ---@async

@@ -59,8 +59,6 @@ local news = {}
 ---@param path string
 ---@param options? tw.news.Options
 ---@return tw.news.SqlStore? store, string? message, string? code
-function news.open(path, options)
-  return require("tidewheel.news.sqlite").open(path, options or {})
-end
+function news.open(path, options) return require("tidewheel.news.sqlite").open(path, options or {}) end
 
 return news

@@ -78,9 +78,7 @@ end
 
 ---@param xref string
 ---@return string # the groups, as the Newsgroups field lists them
-function record.newsgroups(xref)
-  return (xref:gsub(":%d+", ""):gsub(" ", ","))
-end
+function record.newsgroups(xref) return (xref:gsub(":%d+", ""):gsub(" ", ",")) end
 
 ---@param xref string
 ---@param places? tw.news.Place[] # to append to

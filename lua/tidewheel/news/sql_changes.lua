@@ -28,9 +28,7 @@ local changes = { MAX_NUMBER = MAX_NUMBER }
 ---An overview row's key is this plus its number, so a group's rows lie together and in order.
 ---@param group_id integer
 ---@return integer
-function changes.base(group_id)
-  return group_id << 32
-end
+function changes.base(group_id) return group_id << 32 end
 
 ---Groups are read once in a batch and written back at its end.
 ---@class tw.news.Batch
@@ -39,9 +37,7 @@ end
 local Batch = {}
 Batch.__index = Batch
 
-local function refuse(code, format, ...)
-  return { code = code, message = format:format(...) }
-end
+local function refuse(code, format, ...) return { code = code, message = format:format(...) } end
 
 function Batch:load_group(name)
   if not self.groups[name] then
@@ -210,7 +206,11 @@ local function check_group(change)
     local rule = "letters, digits, '+', '-' and '_', in parts joined by dots"
     return refuse("bad_group", "%q is not a group name (use %s)", change.group, rule)
   elseif description:find "%c" or not utf8.len(description) or #description > MAX_DESCRIPTION then
-    return refuse("bad_group", "a description is one line of UTF-8, up to %d bytes", MAX_DESCRIPTION)
+    return refuse(
+      "bad_group",
+      "a description is one line of UTF-8, up to %d bytes",
+      MAX_DESCRIPTION
+    )
   elseif change.status and not STATUSES[change.status] then
     return refuse("bad_group", "the status is y, n or m, not %q", change.status)
   end

@@ -103,13 +103,9 @@ function SqlStore:page(template, sql, group, first, last, ...)
   return self.db:page(template, PAGE_BYTES, sql, from, to, ...)
 end
 
-function SqlStore:group(name)
-  return self.db:rows(GROUP, name)[1]
-end
+function SqlStore:group(name) return self.db:rows(GROUP, name)[1] end
 
-function SqlStore:groups(after)
-  return self.db:rows(GROUPS_AFTER, after, GROUPS_PER_PAGE)
-end
+function SqlStore:groups(after) return self.db:rows(GROUPS_AFTER, after, GROUPS_PER_PAGE) end
 
 function SqlStore:article(group, number, part)
   local key = self:keys(group, number, number)
@@ -211,9 +207,7 @@ function SqlStore:reject(message_id)
   return result and true, message, code
 end
 
-function SqlStore:close()
-  self.db:close()
-end
+function SqlStore:close() self.db:close() end
 SqlStore.__close = SqlStore.close
 
 return SqlStore

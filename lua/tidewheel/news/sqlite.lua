@@ -76,11 +76,11 @@ local function connect(path, options)
   local real_path = prepare(path, options.create, timeout)
   local db = sqlite.open(real_path)
   -- Only the first read can find the file locked, by a process that is closing or recovering it.
-  db:script(("PRAGMA busy_timeout = %d; SELECT * FROM counters; %s"):format(timeout, READER_SETTINGS))
+  db:script(
+    ("PRAGMA busy_timeout = %d; SELECT * FROM counters; %s"):format(timeout, READER_SETTINGS)
+  )
 
-  local function commit(list)
-    return store.commit(real_path, timeout, list)
-  end
+  local function commit(list) return store.commit(real_path, timeout, list) end
   return SqlStore.new(db, options.server_name or "localhost", commit, commit)
 end
 

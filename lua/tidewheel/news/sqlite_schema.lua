@@ -69,7 +69,9 @@ end
 function schema.migrate(db)
   for version = schema.version(db) + 1, #schema.STEPS do
     db:script(schema.STEPS[version])
-    db:script(("PRAGMA application_id = %d; PRAGMA user_version = %d"):format(APPLICATION_ID, version))
+    db:script(
+      ("PRAGMA application_id = %d; PRAGMA user_version = %d"):format(APPLICATION_ID, version)
+    )
   end
 end
 

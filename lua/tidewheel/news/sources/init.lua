@@ -1,0 +1,31 @@
+--- Finds the messages at a path, whatever keeps them.
+local disk = require "tidewheel.core.disk"
+local file = require "tidewheel.news.sources.file"
+local folder = require "tidewheel.news.sources.folder"
+local inbox = require "tidewheel.news.sources.inbox"
+
+---What a source hands its messages to. An origin tells the user where one came from.
+---@class tw.news.Sink
+---@field max_size integer # the text of a larger message need not be whole
+---@field message fun(self: tw.news.Sink, origin: string, text: string, size: integer)
+---@field note fun(self: tw.news.Sink, origin: string, reason: string) # rightly left out
+---@field fail fun(self: tw.news.Sink, origin: string, reason: string) # could not be taken
+---@field attempt fun(self: tw.news.Sink, origin: string, read: function, ...) # fails if it raises
+---@field progress fun(self: tw.news.Sink)
+
+local sources = {}
+
+---Raises { message, [origin] } if the path cannot be read to its end.
+---@param path string # "-" for standard input
+---@param format? string
+---@param sink tw.news.Sink
+function sources.read(path, format, sink)
+  if path == "-" then return file.read(nil, format, sink) end
+  if disk.kind(path) ~= "folder" then return file.read(path, format, sink) end
+  path = path:match "^(.+)/$" or path
+  local repositories = inbox.repositories(path)
+  if repositories then return inbox.read(repositories, sink) end
+  return folder.read(path, format, sink)
+end
+
+return sources
