@@ -53,15 +53,12 @@ size_t tw_mail_unfold(tw_mail_field field, char *out)
     size_t len = 0;
     for (const char *at = colon + 1; at < field.end; at++) {
         char byte = *at;
-        if ((unsigned char)byte > ' ') {
-            out[len++] = byte;
-        } else if (byte == '\n' || (byte == '\r' && at + 1 < field.end && at[1] == '\n')) {
+        if (byte == '\n' || (byte == '\r' && at + 1 < field.end && at[1] == '\n'))
             continue;
-        } else if (!is_blank(byte) && byte != '\r' && byte != '\0') {
+        if (byte == '\t' || byte == '\r' || byte == '\0')
+            byte = ' ';
+        if (byte != ' ' || len > 0)
             out[len++] = byte;
-        } else if (len > 0) {
-            out[len++] = ' ';
-        }
     }
     while (len > 0 && out[len - 1] == ' ')
         len--;

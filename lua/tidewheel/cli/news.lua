@@ -16,6 +16,11 @@ local function complain(text)
   io.stderr:write("tidewheel: ", printable, "\n")
 end
 
+local function defer(problem)
+  complain(problem)
+  return EX_TEMPFAIL
+end
+
 local function open(args, create)
   return news.open(args.store, { create = create, lock_timeout = LOCK_TIMEOUT })
 end
@@ -57,6 +62,7 @@ function actions.import(args)
     if path ~= "-" then check(disk.kind(path)) end
   end
 
+  local import = require "tidewheel.news.import" -- loads SQLite, which a build may lack
   local on_terminal = disk.is_terminal(2)
   local erase = on_terminal and "\r\27[K" or ""
   local options = { format = args.format, max_size = args.max_size }
@@ -69,15 +75,10 @@ function actions.import(args)
   end
 
   local store <close>, problem = open(args, true)
-  local totals
-  if store then
-    totals, problem = require "tidewheel.news.import"(store, args.group, args.path, options)
-  end
+  if not store then return defer(problem) end
+  local totals, failure = import(store, args.group, args.path, options)
   io.stderr:write(erase)
-  if not totals then
-    complain(problem)
-    return EX_TEMPFAIL
-  end
+  if not totals then return defer(failure) end
   print(args.group .. ": " .. summary(totals))
   return totals.failed > 0 and 1 or 0
 end

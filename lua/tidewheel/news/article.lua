@@ -1,7 +1,7 @@
 --- An article or mail message: a head, which stays one string, and a body.
 local mail = require "tidewheel.core.mail"
 
-local MAX_MESSAGE_ID = 250 -- RFC 3977 section 3.6
+local MAX_ID = 250 -- RFC 3977 section 3.6
 local MAX_GROUP_NAME = 255 -- leaves room in a 512-byte line for the rest of GROUP's reply
 
 ---@class tw.news.Article
@@ -19,7 +19,7 @@ end
 
 ---@param id string
 ---@return boolean
-function Article.is_message_id(id) return #id <= MAX_MESSAGE_ID and id:find "^<[!-=?-~]+>$" ~= nil end
+function Article.is_message_id(id) return #id <= MAX_ID and id:find "^<[!-=?-~]+>$" ~= nil end
 
 ---Parts of letters, digits, `+`, `-` and `_`, joined by dots (RFC 5536 section 3.1.4).
 ---@param name string

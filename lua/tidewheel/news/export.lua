@@ -12,7 +12,7 @@ local function quote(text)
 end
 
 ---Articles that arrive meanwhile are left out.
----@param store tw.news.SqlStore
+---@param store tw.news.Store
 ---@param name string # the group
 ---@param out file*
 ---@return true? ok, string? message, string? code
@@ -22,7 +22,7 @@ return function(store, name, out)
   local number = store:adjacent(name, 0, 1)
   local ok, problem = out, nil ---@type file*?, string?
   while ok and number and number <= group.high do
-    local text = store:original(name, number)
+    local text = store:text(name, number)
     if text then
       ok, problem = out:write(SEPARATOR, quote(text), "\n")
     end

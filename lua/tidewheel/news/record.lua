@@ -86,7 +86,7 @@ function record.newsgroups(xref) return (xref:gsub(":%d+", ""):gsub(" ", ",")) e
 function record.places(xref, places)
   places = places or {}
   for group, number in xref:gmatch "([^ :]+):(%d+)" do
-    places[#places + 1] = { group = group, number = math.tointeger(number) }
+    places[#places + 1] = { group = group, number = tonumber(number, 10) }
   end
   return places
 end

@@ -13,10 +13,10 @@ local MAX_NUMBER = changes.MAX_NUMBER
 
 ---Statements number their parameters ?1, ?2..., and may call tab_field(text, n).
 ---@class tw.news.Database
----@field row fun(self: tw.news.Database, sql: string, ...): ...
----@field rows fun(self: tw.news.Database, sql: string, ...): table[]
----@field page fun(self: tw.news.Database, template: string, size: integer, sql: string, ...): string, any
----@field close fun(self: tw.news.Database)
+---@field row fun(self, sql: string, ...): ...
+---@field rows fun(self, sql: string, ...): table[]
+---@field page fun(self, template: string, size: integer, sql: string, ...): string, any
+---@field close fun(self)
 
 ---Applies changes in one durable transaction, and gives a result for each.
 ---@alias tw.news.Commit fun(batch: tw.news.Change[]): tw.news.Result[]?, string?, string?
@@ -25,7 +25,6 @@ local MAX_NUMBER = changes.MAX_NUMBER
 ---@field commit tw.news.Commit # blocks: for commands and scripts, not for a server
 ---@field private db tw.news.Database
 ---@field private queue tw.news.CommitQueue
----@field private server_name string
 ---@field private bases table<string, integer>
 ---@field private overview_line string
 ---@field private xref_line string
@@ -182,11 +181,8 @@ function SqlStore:first_since(group, time)
   )
 end
 
----An article as it came, without the generated fields.
----@param group string
----@param number integer
----@return string? text # CRLF lines, not stuffed
-function SqlStore:original(group, number)
+---The article as it came, in CRLF lines and without the generated fields.
+function SqlStore:text(group, number)
   local key = self:keys(group, number, number)
   local replaced, head, body = self.db:row(select_article "replaced, head, body", key)
   return replaced and replaced .. dot.unstuff(head .. "\r\n" .. body)

@@ -72,10 +72,11 @@ local function write_ids(db, epoch)
   })
   local out <close> = assert(io.open(path, "w"))
   local sql = "SELECT rowid, id FROM blobs WHERE rowid >= ?1 AND epoch = ?2 ORDER BY rowid"
-  local text, row = "", 0
+  local row = 0
   while row do
-    text, row = db:page("$2\n", PAGE_BYTES, sql, row, epoch)
+    local text, next_row = db:page("$2\n", PAGE_BYTES, sql, row, epoch)
     assert(out:write(text))
+    row = next_row
   end
   assert(out:flush())
   return ids
