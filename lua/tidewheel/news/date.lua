@@ -76,10 +76,10 @@ function date.parse(text)
   local year, month, day = parse_day(before, after)
   if not (year and month and day) then return nil end
 
-  hour, minute = tonumber(hour or "0", 10), tonumber(minute or "0", 10)
+  local hours, minutes = tonumber(hour or "0", 10), tonumber(minute or "0", 10)
   local half = after:match "^%s*([ap])m%f[%A]"
-  if half and hour <= 12 then hour = hour % 12 + (half == "p" and 12 or 0) end
-  local time = date.utc(year, month, day, hour, minute, tonumber(second or "", 10) or 0)
+  if half and hours <= 12 then hours = hours % 12 + (half == "p" and 12 or 0) end
+  local time = date.utc(year, month, day, hours, minutes, tonumber(second or "", 10) or 0)
   return time and time - parse_zone(after)
 end
 

@@ -12,7 +12,10 @@ local news = {}
 ---@param path string
 ---@param options? tw.news.Options
 ---@return tw.news.SqlStore? store, string? message, string? code
-function news.open(path, options) return require("tidewheel.news.sqlite").open(path, options or {}) end
+function news.open(path, options)
+  local sqlite = require "tidewheel.news.sqlite" -- here, since a build may lack SQLite
+  return sqlite.open(path, options or {})
+end
 
 ---Makes a store of a table that has `group`, `groups`, `find` and `text`.
 ---@param methods table

@@ -1,0 +1,87 @@
+local files = require "spec.support.files"
+local process = require "spec.support.process"
+local support = require "spec.support.news"
+
+local message = support.message
+
+describe("tidewheel news", function()
+  it("imports from standard input, and exports", function()
+    local site <close> = support.site()
+    local result = site:run { "import", "list", "-", stdin = message("a", "From here.\n") }
+    local summary = "list: 1 added, 0 already there, 0 skipped, 0 failed\n"
+    assert.same({ status = 0, stdout = summary, stderr = "" }, result)
+    local exported = site:run({ "export", "list" }).stdout:match "^From [^\n]*\n(.*)"
+    assert.equal(message("a", ">From here.\n\n"), exported)
+  end)
+
+  it("fails if a message could not be taken, and prints its name as text", function()
+    local site <close> = support.site { ["in/bad\27[2J"] = "Prose.\n", ["in/good"] = message "a" }
+    local result = site:run { "import", "list", "in" }
+    assert.equal(1, result.status)
+    assert.matches("in/bad\\x1B[2J, message 1: it does not start", result.stderr, 1, true)
+    assert.matches("1 added.*1 failed", result.stdout)
+  end)
+
+  it("shows progress on a terminal", function()
+    local site <close> = support.site { file = message "a" }
+    local shown = process.output {
+      cwd = site.folder.path,
+      env = { TIDEWHEEL = process.TIDEWHEEL },
+      "script",
+      "-qec",
+      '"$TIDEWHEEL" news import news.db list file >summary',
+      "typescript",
+    }
+    assert.matches("^\r\27%[Klist: 1 added.*\r\27%[K$", shown)
+  end)
+
+  it("asks a mail server to try again if the store is at fault", function()
+    local folder <close> = files.folder { ["news.db"] = ("Not a database.\n"):rep(99) }
+    local result = process.tidewheel { "news", "import", "news.db", "list", "-", cwd = folder.path }
+    assert.equal(75, result.status)
+    assert.matches("cannot open the store news.db: file is not a database", result.stderr)
+  end)
+
+  it("makes no store after a slip of the hand", function()
+    local folder <close> = files.folder()
+    for cause, words in pairs {
+      ["missing: No such file"] = { "import", "news.db", "list", "missing" },
+      ["not a group name"] = { "import", "news.db", "my list", "-" },
+      ["one line of UTF%-8"] = { "create", "news.db", "list", "two\nlines" },
+      ["there is no such file"] = { "groups", "news.db" },
+    } do
+      local result = process.tidewheel { cwd = folder.path, "news", table.unpack(words) }
+      assert.equal(1, result.status)
+      assert.matches(cause, result.stderr)
+    end
+    assert.same({}, files.list(folder.path))
+  end)
+
+  it("creates, describes and lists groups", function()
+    local site <close> = support.site()
+    assert.equal(0, site:run({ "create", "local.talk", "Café talk" }).status)
+    site:run { "import", "list", "-", stdin = message "a" }
+    site:run { "describe", "local.talk", "--posting", "moderated" }
+    site:run { "describe", "list", "It's a list" }
+    assert.equal(
+      "GROUP         COUNT      LOW     HIGH  POSTING    DESCRIPTION\n"
+        .. "list              1        1        1  open       It's a list\n"
+        .. "local.talk        0        1        0  moderated  Café talk\n",
+      site:run({ "groups" }).stdout
+    )
+    assert.matches("list exists", site:run({ "create", "list" }).stderr)
+    assert.matches("there is no group x", site:run({ "describe", "x", "y" }).stderr)
+    assert.matches("there is no group x", site:run({ "export", "x" }).stderr)
+  end)
+
+  it("removes articles by id or number, and their text leaves the file", function()
+    local messages = { message("a", "Unwanted.\n"), message "b", message "c", message "d" }
+    local site <close> = support.site { file = support.mbox(messages) }
+    site:import { "file" }
+    local result = site:run { "remove", "<a@example.org>", "list:9", "b@example.org", "list:3" }
+    assert.same({ 1, "tidewheel: there is no article list:9\n" }, { result.status, result.stderr })
+    assert.same({ message "d" }, site:texts())
+    site.store:close()
+    assert.is_nil(files.read(site.path):find "Unwanted")
+  end)
+end)

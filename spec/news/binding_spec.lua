@@ -1,0 +1,34 @@
+local sqlite = require "tidewheel.core.sqlite"
+
+describe("the SQLite binding", function()
+  local db
+  before_each(function() db = sqlite.open("", true) end)
+  after_each(function() db:close() end)
+
+  it("carries integers, nil and any bytes both ways", function()
+    local values = { math.mininteger, "\0\xFF'", "" }
+    assert.same(values, { db:row("SELECT ?1, ?2, ?3, ?4", values[1], values[2], values[3], nil) })
+    assert.same({ { a = 1 }, { a = 2 } }, db:rows "SELECT 1 AS a UNION SELECT 2")
+  end)
+
+  it("fills a page to its size and says where the next starts", function()
+    local rows = "VALUES (0, 'a'), (-5, NULL), (30, 'c')"
+    assert.same({ "0=a$;-5=$;", 30 }, { db:page("$1=$2$9$;", 6, rows) })
+    assert.same({ "ac" }, { db:page("$2", 99, rows) })
+  end)
+
+  it("raises a failure that comes after the first row, and stays usable", function()
+    local overflow = "SELECT abs(column1) FROM (VALUES (1), (?1))"
+    local ok, failure = pcall(db.rows, db, overflow, math.mininteger)
+    assert.same({ false, "sql", "integer overflow" }, { ok, failure.code, tostring(failure) })
+    assert.equal(2, #db:rows(overflow, 2))
+  end)
+
+  it("raises on misuse", function()
+    assert.error_matches(function() db:row "SELECT ?1" end, "takes 1 values, not 0")
+    assert.error_matches(function() db:row("SELECT ?1", {}) end, "integer, string or nil")
+    assert.error_matches(function() db:row "" end, "no statement")
+    db:close()
+    assert.error_matches(function() db:row "SELECT 1" end, "is closed")
+  end)
+end)
