@@ -4,7 +4,7 @@ local disk = {}
 
 ---@param path string
 ---@return "file"|"folder"|"other"|nil kind
----@return integer|string size_or_message
+---@return string identity # the same by any name of the file; or the failure's message
 ---@return integer? errno
 function disk.kind(path) end
 

@@ -66,6 +66,12 @@ describe("a folder", function()
     assert.equal("a b c d ", subjects(site))
   end)
 
+  it("may hold the store, which is never read as mail", function()
+    local site <close> = support.site { ["1.eml"] = dated("a", 1) }
+    assert.same({ added = 1, present = 0, skipped = 0, failed = 0 }, (site:import { "." }))
+    assert.matches("it is the store itself", select(2, site:import { "news.db" })[1])
+  end)
+
   it("may hold more files than are sorted in one page", function()
     local contents, expected = {}, {}
     for number = 1, 1100 do

@@ -15,6 +15,6 @@ describe("the news store's manual", function()
       process.output(argv)
     end
     assert.same({ support.message "b", support.message "c" }, site:texts "lists.example")
-    assert.equal(2, site.store:group("lists.other").count)
+    assert.same({ support.message "b" }, site:texts "lists.other")
   end)
 end)

@@ -12,7 +12,7 @@
 #define FOLDER_TYPE "tidewheel.disk.folder"
 #define LOCK_TYPE "tidewheel.disk.lock"
 
-/* disk.kind(path) -> "file" | "folder" | "other", size | nil, message, errno */
+/* disk.kind(path) -> "file" | "folder" | "other", identity | nil, message, errno */
 static int l_kind(lua_State *L)
 {
     const char *path = luaL_checkstring(L, 1);
@@ -23,7 +23,7 @@ static int l_kind(lua_State *L)
         lua_pushliteral(L, "file");
     else
         lua_pushstring(L, S_ISDIR(status.st_mode) ? "folder" : "other");
-    lua_pushinteger(L, status.st_size);
+    lua_pushfstring(L, "%I:%I", (lua_Integer)status.st_dev, (lua_Integer)status.st_ino);
     return 2;
 }
 

@@ -112,6 +112,7 @@ return function(store, group, paths, options)
     store = store,
     group = group,
     options = options,
+    forbidden = store.files,
     max_size = options.max_size or MAX_SIZE,
     totals = { added = 0, present = 0, skipped = 0, failed = 0 },
     batch = {},

@@ -23,6 +23,7 @@ local MAX_NUMBER = changes.MAX_NUMBER
 
 ---@class tw.news.SqlStore: tw.news.Store
 ---@field commit tw.news.Commit # blocks: for commands and scripts, not for a server
+---@field files table<string, true> # its own, by the identities that disk.kind gives
 ---@field private db tw.news.Database
 ---@field private queue tw.news.CommitQueue
 ---@field private bases table<string, integer>
@@ -74,6 +75,7 @@ function SqlStore.new(db, server_name, commit, commit_async)
     commit = commit,
     queue = CommitQueue.new(commit_async),
     server_name = server_name,
+    files = {},
     bases = {},
     overview_line = "$1\t$2\t$3\t$4\tXref: " .. server_name .. " $5\r\n",
     xref_line = "$1 " .. server_name .. " $2\r\n",

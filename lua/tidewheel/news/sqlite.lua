@@ -81,7 +81,12 @@ local function connect(path, options)
   )
 
   local function commit(list) return store.commit(real_path, timeout, list) end
-  return SqlStore.new(db, options.server_name or "localhost", commit, commit)
+  local opened = SqlStore.new(db, options.server_name or "localhost", commit, commit)
+  for _, suffix in ipairs { "", "-wal", "-shm", "-lock" } do
+    local kind, identity = disk.kind(real_path .. suffix)
+    if kind then opened.files[identity] = true end
+  end
+  return opened
 end
 
 ---@param path string

@@ -38,12 +38,12 @@ local function list(db, path, is_maildir, sink)
   for name in names, state, first, closer do
     local child = path .. "/" .. name
     local objection = is_maildir and maildir_objection(name)
-    local kind = disk.kind(child)
+    local kind, identity = disk.kind(child)
     if kind == "folder" then objection = "it is a folder: name it to import it" end
     if kind == "other" then objection = "it is not a regular file" end
     if objection then
       sink:note(child, objection)
-    else
+    elseif not sink.forbidden[identity] then
       local readable, time = pcall(first_date, child)
       local delivered = is_maildir and math.tointeger(name:match "^(%d+)%.")
       time = readable and time or delivered or math.maxinteger

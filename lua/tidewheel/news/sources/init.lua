@@ -7,6 +7,8 @@ local inbox = require "tidewheel.news.sources.inbox"
 ---What a source hands its messages to. An origin tells the user where one came from.
 ---@class tw.news.Sink
 ---@field max_size integer # the text of a larger message need not be whole
+---The store's own files. Closing one would drop the locks that SQLite holds on it.
+---@field forbidden table<string, true>
 ---@field message fun(self: tw.news.Sink, origin: string, text: string, size: integer)
 ---@field note fun(self: tw.news.Sink, origin: string, reason: string) # rightly left out
 ---@field fail fun(self: tw.news.Sink, origin: string, reason: string) # could not be taken
@@ -21,7 +23,9 @@ local sources = {}
 ---@param sink tw.news.Sink
 function sources.read(path, format, sink)
   if path == "-" then return file.read(nil, format, sink) end
-  if disk.kind(path) ~= "folder" then return file.read(path, format, sink) end
+  local kind, identity = disk.kind(path)
+  if sink.forbidden[identity] then error { message = "it is the store itself" } end
+  if kind ~= "folder" then return file.read(path, format, sink) end
   path = path:match "^(.+)/$" or path
   local repositories = inbox.repositories(path)
   if repositories then return inbox.read(repositories, sink) end
