@@ -1,5 +1,6 @@
 std = "lua54"
 max_line_length = 100
+max_code_line_length = 110 -- StyLua aims for 100, and overshoots when it joins a short function
 self = false -- a method need not use `self`
 
 -- A `<close>` variable is used by going out of scope, which luacheck does not see.

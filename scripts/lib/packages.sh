@@ -24,7 +24,9 @@ TEST_PACKAGES=(
   lua-cqueues
   lua-filesystem
   lua-luv
+  lua-sec
   lua-socket
+  lua-system
   lua5.4
   public-inbox
   xz-utils
@@ -64,11 +66,15 @@ is_provided() {
     gcc | libc6-dev) command -v "${CC:-cc}" ;;
     liblua5.4-dev) pkg-config lua5.4 || pkg-config lua-5.4 || pkg-config lua54 ;;
     libssl-dev) pkg-config openssl ;;
+    zlib1g-dev) pkg-config zlib ;;
     lib*-dev) pkg-config "${1%-dev}" || pkg-config "${1:3:-4}" ;;
     libnginx-mod-http-lua | nginx-light) command -v nginx ;;
     nghttp2-client) command -v h2load ;;
+    public-inbox) command -v public-inbox-init ;;
+    xz-utils) command -v xz ;;
     lua-check) command -v luacheck ;;
     lua-filesystem) lua5.4 -e 'require "lfs"' ;;
+    lua-sec) lua5.4 -e 'require "ssl"' ;;
     lua-*) lua5.4 -e "require '${1#lua-}'" ;;
     *) command -v "$1" ;;
   esac >/dev/null 2>&1

@@ -1,0 +1,92 @@
+--- Starts the servers that are compared. Each gets a free loopback port and the server's core.
+local files = require "benchmarks.files"
+local process = require "benchmarks.process"
+local uv = require "luv"
+
+local contenders = {}
+
+local function free_port()
+  local socket = uv.new_tcp()
+  assert(socket:bind("127.0.0.1", 0))
+  local port = socket:getsockname().port
+  socket:close()
+  return port
+end
+
+local function is_listening(port)
+  local socket, accepted = uv.new_tcp(), nil
+  socket:connect("127.0.0.1", port, function(problem) accepted = not problem end)
+  process.wait_until(function() return accepted ~= nil end, 5)
+  socket:close()
+  return accepted
+end
+
+---Makes cert.pem and key.pem (ECDSA P-256) in the scratch folder, once.
+local function need_certificate()
+  if files.try_read(files.SCRATCH .. "/cert.pem") then return end
+  local script = [[cd "$0" && openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 \
+    -nodes -subj /CN=localhost -keyout key.pem -out cert.pem]]
+  process.run({ "sh", "-c", script, files.SCRATCH }, 30)
+end
+
+---@param name string
+---@param command_for fun(port: integer): string[]
+---@return bench.Contender
+function contenders.server(name, command_for)
+  local function start()
+    local port = free_port()
+    local server = process.spawn(process.SERVER_CORE, command_for(port))
+    process.wait_until(function() return server:has_ended() or is_listening(port) end, 10)
+    if server:has_ended() or not is_listening(port) then
+      server:stop()
+      server:fail "did not start"
+    end
+    server.port = port
+    return server
+  end
+  return { name = name, start = start }
+end
+
+---`tidewheel serve`, with one listener. `@` in its `settings` stands for the servers/ folder.
+function contenders.tidewheel(settings, tls)
+  return contenders.server("Tidewheel", function(port)
+    if tls then need_certificate() end
+    local config = ('return { servers = { { listen = "127.0.0.1:%d", %s, %s } } }'):format(
+      port,
+      settings:gsub("@", { ["@"] = files.SERVERS }),
+      tls and 'tls = { cert = "cert.pem", key = "key.pem" }' or ""
+    )
+    return { "build/tidewheel", "serve", files.scratch("tidewheel.lua", config) }
+  end)
+end
+
+---nginx, on a template in servers/ with ${LISTEN} and ${MODULES} to fill in.
+function contenders.nginx(template, tls)
+  return contenders.server("nginx", function(port)
+    need_certificate()
+    local build = process.run({ "nginx", "-V" }, 10)
+    local config = files.read(files.SERVERS .. "/" .. template):gsub("%${([%u]+)}", {
+      LISTEN = "127.0.0.1:" .. port .. (tls and " ssl" or ""),
+      MODULES = build:match "%-%-modules%-path=(%S+)",
+    })
+    return {
+      "nginx",
+      "-e",
+      "stderr",
+      "-p",
+      files.SCRATCH,
+      "-c",
+      files.scratch("nginx.conf", config),
+    }
+  end)
+end
+
+---A script in servers/, run by stock Lua with the port as its argument.
+function contenders.lua(name, script)
+  return contenders.server(
+    name,
+    function(port) return { "lua5.4", files.SERVERS .. "/" .. script, tostring(port) } end
+  )
+end
+
+return contenders

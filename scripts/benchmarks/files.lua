@@ -1,0 +1,35 @@
+--- Files, and the scratch folder that lasts for one run.
+local uv = require "luv"
+
+local files = {
+  SCRATCH = assert(os.getenv "BENCH_SCRATCH", "run scripts/bench"),
+  SERVERS = uv.cwd() .. "/scripts/benchmarks/servers",
+}
+
+function files.try_read(path)
+  local file <close>, problem = io.open(path, "rb")
+  if not file then return nil, problem end
+  return file:read "a"
+end
+
+function files.read(path) return (assert(files.try_read(path))) end
+
+---Writes a file in the scratch folder and returns its path.
+function files.scratch(name, content)
+  local path = files.SCRATCH .. "/" .. name
+  local file <close> = assert(io.open(path, "wb"))
+  assert(file:write(content))
+  return path
+end
+
+---The sorted names in a folder.
+function files.list(folder)
+  local names = {}
+  for name in uv.fs_scandir_next, assert(uv.fs_scandir(folder)) do
+    names[#names + 1] = name
+  end
+  table.sort(names)
+  return names
+end
+
+return files

@@ -1,0 +1,133 @@
+--- The body of scripts/bench. Each file in groups/ returns a list of cases.
+local argparse = require "argparse"
+local files = require "benchmarks.files"
+local process = require "benchmarks.process"
+local report = require "benchmarks.report"
+
+---@class bench.Contender
+---@field name string
+---@field start fun(): table # a `<close>` value, which is what the measure is given
+
+---@class bench.Case
+---@field name string
+---@field title string
+---@field contenders bench.Contender[] # Tidewheel, then its peers
+---@field measure bench.Measure
+---@field ratios? table<string, number> # the target: how many times cheaper than each peer
+---@field at_most? number # or the target as a cost
+
+local function parse_options()
+  local function count(text)
+    local number = math.tointeger(tonumber(text))
+    return number and number > 0 and number or nil
+  end
+  local parser = argparse "scripts/bench"
+  parser:argument("patterns"):args "*"
+  parser:flag "--list"
+  parser:flag "--quick"
+  parser:flag "--profile"
+  parser:option("--profiler", nil, "perf record -g -o build/perf.data")
+  parser:option("--rounds"):convert(count)
+  parser:option("--seconds"):convert(count)
+  local options = parser:parse()
+  options.rounds = options.rounds or ((options.quick or options.profile) and 1 or 5)
+  options.seconds = options.seconds or (options.profile and 10 or 1)
+  return options
+end
+
+local function chosen_cases(patterns)
+  local cases = {}
+  for _, file in ipairs(files.list "scripts/benchmarks/groups") do
+    for _, case in ipairs(require("benchmarks.groups." .. file:gsub("%.lua$", ""))) do
+      local wanted = #patterns == 0
+      for _, pattern in ipairs(patterns) do
+        wanted = wanted or case.name:find(pattern) ~= nil
+      end
+      if wanted then cases[#cases + 1] = case end
+    end
+  end
+  return cases
+end
+
+local function median(samples, key)
+  local values = {}
+  for i, sample in ipairs(samples) do
+    values[i] = sample[key]
+  end
+  table.sort(values)
+  return values[1] and (values[(#values + 1) // 2] + values[#values // 2 + 1]) / 2
+end
+
+local function profile(case, server, options)
+  local command = ("exec %s -p %s"):format(options.profiler, table.concat(server:family(), ","))
+  local profiler <close> = process.spawn(process.LOAD_CORE, { "sh", "-c", command })
+  process.sleep(0.5)
+  if profiler:has_ended() then profiler:fail "could not start the profiler" end
+  local sample = case.measure.sample(server, options.seconds)
+  profiler:stop "sigint"
+  io.stderr:write(profiler.output)
+  return sample
+end
+
+local function close_all(servers)
+  for _, server in ipairs(servers) do
+    local _ <close> = server
+  end
+end
+
+---Returns the medians of each contender. The order turns round each time, so that drift in the
+---machine's speed favours none.
+local function run_case(case, options)
+  local count = options.profile and 1 or #case.contenders
+  local servers <close> = setmetatable({}, { __close = close_all })
+  local samples, results = {}, {}
+  for i = 1, count do
+    servers[i], samples[i] = case.contenders[i].start(), {}
+    case.measure.warm_up(servers[i])
+  end
+  for round = 1, case.measure.once and 1 or options.rounds do
+    for turn = 1, count do
+      local i = round % 2 == 1 and turn or count + 1 - turn
+      samples[i][round] = options.profile and profile(case, servers[i], options)
+        or case.measure.sample(servers[i], options.seconds)
+    end
+  end
+  for i = 1, count do
+    results[i] = { name = case.contenders[i].name }
+    for key in pairs(samples[i][1]) do
+      results[i][key] = median(samples[i], key)
+    end
+  end
+  return results
+end
+
+local options = parse_options()
+local cases = chosen_cases(options.patterns)
+if #cases == 0 then
+  io.stderr:write "bench: no case matches; see --list\n"
+  os.exit(1)
+end
+if options.list then
+  for _, case in ipairs(cases) do
+    print(("%-18s %s"):format(case.name, case.title))
+  end
+  return
+end
+if process.SERVER_CORE == process.LOAD_CORE then
+  io.stderr:write "bench: with one core, the server and the load must share it\n"
+end
+
+local all_ran = true
+report.heading()
+for _, case in ipairs(cases) do
+  local ok, outcome = pcall(run_case, case, options)
+  if ok then
+    report.case(case, outcome)
+  else
+    report.failure(case, outcome)
+    all_ran = false
+    if tostring(outcome):find "interrupted!" then break end
+  end
+end
+report.footing(options)
+os.exit(all_ran)
