@@ -42,7 +42,7 @@ end
 
 ---The id in a Message-ID field that is folded, has a comment or lacks its brackets.
 local function repair_id(value)
-  local id = ("<" .. (value:match "<([^<>]*)>" or value:match "^%S+@%S+$" or "") .. ">"):gsub(
+  local id = ("<" .. (value:match "<([^<>]*)>" or value:match "^[^%s@]+@%S+$" or "") .. ">"):gsub(
     " ",
     ""
   )
@@ -54,7 +54,7 @@ end
 ---@param article tw.news.Article
 local function settle_id(article)
   local others, own = mail.remove(article.head, "Message-ID")
-  if Article.is_message_id(own:match "^[%a-]+: +([^\n]*)\r\n$" or "") then return end
+  if Article.is_message_id(own:match "^[%a-]+: +(<[^\n]*)\r\n$" or "") then return end
 
   local id, values, extras = nil, {}, {}
   for _, value in Article.parse(own):fields() do

@@ -93,12 +93,12 @@ local function read_mbox(input, name, format, sink)
     if input:peek(#"From ") == "From " then input:take_line() end
     local padding
     more, padding = read(input, text, sink, origin)
-    local whole = text[2] and table.concat(text) or text[1] or ""
-    if padding > 0 then whole = whole:sub(1, -padding - 1) end
+    local size = text.size - padding
+    local whole = size <= sink.max_size and table.concat(text):sub(1, size) or ""
     if QUOTED[format] and whole:find(">From ", 1, true) then
       whole = whole:gsub(QUOTED[format], "\n%1")
     end
-    sink:message(origin, whole, text.size > text.limit and text.size or #whole)
+    sink:message(origin, whole, size)
   end
 end
 
