@@ -48,6 +48,7 @@ BENCH_PACKAGES=(
   lua5.4
   nghttp2-client
   nginx-light
+  public-inbox
   wrk
 )
 

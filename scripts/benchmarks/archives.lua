@@ -1,0 +1,75 @@
+--- The corpus, imported by each news server's own means into a folder of its own.
+local corpus = require "benchmarks.corpus"
+local files = require "benchmarks.files"
+local process = require "benchmarks.process"
+
+local PATIENCE = 600
+
+-- public-inbox at its fastest for NNTP: version 2, no search index, one process for the one core.
+local INBOX_IMPORT = [[
+use PublicInbox::Config; use PublicInbox::InboxWritable; use PublicInbox::MboxReader;
+my $inbox = PublicInbox::InboxWritable->new(PublicInbox::Config->new->lookup_name("bench"));
+my $importer = $inbox->importer(0);
+open my $mbox, "<", $ARGV[0] or die "$ARGV[0]: $!";
+my $added = 0;
+PublicInbox::MboxReader->mboxrd($mbox, sub { $added++ if $importer->add($_[0]) });
+$importer->done;
+print "$added added\n";
+]]
+
+---@class bench.Archive
+---@field folder string # removed when the archive is closed
+---@field path string # Tidewheel's store, or public-inbox's PI_CONFIG
+---@field cpu_seconds number # that the import took, its child processes included
+---@field seconds number
+
+local archives = {}
+
+local mbox
+local function corpus_file()
+  if not mbox then
+    mbox = files.SCRATCH .. "/corpus.mbox"
+    corpus.write(mbox, 1, corpus.COUNT)
+  end
+  return mbox
+end
+
+local function remove(archive) process.run({ "rm", "-r", archive.folder }, PATIENCE) end
+
+---@return bench.Archive
+local function new_archive(file)
+  local folder = process.run({ "mktemp", "-d", "-p", files.SCRATCH }, PATIENCE):match "[^\n]+"
+  return setmetatable({ folder = folder, path = folder .. "/" .. file }, { __close = remove })
+end
+
+local function timed_import(archive, command, environment)
+  local timed = { "LC_ALL=C", "bash", "-c", 'TIMEFORMAT="took %R %U %S"; time "$@"', "import" }
+  table.move(command, 1, #command, #timed + 1, timed)
+  local child <close> = process.spawn(process.SERVER_CORE, timed, environment)
+  local output = child:finish(PATIENCE)
+  if tonumber(output:match "(%d+) added") ~= corpus.COUNT then child:fail "lost messages" end
+  local real, user, system = output:match "took (%S+) (%S+) (%S+)"
+  archive.seconds, archive.cpu_seconds = tonumber(real), tonumber(user) + tonumber(system)
+  return archive
+end
+
+---@return bench.Archive
+function archives.tidewheel()
+  local archive = new_archive "news.db"
+  local command = { "build/tidewheel", "news", "import", archive.path, corpus.GROUP, corpus_file() }
+  return timed_import(archive, command)
+end
+
+---@return bench.Archive
+function archives.public_inbox()
+  local archive = new_archive "config"
+  local environment = { "PI_CONFIG=" .. archive.path, "HOME=" .. archive.folder }
+  -- stylua: ignore
+  process.run({
+    "public-inbox-init", "-V2", "--indexlevel=basic", "--newsgroup=" .. corpus.GROUP,
+    "bench", archive.folder .. "/inbox", "http://lists.example.org/bench", corpus.ADDRESS,
+  }, PATIENCE, environment)
+  return timed_import(archive, { "perl", "-e", INBOX_IMPORT, corpus_file() }, environment)
+end
+
+return archives
