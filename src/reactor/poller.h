@@ -1,0 +1,35 @@
+/* Where readiness comes from. A poller calls tw_watch_report and runs nothing. */
+#ifndef TW_POLLER_H
+#define TW_POLLER_H
+
+#include "reactor/reactor.h"
+
+typedef struct tw_poller {
+    const char *name;
+    /* `watch->wanted` has gained a direction. Trouble is reported later, as TW_FAILED. */
+    void (*want)(tw_watch *watch);
+    /* The watch is stopping; its descriptor is still open. */
+    void (*forget)(tw_watch *watch);
+    /* Waits up to `ms` for events, without limit if it is negative. */
+    void (*wait)(int ms);
+} tw_poller;
+
+extern const tw_poller tw_poll_poller;
+#ifdef __linux__
+extern const tw_poller tw_epoll_poller;
+#define TW_BEST_POLLER tw_epoll_poller
+#else
+#define TW_BEST_POLLER tw_poll_poller
+#endif
+
+/* Hands every watch over to another poller. */
+void tw_poller_use(const tw_poller *poller);
+const tw_poller *tw_poller_in_use(void);
+
+void tw_watch_report(tw_watch *watch, unsigned events);
+
+/* The watch on `fd`, or NULL. All of them are below tw_watch_fd_limit(). */
+tw_watch *tw_watch_on(int fd);
+int tw_watch_fd_limit(void);
+
+#endif

@@ -1,0 +1,64 @@
+/*
+ * The event loop, one per process. Everything it runs is a task with one callback, event_step.
+ * Polling and timers only queue tasks, and a stopped watch leaves the poller at once, so an
+ * event cannot outlive its descriptor.
+ */
+#ifndef TW_REACTOR_H
+#define TW_REACTOR_H
+
+#include "reactor/list.h"
+#include "reactor/timer.h"
+
+typedef struct tw_task {
+    tw_link link;
+    void (*event_step)(struct tw_task *task);
+} tw_task;
+
+/* Steps the task in the next pass, once however often this is called. */
+void tw_requeue(tw_task *task);
+
+/* Steps the task when this pass is over and before the loop polls again. For batches. */
+void tw_after_pass(tw_task *task);
+
+/* Polls, fires timers and steps the queue as it then stands. Blocks only if nothing is queued. */
+void tw_turn(void);
+
+/* True if a task is queued. */
+bool tw_reactor_busy(void);
+
+enum {
+    TW_READ = 1,
+    TW_WRITE = 2,
+    TW_HANGUP = 4, /* the peer has stopped sending; no further TW_READ will announce that */
+    TW_FAILED = 8,
+};
+
+typedef enum tw_watch_mode {
+    TW_EDGE,    /* the owner wants a direction only after it would have blocked */
+    TW_ONESHOT, /* each want looks at the descriptor afresh */
+    TW_SHARED,  /* a listener: always wanted, and an event wakes only one of its processes */
+} tw_watch_mode;
+
+/* A task that is also queued by events on a descriptor. */
+typedef struct tw_watch {
+    tw_task task;
+    int fd;
+    uint8_t ready;  /* events reported; a direction stays set until it is wanted again */
+    uint8_t wanted; /* directions wanted and not yet reported */
+    uint8_t mode : 2;
+    uint8_t polled : 6; /* the poller's own */
+    uint8_t generation;
+} tw_watch;
+
+/* Returns 0, -EEXIST if `fd` is being watched, or -ENOMEM. The caller still owns `fd`. */
+int tw_watch_start(tw_watch *watch, int fd, tw_watch_mode mode);
+
+/* Call it before closing the descriptor. Sets `fd` to -1 and leaves the task as it is. */
+void tw_watch_stop(tw_watch *watch);
+
+/* Marks the directions as not ready, and asks for a step when one of them is. */
+void tw_watch_want(tw_watch *watch, unsigned directions);
+
+size_t tw_watch_count(void);
+
+#endif
