@@ -1,0 +1,27 @@
+/* The reading side of a stream. */
+#ifndef TW_INPUT_H
+#define TW_INPUT_H
+
+#include "stream/stream.h"
+
+/* True if tw_input_fill has something to try. */
+bool tw_input_available(const tw_stream *stream);
+
+/* True if it has, and the stream should do so unasked: there is little unread input. */
+bool tw_input_hungry(const tw_stream *stream);
+
+/* Reads or decodes once. `expected` is how many more bytes the reader knows it needs, or 0. */
+void tw_input_fill(tw_stream *stream, size_t expected);
+
+/* The same for up to TW_BATCH streams, in one system call where that can be had. */
+void tw_input_fill_all(tw_stream **streams, size_t count);
+
+/* Runs the filters over what they hold. */
+void tw_input_decode(tw_stream *stream);
+
+void tw_input_consume(tw_stream *stream, size_t len);
+
+/* Discards up to the next LF, now and as it comes. Past max_skip the stream fails. */
+void tw_input_skip_line(tw_stream *stream);
+
+#endif

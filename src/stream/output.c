@@ -1,0 +1,202 @@
+#include "stream/send.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum {
+    SPOOL_FILE_SIZE = 8 << 20,
+    MAX_FILES = 32, /* each is a descriptor */
+    MAX_CALLS = 4096,
+    DIRECT_SEND_BUDGET = 8 << 20,
+};
+
+static int64_t total_quota = 1 << 30;
+static size_t output_count;
+
+void tw_output_set_total_quota(int64_t bytes)
+{
+    total_quota = bytes;
+}
+
+size_t tw_output_count(void)
+{
+    return output_count;
+}
+
+tw_output *tw_output_of(tw_stream *s)
+{
+    if (s->over || s->out)
+        return s->over ? NULL : s->out;
+    tw_output *out = malloc(sizeof *out);
+    if (!out) {
+        tw_stream_fail(s, -ENOMEM);
+        return NULL;
+    }
+    out->stream = s;
+    tw_queue_init(&out->queue, &out->usage);
+    tw_queue_init(&out->held, &out->usage);
+    out->usage = (tw_usage){.release = s->profile->release};
+    out->calling = false;
+    out->unflushed = out->stalled = (tw_link){0};
+    out->stall_timer.order = 0;
+    output_count++;
+    return s->out = out;
+}
+
+void tw_output_discard(tw_stream *s)
+{
+    tw_output *out = s->out;
+    if (!out)
+        return;
+    tw_send_forget(out);
+    tw_queue_clear(&out->queue);
+    tw_queue_clear(&out->held);
+    free(out);
+    s->out = NULL;
+    output_count--;
+}
+
+static tw_queue *queue_for(tw_output *out, bool in_call)
+{
+    return out->calling && !in_call ? &out->held : &out->queue;
+}
+
+static int64_t quota_of(const tw_stream *s)
+{
+    int64_t own = s->profile->limits.max_spool;
+    return own < total_quota ? own : total_quota;
+}
+
+static bool fits_memory(const tw_stream *s, size_t len)
+{
+    return s->out->usage.memory + (int64_t)len <= s->profile->limits.memory_buffer;
+}
+
+static bool fits_quota(const tw_stream *s, const tw_queue *queue, size_t len)
+{
+    return s->out->usage.disk + (int64_t)(tw_buf_len(&queue->tail) + len) <= quota_of(s);
+}
+
+static bool has_room(const tw_stream *s, size_t len, bool in_call)
+{
+    if (!s->out || (len > 0 && fits_memory(s, len)))
+        return true;
+    /* With nothing to wait for, any write is let in: what is over the quota gets pinned. */
+    const tw_queue *queue = queue_for(s->out, in_call);
+    if (s->out->usage.unsent == 0 ? s->out->usage.calls < MAX_CALLS
+                                  : in_call && tw_queue_empty(queue))
+        return true;
+    const tw_usage *usage = &s->out->usage;
+    return usage->pins == 0 && usage->files < MAX_FILES && usage->calls < MAX_CALLS &&
+           (len == 0 || fits_quota(s, queue, len));
+}
+
+bool tw_output_has_room(tw_stream *s, size_t len, bool in_call)
+{
+    if (has_room(s, len, in_call))
+        return true;
+    tw_output_send(s);
+    return has_room(s, len, in_call);
+}
+
+/* Drops streams that have been stalled longer than `s` until the worker's quota has room. */
+static bool make_spool_room(const tw_stream *s, size_t len)
+{
+    while (tw_spool_total() + (int64_t)len > total_quota) {
+        tw_stream *victim = tw_send_longest_stalled();
+        if (!victim || victim == s)
+            return false;
+        victim->resets = true;
+        tw_stream_fail(victim, -ENOBUFS);
+        tw_output_discard(victim);
+    }
+    return true;
+}
+
+static int store(tw_stream *s, tw_queue *queue, tw_slice *bytes)
+{
+    tw_slice all = *bytes;
+    bytes->len = 0;
+    if (fits_memory(s, all.len))
+        return tw_queue_append(queue, all);
+    if (fits_quota(s, queue, all.len) && make_spool_room(s, tw_buf_len(&queue->tail) + all.len)) {
+        /* Several files to a quota, so that a waiting writer need not see all of it drain. */
+        int64_t size = quota_of(s) / 4 + 1;
+        return tw_queue_spill(queue, all, size < SPOOL_FILE_SIZE ? size : SPOOL_FILE_SIZE);
+    }
+    *bytes = all;
+    return 0;
+}
+
+void tw_output_write(tw_stream *s, tw_slice *bytes, bool in_call)
+{
+    tw_output *out = tw_output_of(s);
+    tw_queue *queue = out ? queue_for(out, in_call) : NULL;
+    if (out && !fits_memory(s, bytes->len)) {
+        queue->lent = *bytes;
+        tw_send(s, DIRECT_SEND_BUDGET);
+        *bytes = queue->lent;
+        queue->lent.len = 0;
+    }
+    if (s->over)
+        bytes->len = 0;
+    int rc = bytes->len > 0 ? store(s, queue, bytes) : 0;
+    if (rc < 0)
+        tw_stream_fail(s, rc);
+    tw_output_flush_soon(s);
+}
+
+void tw_output_add(tw_stream *s, tw_chunk chunk, bool in_call)
+{
+    tw_output *out = tw_output_of(s);
+    if (!out)
+        tw_chunk_release(&chunk, s->profile->release);
+    else if (tw_queue_add(queue_for(out, in_call), chunk) < 0)
+        tw_stream_fail(s, -ENOMEM);
+    tw_output_flush_soon(s);
+}
+
+bool tw_output_flushed(const tw_stream *s, bool in_call)
+{
+    return !s->out || (tw_queue_empty(&s->out->queue) && !tw_wire(s) && in_call == s->out->calling);
+}
+
+bool tw_output_stuck(const tw_stream *s)
+{
+    return s->out &&
+           (!(s->watch.ready & TW_WRITE) || s->out->calling || tw_queue_first(&s->out->queue));
+}
+
+int64_t tw_output_unsent(const tw_stream *s)
+{
+    const tw_buf *wire = tw_wire(s);
+    return s->out ? s->out->usage.unsent + (wire ? (int64_t)tw_buf_len(wire) : 0) : 0;
+}
+
+const int *tw_output_due_call(const tw_stream *s)
+{
+    if (!s->out || s->out->calling || s->over || s->connecting || s->handshaking || tw_wire(s))
+        return NULL;
+    const tw_chunk *first = tw_queue_first(&s->out->queue);
+    return first && first->kind == TW_CALL ? &first->token : NULL;
+}
+
+void tw_output_begin_call(tw_stream *s)
+{
+    tw_queue_consume(&s->out->queue, 0);
+    tw_queue_join(&s->out->held, &s->out->queue); /* cannot fail: `held` is empty */
+    s->out->calling = true;
+}
+
+void tw_output_end_call(tw_stream *s, bool failed)
+{
+    tw_output *out = s->out;
+    if (!out)
+        return;
+    out->calling = false;
+    if (failed)
+        tw_queue_clear(&out->held);
+    if (tw_queue_join(&out->queue, &out->held) < 0)
+        tw_stream_fail(s, -ENOMEM);
+    tw_output_flush_soon(s);
+}

@@ -1,0 +1,218 @@
+/*
+ * Disk space comes back by closing a spool file once all of it has been sent. Punching holes
+ * would be finer, but sendfile leaves the socket referring to the file's pages, and a punch
+ * zeroes them under it.
+ */
+#include "stream/queue.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define SPOOL_NAME "/tidewheel-XXXXXX"
+
+static char spool_directory[PATH_MAX - sizeof SPOOL_NAME] = "/var/tmp";
+static int64_t spool_total;
+
+int tw_spool_set_directory(const char *path)
+{
+    char absolute[PATH_MAX];
+    if (!realpath(path, absolute) || access(absolute, W_OK | X_OK) < 0)
+        return -errno;
+    int len = snprintf(spool_directory, sizeof spool_directory, "%s", absolute);
+    return len < (int)sizeof spool_directory ? 0 : -ENAMETOOLONG;
+}
+
+int64_t tw_spool_total(void)
+{
+    return spool_total;
+}
+
+static int open_spool_file(void)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s" SPOOL_NAME, spool_directory);
+    int fd = mkostemp(path, O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    unlink(path);
+    return fd;
+}
+
+static int64_t bytes_left(const tw_chunk *chunk)
+{
+    return chunk->kind == TW_MEMORY ? (int64_t)tw_buf_len(&chunk->memory)
+                                    : chunk->end - chunk->offset;
+}
+
+/* Counts a chunk in (+1) or out (-1). */
+static void account(tw_usage *usage, const tw_chunk *chunk, int sign)
+{
+    usage->unsent += sign * bytes_left(chunk);
+    usage->memory += sign * (int64_t)tw_buf_len(&chunk->memory);
+    usage->files += sign * (chunk->kind == TW_SPOOL || chunk->kind == TW_FILE);
+    usage->calls += sign * (chunk->kind == TW_CALL);
+    usage->pins += sign * (chunk->kind == TW_PINNED);
+    if (chunk->kind == TW_SPOOL) {
+        usage->disk += sign * chunk->end;
+        spool_total += sign * chunk->end;
+    }
+}
+
+void tw_chunk_release(tw_chunk *chunk, void (*release)(int token))
+{
+    if (chunk->kind == TW_MEMORY)
+        tw_buf_clear(&chunk->memory);
+    else if (chunk->kind == TW_SPOOL || chunk->kind == TW_FILE)
+        close(chunk->fd);
+    else
+        release(chunk->token);
+}
+
+static void drop_first(tw_queue *queue)
+{
+    tw_chunk *chunk = TW_CONTAINER(tw_list_shift(&queue->chunks), tw_chunk, link);
+    account(queue->usage, chunk, -1);
+    tw_chunk_release(chunk, queue->usage->release);
+    free(chunk);
+}
+
+static int link_chunk(tw_queue *queue, tw_chunk contents)
+{
+    tw_chunk *chunk = malloc(sizeof *chunk);
+    if (!chunk) {
+        tw_chunk_release(&contents, queue->usage->release);
+        return -ENOMEM;
+    }
+    *chunk = contents;
+    tw_list_append(&queue->chunks, &chunk->link);
+    account(queue->usage, chunk, +1);
+    return 0;
+}
+
+static tw_buf take_tail(tw_queue *queue)
+{
+    tw_buf tail = queue->tail;
+    queue->tail = (tw_buf){0};
+    queue->usage->unsent -= (int64_t)tw_buf_len(&tail);
+    queue->usage->memory -= (int64_t)tw_buf_len(&tail);
+    return tail;
+}
+
+static int seal_tail(tw_queue *queue)
+{
+    if (!queue->tail.block)
+        return 0;
+    tw_buf_trim(&queue->tail);
+    return link_chunk(queue, (tw_chunk){.kind = TW_MEMORY, .memory = take_tail(queue)});
+}
+
+void tw_queue_init(tw_queue *queue, tw_usage *usage)
+{
+    *queue = (tw_queue){.chunks = TW_LIST(queue->chunks), .usage = usage};
+}
+
+void tw_queue_clear(tw_queue *queue)
+{
+    while (!tw_list_empty(&queue->chunks))
+        drop_first(queue);
+    tw_buf tail = take_tail(queue);
+    tw_buf_clear(&tail);
+}
+
+tw_slice tw_queue_front(const tw_queue *queue, bool *more)
+{
+    const tw_chunk *first = tw_queue_first(queue);
+    if (!first) {
+        *more = queue->tail.block && queue->lent.len;
+        return queue->tail.block ? tw_buf_bytes(&queue->tail) : queue->lent;
+    }
+    if (first->link.next == &queue->chunks)
+        *more = queue->tail.block || queue->lent.len;
+    else
+        *more = TW_CONTAINER(first->link.next, tw_chunk, link)->kind != TW_CALL;
+    if (first->kind == TW_PINNED)
+        return (tw_slice){first->pinned + first->offset, (size_t)bytes_left(first)};
+    return tw_buf_bytes(&first->memory);
+}
+
+void tw_queue_consume(tw_queue *queue, size_t len)
+{
+    tw_chunk *first = tw_queue_first(queue);
+    if (!first && !queue->tail.block) {
+        queue->lent = (tw_slice){queue->lent.data + len, queue->lent.len - len};
+        return;
+    }
+    queue->usage->unsent -= (int64_t)len;
+    if (!first || first->kind == TW_MEMORY) {
+        tw_buf_consume(first ? &first->memory : &queue->tail, len);
+        queue->usage->memory -= (int64_t)len;
+    } else {
+        first->offset += (int64_t)len;
+    }
+    if (first && bytes_left(first) == 0)
+        drop_first(queue);
+}
+
+int tw_queue_append(tw_queue *queue, tw_slice bytes)
+{
+    if (tw_buf_append(&queue->tail, bytes.data, bytes.len) < 0)
+        return -ENOMEM;
+    queue->usage->unsent += (int64_t)bytes.len;
+    queue->usage->memory += (int64_t)bytes.len;
+    return 0;
+}
+
+int tw_queue_add(tw_queue *queue, tw_chunk chunk)
+{
+    if (seal_tail(queue) == 0)
+        return link_chunk(queue, chunk);
+    tw_chunk_release(&chunk, queue->usage->release);
+    return -ENOMEM;
+}
+
+static int spool(tw_queue *queue, tw_slice bytes, int64_t file_size)
+{
+    while (bytes.len > 0) {
+        tw_chunk *last = TW_CONTAINER(queue->chunks.prev, tw_chunk, link);
+        if (tw_list_empty(&queue->chunks) || last->kind != TW_SPOOL || last->end >= file_size) {
+            int fd = open_spool_file();
+            int rc = fd < 0 ? fd : link_chunk(queue, (tw_chunk){.kind = TW_SPOOL, .fd = fd});
+            if (rc < 0)
+                return rc;
+            continue;
+        }
+        size_t room = (size_t)(file_size - last->end);
+        ssize_t written = write(last->fd, bytes.data, bytes.len < room ? bytes.len : room);
+        if (written < 0)
+            return -errno;
+        account(queue->usage, last, -1);
+        last->end += written;
+        account(queue->usage, last, +1);
+        bytes = (tw_slice){bytes.data + written, bytes.len - (size_t)written};
+    }
+    return 0;
+}
+
+int tw_queue_spill(tw_queue *queue, tw_slice bytes, int64_t file_size)
+{
+    tw_buf tail = take_tail(queue);
+    int rc = spool(queue, tw_buf_bytes(&tail), file_size);
+    tw_buf_clear(&tail);
+    return rc < 0 ? rc : spool(queue, bytes, file_size);
+}
+
+int tw_queue_join(tw_queue *queue, tw_queue *from)
+{
+    if (tw_queue_empty(from))
+        return 0;
+    if (seal_tail(queue) < 0)
+        return -ENOMEM;
+    tw_list_splice(&queue->chunks, &from->chunks);
+    queue->tail = from->tail;
+    from->tail = (tw_buf){0};
+    return 0;
+}

@@ -1,0 +1,80 @@
+/* Output in the order it must leave: bytes in memory, spool files, file ranges and calls. */
+#ifndef TW_QUEUE_H
+#define TW_QUEUE_H
+
+#include "reactor/list.h"
+#include "stream/buf.h"
+
+typedef enum tw_chunk_kind {
+    TW_MEMORY,
+    TW_PINNED, /* the writer's own bytes, kept alive by `token` */
+    TW_SPOOL,  /* an unlinked file that we append to */
+    TW_FILE,
+    TW_CALL, /* a place in the order, at which the owner calls `token` */
+} tw_chunk_kind;
+
+typedef struct tw_chunk {
+    tw_link link;
+    tw_chunk_kind kind;
+    int fd, token;
+    tw_buf memory;
+    const char *pinned;
+    int64_t offset, end; /* what is left of a file or of pinned bytes */
+} tw_chunk;
+
+/* Lets go of the chunk's memory, descriptor or token. */
+void tw_chunk_release(tw_chunk *chunk, void (*release)(int token));
+
+/* What a stream's queues hold between them. */
+typedef struct tw_usage {
+    int64_t unsent;
+    int64_t memory;
+    int64_t disk; /* whole spool files: space comes back only when one is closed */
+    int files, calls, pins;
+    void (*release)(int token);
+} tw_usage;
+
+/* The order is `chunks`, `tail`, `lent`. Most responses only ever touch `tail`. */
+typedef struct tw_queue {
+    tw_link chunks;
+    tw_buf tail;
+    tw_slice lent; /* the bytes of a write in progress */
+    tw_usage *usage;
+} tw_queue;
+
+void tw_queue_init(tw_queue *queue, tw_usage *usage);
+void tw_queue_clear(tw_queue *queue);
+
+static inline tw_chunk *tw_queue_first(const tw_queue *queue)
+{
+    return tw_list_empty(&queue->chunks) ? NULL : TW_CONTAINER(queue->chunks.next, tw_chunk, link);
+}
+
+static inline bool tw_queue_empty(const tw_queue *queue)
+{
+    return tw_list_empty(&queue->chunks) && !queue->tail.block && !queue->lent.len;
+}
+
+/* The bytes at the front; none if a file or a call is there. `more` says that data follows them. */
+tw_slice tw_queue_front(const tw_queue *queue, bool *more);
+
+/* Drops `len` bytes of whatever is at the front, or with 0 the call that is there. */
+void tw_queue_consume(tw_queue *queue, size_t len);
+
+/* The rest return 0 or a negative errno. */
+int tw_queue_append(tw_queue *queue, tw_slice bytes);
+
+/* Takes over the chunk's descriptor or token, even when it fails. */
+int tw_queue_add(tw_queue *queue, tw_chunk chunk);
+
+/* Moves `tail` and then `bytes` to spool files of at most `file_size`. */
+int tw_queue_spill(tw_queue *queue, tw_slice bytes, int64_t file_size);
+
+/* Moves all of `from` to the end of `queue`. */
+int tw_queue_join(tw_queue *queue, tw_queue *from);
+
+/* The worker's spool files. */
+int tw_spool_set_directory(const char *path);
+int64_t tw_spool_total(void);
+
+#endif

@@ -1,0 +1,278 @@
+#include "stream/send.h"
+
+#include "stream/transfer.h"
+
+#include <errno.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+#ifdef __linux__
+#include <sys/sendfile.h>
+#endif
+
+enum {
+    TURN_BUDGET = 1 << 20,
+    PIECE = 64 * 1024, /* how much is encoded, or read from a file, at a time */
+    STALL_CHECKS = 4,
+};
+
+static const tw_time MAX_BATCH_AGE = TW_MS;
+
+static tw_link batch = TW_LIST(batch);
+static size_t batch_size;
+static tw_time batch_began;
+static tw_link stalled = TW_LIST(stalled); /* longest without progress first */
+
+/*
+ * A socket asks for more only after much of its buffer has gone, which takes a slow reader
+ * minutes. So before calling a peer stalled, see whether the kernel's own queue is moving.
+ */
+static void check_stall(tw_timer *timer);
+
+static void schedule_stall_check(tw_output *out)
+{
+    tw_time timeout = out->stream->profile->limits.send_timeout;
+    if (timeout != TW_NEVER)
+        tw_timer_start(&out->stall_timer, tw_after(timeout / STALL_CHECKS), check_stall);
+}
+
+static void note_progress(tw_output *out)
+{
+    tw_unlink(&out->stalled);
+    tw_list_append(&stalled, &out->stalled);
+    out->quiet_checks = 0;
+}
+
+static void check_stall(tw_timer *timer)
+{
+    tw_output *out = TW_CONTAINER(timer, tw_output, stall_timer);
+    int unacknowledged = 0;
+    ioctl(out->stream->watch.fd, TIOCOUTQ, &unacknowledged);
+    if (unacknowledged < out->unacknowledged)
+        note_progress(out);
+    out->unacknowledged = unacknowledged;
+    if (out->quiet_checks++ < STALL_CHECKS)
+        schedule_stall_check(out);
+    else
+        tw_stream_fail(out->stream, -ETIME);
+}
+
+static void begin_stall(tw_stream *s)
+{
+    tw_watch_want(&s->watch, TW_WRITE);
+    if (tw_linked(&s->out->stalled))
+        return;
+    note_progress(s->out);
+    s->out->unacknowledged = 0;
+    schedule_stall_check(s->out);
+}
+
+static void end_stall(tw_output *out)
+{
+    tw_unlink(&out->stalled);
+    tw_timer_stop(&out->stall_timer);
+}
+
+tw_stream *tw_send_longest_stalled(void)
+{
+    tw_list_each (link, &stalled) {
+        tw_output *out = TW_CONTAINER(link, tw_output, stalled);
+        if (out->usage.disk > 0)
+            return out->stream;
+    }
+    return NULL;
+}
+
+static void leave_batch(tw_output *out)
+{
+    batch_size -= tw_linked(&out->unflushed);
+    tw_unlink(&out->unflushed);
+}
+
+void tw_send_forget(tw_output *out)
+{
+    leave_batch(out);
+    end_stall(out);
+}
+
+static bool can_send(const tw_stream *s)
+{
+    return s->watch.ready & TW_WRITE && !s->over && !s->connecting;
+}
+
+static const tw_chunk *file_at_front(const tw_stream *s)
+{
+    const tw_chunk *first = tw_queue_first(&s->out->queue);
+    return first && (first->kind == TW_FILE || first->kind == TW_SPOOL) ? first : NULL;
+}
+
+static size_t at_most(int64_t len, size_t most)
+{
+    return len < (int64_t)most ? (size_t)len : most;
+}
+
+/* The bytes last until the next call. A file that has shrunk fails the stream. */
+static tw_slice read_piece(tw_stream *s, const tw_chunk *file)
+{
+    static char piece[PIECE];
+    ssize_t got = pread(file->fd, piece, at_most(file->end - file->offset, PIECE), file->offset);
+    if (got <= 0)
+        tw_stream_fail(s, got < 0 ? -errno : -ENODATA);
+    return (tw_slice){piece, got > 0 ? (size_t)got : 0};
+}
+
+/* Encoding waits until the last moment, so that file ranges and calls keep their order. */
+static void encode_piece(tw_stream *s)
+{
+    bool more;
+    const tw_chunk *file = file_at_front(s);
+    tw_slice plain = file ? read_piece(s, file) : tw_queue_front(&s->out->queue, &more);
+    if (plain.len == 0)
+        return;
+    plain.len = at_most((int64_t)plain.len, PIECE);
+    int rc = tw_filter_encode(s->filter, plain);
+    if (rc < 0)
+        tw_stream_fail(s, rc);
+    tw_queue_consume(&s->out->queue, plain.len);
+}
+
+/* Describes the next send from memory; false if there is none to make. */
+static bool prepare(tw_stream *s, tw_transfer *send)
+{
+    if (!can_send(s))
+        return false;
+    if (s->filter && !s->handshaking && !tw_wire(s))
+        encode_piece(s);
+
+    bool more;
+    tw_slice bytes = tw_queue_front(&s->out->queue, &more);
+    if (s->filter) {
+        more = !s->handshaking && (bytes.len > 0 || file_at_front(s));
+        bytes = tw_buf_bytes(&tw_filter_bottom(s->filter)->output);
+    }
+    /* The last bytes of a connection share a packet with its FIN. */
+    more |= s->shutting && !s->shut && !s->handshaking && !s->out->calling && !s->out->usage.calls;
+    *send = (tw_transfer){.fd = s->watch.fd,
+                          .is_socket = s->is_socket,
+                          .is_send = true,
+                          .more = more,
+                          .data = (char *)bytes.data,
+                          .len = at_most((int64_t)bytes.len, TW_BUF_MAX)};
+    return bytes.len > 0 && !s->over;
+}
+
+static void complete(tw_stream *s, ssize_t result, bool was_short)
+{
+    if (result > 0) {
+        if (s->filter)
+            tw_buf_consume(tw_wire(s), (size_t)result);
+        else
+            tw_queue_consume(&s->out->queue, (size_t)result);
+        end_stall(s->out);
+        tw_stream_touch(s);
+        if (s->wants_drain)
+            tw_stream_requeue(s);
+        s->wants_drain = false;
+    }
+    if (result < 0 && result != -EAGAIN)
+        tw_stream_fail(s, (int)result);
+    else if (result < 0 || was_short)
+        begin_stall(s);
+}
+
+static ssize_t send_file(tw_stream *s, const tw_chunk *file, size_t most)
+{
+#ifdef __linux__
+    off_t offset = file->offset;
+    ssize_t sent = sendfile(s->watch.fd, file->fd, &offset, at_most(file->end - offset, most));
+#else
+    tw_slice piece = read_piece(s, file);
+    ssize_t sent = write(s->watch.fd, piece.data, at_most((int64_t)piece.len, most));
+#endif
+    return sent > 0 ? sent : sent < 0 ? -errno : -ENODATA;
+}
+
+void tw_send(tw_stream *s, int64_t budget)
+{
+    while (budget > 0) {
+        tw_transfer send;
+        if (prepare(s, &send)) {
+            tw_transfer_all(&send, 1);
+            complete(s, send.result, (size_t)send.result < send.len);
+        } else if (can_send(s) && !s->filter && file_at_front(s)) {
+            send.result = send_file(s, file_at_front(s), (size_t)budget);
+            complete(s, send.result, false);
+        } else {
+            return;
+        }
+        budget -= send.result > 0 ? send.result : 0;
+    }
+    tw_stream_requeue(s);
+}
+
+bool tw_send_unfinished(const tw_stream *s)
+{
+    if (!s->out || tw_linked(&s->out->unflushed) || !can_send(s))
+        return false;
+    const tw_chunk *first = tw_queue_first(&s->out->queue);
+    bool has_data = first ? first->kind != TW_CALL : !tw_queue_empty(&s->out->queue);
+    return tw_wire(s) || (has_data && !s->handshaking);
+}
+
+void tw_output_send(tw_stream *s)
+{
+    if (!s->out || s->over)
+        return;
+    tw_send(s, TURN_BUDGET);
+    if (tw_output_flushed(s, false))
+        tw_output_discard(s);
+    else if (!(s->watch.ready & TW_WRITE))
+        tw_buf_trim(&s->out->queue.tail);
+    if ((s->shutting && !s->out) || tw_output_due_call(s))
+        tw_stream_requeue(s);
+}
+
+static void send_batch(void)
+{
+    tw_stream *streams[TW_BATCH], *senders[TW_BATCH];
+    tw_transfer sends[TW_BATCH];
+    size_t count = 0, sending = 0;
+    while (!tw_list_empty(&batch)) {
+        tw_output *out = TW_CONTAINER(batch.next, tw_output, unflushed);
+        leave_batch(out);
+        streams[count++] = out->stream;
+        if (prepare(out->stream, &sends[sending]))
+            senders[sending++] = out->stream;
+    }
+    tw_transfer_all(sends, sending);
+    for (size_t i = 0; i < sending; i++)
+        complete(senders[i], sends[i].result, (size_t)sends[i].result < sends[i].len);
+    for (size_t i = 0; i < count; i++)
+        tw_output_send(streams[i]);
+}
+
+static void send_batch_step(tw_task *task)
+{
+    (void)task;
+    send_batch();
+}
+
+void tw_output_flush_soon(tw_stream *s)
+{
+    static tw_task task = {.event_step = send_batch_step};
+    tw_output *out = tw_output_of(s);
+    if (!out || tw_linked(&out->unflushed))
+        return;
+    if (batch_size == TW_BATCH)
+        send_batch();
+    if (batch_size++ == 0)
+        batch_began = tw_recently();
+    tw_list_append(&batch, &out->unflushed);
+    tw_after_pass(&task);
+}
+
+void tw_output_flush_overdue(void)
+{
+    tw_time now = tw_now();
+    if (batch_size > 0 && now - batch_began >= MAX_BATCH_AGE)
+        send_batch();
+}

@@ -1,0 +1,151 @@
+#include "stream/socket.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <limits.h>
+#include <netinet/tcp.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static int parse_path(tw_address *address, const char *path)
+{
+    size_t len = strlen(path);
+    if (len == 0)
+        return -EINVAL;
+    if (len >= sizeof address->local.sun_path)
+        return -ENAMETOOLONG;
+    address->local.sun_family = AF_UNIX;
+    memcpy(address->local.sun_path, path, len + 1);
+    address->len = sizeof address->local;
+    return 0;
+}
+
+int tw_address_parse(tw_address *address, const char *text)
+{
+    memset(address, 0, sizeof *address);
+    if (strncmp(text, "unix:", strlen("unix:")) == 0)
+        return parse_path(address, text + strlen("unix:"));
+
+    char host[INET6_ADDRSTRLEN], digits[6];
+    int end = 0;
+    bool v6 = text[0] == '[';
+    if (sscanf(text, v6 ? "[%45[^]]]:%5[0-9]%n" : "%45[^:]:%5[0-9]%n", host, digits, &end) != 2)
+        return -EINVAL;
+    long port = strtol(digits, NULL, 10);
+    if (text[end] != '\0' || port > UINT16_MAX)
+        return -EINVAL;
+
+    address->any.sa_family = v6 ? AF_INET6 : AF_INET;
+    address->len = v6 ? sizeof address->v6 : sizeof address->v4;
+    *(v6 ? &address->v6.sin6_port : &address->v4.sin_port) = htons((uint16_t)port);
+    void *binary = v6 ? (void *)&address->v6.sin6_addr : (void *)&address->v4.sin_addr;
+    return inet_pton(address->any.sa_family, host, binary) == 1 ? 0 : -EINVAL;
+}
+
+tw_peer tw_peer_of(const tw_address *address)
+{
+    tw_peer peer = {.family = (uint8_t)address->any.sa_family};
+    if (peer.family == AF_INET) {
+        memcpy(peer.host, &address->v4.sin_addr, sizeof address->v4.sin_addr);
+        peer.port = ntohs(address->v4.sin_port);
+    } else if (peer.family == AF_INET6) {
+        memcpy(peer.host, &address->v6.sin6_addr, sizeof address->v6.sin6_addr);
+        peer.port = ntohs(address->v6.sin6_port);
+    }
+    return peer;
+}
+
+void tw_peer_format(const tw_peer *peer, char text[TW_PEER_TEXT])
+{
+    char host[INET6_ADDRSTRLEN];
+    if (inet_ntop(peer->family, peer->host, host, sizeof host))
+        snprintf(text, TW_PEER_TEXT, peer->family == AF_INET6 ? "[%s]:%u" : "%s:%u", host,
+                 peer->port);
+    else
+        snprintf(text, TW_PEER_TEXT, "unix:");
+}
+
+static void enable(int fd, int level, int option)
+{
+    int on = 1;
+    setsockopt(fd, level, option, &on, sizeof on);
+}
+
+/* Accepted sockets inherit these options from their listener. */
+static int open_socket(const tw_address *address)
+{
+    int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
+    if (address->any.sa_family != AF_UNIX) {
+        enable(fd, IPPROTO_TCP, TCP_NODELAY);
+        enable(fd, SOL_SOCKET, SO_KEEPALIVE);
+    }
+    return fd;
+}
+
+static int give_up(int fd)
+{
+    int error = errno;
+    close(fd);
+    return -error;
+}
+
+/* A socket file that refuses connections was left by a process that is gone. */
+static void remove_if_stale(const tw_address *address)
+{
+    struct stat file;
+    if (lstat(address->local.sun_path, &file) < 0 || !S_ISSOCK(file.st_mode))
+        return;
+    int probe = tw_socket_connect(address);
+    if (probe >= 0)
+        close(probe);
+    else if (probe == -ECONNREFUSED)
+        unlink(address->local.sun_path);
+}
+
+int tw_socket_listen(const tw_address *address)
+{
+    int fd = open_socket(address);
+    if (fd < 0)
+        return fd;
+    if (address->any.sa_family == AF_UNIX)
+        remove_if_stale(address);
+    else
+        enable(fd, SOL_SOCKET, SO_REUSEADDR);
+    if (address->any.sa_family == AF_INET6)
+        enable(fd, IPPROTO_IPV6, IPV6_V6ONLY);
+    /* The kernel lowers the backlog to the most it allows. */
+    if (bind(fd, &address->any, address->len) < 0 || listen(fd, INT_MAX) < 0)
+        return give_up(fd);
+    return fd;
+}
+
+int tw_socket_accept(int listener, tw_peer *peer)
+{
+    tw_address address = {.len = sizeof address.local};
+    int fd = accept4(listener, &address.any, &address.len, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    *peer = tw_peer_of(&address);
+    return fd;
+}
+
+int tw_socket_connect(const tw_address *address)
+{
+    int fd = open_socket(address);
+    if (fd >= 0 && connect(fd, &address->any, address->len) < 0 && errno != EINPROGRESS)
+        return give_up(fd);
+    return fd;
+}
+
+int tw_socket_error(int fd)
+{
+    int error = 0;
+    socklen_t len = sizeof error;
+    return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &len) < 0 ? -errno : -error;
+}

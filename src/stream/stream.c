@@ -1,0 +1,263 @@
+/* A stream's life: its step, its deadlines and its end. */
+#include "stream/input.h"
+#include "stream/send.h"
+#include "stream/transfer.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <unistd.h>
+
+enum { SALVAGE_READS = 8 };
+
+/* Streams whose step is waiting for one batched read. They are linked through their tasks. */
+static tw_link readers = TW_LIST(readers);
+static size_t reader_count;
+
+void tw_stream_fail(tw_stream *s, int error)
+{
+    if (s->over)
+        return;
+    s->over = true;
+    s->error = (int16_t)(s->closing && s->shut ? 0 : error); /* lingering: all was delivered */
+    tw_stream_requeue(s);
+}
+
+void tw_stream_touch(tw_stream *s)
+{
+    if (!s->opening && !s->over && !(s->closing && s->shut))
+        tw_deadline_set(&s->deadline, &s->profile->idle);
+}
+
+static void expire(tw_deadline *deadline)
+{
+    tw_stream_fail(TW_CONTAINER(deadline, tw_stream, deadline), -ETIMEDOUT);
+}
+
+static void expire_if_idle(tw_deadline *deadline)
+{
+    tw_stream *s = TW_CONTAINER(deadline, tw_stream, deadline);
+    bool sending = s->out && tw_linked(&s->out->stalled); /* then send_timeout governs */
+    if (sending || s->profile->is_working(s))
+        tw_stream_touch(s);
+    else
+        expire(deadline);
+}
+
+void tw_profile_init(tw_profile *profile)
+{
+    tw_lane_init(&profile->idle, profile->limits.idle_timeout, expire_if_idle);
+    tw_lane_init(&profile->first, profile->limits.first_timeout, expire);
+    tw_lane_init(&profile->linger, profile->limits.linger_timeout, expire);
+}
+
+void tw_stream_shutdown(tw_stream *s)
+{
+    if (s->over)
+        return;
+    s->shutting = true;
+    tw_stream_requeue(s);
+}
+
+void tw_stream_close(tw_stream *s)
+{
+    if (s->handshaking)
+        tw_stream_fail(s, -ECONNABORTED);
+    bool was_open = !s->over && !s->closing;
+    s->closing = true;
+    if (!was_open)
+        return;
+    s->opening = false;
+    if (s->shut)
+        tw_deadline_set(&s->deadline, &s->profile->linger);
+    else
+        tw_stream_touch(s);
+    tw_stream_shutdown(s);
+}
+
+void tw_stream_push_filter(tw_stream *s, tw_filter *filter)
+{
+    filter->below = s->filter;
+    filter->input = s->in;
+    s->filter = filter;
+    s->in = (tw_buf){0};
+    s->skip = 0;
+    tw_input_decode(s);
+    tw_stream_requeue(s);
+}
+
+static void say_goodbye(tw_stream *s)
+{
+    tw_filter *bottom = s->filter ? tw_filter_bottom(s->filter) : NULL;
+    if (bottom)
+        bottom->kind->finish(bottom);
+}
+
+/* The queue has drained: send the end mark, then FIN, then linger if we are closing. */
+static void end_output(tw_stream *s)
+{
+    if (!s->shut) {
+        say_goodbye(s);
+        if (tw_wire(s) && tw_output_of(s))
+            tw_output_send(s);
+        if (s->out || s->over)
+            return;
+    }
+    if (!s->is_socket || (s->closing && (s->skips_linger || s->eof))) {
+        s->over = true;
+    } else if (!s->shut) {
+        s->shut = true;
+        shutdown(s->watch.fd, SHUT_WR);
+        if (s->closing)
+            tw_deadline_set(&s->deadline, &s->profile->linger);
+    }
+}
+
+/* A reply that came just before the peer's reset is still in the socket. */
+static void salvage_input(tw_stream *s)
+{
+    bool eof = s->eof;
+    for (int i = 0; i < SALVAGE_READS && !s->eof && !s->closing; i++) {
+        size_t before = tw_buf_len(&s->in);
+        tw_input_fill(s, 0);
+        if (tw_buf_len(&s->in) == before)
+            break;
+    }
+    s->eof = eof; /* the reset is the end, whatever the last read said */
+}
+
+static void tear_down(tw_stream *s)
+{
+    int fd = s->watch.fd;
+    if (s->profile->keeps_input && (s->error == -ECONNRESET || s->error == -EPIPE) &&
+        !s->connecting)
+        salvage_input(s);
+
+    /* Output that was cut short must not look complete, so it ends in a reset. */
+    if (s->resets || (s->out && (s->out->calling || !tw_queue_empty(&s->out->queue)))) {
+        setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+                   sizeof(struct linger));
+    } else {
+        if (s->error == -ETIMEDOUT)
+            say_goodbye(s);
+        if (tw_wire(s)) { /* that, or an alert that explains a failed handshake */
+            tw_slice last = tw_buf_bytes(tw_wire(s));
+            send(fd, last.data, last.len, MSG_NOSIGNAL);
+        }
+    }
+    tw_output_discard(s);
+    tw_deadline_clear(&s->deadline);
+    s->problem = s->filter ? tw_filter_bottom(s->filter)->problem : NULL;
+    tw_filter_destroy(s->filter);
+    s->filter = NULL;
+    tw_watch_stop(&s->watch);
+    close(fd);
+}
+
+/* The second half of a step, after its read. */
+static void conclude(tw_stream *s)
+{
+    if (s->shutting && !s->out && !s->over && !s->connecting && !s->handshaking)
+        end_output(s);
+    if (s->over && !tw_stream_gone(s))
+        tear_down(s);
+    else if (tw_input_hungry(s) || tw_send_unfinished(s))
+        tw_stream_requeue(s);
+    s->profile->on_event(s);
+}
+
+static void read_batch(void)
+{
+    tw_stream *streams[TW_BATCH];
+    size_t count = 0;
+    tw_list_each (link, &readers) {
+        tw_stream *s = TW_CONTAINER(link, tw_stream, watch.task.link);
+        if (count < TW_BATCH && tw_input_hungry(s))
+            streams[count++] = s;
+    }
+    reader_count = 0;
+    tw_now(); /* for the deadlines that this input renews */
+    tw_input_fill_all(streams, count);
+    for (tw_link *link; (link = tw_list_shift(&readers));) {
+        conclude(TW_CONTAINER(link, tw_stream, watch.task.link));
+        tw_output_flush_overdue();
+    }
+}
+
+static void read_batch_step(tw_task *task)
+{
+    (void)task;
+    read_batch();
+}
+
+static void check_socket(tw_stream *s)
+{
+    int error = s->is_socket ? tw_socket_error(s->watch.fd) : -EPIPE;
+    if (error < 0 || s->watch.ready & TW_FAILED) {
+        tw_stream_fail(s, error < 0 ? error : -ECONNRESET);
+    } else {
+        s->connecting = false;
+        tw_watch_want(&s->watch, TW_READ);
+    }
+}
+
+static void stream_step(tw_task *task)
+{
+    static tw_task batch_task = {.event_step = read_batch_step};
+    tw_stream *s = TW_CONTAINER(task, tw_stream, watch.task);
+    if (s->watch.ready & (s->connecting ? TW_WRITE | TW_FAILED : TW_FAILED))
+        check_socket(s);
+    if (s->out && !tw_linked(&s->out->unflushed))
+        tw_output_send(s);
+    if (!tw_input_hungry(s)) {
+        conclude(s);
+        return;
+    }
+    tw_unlink(&task->link);
+    tw_list_append(&readers, &task->link);
+    if (++reader_count == TW_BATCH)
+        read_batch();
+    else
+        tw_after_pass(&batch_task);
+}
+
+static void on_sigpipe(int number)
+{
+    (void)number;
+}
+
+/* sendfile has no MSG_NOSIGNAL. Unlike SIG_IGN, a handler is not passed on to other programs. */
+static void survive_sigpipe(void)
+{
+    static bool done;
+    struct sigaction old;
+    if (!done && sigaction(SIGPIPE, NULL, &old) == 0 && old.sa_handler == SIG_DFL)
+        sigaction(SIGPIPE, &(struct sigaction){.sa_handler = on_sigpipe, .sa_flags = SA_RESTART},
+                  NULL);
+    done = true;
+}
+
+int tw_stream_open(tw_stream *s, int fd, int origin, tw_profile *profile)
+{
+    s->profile = profile;
+    s->watch.task.event_step = stream_step;
+    int rc = tw_watch_start(&s->watch, fd, TW_EDGE);
+    if (rc < 0) {
+        close(fd);
+        s->watch.fd = -1;
+        s->over = true;
+        return rc;
+    }
+    survive_sigpipe();
+    s->is_socket = origin != TW_PIPE;
+    s->connecting = origin == TW_CONNECTING;
+    s->opening = profile->limits.first_timeout != TW_NEVER;
+    tw_now();
+    tw_deadline_set(&s->deadline, s->opening ? &profile->first : &profile->idle);
+    if (s->connecting) {
+        tw_watch_want(&s->watch, TW_WRITE);
+    } else {
+        s->watch.ready = TW_READ | TW_WRITE; /* a request is often here already */
+        tw_stream_requeue(s);
+    }
+    return 0;
+}

@@ -1,0 +1,14 @@
+/* TLS as a stream filter. */
+#ifndef TW_TLS_H
+#define TW_TLS_H
+
+#include "stream/stream.h"
+#include "stream/tls_context.h"
+
+/* Begins the handshake; `host` is for clients. Failure, now or later, fails the stream. */
+void tw_tls_start(tw_stream *stream, tw_tls_context *context, const char *host);
+
+/* NULL unless the handshake is complete and the stream still there. */
+SSL *tw_tls_of(const tw_stream *stream);
+
+#endif
