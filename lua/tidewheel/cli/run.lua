@@ -16,8 +16,9 @@ return {
     package.path = ("%s/?.lua;%s/?/init.lua;%s"):format(folder, folder, package.path)
     _G.arg = { [0] = args.script, table.unpack(args.args) }
 
-    local ok, failure = xpcall(script, debug.traceback, table.unpack(args.args))
-    if not ok then error(failure, 0) end
+    local errors = require "tidewheel.errors"
+    local ok, failure = xpcall(script, errors.trace, table.unpack(args.args))
+    if not ok then error(("%s\n%s"):format(failure, errors.traceback() or ""), 0) end
     return 0
   end,
 }

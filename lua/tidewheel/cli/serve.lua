@@ -1,0 +1,25 @@
+--- `tidewheel serve CONFIG`
+
+---@async
+local function start(path)
+  local core = require "tidewheel.core"
+  local log = require "tidewheel.log"
+  require("tidewheel.core.system").raise_descriptor_limit()
+  for _, server in ipairs(require("tidewheel.daemon.config").load(path)) do
+    local fd, problem = core.bind(server.listen)
+    if not fd then error(path .. ": " .. problem, 0) end
+    log.info("listening on %s (%s)", server.serve(fd).address, server.label)
+  end
+end
+
+---@type tw.Command
+return {
+  summary = "Serve a configuration in the foreground.",
+
+  declare = function(command) command:argument("config", "The configuration file.") end,
+
+  run = function(args)
+    require("tidewheel").run(start, args.config)
+    return 0
+  end,
+}

@@ -1,0 +1,79 @@
+--- The methods of every connection: those written in C, and here the ones that decide.
+local core = require "tidewheel.core"
+local errors = require "tidewheel.errors"
+local tls = require "tidewheel.tls"
+
+---@class tw.Connection
+---@field options table # what was given to `tw.listen` or `tw.connect`
+---@field limits table<string, number|false> # the limits in force
+---@field package outgoing? boolean
+local Connection = core.connection
+
+local DEFERRED = setmetatable({}, { __name = "deferred calls" })
+
+---@param conn tw.Connection
+local function call_deferred(fn, conn)
+  local ok, err = xpcall(fn, errors.trace, conn)
+  if not ok then errors.report(err, errors.traceback(), conn) end
+end
+
+function core.hooks.run_deferred(conn)
+  local calls = conn[DEFERRED]
+  conn[DEFERRED] = nil
+  for i = #calls, 1, -1 do
+    call_deferred(calls[i], conn)
+  end
+end
+
+---Calls `fn(conn)` once the connection is closed and its fibers have ended, however that comes
+---about. The last one given runs first. It may wait.
+---@param fn fun(conn: tw.Connection)
+function Connection:defer(fn)
+  if not core.is_callable(fn) then error("bad argument #1 to 'defer' (function expected)", 2) end
+  if not core.expect_deferred(self) then
+    core.fiber(call_deferred, fn, self)
+    return
+  end
+  self[DEFERRED] = self[DEFERRED] or {}
+  table.insert(self[DEFERRED], fn)
+end
+
+---@async
+---@param conn tw.Connection
+local function shake_hands(conn, context, host)
+  local flushed, problem, code = conn:flush()
+  if not flushed then return nil, problem, code end
+  core.tls_begin(conn, context, host)
+  return core.await_open(conn, "start_tls", "start_tls")
+end
+
+---Flushes, then upgrades the connection in place. Unread input goes to the handshake. However
+---that fails, the connection is closed: it never goes on in clear.
+---@async
+---@param options? tw.TlsOptions
+---@return true? ok
+---@return string? message
+---@return string? code
+function Connection:start_tls(options)
+  if self:is_secure() then error("start_tls: the connection already uses TLS", 2) end
+  local secured = false
+  local _guard <close> = setmetatable({}, {
+    __close = function()
+      if not secured then self:close() end
+    end,
+  })
+
+  options = options or {}
+  local mode = options.mode or (self.outgoing and "client" or "server")
+  if mode ~= "server" and mode ~= "client" then
+    error('tls.mode must be "server" or "client"', 2)
+  end
+  local host = mode == "client" and tls.host(options, self:peer()) or nil
+  local context, problem, code = tls.context(options, mode == "server")
+  if not context then return nil, problem, code end
+  secured, problem, code = shake_hands(self, context, host)
+  if secured then return true end
+  return nil, problem, code
+end
+
+return Connection

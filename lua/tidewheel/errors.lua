@@ -1,0 +1,119 @@
+--- Cancellation errors, and what becomes of an error that nobody catches.
+local core = require "tidewheel.core"
+local log = require "tidewheel.log"
+
+local errors = {}
+
+---@class tw.Cancellation
+---@field kind "timeout"|"cancelled"
+---@field message string
+---@field wait string # the call that was interrupted
+---@field file? string
+---@field line? integer
+---@field scope tw.Token|tw.Fiber # what fired
+
+local Cancellation = { __name = "tw.Cancellation", __cancellation = true }
+
+---@param err tw.Cancellation
+function Cancellation.__tostring(err)
+  return err.file and ("%s:%d: %s"):format(err.file, err.line, err.message) or err.message
+end
+
+local OUR_SOURCE = debug.getinfo(1, "S").source:match "^(.*)errors%.lua$"
+
+---The innermost frame, from `level` outwards, that is not Tidewheel's own.
+---@param level integer
+---@return string? file
+---@return integer? line
+function errors.caller(level)
+  for depth = level + 1, level + 20 do
+    local frame = debug.getinfo(depth, "Sl")
+    if not frame then return end
+    if frame.currentline > 0 and frame.source:sub(1, #OUR_SOURCE) ~= OUR_SOURCE then
+      return frame.short_src, frame.currentline
+    end
+  end
+end
+
+function core.hooks.cancellation(kind, wait, scope, reason)
+  local file, line = errors.caller(2)
+  local message = wait .. (kind == "timeout" and " timed out" or " was cancelled")
+  if reason then message = message .. ": " .. reason end
+  local err =
+    { kind = kind, message = message, wait = wait, file = file, line = line, scope = scope }
+  return setmetatable(err, Cancellation)
+end
+
+---True for what a timeout or a cancellation raises.
+---@param err any
+---@return boolean
+function errors.is_cancellation(err) return getmetatable(err) == Cancellation end
+
+---`during` names the request, if the connection lives on.
+---@alias tw.ErrorHook fun(err: any, traceback: string?, conn: tw.Connection?, during: string?)
+
+---@type tw.ErrorHook
+local function log_error(err, traceback, conn, during)
+  local text = tostring(err)
+  if during then text = during .. ": " .. text end
+  if conn then text = tostring(conn) .. ": " .. text end
+  if conn and not during and errors.is_cancellation(err) then return log.debug(text) end
+  log.error(traceback and text .. "\n" .. traceback or text)
+end
+
+local hook = log_error
+local rethrown, rethrown_from
+
+---Sets what is told of a failure that no fiber awaits. It cannot wait.
+---@param fn? tw.ErrorHook # nil for the default, which logs
+---@return tw.ErrorHook previous
+function errors.on_error(fn)
+  local previous = hook
+  hook = fn or log_error
+  return previous
+end
+
+---@type tw.ErrorHook
+function errors.report(...) hook(...) end
+
+---Raises an error again, so that what catches it with `errors.trace` sees where it first arose.
+---@param err any
+---@param traceback? string
+function errors.rethrow(err, traceback)
+  rethrown, rethrown_from = err, traceback
+  error(err, 0)
+end
+
+---Where `err` arose. A message handler calls this.
+function core.hooks.traceback(err)
+  local first = rawequal(err, rethrown) and rethrown_from
+  rethrown, rethrown_from = nil, nil
+  return first or debug.traceback(nil, 3)
+end
+
+---Kept by coroutine, because a `<close>` may wait between an error and its catch.
+local tracebacks = setmetatable({}, { __mode = "k" })
+
+---A message handler for xpcall that leaves the error as it is, and notes its traceback.
+---@generic T
+---@param err T
+---@return T
+function errors.trace(err)
+  local expected = errors.is_cancellation(err) and err.kind == "cancelled"
+  tracebacks[coroutine.running()] = not expected and core.hooks.traceback(err) or nil
+  return err
+end
+
+---Takes the traceback that `errors.trace` last noted in this coroutine.
+---@return string?
+function errors.traceback()
+  local thread = coroutine.running()
+  local traceback = tracebacks[thread]
+  tracebacks[thread] = nil
+  return traceback
+end
+
+core.hooks.report = errors.report
+core.hooks.log = log.write
+
+return errors

@@ -1,0 +1,144 @@
+--- Reading an HTTP/1.1 request body: by length or in chunks (RFC 9112 sections 6 and 7).
+local core = require "tidewheel.core"
+local errors = require "tidewheel.errors"
+local reply = require "tidewheel.http.reply"
+local scopes = require "tidewheel.scopes"
+local wire = require "tidewheel.core.http"
+
+local PIECE = 64 * 1024
+local WHOLE_PIECE = 16 * 1024 * 1024
+local MAX_SKIPPED = 64 * 1024 -- past this, a new connection is cheaper than reading on
+
+---@class tw.Http1Body: tw.BodySource
+---@field conn tw.Connection
+---@field chunked boolean
+---@field left integer # of the body, or of the current chunk
+---@field announced integer # all that the client has said is coming
+---@field withheld boolean # the client waits for 100 Continue
+---@field waited number # milliseconds spent waiting for it
+---@field in_chunk? boolean # its CRLF is still to come
+---@field in_trailers? boolean
+---@field done? boolean
+---@field abandoned? boolean
+---@field failure? integer # the status that every further read fails with
+local Body = {}
+Body.__index = Body
+
+---@param conn tw.Connection
+---@param length integer # -1 if chunked
+---@param withheld boolean
+---@return tw.Http1Body
+function Body.new(conn, length, withheld)
+  local left = math.max(length, 0)
+  local body = {
+    conn = conn,
+    chunked = length < 0,
+    left = left,
+    announced = left,
+    withheld = withheld,
+    waited = 0,
+  }
+  return setmetatable(body, Body)
+end
+
+---@param status integer
+function Body:fail(status)
+  self.failure = status
+  reply.fail(status)
+end
+
+---Calls `read(conn, ...)`. The client may stall for body_timeout at a time, and must keep up
+---min_body_rate overall once that first allowance is used.
+---@async
+function Body:await(read, ...)
+  local conn, limits = self.conn, self.conn.limits
+  local began = core.now()
+  while true do
+    local unread, allowance = conn:unread(), limits.body_timeout or nil
+    if allowance and limits.min_body_rate > 0 then
+      local earned = (self.announced - self.left + unread) * 1000 / limits.min_body_rate
+      allowance = allowance + math.min(earned - self.waited, 0)
+    end
+    local ok, result, refusal =
+      pcall(scopes.with_timeout, allowance and math.max(allowance, 1), read, conn, ...)
+    local now = core.now()
+    self.waited, began = self.waited + now - began, now
+    if ok then return result or self:fail(math.type(refusal) and refusal or 400) end
+    if core.interrupted() or not errors.is_cancellation(result) then error(result, 0) end
+    if conn:unread() == unread or allowance < limits.body_timeout then self:fail(408) end
+  end
+end
+
+---Sends the 100 Continue that the client may be waiting for.
+---@async
+function Body:invite()
+  if self.withheld then self.conn:write "HTTP/1.1 100 Continue\r\n\r\n" end
+  self.withheld = false
+end
+
+---Each part is marked as done once read, so that a cancelled read can be tried again.
+---@async
+function Body:next_chunk()
+  local conn, limits = self.conn, self.conn.limits
+  if self.in_chunk then
+    if self:await(conn.read, 2) ~= "\r\n" then self:fail(400) end
+    self.in_chunk = false
+  end
+  if not self.in_trailers then
+    self.left = self:await(wire.read_chunk_size, limits.max_chunk_line)
+    self.announced = self.announced + math.min(self.left, math.maxinteger - self.announced)
+    self.in_chunk, self.in_trailers = self.left > 0, self.left == 0
+  end
+  if self.in_trailers then
+    self:await(wire.skip_trailers, limits.max_head, limits.max_fields or math.maxinteger)
+    self.done = true
+  end
+end
+
+---@async
+---@param max_body integer
+---@param whole? boolean # the caller keeps every piece, so fewer and larger ones are better
+---@return string?
+function Body:read(max_body, whole)
+  if self.done then return nil end
+  if self.abandoned then error("the request is over, and its body is gone", 2) end
+  if self.failure then self:fail(self.failure) end
+  if self.announced <= max_body then self:invite() end
+  if self.chunked and self.left == 0 then self:next_chunk() end
+  if self.announced > max_body then self:fail(413) end
+  if self.done then return nil end
+
+  local conn = self.conn
+  local size = math.min(self.left, whole and WHOLE_PIECE or PIECE)
+  local piece = conn:unread() >= size and conn:read(size)
+    or self:await(whole and conn.read or conn.read_some, size)
+  self.left = self.left - #piece
+  self.done = self.left == 0 and not self.chunked
+  return piece
+end
+
+---False if the connection cannot go on after the reply, because of what is left unread.
+---@return boolean
+function Body:skippable()
+  return self.done or not (self.failure or self.withheld or self.left > MAX_SKIPPED)
+end
+
+---@async
+local function discard(body)
+  local max = body.announced - body.left + MAX_SKIPPED
+  repeat
+  until not body:read(max)
+end
+
+---Ends the request: reads what the app left, so that it cannot pass for the next request.
+---@async
+---@param reusable boolean # false if the connection is to close anyway
+---@return boolean reusable
+function Body:finish(reusable)
+  if self.done then return reusable end
+  reusable = reusable and self:skippable() and pcall(discard, self)
+  self.done, self.abandoned = false, true
+  return reusable
+end
+
+return Body

@@ -1,0 +1,90 @@
+--- Ready-made replies, and raising one from deep inside an app.
+local system = require "tidewheel.core.system"
+local wire = require "tidewheel.core.http"
+
+local reply = {}
+
+---A plain-text reply that says only what the status means, unless given a message.
+---@param status integer
+---@param message? string
+---@return integer status
+---@return tw.Headers headers
+---@return string body
+function reply.status(status, message)
+  local headers = { ["content-type"] = "text/plain; charset=utf-8" }
+  return status, headers, (message or wire.reason(status)) .. "\n"
+end
+
+local json -- loaded when first used, as a build may lack the library
+
+---@param value any
+---@param status? integer # 200
+---@return integer status
+---@return tw.Headers headers
+---@return string body
+function reply.json(value, status)
+  json = json or require "tidewheel.json"
+  return status or 200, { ["content-type"] = "application/json" }, json.encode(value)
+end
+
+---@class tw.HttpFailure
+---@field kind "http"
+---@field status integer
+---@field message? string
+
+local Failure = { __name = "tw.HttpFailure" }
+
+---@param failure tw.HttpFailure
+function Failure.__tostring(failure)
+  return ("HTTP %d: %s"):format(failure.status, failure.message or wire.reason(failure.status))
+end
+
+---Ends the request with a plain-text reply. It is not logged.
+---@param status integer
+---@param message? string
+function reply.fail(status, message)
+  error(setmetatable({ kind = "http", status = status, message = message }, Failure))
+end
+
+---@param err any
+---@return boolean
+function reply.is_failure(err) return getmetatable(err) == Failure end
+
+---@class tw.FileBody
+---@field file file*
+---@field offset integer
+---@field length integer
+
+local FileBody = { __name = "tw.FileBody" }
+
+---@param body tw.FileBody
+function FileBody.__close(body) body.file:close() end
+
+---@param body any
+---@return boolean
+function reply.is_file(body) return getmetatable(body) == FileBody end
+
+---A body that is sent straight from a file, which the server closes. A path that is not a
+---readable file fails the request with 404.
+---@param source string|file*
+---@param offset? integer # an open file's position, or 0
+---@param length? integer # the rest
+---@return tw.FileBody
+function reply.file(source, offset, length)
+  local file = source --[[@as file*]]
+  if type(source) == "string" then
+    local found = not source:find "\0" and system.stat(source)
+    if not found or found.kind ~= "file" then reply.fail(404) end
+    file = assert(io.open(source, "rb"))
+  end
+  offset = offset or file:seek() or 0
+  local info = assert(system.stat(file))
+  length = length or info.size - offset
+  if info.kind ~= "file" or offset < 0 or length < 0 or offset + length > info.size then
+    file:close()
+    error("a file body must be a range within a regular file", 2)
+  end
+  return setmetatable({ file = file, offset = offset, length = length }, FileBody)
+end
+
+return reply

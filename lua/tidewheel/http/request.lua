@@ -1,0 +1,108 @@
+--- The request that an app sees, whatever the HTTP version. Most fields are made on first use.
+local reply = require "tidewheel.http.reply"
+local wire = require "tidewheel.core.http"
+
+---Where a request's body comes from.
+---@class tw.BodySource
+---@field read async fun(self, max_body: integer, whole?: boolean): string?
+
+---@class tw.Request
+---@field method string
+---@field path string # decoded
+---@field target string # as it was sent
+---@field version string # "1.1"
+---@field scheme "http"|"https"
+---@field peer string # "host:port"
+---@field query table<string, string> # each key's first value
+---@field headers table<string, string> # by lower-case name; repeats are joined
+---@field params table<string, string> # from the route
+---@field max_body integer # set it before reading the body
+---@field conn tw.Connection
+---@field head string # the request line and header lines
+---@field escaped? true # the path had a percent sign in it
+---@field body_source? tw.BodySource
+---@field package whole_body? string
+local methods = {}
+
+---@type table<string, fun(req: tw.Request): any>
+local makers = {}
+
+function makers.target(req) return wire.target(req.head) end
+
+function makers.version(req) return req.head:match "HTTP/([%d.]+)\r" end
+
+function makers.scheme(req) return req.conn:is_secure() and "https" or "http" end
+
+function makers.peer(req) return req.conn:peer() end
+
+function makers.params() return {} end
+
+function makers.max_body(req) return req.conn.limits.max_body end
+
+function makers.headers(req) return wire.fields(req.head) end
+
+local function parse_query(target, all)
+  local mark = target:find("?", 1, true)
+  return mark and wire.parse_form(target, mark + 1, all) or {}
+end
+
+function makers.query(req) return parse_query(wire.target(req.head)) end
+
+---Every value of a query key, in order.
+---@param key string
+---@return string[]
+function methods:query_all(key) return parse_query(self.target, true)[key] or {} end
+
+---One header, without making the table of all of them.
+---@param name string
+---@return string?
+function methods:header(name)
+  local headers = rawget(self, "headers")
+  if headers then return headers[name:lower()] end
+  return wire.field(self.head, name:lower())
+end
+
+---The next piece of the body, or nil at its end. Fails the request as `body` does.
+---@async
+---@return string?
+function methods:read()
+  local source = rawget(self, "body_source")
+  return source and source:read(self.max_body)
+end
+
+---The whole body, or what `read` has left. One that is cut off, too slow or too large fails the
+---request with 400, 408 or 413.
+---@async
+---@return string
+function methods:body()
+  local source = rawget(self, "body_source")
+  if not source or rawget(self, "whole_body") then return self.whole_body or "" end
+  local max, pieces = self.max_body, {}
+  repeat
+    local piece = source:read(max, true)
+    pieces[#pieces + 1] = piece
+  until not piece
+  self.whole_body = #pieces == 1 and pieces[1] or table.concat(pieces)
+  return self.whole_body
+end
+
+---The body, decoded. Bad JSON fails the request with 400.
+---@async
+---@return any
+function methods:json()
+  local value, problem = require("tidewheel.json").decode(self:body())
+  if value == nil then reply.fail(400, problem) end
+  return value
+end
+
+local Request = { __name = "tw.Request", methods = methods, makers = makers }
+
+function Request.__index(req, key)
+  local make = makers[key]
+  if not make then return methods[key] end
+  local value = make(req)
+  req[key] = value
+  return value
+end
+
+return Request

@@ -1,0 +1,37 @@
+--- Tidewheel's public names, gathered from the modules that implement them.
+local core = require "tidewheel.core"
+local errors = require "tidewheel.errors"
+local limits = require "tidewheel.limits"
+local net = require "tidewheel.net"
+local protocol = require "tidewheel.protocol"
+local readiness = require "tidewheel.readiness"
+local scopes = require "tidewheel.scopes"
+
+return {
+  version = require "tidewheel.core.version",
+
+  run = require "tidewheel.run",
+  fiber = core.fiber,
+  current = core.current,
+  yield = core.yield,
+  pace = core.pace,
+  now = core.now,
+  await_sleep = core.await_sleep,
+  await_read = readiness.await_read,
+  await_write = readiness.await_write,
+
+  with_timeout = scopes.with_timeout,
+  with_cancel = scopes.with_cancel,
+  shield = scopes.shield,
+  nursery = require "tidewheel.nursery",
+  is_cancellation = errors.is_cancellation,
+  on_error = errors.on_error,
+
+  protocol = protocol.new,
+  listen = net.listen,
+  connect = net.connect,
+
+  configure = limits.configure,
+  stats = core.stats,
+  backend = core.backend,
+}

@@ -1,0 +1,62 @@
+--- Protocol classes, and binding one to a listener's options.
+local Connection = require "tidewheel.connection"
+local core = require "tidewheel.core"
+local limits = require "tidewheel.limits"
+
+local protocol = {}
+
+---@class tw.Protocol: tw.Connection
+---@field protocol_name string
+---@field limits? tw.Limits # its own defaults, and further limits
+---@field patient? boolean # time spent in event_step, other than reading, is not idle time
+---@field configure? fun(self: tw.Protocol, options: table) # runs once for each listener
+---@field init? async fun(self: tw.Protocol) # runs once, at accept
+---@field event_step async fun(self: tw.Protocol)
+
+---@alias tw.Handler tw.Protocol|async fun(conn: tw.Connection)
+
+---Makes a class whose instances are connections.
+---@param name string
+---@param parent? tw.Protocol
+---@return tw.Protocol
+function protocol.new(name, parent)
+  if type(name) ~= "string" then error("bad argument #1 to 'protocol' (a name expected)", 2) end
+  local class = { protocol_name = name }
+  if parent then return setmetatable(class, { __index = parent }) end
+  for method, fn in pairs(Connection) do -- copied, since each level of lookup costs every call
+    class[method] = fn
+  end
+  return class
+end
+
+---@param handler? tw.Handler
+---@return table class
+---@return "passive"|"once"|"stepped" mode
+local function class_of(handler)
+  if type(handler) == "table" and handler.event_step and handler.protocol_name then
+    return handler, "stepped"
+  end
+  if handler ~= nil and not core.is_callable(handler) then
+    error("a protocol must be a function, or a class from tw.protocol with an event_step", 0)
+  end
+  local class = protocol.new "connection"
+  class.event_step = handler
+  return class, handler and "once" or "passive"
+end
+
+---Derives the class that one listener's connections have. What they have in common lives there,
+---and costs them nothing each. Raises on a mistake in the options.
+---@param handler? tw.Handler
+---@param options table
+---@param outgoing? boolean
+---@return tw.Profile profile
+---@return tw.Protocol class
+function protocol.bind(handler, options, outgoing)
+  local parent, mode = class_of(handler)
+  local class = setmetatable({ options = options, outgoing = outgoing }, { __index = parent })
+  class.limits = limits.resolve(parent.limits, options.limits)
+  if class.configure then class:configure(options) end
+  return core.profile(class, class.protocol_name, mode, class.limits, class.patient), class
+end
+
+return protocol

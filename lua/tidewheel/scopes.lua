@@ -1,0 +1,44 @@
+--- Deadlines, cancellation tokens and shields. Each runs its body in the calling fiber.
+local core = require "tidewheel.core"
+
+local scopes = {}
+
+---Every wait inside `fn` raises a timeout once `ms` have passed.
+---@async
+---@param ms? number # nil for no limit
+---@param fn function
+---@param ... any # passed to `fn`
+---@return any ... # what `fn` returned
+function scopes.with_timeout(ms, fn, ...)
+  local _scope <close> = core.scope("with_timeout", ms, fn)
+  return fn(...)
+end
+
+---A cancellation that no wait noticed is raised on the way out.
+local function leave(token, ...)
+  core.check_cancelled("with_cancel", token)
+  return ...
+end
+
+---Every wait inside `fn` raises once its token has been cancelled.
+---@async
+---@param fn fun(token: tw.Token, ...): ...
+---@param ... any
+---@return any ... # what `fn` returned
+function scopes.with_cancel(fn, ...)
+  local token <close> = core.scope("with_cancel", nil, fn)
+  return leave(token, fn(token, ...))
+end
+
+---Hides cancellation from `fn`, so that cleanup can still wait, but for no more than `ms`.
+---@async
+---@param ms number
+---@param fn function
+---@param ... any # passed to `fn`
+---@return any ... # what `fn` returned
+function scopes.shield(ms, fn, ...)
+  local _scope <close> = core.scope("shield", ms or false, fn, true)
+  return fn(...)
+end
+
+return scopes

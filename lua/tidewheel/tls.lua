@@ -1,0 +1,130 @@
+--- TLS options, checked and turned into contexts that connections share.
+local core = require "tidewheel.core"
+local system = require "tidewheel.core.system"
+
+local tls = {}
+
+---@class tw.TlsIdentity
+---@field cert? string # a PEM file: the certificate, then its chain
+---@field key? string # a PEM file; `cert` if absent
+
+---@class tw.TlsOptions: tw.TlsIdentity
+---@field ca? string # a PEM file. With one, a server demands a client certificate signed by it
+---@field verify? boolean|"optional"
+---@field alpn? string[] # best first
+---@field hosts? table<string, tw.TlsIdentity> # a server's further certificates, by name
+---@field host? string # the name that a client sends and verifies
+---@field mode? "server"|"client" # for start_tls
+
+local TYPES = {
+  cert = "string",
+  key = "string",
+  ca = "string",
+  verify = "boolean",
+  alpn = "table",
+  hosts = "table",
+  host = "string",
+  mode = "string",
+}
+
+local function check(options, server)
+  if type(options) ~= "table" then error("tls must be a table with cert and key", 0) end
+  for name, value in pairs(options) do
+    if not TYPES[name] then error(("tls.%s is not a TLS option"):format(name), 0) end
+    if type(value) ~= TYPES[name] and not (server and name == "verify" and value == "optional") then
+      error(("tls.%s must be a %s, not %s"):format(name, TYPES[name], value), 0)
+    end
+  end
+  if (server or options.key) and not options.cert then error("tls.cert is missing", 0) end
+  if server and options.verify and not options.ca then error("tls.verify needs tls.ca", 0) end
+  for name, identity in pairs(options.hosts or {}) do
+    if type(name) ~= "string" or type(identity) ~= "table" or type(identity.cert) ~= "string" then
+      error("tls.hosts must give a table with cert and key for each name", 0)
+    end
+  end
+end
+
+local function verification(options, server)
+  if options.verify == false or (server and not options.ca) then return "none" end
+  return options.verify == "optional" and "optional" or "required"
+end
+
+local function alpn_list(names)
+  local list = ""
+  for _, name in ipairs(names or {}) do
+    if type(name) ~= "string" or #name < 1 or #name > 255 then
+      error("tls.alpn must be a list of protocol names", 0)
+    end
+    list = list .. ("s1"):pack(name)
+  end
+  return list
+end
+
+local function create(options, server, verify, alpn)
+  local context, problem, code =
+    core.tls_context(server, verify, alpn, options.cert, options.key or options.cert, options.ca)
+  for name, identity in pairs(context and options.hosts or {}) do
+    local added
+    added, problem, code =
+      core.tls_add_host(context, name, identity.cert, identity.key or identity.cert)
+    if not added then return nil, problem, code end
+  end
+  return context, problem, code
+end
+
+---What tells one context from another, and what shows that its files have changed.
+local function fingerprint(options)
+  local names, versions = {}, {}
+  local function add(label, path)
+    if not path then return end
+    local file = system.stat(path)
+    names[#names + 1] = label .. "\0" .. path
+    versions[#names] = file and ("%d %d %d"):format(file.inode, file.size, file.mtime_ns) or ""
+  end
+  add("cert", options.cert)
+  add("key", options.key)
+  add("ca", options.ca)
+  for name, identity in pairs(options.hosts or {}) do
+    add("cert " .. name, identity.cert)
+    add("key " .. name, identity.key)
+  end
+  table.sort(names)
+  table.sort(versions)
+  return table.concat(names, "\0"), table.concat(versions, "\0")
+end
+
+---@type table<string, { version: string, context: tw.TlsContext }>
+local cache = {}
+
+---Equal options give the same context, which is what lets sessions resume. Raises on a mistake in
+---the options; a file that cannot be used is an expected failure.
+---@param options tw.TlsOptions
+---@param server boolean
+---@return tw.TlsContext? context
+---@return string? message
+---@return string? code
+function tls.context(options, server)
+  check(options, server)
+  local verify, alpn = verification(options, server), alpn_list(options.alpn)
+  local files, version = fingerprint(options)
+  local key = table.concat({ tostring(server), verify, alpn, files }, "\0")
+  if cache[key] and cache[key].version == version then return cache[key].context end
+
+  local context, problem, code = create(options, server, verify, alpn)
+  if context then cache[key] = { version = version, context = context } end
+  return context, problem, code
+end
+
+---The name that a client is to verify.
+---@param options tw.TlsOptions
+---@param address string # as dialled
+---@return string
+function tls.host(options, address)
+  local host = options.host
+  if not host and not address:find "^unix:" then host = address:match "^%[?(.-)%]?:%d+$" end
+  if not host and options.verify == false then host = "localhost" end
+  if not host or host == "" or #host > 253 then error("tls.host must name the server", 0) end
+  return host
+end
+
+return tls

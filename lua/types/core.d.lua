@@ -1,0 +1,201 @@
+---@meta tidewheel.core
+
+---@class tw.Fiber
+---@field id integer
+local Fiber = {}
+
+---Returns what the fiber returned, or raises its error.
+---@async
+---@return any ...
+function Fiber:await() end
+
+---Makes the fiber's wait, and all its later ones, raise.
+---@return boolean changed # false if it had ended or been cancelled already
+function Fiber:cancel() end
+
+---@return boolean
+function Fiber:is_done() end
+
+---@class tw.Token
+local Token = {}
+
+---@return boolean changed # false if it had fired already
+function Token:cancel() end
+
+---@return boolean
+function Token:cancelled() end
+
+---@class tw.Connection
+---@field [any] any # fields of your own
+local Connection = {}
+
+---The next line, without its LF or CRLF. A longer one gives "too_long" and is skipped.
+---@async
+---@param max? integer # limits.max_line
+---@return string? line
+---@return string? message
+---@return string? code
+function Connection:read_line(max) end
+
+---Exactly `n` bytes.
+---@async
+---@param n integer
+---@return string? bytes
+---@return string? message
+---@return string? code
+function Connection:read(n) end
+
+---Whatever has come, but at least a byte.
+---@async
+---@param max? integer
+---@return string? bytes
+---@return string? message
+---@return string? code
+function Connection:read_some(max) end
+
+---As `read_some`, leaving the bytes unread.
+---@async
+---@param max? integer
+---@return string? bytes
+---@return string? message
+---@return string? code
+function Connection:peek(max) end
+
+---How many bytes can be read without waiting.
+---@return integer
+function Connection:unread() end
+
+---Queues strings, whole and in order; or one function, called once all earlier output has left.
+---@async
+---@param ... string|number|async fun(conn: tw.Connection)
+---@return true? ok
+---@return string? message
+---@return string? code
+function Connection:write(...) end
+
+---As `write`, but fails with "full" where that would wait.
+---@param ... string|number|async fun(conn: tw.Connection)
+---@return true? ok
+---@return string? message
+---@return string? code
+function Connection:try_write(...) end
+
+---Queues a range of a regular file. An open file may be closed afterwards.
+---@async
+---@param file string|file*
+---@param offset? integer # 0
+---@param length? integer # the rest
+---@return true? ok
+---@return string? message
+---@return string? code
+function Connection:write_file(file, offset, length) end
+
+---Waits until the kernel has all the output.
+---@async
+---@return true? ok
+---@return string? message
+---@return string? code
+function Connection:flush() end
+
+---@return integer bytes
+function Connection:unsent() end
+
+---Steps the connection again next turn, with or without input.
+function Connection:requeue() end
+
+---Starts a fiber that is cancelled when the connection closes, and closes it if it fails.
+---@param fn function
+---@param ... any
+---@return tw.Fiber
+function Connection:spawn(fn, ...) end
+
+---Returns at once. The output drains, then the socket lingers and closes.
+function Connection:close() end
+
+---As `close` without the lingering, for a peer that has said it will send nothing more.
+function Connection:hang_up() end
+
+---Ends the sending side once the output has drained. Reading goes on.
+function Connection:shutdown() end
+
+---Drops the output and resets the connection.
+function Connection:abort() end
+
+---@return boolean
+function Connection:is_closed() end
+
+---@return boolean
+function Connection:is_secure() end
+
+---@return string address # "1.2.3.4:5", "[::1]:5" or "unix:"
+function Connection:peer() end
+
+---@class tw.TlsInfo
+---@field version string
+---@field cipher string
+---@field resumed boolean
+---@field alpn? string
+---@field server_name? string
+---@field peer_subject? string # of a certificate that was verified
+
+---@return tw.TlsInfo?
+function Connection:tls_info() end
+
+---@class tw.Profile: userdata
+---@class tw.TlsContext: userdata
+
+---@class tw.Descriptor
+---@field close fun(self: tw.Descriptor)
+
+---@class tw.Stats
+---@field fibers integer
+---@field timers integer
+---@field watches integer
+---@field connections integer
+---@field spool_bytes integer
+---@field buffer_bytes integer
+
+---What the Lua modules build on. The C sources describe each function.
+---@class tw.Core
+---@field connection tw.Connection
+---@field hooks table<string, function>
+---@field fiber fun(fn: function, ...): tw.Fiber
+---@field current fun(): tw.Fiber?
+---@field fail_quietly fun(err: any)
+---@field yield async fun()
+---@field pace async fun()
+---@field await_sleep async fun(ms: number)
+---@field park async fun(name: string, ms?: number): boolean
+---@field wake fun(fiber: tw.Fiber): boolean
+---@field now fun(): number
+---@field scope fun(name: string, ms: number|false|nil, body: any, shields?: boolean): tw.Token
+---@field check_cancelled fun(name: string, scope?: tw.Token)
+---@field interrupted fun(): boolean
+---@field loop fun(): "done"|"stopped"|"deadlock"
+---@field stop fun()
+---@field cancel_all fun()
+---@field objects fun(): table[]
+---@field expect_deferred fun(object: any): boolean
+---@field is_callable fun(value: any): boolean
+---@field is_connection fun(value: any): boolean
+---@field profile fun(class: table, name: string, mode: string, limits: table, patient?: boolean): tw.Profile
+---@field bind fun(address: string): integer?, string?, string?
+---@field bound_address fun(fd: integer): string?, string?, string?
+---@field listen fun(fd: integer, class: table, profile: tw.Profile, tls?: tw.TlsContext): tw.Listener
+---@field close_listener fun(listener: tw.Listener): boolean
+---@field connect fun(address: string, profile: tw.Profile): tw.Connection?, string?, string?
+---@field await_open async fun(conn: tw.Connection, name: string, what: string): true?, string?, string?
+---@field descriptor fun(fd: integer): tw.Descriptor?, string?
+---@field await_ready async fun(object: any, direction: "read"|"write", ms?: number): 1|-1, string?
+---@field fileno fun(file: file*): integer?
+---@field tls_context fun(server: boolean, verify: string, alpn: string, cert?: string, key?: string, ca?: string): tw.TlsContext?, string?, string?
+---@field tls_add_host fun(context: tw.TlsContext, name: string, cert: string, key: string): true?, string?, string?
+---@field tls_begin fun(conn: tw.Connection, context: tw.TlsContext, host?: string)
+---@field stats fun(): tw.Stats
+---@field backend fun(): "ring"|"epoll"|"poll"
+---@field set_spool_dir fun(path: string): true?, string?, string?
+---@field set_max_total_spool fun(bytes: integer)
+---@field set_max_connections fun(count: integer)
+local core = {}
+
+return core

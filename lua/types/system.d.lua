@@ -1,0 +1,15 @@
+---@meta tidewheel.core.system
+
+---@class tw.FileInfo
+---@field kind "file"|"directory"|"other"
+---@field size integer
+---@field mtime_ns integer
+---@field inode integer
+
+---@class tw.System
+---@field stat fun(file: string|file*): tw.FileInfo?, string?, string?
+---@field chdir fun(path: string): string?, string?, string?
+---@field raise_descriptor_limit fun()
+local system = {}
+
+return system

@@ -1,0 +1,258 @@
+#include "lua/http.h"
+
+static int l_push_refusal(lua_State *L, int status)
+{
+    luaL_pushfail(L);
+    lua_pushinteger(L, status);
+    return 2;
+}
+
+/* Pushes the decoded text, or nil. */
+static bool l_push_unescaped(lua_State *L, tw_slice text, bool form)
+{
+    if (!memchr(text.data, '%', text.len) && !(form && memchr(text.data, '+', text.len))) {
+        tw_push_slice(L, text);
+        return true;
+    }
+    luaL_Buffer buffer;
+    int64_t len = tw_http_unescape(text, form, luaL_buffinitsize(L, &buffer, text.len));
+    luaL_pushresultsize(&buffer, len < 0 ? 0 : (size_t)len);
+    if (len < 0) {
+        lua_pop(L, 1);
+        lua_pushnil(L);
+    }
+    return len >= 0;
+}
+
+static int l_push_request(lua_State *L, tw_slice head, const tw_http_request *request)
+{
+    tw_push_slice(L, request->method);
+    if (!l_push_unescaped(L, request->path, false))
+        return l_push_refusal(L, 400);
+    tw_push_slice(L, head);
+    lua_pushinteger(
+        L, (request->minor == 0 ? TW_HTTP_OLD : 0) | (request->keep_alive ? 0 : TW_HTTP_CLOSE) |
+               (tw_slice_is(request->method, TW_SLICE("HEAD")) ? TW_HTTP_HEAD_ONLY : 0) |
+               (request->expects_continue ? TW_HTTP_CONTINUE : 0) |
+               (lua_rawlen(L, -2) != request->path.len ? TW_HTTP_ESCAPED : 0));
+    if (request->length == TW_HTTP_NO_BODY || request->length == 0)
+        return 4;
+    lua_pushinteger(L, request->length);
+    return 5;
+}
+
+static int l_scan_request(lua_State *L, tw_scan *scan)
+{
+    tw_http_limits limits = {(size_t)lua_tointeger(L, 2), (size_t)lua_tointeger(L, 3),
+                             (size_t)lua_tointeger(L, 4)};
+    size_t seen_before = scan->seen;
+    int status = tw_http_find_block(scan->in, limits.max_head, &scan->seen, &scan->used);
+    if (status == 400)
+        return l_push_refusal(L, status);
+    if (scan->used == 0) {
+        int early = seen_before < limits.max_line + 2 ? tw_http_check_start(scan->in, &limits) : 0;
+        return early || status ? l_push_refusal(L, early ? early : status) : TW_NEED_MORE;
+    }
+    if (scan->used == 2) { /* RFC 9112 section 2.2: a stray empty line is ignored */
+        lua_pushboolean(L, 0);
+        return 1;
+    }
+    tw_slice head = {scan->in.data, scan->used};
+    tw_http_request request;
+    status = tw_http_parse_request(head, &limits, &request);
+    return status ? l_push_refusal(L, status) : l_push_request(L, head, &request);
+}
+
+/*
+ * http.read_request(conn, max_line, max_head, max_fields). May wait.
+ *   -> method, path, head, flags, [length, or -1 if chunked]
+ *    | false | nil, status | nil, message, code
+ */
+static int l_read_request(lua_State *L)
+{
+    static const tw_scanner scanner = {"read_request", l_scan_request, true};
+    return tw_conn_scan(L, &scanner);
+}
+
+static int l_scan_chunk_size(lua_State *L, tw_scan *scan)
+{
+    size_t most = (size_t)lua_tointeger(L, 2) + 2;
+    const char *lf = memchr(scan->in.data, '\n', scan->in.len < most ? scan->in.len : most);
+    if (!lf)
+        return scan->in.len < most ? TW_NEED_MORE : l_push_refusal(L, 400);
+    scan->used = (size_t)(lf - scan->in.data) + 1;
+    int64_t size = scan->used > 2 && lf[-1] == '\r'
+                       ? tw_http_parse_chunk_line((tw_slice){scan->in.data, scan->used - 2})
+                       : -1;
+    if (size < 0)
+        return l_push_refusal(L, 400);
+    lua_pushinteger(L, size);
+    return 1;
+}
+
+/* http.read_chunk_size(conn, max_line) -> size | nil, status | nil, message, code. May wait. */
+static int l_read_chunk_size(lua_State *L)
+{
+    static const tw_scanner scanner = {"read_chunk_size", l_scan_chunk_size, false};
+    return tw_conn_scan(L, &scanner);
+}
+
+static int l_scan_trailers(lua_State *L, tw_scan *scan)
+{
+    int status =
+        tw_http_find_block(scan->in, (size_t)lua_tointeger(L, 2), &scan->seen, &scan->used);
+    if (status || scan->used == 0)
+        return status ? l_push_refusal(L, status) : TW_NEED_MORE;
+    tw_slice fields = {scan->in.data, scan->used}, name, value;
+    lua_Integer count = 0;
+    for (int next; (next = tw_http_next_field(&fields, &name, &value));)
+        if (next < 0 || ++count > lua_tointeger(L, 3))
+            return l_push_refusal(L, next < 0 ? 400 : 431);
+    lua_pushboolean(L, 1);
+    return 1;
+}
+
+/* http.skip_trailers(conn, max_head, max_fields) -> true | as read_chunk_size. May wait. */
+static int l_skip_trailers(lua_State *L)
+{
+    static const tw_scanner scanner = {"skip_trailers", l_scan_trailers, false};
+    return tw_conn_scan(L, &scanner);
+}
+
+static tw_slice l_check_fields(lua_State *L, int arg)
+{
+    tw_slice head = tw_check_slice(L, arg);
+    const char *lf = memchr(head.data, '\n', head.len);
+    return tw_slice_from(head, lf ? (size_t)(lf - head.data) + 1 : head.len);
+}
+
+static void l_push_lower_case(lua_State *L, tw_slice text)
+{
+    luaL_Buffer buffer;
+    char *lower = luaL_buffinitsize(L, &buffer, text.len);
+    for (size_t i = 0; i < text.len; i++)
+        lower[i] = tw_http_lower(text.data[i]);
+    luaL_pushresultsize(&buffer, text.len);
+}
+
+/* Replaces the value so far, or nil, on top of the stack (RFC 9110 section 5.3). */
+static void l_join_value(lua_State *L, tw_slice name, tw_slice value)
+{
+    bool first = lua_isnil(L, -1);
+    if (first)
+        lua_pop(L, 1);
+    else
+        lua_pushstring(L, tw_http_equal(name, TW_SLICE("cookie")) ? "; " : ", ");
+    tw_push_slice(L, value);
+    if (!first)
+        lua_concat(L, 3);
+}
+
+/* http.fields(head) -> table by lower-case name */
+static int l_fields(lua_State *L)
+{
+    tw_slice fields = l_check_fields(L, 1), name, value;
+    lua_createtable(L, 0, fields.len < 128 ? 4 : fields.len < 320 ? 8 : 16);
+    while (tw_http_next_field(&fields, &name, &value) > 0) {
+        l_push_lower_case(L, name);
+        lua_pushvalue(L, -1);
+        lua_rawget(L, -3);
+        l_join_value(L, name, value);
+        lua_rawset(L, -3);
+    }
+    return 1;
+}
+
+/* http.field(head, lower_case_name) -> value | nil */
+static int l_field(lua_State *L)
+{
+    tw_slice fields = l_check_fields(L, 1), wanted = tw_check_slice(L, 2), name, value;
+    lua_pushnil(L);
+    while (tw_http_next_field(&fields, &name, &value) > 0)
+        if (tw_http_equal(name, wanted))
+            l_join_value(L, name, value);
+    return 1;
+}
+
+/* http.target(head) -> the request target as it was sent */
+static int l_target(lua_State *L)
+{
+    tw_slice head = tw_check_slice(L, 1);
+    const char *start = memchr(head.data, ' ', head.len);
+    luaL_argcheck(L, start, 1, "not a request head");
+    lua_pushlstring(L, start + 1, strcspn(start + 1, " "));
+    return 1;
+}
+
+/* http.parse_form(text, [from], [all]) -> table of first values, or with `all` of lists */
+static int l_parse_form(lua_State *L)
+{
+    tw_slice text = tw_check_slice(L, 1);
+    size_t from = (size_t)luaL_optinteger(L, 2, 1) - 1;
+    bool all = lua_toboolean(L, 3);
+    lua_newtable(L);
+    int table = lua_gettop(L);
+    for (size_t len; from < text.len; from += len + 1) {
+        tw_slice pair = tw_slice_from(text, from);
+        const char *end = memchr(pair.data, '&', pair.len);
+        len = pair.len = end ? (size_t)(end - pair.data) : pair.len;
+        if (len == 0)
+            continue;
+        const char *equals = memchr(pair.data, '=', len);
+        size_t key_len = equals ? (size_t)(equals - pair.data) : len;
+        l_push_unescaped(L, (tw_slice){pair.data, key_len}, true);
+        l_push_unescaped(L, tw_slice_from(pair, key_len + (equals != NULL)), true);
+
+        lua_pushvalue(L, table + 1);
+        bool known = lua_rawget(L, table) != LUA_TNIL;
+        if (all && !known) {
+            lua_newtable(L);
+            lua_replace(L, -2);
+        }
+        lua_insert(L, -2); /* key, what is there, value */
+        if (all)
+            lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+        else
+            lua_remove(L, known ? -1 : -2);
+        lua_rawset(L, table);
+    }
+    return 1;
+}
+
+/* http.unescape(text) -> decoded path text | nil */
+static int l_unescape(lua_State *L)
+{
+    l_push_unescaped(L, tw_check_slice(L, 1), false);
+    return 1;
+}
+
+TW_EXPORT int luaopen_tidewheel_core_http(lua_State *L)
+{
+    static const luaL_Reg functions[] = {
+        {"read_request", l_read_request},
+        {"read_chunk_size", l_read_chunk_size},
+        {"skip_trailers", l_skip_trailers},
+        {"fields", l_fields},
+        {"field", l_field},
+        {"target", l_target},
+        {"parse_form", l_parse_form},
+        {"unescape", l_unescape},
+        {NULL, NULL},
+    };
+    static const struct {
+        const char *name;
+        int value;
+    } flags[] = {{"OLD", TW_HTTP_OLD},
+                 {"CLOSE", TW_HTTP_CLOSE},
+                 {"HEAD_ONLY", TW_HTTP_HEAD_ONLY},
+                 {"CONTINUE", TW_HTTP_CONTINUE},
+                 {"CHUNKS", TW_HTTP_CHUNKS},
+                 {"ESCAPED", TW_HTTP_ESCAPED}};
+    luaL_newlib(L, functions);
+    for (size_t i = 0; i < sizeof flags / sizeof *flags; i++) {
+        lua_pushinteger(L, flags[i].value);
+        lua_setfield(L, -2, flags[i].name);
+    }
+    tw_open_http_responses(L);
+    return 1;
+}

@@ -1,0 +1,218 @@
+#include "lua/http.h"
+
+#include "lua/wait.h"
+#include "wire/decimal.h"
+
+#include <stdio.h>
+#include <time.h>
+
+/* The arguments of write_response. */
+enum { CONN = 1, FLAGS, STATUS, HEADERS, BODY };
+
+enum { MAX_HEAD = 256 * 1024, UNKNOWN = -1 };
+
+typedef struct reply {
+    int flags;
+    int64_t declared; /* the app's own Content-Length */
+    bool has_date, has_type;
+    size_t len;
+} reply;
+
+/* Nothing that runs while a head is being put together can begin another. */
+static char head[MAX_HEAD];
+
+static void l_add(lua_State *L, reply *r, tw_slice text)
+{
+    if (text.len > MAX_HEAD - r->len) {
+        luaL_error(L, "the response headers are over %d KiB", MAX_HEAD / 1024);
+        return;
+    }
+    memcpy(head + r->len, text.data, text.len);
+    r->len += text.len;
+}
+
+static void l_add_integer(lua_State *L, reply *r, int64_t value)
+{
+    char digits[TW_DECIMAL_SIZE];
+    l_add(L, r, (tw_slice){digits, tw_decimal_from_integer(digits, value)});
+}
+
+/* RFC 9110 section 5.6.7. strftime would follow the locale. */
+static tw_slice date_field(void)
+{
+    static char field[64];
+    static size_t len;
+    static time_t made;
+    time_t now = time(NULL);
+    struct tm t;
+    if (now != made && gmtime_r(&now, &t)) {
+        made = now;
+        len =
+            (size_t)snprintf(field, sizeof field, "date: %.3s, %02d %.3s %d %02d:%02d:%02d GMT\r\n",
+                             &"SunMonTueWedThuFriSat"[(size_t)t.tm_wday * 3], t.tm_mday,
+                             &"JanFebMarAprMayJunJulAugSepOctNovDec"[(size_t)t.tm_mon * 3],
+                             t.tm_year + 1900, t.tm_hour, t.tm_min, t.tm_sec);
+    }
+    return (tw_slice){field, len};
+}
+
+/* The value is on top of the stack. Framing is the server's, so those fields are only noted. */
+static void l_add_field(lua_State *L, reply *r, tw_slice name, int status)
+{
+    char digits[TW_DECIMAL_SIZE];
+    tw_slice value = {digits, 0};
+    if (lua_type(L, -1) == LUA_TSTRING)
+        value.data = lua_tolstring(L, -1, &value.len);
+    else if (lua_isinteger(L, -1))
+        value.len = tw_decimal_from_integer(digits, lua_tointeger(L, -1));
+    else if (lua_type(L, -1) == LUA_TNUMBER)
+        value.len = (size_t)snprintf(digits, sizeof digits, "%.15g", lua_tonumber(L, -1));
+    else
+        luaL_error(L, "response header '%s' is a %s value", name.data, luaL_typename(L, -1));
+    if (!tw_http_is_field_value(value))
+        luaL_error(L, "response header '%s' has a control character in its value", name.data);
+
+    if (tw_http_equal(name, TW_SLICE("content-length"))) {
+        if (r->declared != UNKNOWN || (r->declared = tw_http_parse_length(value)) < 0)
+            luaL_error(L, "response header '%s' is not one whole number", name.data);
+    } else if (status != 101 && tw_http_equal(name, TW_SLICE("connection"))) {
+        r->flags |= tw_http_list_has(value, TW_SLICE("close")) ? TW_HTTP_CLOSE : 0;
+    } else if (tw_http_equal(name, TW_SLICE("transfer-encoding"))) {
+        if (!tw_http_equal(value, TW_SLICE("chunked")))
+            luaL_error(L, "response header '%s' can only be chunked", name.data);
+    } else {
+        r->has_type |= tw_http_equal(name, TW_SLICE("content-type"));
+        r->has_date |= tw_http_equal(name, TW_SLICE("date"));
+        l_add(L, r, name);
+        l_add(L, r, TW_SLICE(": "));
+        l_add(L, r, value);
+        l_add(L, r, TW_SLICE("\r\n"));
+    }
+}
+
+static void l_add_fields(lua_State *L, reply *r, int status)
+{
+    for (lua_pushnil(L); lua_next(L, HEADERS); lua_pop(L, 1)) {
+        tw_slice name = {"", 0};
+        if (lua_type(L, -2) == LUA_TSTRING)
+            name.data = lua_tolstring(L, -2, &name.len);
+        if (!tw_http_is_token(name))
+            luaL_error(L,
+                       "a response header's name must be a string of letters, digits and dashes");
+        if (lua_istable(L, -1)) {
+            for (lua_Integer i = 1; lua_rawgeti(L, -1, i) != LUA_TNIL; i++, lua_pop(L, 1))
+                l_add_field(L, r, name, status);
+            lua_pop(L, 1);
+        } else if (lua_toboolean(L, -1)) {
+            l_add_field(L, r, name, status);
+        }
+    }
+}
+
+/* RFC 9112 section 6. Returns the length that the body must have, or UNKNOWN. */
+static int64_t l_add_framing(lua_State *L, reply *r, int status, int64_t length)
+{
+    if (status < 200 || status == 204 || status == 304) {
+        r->flags |= TW_HTTP_HEAD_ONLY;
+        return 0;
+    }
+    bool stands_for_a_get = r->flags & TW_HTTP_HEAD_ONLY && length == 0;
+    if (r->declared != UNKNOWN && length != UNKNOWN && r->declared != length && !stands_for_a_get)
+        luaL_error(L, "content-length is %I, but the body has %I bytes", (lua_Integer)r->declared,
+                   (lua_Integer)length);
+    length = r->declared != UNKNOWN ? r->declared : length;
+
+    /* Left to guess, a browser would take echoed text for HTML. */
+    if (!r->has_type && length != 0)
+        l_add(L, r, TW_SLICE("content-type: text/plain; charset=utf-8\r\n"));
+    if (length != UNKNOWN) {
+        l_add(L, r, TW_SLICE("content-length: "));
+        l_add_integer(L, r, length);
+        l_add(L, r, TW_SLICE("\r\n"));
+    } else if (r->flags & TW_HTTP_OLD) {
+        r->flags |= r->flags & TW_HTTP_HEAD_ONLY ? 0 : TW_HTTP_CLOSE;
+    } else {
+        r->flags |= TW_HTTP_CHUNKS;
+        l_add(L, r, TW_SLICE("transfer-encoding: chunked\r\n"));
+    }
+    return length;
+}
+
+static int64_t l_make_head(lua_State *L, reply *r, int64_t length)
+{
+    int valid;
+    lua_Integer number = lua_tointegerx(L, STATUS, &valid);
+    if (!valid || (number != 101 && (number < 200 || number > 599)))
+        luaL_error(L, "an app must return a status from 200 to 599, not %s",
+                   luaL_tolstring(L, STATUS, NULL));
+    int status = (int)number;
+    const char *reason = tw_http_reason(status);
+    l_add(L, r, TW_SLICE("HTTP/1.1 "));
+    l_add_integer(L, r, status);
+    l_add(L, r, TW_SLICE(" "));
+    l_add(L, r, (tw_slice){reason, strlen(reason)});
+    l_add(L, r, TW_SLICE("\r\n"));
+
+    if (lua_istable(L, HEADERS))
+        l_add_fields(L, r, status);
+    else if (!lua_isnil(L, HEADERS))
+        luaL_error(L, "an app must return headers in a table, not a %s", luaL_typename(L, HEADERS));
+    length = l_add_framing(L, r, status, length);
+    if (!r->has_date)
+        l_add(L, r, date_field());
+    if (r->flags & TW_HTTP_CLOSE)
+        l_add(L, r, TW_SLICE("connection: close\r\n"));
+    else if (r->flags & TW_HTTP_OLD)
+        l_add(L, r, TW_SLICE("connection: keep-alive\r\n"));
+    l_add(L, r, TW_SLICE("\r\n"));
+    return length;
+}
+
+static int l_write_response_step(lua_State *L, int status, lua_KContext ctx)
+{
+    (void)status, (void)ctx;
+    tw_conn *conn = tw_conn_check(L, CONN);
+    reply r = {.flags = (int)luaL_checkinteger(L, FLAGS), .declared = UNKNOWN};
+    bool whole = lua_type(L, BODY) == LUA_TSTRING;
+    size_t body_len = whole ? lua_rawlen(L, BODY) : 0;
+    int64_t length = whole ? (int64_t)body_len : luaL_optinteger(L, BODY, UNKNOWN);
+    tw_check_can_wait(L, "write_response");
+
+    length = l_make_head(L, &r, length);
+    whole &= !(r.flags & TW_HTTP_HEAD_ONLY);
+    if (!tw_conn_can_write(conn, r.len + (whole ? body_len : 0)))
+        return tw_conn_await_room(L, conn, l_write_response_step);
+    tw_conn_write_bytes(L, conn, (tw_slice){head, r.len});
+    if (whole)
+        tw_conn_write_string(L, conn, BODY);
+    lua_pushinteger(L, r.flags);
+    if (length == UNKNOWN)
+        return 1;
+    lua_pushinteger(L, length);
+    return 2;
+}
+
+/*
+ * http.write_response(conn, flags, status, headers, body) -> flags, [length] | nil, message, code
+ * `body` is the whole of it, or the length of what the caller will write, or nil if that is not
+ * known. Raises on a bad status or header, having written nothing. May wait.
+ */
+static int l_write_response(lua_State *L)
+{
+    lua_settop(L, BODY);
+    return l_write_response_step(L, LUA_OK, 0);
+}
+
+/* http.reason(status) -> phrase */
+static int l_reason(lua_State *L)
+{
+    lua_pushstring(L, tw_http_reason((int)luaL_checkinteger(L, 1)));
+    return 1;
+}
+
+void tw_open_http_responses(lua_State *L)
+{
+    static const luaL_Reg functions[] = {
+        {"write_response", l_write_response}, {"reason", l_reason}, {NULL, NULL}};
+    luaL_setfuncs(L, functions, 0);
+}

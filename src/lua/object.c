@@ -1,0 +1,240 @@
+#include "lua/object.h"
+
+#include "lua/scope.h"
+#include "lua/wait.h"
+
+#include <string.h>
+
+/* An object's metatable has these under integer keys. */
+enum { WITH_FIELDS = 1, KEPT = 2 };
+
+static const char is_object; /* the key that marks such a metatable */
+static int open_objects = LUA_NOREF;
+static size_t holds;
+
+static int l_get_field(lua_State *L)
+{
+    if (lua_getiuservalue(L, 1, 1) == LUA_TTABLE) {
+        lua_pushvalue(L, 2);
+        if (lua_rawget(L, -2) != LUA_TNIL)
+            return 1;
+    }
+    lua_pushvalue(L, 2);
+    lua_gettable(L, lua_upvalueindex(1));
+    return 1;
+}
+
+/* Until its first field is set, an object finds its methods without calling into C. */
+static int l_set_field(lua_State *L)
+{
+    if (lua_getiuservalue(L, 1, 1) != LUA_TTABLE) {
+        lua_newtable(L);
+        lua_pushvalue(L, -1);
+        lua_setiuservalue(L, 1, 1);
+        lua_getmetatable(L, 1);
+        lua_rawgeti(L, -1, WITH_FIELDS);
+        lua_setmetatable(L, 1);
+        lua_pop(L, 1);
+    }
+    lua_pushvalue(L, 2);
+    lua_pushvalue(L, 3);
+    lua_rawset(L, -3);
+    return 0;
+}
+
+static void l_new_metatable(lua_State *L, int class, const char *name, const luaL_Reg *metamethods)
+{
+    lua_newtable(L);
+    luaL_setfuncs(L, metamethods, 0);
+    lua_pushboolean(L, 1);
+    lua_rawsetp(L, -2, &is_object);
+    lua_pushstring(L, name);
+    lua_setfield(L, -2, "__name");
+    lua_pushcfunction(L, l_set_field);
+    lua_setfield(L, -2, "__newindex");
+    lua_pushvalue(L, class);
+    lua_setfield(L, -2, "__metatable");
+    lua_getfield(L, class, "close");
+    lua_setfield(L, -2, "__close");
+}
+
+void tw_object_metatable(lua_State *L, const char *name, const luaL_Reg *metamethods)
+{
+    int class = lua_gettop(L);
+    l_new_metatable(L, class, name, metamethods);
+    lua_pushvalue(L, class);
+    lua_setfield(L, -2, "__index");
+
+    l_new_metatable(L, class, name, metamethods);
+    lua_pushvalue(L, class);
+    lua_pushcclosure(L, l_get_field, 1);
+    lua_setfield(L, -2, "__index");
+    lua_pushvalue(L, -2);
+    lua_rawseti(L, -2, KEPT);
+    lua_rawseti(L, -2, WITH_FIELDS);
+    lua_replace(L, class);
+}
+
+void tw_object_metatable_keep(lua_State *L, int metatable)
+{
+    lua_rawseti(L, metatable, KEPT);
+}
+
+void *tw_object_new(lua_State *L, size_t size, int kind, int metatable)
+{
+    metatable = lua_absindex(L, metatable);
+    tw_object *object = lua_newuserdatauv(L, size, 1);
+    memset(object, 0, size);
+    object->kind = (uint8_t)kind;
+    lua_rawgeti(L, LUA_REGISTRYINDEX, open_objects);
+    lua_pushvalue(L, -2);
+    object->ref = luaL_ref(L, -2);
+    lua_pop(L, 1);
+    lua_pushvalue(L, metatable);
+    lua_setmetatable(L, -2);
+    return object;
+}
+
+void tw_object_release(tw_object *object)
+{
+    if (!object->ref)
+        return;
+    lua_rawgeti(tw_host, LUA_REGISTRYINDEX, open_objects);
+    luaL_unref(tw_host, -1, object->ref);
+    lua_pop(tw_host, 1);
+    object->ref = 0;
+    holds -= object->holds_loop;
+}
+
+void tw_object_push(lua_State *L, const tw_object *object)
+{
+    lua_rawgeti(L, LUA_REGISTRYINDEX, open_objects);
+    lua_rawgeti(L, -1, object->ref);
+    lua_replace(L, -2);
+}
+
+void tw_object_hold_loop(tw_object *object)
+{
+    holds += object->ref && !object->holds_loop;
+    object->holds_loop = true;
+}
+
+size_t tw_object_holds(void)
+{
+    return holds;
+}
+
+void *tw_object_test(lua_State *L, int arg, int kind)
+{
+    tw_object *object = lua_touserdata(L, arg);
+    if (!object || !lua_getmetatable(L, arg))
+        return NULL;
+    bool marked = lua_rawgetp(L, -1, &is_object) != LUA_TNIL;
+    lua_pop(L, 2);
+    return marked && (kind == TW_ANY_OBJECT || object->kind == kind) ? object : NULL;
+}
+
+void *tw_object_check_slowly(lua_State *L, int arg, int kind)
+{
+    static const char *const names[] = {"object", "connection", "listener", "descriptor"};
+    tw_object *object = tw_object_test(L, arg, kind);
+    luaL_argexpected(L, object, arg, names[kind]);
+    return object;
+}
+
+void tw_object_adopt(tw_object *object, tw_fiber *fiber)
+{
+    fiber->owner = object;
+    tw_ring_append(&object->fibers, &fiber->owned);
+}
+
+void tw_object_cancel(tw_object *object, const tw_job *job, const char *reason)
+{
+    for (tw_link *link = object->fibers.first; link; link = tw_ring_next(&object->fibers, link)) {
+        tw_fiber *fiber = TW_CONTAINER(link, tw_fiber, owned);
+        if (!job || (fiber->job == job && fiber != tw_current))
+            tw_fiber_cancel(fiber, reason);
+    }
+}
+
+static int l_queue_deferred(lua_State *L)
+{
+    static const tw_job job = {.next_call = tw_fiber_spawned_call};
+    tw_push_hook(L, "run_deferred");
+    tw_object_push(L, lua_touserdata(L, 1));
+    tw_fiber_spawn(L, 2, &job);
+    return 0;
+}
+
+bool tw_object_end(tw_object *object)
+{
+    if (object->has_deferred && !object->ended) {
+        lua_pushcfunction(tw_host, l_queue_deferred);
+        lua_pushlightuserdata(tw_host, object);
+        if (lua_pcall(tw_host, 1, 0, 0) != LUA_OK) {
+            lua_pop(tw_host, 1);
+            return false;
+        }
+    }
+    object->ended = true;
+    return true;
+}
+
+bool tw_object_has_reader(const tw_object *object)
+{
+    for (tw_link *link = object->waiters.first; link; link = tw_ring_next(&object->waiters, link))
+        if (tw_waiter(link)->reading)
+            return true;
+    return false;
+}
+
+void tw_object_check_no_reader(lua_State *L, const tw_object *object, const char *name)
+{
+    if (tw_object_has_reader(object))
+        luaL_error(L, "%s: another fiber is already reading from this object", name);
+}
+
+void tw_object_run_waiters(tw_object *object)
+{
+    tw_link *first = object->waiters.first;
+    tw_fiber *lone = first && first->next == first ? tw_waiter(first) : NULL;
+    tw_wake_all(&object->waiters);
+    if (lone)
+        tw_fiber_resume(lone);
+}
+
+/* core.objects() -> a list of the open objects */
+static int l_objects(lua_State *L)
+{
+    lua_newtable(L);
+    lua_rawgeti(L, LUA_REGISTRYINDEX, open_objects);
+    lua_Integer count = 0;
+    for (lua_pushnil(L); lua_next(L, -2);) {
+        if (lua_type(L, -1) == LUA_TUSERDATA)
+            lua_rawseti(L, -4, ++count);
+        else
+            lua_pop(L, 1);
+    }
+    lua_pop(L, 1);
+    return 1;
+}
+
+/* core.expect_deferred(object) -> false if it has ended already */
+static int l_expect_deferred(lua_State *L)
+{
+    tw_object *object = tw_object_check(L, 1, TW_ANY_OBJECT);
+    object->has_deferred = true;
+    lua_pushboolean(L, !object->ended);
+    return 1;
+}
+
+void tw_open_objects(lua_State *L)
+{
+    static const luaL_Reg functions[] = {
+        {"objects", l_objects}, {"expect_deferred", l_expect_deferred}, {NULL, NULL}};
+    if (open_objects == LUA_NOREF) {
+        lua_newtable(L);
+        open_objects = luaL_ref(L, LUA_REGISTRYINDEX);
+    }
+    luaL_setfuncs(L, functions, 0);
+}

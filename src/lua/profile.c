@@ -1,0 +1,128 @@
+/* Profiles: the class, limits and per-address counts that a listener's connections share. */
+#include "lua/conn.h"
+
+#include <string.h>
+
+#define PEER_COUNTS "tw.peer_counts"
+
+static int64_t l_size_field(lua_State *L, int table, const char *name)
+{
+    lua_getfield(L, table, name);
+    int64_t size = lua_toboolean(L, -1) ? luaL_checkinteger(L, -1) : INT64_MAX / 2;
+    lua_pop(L, 1);
+    return size < 0 ? 0 : size < INT64_MAX / 2 ? size : INT64_MAX / 2;
+}
+
+static tw_time l_duration_field(lua_State *L, int table, const char *name)
+{
+    lua_getfield(L, table, name);
+    tw_time length = lua_toboolean(L, -1) ? tw_opt_duration(L, lua_gettop(L)) : TW_NEVER;
+    lua_pop(L, 1);
+    return length;
+}
+
+static tw_limits l_check_limits(lua_State *L, int table)
+{
+    luaL_checktype(L, table, LUA_TTABLE);
+    return (tw_limits){
+        .max_line = l_size_field(L, table, "max_line"),
+        .max_skip = l_size_field(L, table, "max_skip"),
+        .memory_buffer = l_size_field(L, table, "memory_buffer"),
+        .max_spool = l_size_field(L, table, "max_spool"),
+        .idle_timeout = l_duration_field(L, table, "idle_timeout"),
+        .first_timeout = l_duration_field(L, table, "first_timeout"),
+        .line_timeout = l_duration_field(L, table, "line_timeout"),
+        .handshake_timeout = l_duration_field(L, table, "handshake_timeout"),
+        .send_timeout = l_duration_field(L, table, "send_timeout"),
+        .linger_timeout = l_duration_field(L, table, "linger_timeout"),
+    };
+}
+
+static int l_tostring(lua_State *L)
+{
+    char peer[TW_PEER_TEXT];
+    tw_peer_format(&tw_conn_check(L, 1)->stream.peer, peer);
+    lua_getmetatable(L, 1);
+    lua_getfield(L, -1, "__name");
+    lua_pushfstring(L, "%s %s", lua_tostring(L, -1), peer);
+    return 1;
+}
+
+static int l_free_unread_input(lua_State *L)
+{
+    tw_buf_clear(&tw_conn_check(L, 1)->stream.in);
+    return 0;
+}
+
+/* core.profile(class, name, mode, limits, patient) -> profile */
+static int l_profile(lua_State *L)
+{
+    static const char *const modes[] = {"passive", "once", "stepped", NULL};
+    static const luaL_Reg served[] = {{"__tostring", l_tostring}, {NULL, NULL}};
+    static const luaL_Reg passive[] = {
+        {"__tostring", l_tostring}, {"__gc", l_free_unread_input}, {NULL, NULL}};
+    luaL_checktype(L, 1, LUA_TTABLE);
+    const char *name = luaL_checkstring(L, 2);
+    int mode = luaL_checkoption(L, 3, NULL, modes);
+    lua_settop(L, 5);
+
+    tw_conn_profile *profile = lua_newuserdatauv(L, sizeof *profile, 1);
+    *profile = (tw_conn_profile){
+        .stream = {.limits = l_check_limits(L, 4),
+                   .keeps_input = mode == TW_PASSIVE,
+                   .on_event = tw_conn_on_event,
+                   .is_working = tw_conn_is_working,
+                   .release = tw_unref},
+        .mode = mode,
+        .patient = lua_toboolean(L, 5),
+    };
+    lua_getfield(L, 4, "max_per_address");
+    profile->max_per_address = lua_tointeger(L, -1);
+    lua_pop(L, 1);
+    tw_profile_init(&profile->stream);
+    luaL_setmetatable(L, TW_PROFILE_TYPE);
+
+    lua_pushvalue(L, 1);
+    tw_object_metatable(L, name, mode == TW_PASSIVE ? passive : served);
+    lua_pushvalue(L, -2);
+    tw_object_metatable_keep(L, lua_gettop(L) - 1);
+    lua_setiuservalue(L, -2, 1);
+    return 1;
+}
+
+bool tw_conn_count_peer(lua_State *L, tw_conn *conn, int change)
+{
+    const tw_conn_profile *profile = tw_conn_profile_of(conn);
+    const tw_peer *peer = &conn->stream.peer;
+    if (profile->max_per_address <= 0 || (change < 0 && !conn->object.counted) ||
+        (peer->family != AF_INET && peer->family != AF_INET6))
+        return true;
+
+    struct {
+        const void *profile;
+        uint8_t host[sizeof peer->host];
+    } key = {.profile = profile};
+    memcpy(key.host, peer->host, sizeof key.host);
+    luaL_getsubtable(L, LUA_REGISTRYINDEX, PEER_COUNTS);
+    lua_pushlstring(L, (const char *)&key, sizeof key);
+    lua_pushvalue(L, -1);
+    lua_rawget(L, -3);
+    lua_Integer count = lua_tointeger(L, -1) + change;
+    lua_pop(L, 1);
+    if (count > 0)
+        lua_pushinteger(L, count);
+    else
+        lua_pushnil(L);
+    lua_rawset(L, -3);
+    lua_pop(L, 1);
+    conn->object.counted = change > 0;
+    return count <= profile->max_per_address;
+}
+
+void tw_open_profiles(lua_State *L)
+{
+    luaL_newmetatable(L, TW_PROFILE_TYPE);
+    lua_pop(L, 1);
+    lua_pushcfunction(L, l_profile);
+    lua_setfield(L, -2, "profile");
+}
