@@ -1,0 +1,22 @@
+-- The demo: `scripts/serve`, or `tidewheel serve conf/demo.lua`. Everything is on loopback.
+local tls = require "demo.certificate"
+
+io.stderr:write [[
+Try, in another terminal or a browser:
+  curl http://127.0.0.1:8080/hello
+  curl -k 'https://127.0.0.1:8443/users/7?q=tides'
+  curl -N http://127.0.0.1:8080/countdown
+  openssl s_client -quiet -connect 127.0.0.1:7443     then type HELP
+  nc 127.0.0.1 7000                                   the same, in clear
+  http://127.0.0.1:8080/
+
+]]
+
+return {
+  servers = {
+    { listen = "127.0.0.1:7000", protocol = "demo/lines.lua", starttls = tls },
+    { listen = "127.0.0.1:7443", protocol = "demo/lines.lua", tls = tls },
+    { listen = "127.0.0.1:8080", protocol = "http", app = "demo/app.lua" },
+    { listen = "127.0.0.1:8443", protocol = "http", app = "demo/app.lua", tls = tls },
+  },
+}
