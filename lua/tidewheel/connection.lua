@@ -56,7 +56,7 @@ end
 ---@return string? code
 function Connection:start_tls(options)
   if self:is_secure() then error("start_tls: the connection already uses TLS", 2) end
-  local secured = false
+  local secured
   local _guard <close> = setmetatable({}, {
     __close = function()
       if not secured then self:close() end

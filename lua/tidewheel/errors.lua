@@ -95,9 +95,8 @@ end
 local tracebacks = setmetatable({}, { __mode = "k" })
 
 ---A message handler for xpcall that leaves the error as it is, and notes its traceback.
----@generic T
----@param err T
----@return T
+---@param err any
+---@return any
 function errors.trace(err)
   local expected = errors.is_cancellation(err) and err.kind == "cancelled"
   tracebacks[coroutine.running()] = not expected and core.hooks.traceback(err) or nil

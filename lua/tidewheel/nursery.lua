@@ -120,6 +120,7 @@ return function(fn, ...)
   local nursery = setmetatable({ scope = scope, parent = core.current(), children = {} }, Nursery)
   nursery.token = setmetatable({ nursery = nursery }, Token)
 
+  ---@type boolean, any
   local ok, err = xpcall(run_body, errors.trace, nursery, fn, ...)
   local traceback = not ok and errors.traceback() or nil
   if not ok then

@@ -40,7 +40,7 @@ local function class_of(handler)
     error("a protocol must be a function, or a class from tw.protocol with an event_step", 0)
   end
   local class = protocol.new "connection"
-  class.event_step = handler
+  class.event_step = handler --[[@as function]]
   return class, handler and "once" or "passive"
 end
 

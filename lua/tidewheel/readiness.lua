@@ -45,7 +45,7 @@ end
 ---@return tw.Watched? entry
 ---@return string? reason
 local function watch(handle, fd)
-  local entry = watched[fd]
+  local entry = watched[fd] ---@type tw.Watched?
   if entry and descriptor_of(entry.handle) ~= fd then -- closed, and its number reused
     entry.descriptor:close()
     entry = nil

@@ -63,13 +63,14 @@ end
 local function create(options, server, verify, alpn)
   local context, problem, code =
     core.tls_context(server, verify, alpn, options.cert, options.key or options.cert, options.ca)
-  for name, identity in pairs(context and options.hosts or {}) do
+  if not context then return nil, problem, code end
+  for name, identity in pairs(options.hosts or {}) do
     local added
     added, problem, code =
       core.tls_add_host(context, name, identity.cert, identity.key or identity.cert)
     if not added then return nil, problem, code end
   end
-  return context, problem, code
+  return context
 end
 
 ---What tells one context from another, and what shows that its files have changed.

@@ -17,7 +17,7 @@ typedef struct tw_link {
         &(head), &(head) \
     }
 #define tw_list_each(link, head) \
-    for (tw_link *link = (head)->next; link != (head); link = link->next)
+    for (tw_link * (link) = (head)->next; (link) != (head); (link) = (link)->next)
 
 static inline void tw_list_init(tw_link *head)
 {

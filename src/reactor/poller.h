@@ -23,7 +23,7 @@ extern const tw_poller tw_epoll_poller;
 #endif
 
 /* Hands every watch over to another poller. */
-void tw_poller_use(const tw_poller *poller);
+void tw_poller_use(const tw_poller *next);
 const tw_poller *tw_poller_in_use(void);
 
 void tw_watch_report(tw_watch *watch, unsigned events);

@@ -139,10 +139,9 @@ static void tear_down(tw_stream *s)
     } else {
         if (s->error == -ETIMEDOUT)
             say_goodbye(s);
-        if (tw_wire(s)) { /* that, or an alert that explains a failed handshake */
-            tw_slice last = tw_buf_bytes(tw_wire(s));
-            send(fd, last.data, last.len, MSG_NOSIGNAL);
-        }
+        const tw_buf *last = tw_wire(s); /* that, or an alert that explains a failed handshake */
+        if (last)
+            send(fd, tw_buf_bytes(last).data, tw_buf_len(last), MSG_NOSIGNAL);
     }
     tw_output_discard(s);
     tw_deadline_clear(&s->deadline);

@@ -28,7 +28,7 @@ local rawget = rawget
 ---@field patch fun(self: tw.Router, pattern: string, app: tw.App): tw.Router
 ---@field delete fun(self: tw.Router, pattern: string, app: tw.App): tw.Router
 ---@field options fun(self: tw.Router, pattern: string, app: tw.App): tw.Router
----@overload async fun(req: tw.Request): integer, tw.Headers?, tw.Body
+---@operator call(tw.Request): integer
 local Router = { __name = "tw.Router" }
 Router.__index = Router
 
@@ -162,7 +162,7 @@ function Router:route(method, pattern, app)
 end
 
 for _, method in ipairs { "get", "head", "post", "put", "patch", "delete", "options" } do
-  Router[method] = function(self, pattern, app) return self:route(method, pattern, app) end
+  rawset(Router, method, function(self, pattern, app) return self:route(method, pattern, app) end)
 end
 
 ---Wraps every route, and the 404 and 405 replies. The first middleware given is the outermost.
