@@ -19,6 +19,10 @@ static bool has_work(void)
 static int l_turn_until_over(lua_State *L)
 {
     tw_host = L;
+    /* These open their descriptors on first use, which must not be when there are none left. */
+    tw_transfer_has_ring();
+    if (tw_poller_in_use() == &TW_BEST_POLLER)
+        TW_BEST_POLLER.wait(0);
     while (!stopping && (has_work() || tw_reactor_busy())) {
         if (!tw_reactor_busy() && tw_watch_count() == 0 && tw_timer_count() == 0) {
             lua_pushliteral(L, "deadlock");
