@@ -27,6 +27,14 @@ return {
   is_cancellation = errors.is_cancellation,
   on_error = errors.on_error,
 
+  channel = require("tidewheel.sync.channel").new,
+  select = require "tidewheel.sync.select",
+  semaphore = require("tidewheel.sync.semaphore").new,
+  mutex = require("tidewheel.sync.mutex").new,
+  future = require("tidewheel.sync.future").new,
+  event = require("tidewheel.sync.event").new,
+  ticker = require("tidewheel.sync.ticker").new,
+
   protocol = protocol.new,
   listen = net.listen,
   connect = net.connect,

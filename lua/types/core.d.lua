@@ -166,6 +166,7 @@ function Connection:tls_info() end
 ---@field pace async fun()
 ---@field await_sleep async fun(ms: number)
 ---@field park async fun(name: string, ms?: number): boolean
+---@field check_wait fun(name: string)
 ---@field wake fun(fiber: tw.Fiber): boolean
 ---@field now fun(): number
 ---@field scope fun(name: string, ms: number|false|nil, body: any, shields?: boolean): tw.Token

@@ -131,6 +131,14 @@ static int l_park(lua_State *L)
     return tw_wait(L, NULL, tw_after(length), l_unparked, 0);
 }
 
+/* core.check_wait(name): in a fiber, raises if a wait would. For calls that need not park. */
+static int l_check_wait(lua_State *L)
+{
+    if (tw_current)
+        tw_check_can_wait(L, luaL_checkstring(L, 1));
+    return 0;
+}
+
 /* core.wake(fiber) -> true if it was in core.park */
 static int l_wake(lua_State *L)
 {
@@ -151,7 +159,7 @@ void tw_open_waits(lua_State *L)
     static const luaL_Reg functions[] = {
         {"yield", l_yield}, {"pace", l_pace}, {"await_sleep", l_await_sleep},
         {"park", l_park},   {"wake", l_wake}, {"now", l_now},
-        {NULL, NULL},
+        {"check_wait", l_check_wait}, {NULL, NULL},
     };
     luaL_setfuncs(L, functions, 0);
 }
