@@ -30,7 +30,8 @@ function http.read_head(client)
     if line == "" then return response end
     local name, value = line:match "^([%w%p]-): ?([^\r\n\0]*)$"
     name = assert(name, "not a field line: " .. line):lower()
-    response.headers[name] = response.headers[name] and response.headers[name] .. "\n" .. value or value
+    response.headers[name] = response.headers[name] and response.headers[name] .. "\n" .. value
+      or value
   end
 end
 
@@ -69,6 +70,8 @@ function http.exchange(client, text)
   return http.read(client)
 end
 
-function http.get(client, target, ...) return http.exchange(client, http.head("GET " .. target, ...)) end
+function http.get(client, target, ...)
+  return http.exchange(client, http.head("GET " .. target, ...))
+end
 
 return http

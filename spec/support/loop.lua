@@ -15,6 +15,8 @@ local wait = require "spec.support.wait"
 
 local loop = {}
 
+local EPHEMERAL = "127.0.0.1:0"
+
 local Test = {}
 Test.__index = Test
 
@@ -34,7 +36,7 @@ function Test:folder(contents) return self:own(files.folder(contents)) end
 function Test:file(content) return self:folder():write("file", content) end
 
 ---Listens on an ephemeral loopback port.
-function Test:listen(protocol, options) return self:own(tw.listen("127.0.0.1:0", protocol, options)) end
+function Test:listen(protocol, options) return self:own(tw.listen(EPHEMERAL, protocol, options)) end
 
 ---A peer connected to a listener; over TLS if `tls` is true or holds LuaSec's parameters.
 function Test:connect(listener, tls)
@@ -141,10 +143,13 @@ end
 
 ---Runs `body(t)` as the root fiber.
 function loop.run(body)
-  local t = setmetatable({ cleanups = {}, clients = {}, servers = {}, log = {}, expected = {} }, Test)
+  local t =
+    setmetatable({ cleanups = {}, clients = {}, servers = {}, log = {}, expected = {} }, Test)
   local level, sink = log.level, log.sink
   log.level = "debug"
-  log.sink = function(severity, message) table.insert(t.log, { level = severity, message = message }) end
+  log.sink = function(severity, message)
+    table.insert(t.log, { level = severity, message = message })
+  end
   local ok, failure = pcall(tw.run, function() root(t, body) end)
   log.level, log.sink = level, sink
   t:clean_up()

@@ -77,7 +77,6 @@ end
 Process.__close = Process.close
 
 ---Starts `argv`. Its named fields are options: `cwd`, `stdin` (text) and `env` (name to value).
----A sanitizer runtime preloaded into this process is passed on only through `env`.
 function process.start(argv)
   local folder = files.folder { stdin = argv.stdin or "", stdout = "", stderr = "" }
   local words = { "bash", "-c", LAUNCH, "launch", folder.path, argv.cwd or "." }
@@ -85,7 +84,7 @@ function process.start(argv)
     words[#words + 1] = name .. "=" .. value
   end
   table.move(argv, 1, #argv, #words + 1, words)
-  local pipe = assert(io.popen("unset LD_PRELOAD; exec " .. command_line(words)))
+  local pipe = assert(io.popen("exec " .. command_line(words)))
   local pid = assert(pipe:read "n", "the shell did not start")
   return setmetatable({ name = argv[1], pid = pid, pipe = pipe, folder = folder }, Process)
 end

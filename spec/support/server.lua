@@ -67,7 +67,7 @@ function server.start(contents, options)
   local function ready() return #listeners_in(self:log()) >= count end
   pcall(wait.till, "the server", function() return ready() or not self.process:is_running() end)
   if not ready() then
-    local _ <close> = self
+    local _failed <close> = self
     error("the server did not start:\n" .. self:log(), 2)
   end
   return table.move(listeners_in(self:log()), 1, count, 1, self)

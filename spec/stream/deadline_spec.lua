@@ -1,0 +1,150 @@
+local bytes = require "spec.support.bytes"
+local loop = require "spec.support.loop"
+local protocols = require "spec.support.protocols"
+local tw = require "tidewheel"
+local wait = require "spec.support.wait"
+
+local it, Echo, BIG = loop.wrap(it), protocols.Echo, bytes.noise(bytes.STALL)
+
+local function await_no_connections()
+  wait.till("the connection to end", function() return tw.stats().connections == 0 end)
+end
+
+describe("the idle deadline", function()
+  it("closes a quiet connection, not early, and logs only at debug level", function(t)
+    local started = tw.now()
+    local client = t:serve(Echo, { limits = { idle_timeout = "50ms" } })
+    assert.equal("", client:read_all())
+    assert.is_true(tw.now() - started >= 49)
+    for _, entry in ipairs(t.log) do
+      assert.equal("debug", entry.level)
+    end
+  end)
+
+  it("cancels a handler that waits for input", function(t)
+    local failure
+    t:serve(
+      function(conn) failure = loop.raised(conn.read_line, conn) end,
+      { limits = { idle_timeout = 20 } }
+    )
+    assert.is_string(wait.till("the handler", function() return failure end).kind)
+  end)
+
+  it("starts again with traffic", function(t)
+    local client = t:serve(Echo, { limits = { idle_timeout = 400 } })
+    for _ = 1, 25 do
+      tw.await_sleep(20)
+      assert.equal("alive", client:ask "alive")
+    end
+  end)
+
+  it("comes from the class, unless the listener says otherwise", function(t)
+    local Hasty = protocols.class { event_step = Echo.event_step, limits = { idle_timeout = 10 } }
+    local patient = t:serve(Hasty, { limits = { idle_timeout = false } })
+    assert.equal("", t:serve(Hasty):read_all())
+    tw.await_sleep(20)
+    assert.equal("alive", patient:ask "alive")
+  end)
+end)
+
+describe("the line deadline", function()
+  it("is not extended by trickling", function(t)
+    local client = t:serve(Echo, { limits = { line_timeout = 50, linger_timeout = 10 } })
+    assert.is_true(client:trickle(("x"):rep(1000), 5) < 1000)
+  end)
+
+  it("also limits a line that is being skipped", function(t)
+    local limits = { line_timeout = 50, linger_timeout = 10 }
+    local client = t:serve(
+      protocols.class { event_step = function(self) self:read_line(3) end },
+      { limits = limits }
+    )
+    assert.is_true(client:trickle(("x"):rep(1000), 5) < 1000)
+  end)
+
+  it("does not run between lines", function(t)
+    local client = t:serve(Echo, { limits = { line_timeout = 200 } })
+    client:write "spl"
+    tw.await_sleep(2)
+    assert.equal("split", client:ask "it")
+    tw.await_sleep(250)
+    assert.equal("alive", client:ask "alive")
+  end)
+
+  it("starts again with each line, though a part of one is always waiting", function(t)
+    local client = t:serve(Echo, { limits = { line_timeout = 400 } })
+    client:write "a"
+    for _ = 1, 25 do
+      tw.await_sleep(20)
+      client:write "b\na"
+      assert.equal("ab", client:read_line())
+    end
+  end)
+end)
+
+describe("the first-read deadline", function()
+  it("closes a client that says nothing, and spares one that has spoken", function(t)
+    local speaker, listener = t:serve(Echo, { limits = { first_timeout = 200 } })
+    assert.equal("first", speaker:ask "first")
+    assert.equal("", t:connect(listener):read_all())
+    assert.equal("second", speaker:ask "second")
+  end)
+end)
+
+describe("the send deadline", function()
+  for name, finish in pairs { ["waits to flush"] = "flush", ["has closed"] = "close" } do
+    it("frees the spool of a client that stops reading, when the handler " .. name, function(t)
+      local client = t:serve(function(conn)
+        conn:write(BIG)
+        conn[finish](conn)
+      end, { limits = { send_timeout = 50 } })
+      client:read(1)
+      await_no_connections()
+      assert.equal(0, tw.stats().spool_bytes)
+      assert.is_true(#client:read_all() < #BIG - 1)
+    end)
+  end
+
+  it("spares a client that reads slowly, as does the idle deadline", function(t)
+    local limits = { send_timeout = 400, idle_timeout = 400 }
+    local client = t:serve(function(conn) conn:write(BIG) end, { limits = limits })
+    local step = 16 * bytes.KiB
+    for _ = 1, 100 do
+      client:read(step)
+      tw.await_sleep(8)
+    end
+    bytes.assert_equal(BIG:sub(100 * step + 1), client:read_all())
+  end)
+
+  it("is not extended by further writes", function(t)
+    local client = t:serve(function(conn)
+      conn:write(BIG)
+      while conn:write "more" do
+        tw.await_sleep(5)
+      end
+    end, { limits = { send_timeout = 50 } })
+    client:read(1)
+    await_no_connections()
+  end)
+end)
+
+describe("the linger deadline", function()
+  it("ends a closed connection whose client keeps sending", function(t)
+    local client = t:serve(function() end, { limits = { linger_timeout = 50 } })
+    assert.is_true(client:trickle(("x"):rep(1000), 5) < 1000)
+  end)
+end)
+
+describe("limits", function()
+  it("are refused, by name, if unknown or malformed", function()
+    for name, value in pairs {
+      idle_timeout = "soon",
+      max_line = "30s",
+      max_spool = -1,
+      idle_timout = 5,
+    } do
+      local failure = loop.raised(tw.listen, "127.0.0.1:0", Echo, { limits = { [name] = value } })
+      assert.matches(name, failure)
+    end
+  end)
+end)

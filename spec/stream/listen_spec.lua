@@ -1,0 +1,153 @@
+local files = require "spec.support.files"
+local loop = require "spec.support.loop"
+local peer = require "spec.support.peer"
+local protocols = require "spec.support.protocols"
+local tw = require "tidewheel"
+local wait = require "spec.support.wait"
+
+local it, code, Echo = loop.wrap(it), loop.code, protocols.Echo
+
+describe("listen and connect", function()
+  for _, family in ipairs { "127.0.0.1:0", "[::1]:0", "unix:%s/socket" } do
+    it("work on " .. family:format "FOLDER", function(t)
+      local listener = t:own(tw.listen(family:format(t:folder().path), Echo))
+      assert.equal("foreign", t:connect(listener):ask "foreign")
+      local conn <close> = assert(tw.connect(listener.address))
+      conn:write "own\n"
+      assert.equal("own", conn:read_line())
+    end)
+  end
+
+  it("report an address that is in use, by name", function(t)
+    for _, address in ipairs { "127.0.0.1:0", "unix:" .. t:folder().path .. "/socket" } do
+      local first = t:own(tw.listen(address, Echo))
+      local second, message = tw.listen(first.address, Echo)
+      assert.is_nil(second)
+      assert.matches(first.address, message, 1, true)
+      assert.equal("alive", t:connect(first):ask "alive")
+    end
+  end)
+
+  it("do not replace a file with a socket", function(t)
+    local path = t:file "precious"
+    assert.is_string(code(tw.listen("unix:" .. path, Echo)))
+    assert.equal("precious", files.read(path))
+  end)
+
+  it("take over a socket file that nobody listens on", function(t)
+    local path = t:folder().path .. "/socket"
+    local stale = require("socket.unix").stream()
+    assert(stale:bind(path))
+    stale:close()
+    assert.equal("alive", t:connect(t:own(tw.listen("unix:" .. path, Echo))):ask "alive")
+  end)
+
+  it("refuse a malformed address, by name", function(t)
+    local long = "unix:" .. t:folder().path .. "/" .. ("x"):rep(200)
+    for _, address in ipairs {
+      "127.0.0.1",
+      "127.0.0.1:65536",
+      "127.0.0.1:-1",
+      "127.0.0.1:0x",
+      "[::1:0",
+      long,
+    } do
+      local ok, listener, message = pcall(tw.listen, address, Echo)
+      assert.matches(address:sub(1, 40), ok and message or listener, 1, true)
+    end
+  end)
+
+  it("raise on something that is no protocol", function()
+    assert.is_string(loop.raised(tw.listen, "127.0.0.1:0"))
+    assert.matches("event_step", loop.raised(tw.listen, "127.0.0.1:0", tw.protocol "empty"))
+  end)
+end)
+
+describe("a listener", function()
+  it("stops quietly when closed, and its connections go on", function(t)
+    local client, listener = t:serve(Echo)
+    assert.equal("before", client:ask "before")
+    listener:close()
+    assert.equal("refused", code(tw.connect(listener.address)))
+    assert.equal("after", client:ask "after")
+  end)
+
+  it("survives being unreferenced", function(t)
+    local listeners = setmetatable({ assert(tw.listen("127.0.0.1:0", Echo)) }, { __mode = "v" })
+    local client = t:connect(listeners[1])
+    assert.equal("one", client:ask "one")
+    collectgarbage()
+    collectgarbage()
+    assert.equal("two", client:ask "two")
+    listeners[1]:close()
+  end)
+
+  it("accepts a whole burst", function(t)
+    local listener, clients = t:listen(Echo), {}
+    for i = 1, 120 do
+      clients[i] = t:connect(listener)
+    end
+    for i, client in ipairs(clients) do
+      assert.equal(tostring(i), client:ask(i))
+    end
+  end)
+
+  it("leaks nothing over 1,500 connections, however they end", function(t)
+    local listener = t:listen(Echo)
+    for i = 1, 1500 do
+      local client <close> = assert(peer.connect(listener.address))
+      if i % 3 > 0 then assert.equal("x", client:ask "x") end
+      if i % 2 > 0 then client:reset() end
+    end
+  end)
+
+  it("caps connections from one address only if asked", function(t)
+    local first, listener = t:serve(Echo, { limits = { max_per_address = 2 } })
+    assert.equal("1", first:ask "1")
+    assert.equal("2", t:connect(listener):ask "2")
+    assert.equal("", t:connect(listener):read_all())
+    first:close()
+    wait.till("a free place", function() return tw.stats().connections == 1 end)
+    assert.equal("3", t:connect(listener):ask "3")
+  end)
+end)
+
+describe("a server that is out of descriptors", function()
+  it("idles, logs little, serves whom it has, and recovers", function(t)
+    local server = t:server({
+      ["config.lua"] = [[return { servers = { { listen = "127.0.0.1:0", protocol = "echo" } } }]],
+      ["echo.lua"] = protocols.ECHO_SOURCE,
+    }, { descriptors = 64 })
+    local child, early, crowd = server.process, t:connect(server[1]), {}
+    assert.equal("before", early:ask "before")
+    local descriptors, log = child:descriptors(), server:log()
+    for i = 1, 100 do
+      crowd[i] = t:connect(server[1])
+    end
+    wait.till("a log line", function() return server:log() ~= log end)
+    wait.assert_idle(function() return child:cpu_ms() end)
+    assert.equal("during", early:ask "during")
+    for _, client in ipairs(crowd) do
+      assert.equal("queued", client:ask "queued")
+      client:close()
+    end
+    wait.till("the descriptors", function() return child:descriptors() == descriptors end)
+    assert.is_true(select(2, server:log():sub(#log + 1):gsub("\n", "")) <= 3)
+  end)
+end)
+
+describe("an outgoing connection", function()
+  it("is cancelled cleanly while it connects", function(t)
+    local listener = t:listen(Echo)
+    local fiber = tw.fiber(tw.connect, listener.address)
+    fiber:cancel()
+    assert.equal("cancelled", loop.raised(fiber.await, fiber).kind)
+  end)
+
+  it("times out when the listener's queue is full", function(t)
+    local full = t:own(require("socket").bind("127.0.0.1", 0, 0))
+    local address = "127.0.0.1:" .. select(2, full:getsockname())
+    t:connect { address = address }
+    assert.equal("timeout", code(tw.connect(address, { timeout = 30 })))
+  end)
+end)
