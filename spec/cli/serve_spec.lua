@@ -81,7 +81,7 @@ describe("tidewheel serve", function()
     local server = t:server(site(config(WEB)))
     assert.equal(500, http.get(t:connect(server[1]), "/fail").status)
     assert.equal("hello", http.get(t:connect(server[1]), "/").body)
-    assert.error_matches(function() server:check_log() end, "logged an error")
+    assert.matches("logged an error", loop.raised(server.check_log, server))
     server:expect_log "app.lua:3: app failed"
   end)
 
@@ -128,7 +128,7 @@ describe("a mistake in the configuration", function()
     ["no return"] = { "local servers = {}", "config.lua", "return" },
     ["no servers"] = { "return {}", "config.lua", "servers" },
     ["a misspelt key"] = { config(ECHO, "log_levl = 'info',"), "config.lua", "log_levl" },
-    ["a bad log level"] = { config(ECHO, "log_level = 'loud',"), "config.lua", "loud" },
+    ["a bad log level"] = { config(ECHO, "log_level = 'loud',"), "config.lua", "log_level" },
     ["a bad size"] = { config(ECHO, "max_total_spool = 'lots',"), "max_total_spool", "lots" },
     ["a missing spool folder"] = { config(ECHO, "spool_dir = 'nowhere',"), "nowhere" },
     ["no address"] = { config "{ protocol = 'echo.lua' }", "config.lua", "listen" },

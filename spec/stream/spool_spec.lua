@@ -19,10 +19,9 @@ end
 ---The disk space of this process's open files that were made in `folder`.
 local function disk_use(folder)
   local total = 0
-  for _, fd in ipairs(files.list "/proc/self/fd") do
-    local link = "/proc/self/fd/" .. fd
-    if (lfs.symlinkattributes(link, "target") or ""):find(folder.path, 1, true) then
-      total = total + lfs.attributes(link, "blocks") * 512
+  for _, open in ipairs(files.descriptors "self") do
+    if open.target:find(folder.path, 1, true) then
+      total = total + lfs.attributes(open.path, "blocks") * 512
     end
   end
   return total

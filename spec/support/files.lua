@@ -24,6 +24,19 @@ function files.list(path)
   return names
 end
 
+---What a process ("self" or a pid) has open: a list of `{ path, target }`. The epoll instance and
+---the ring are left out, since they are made on first use and then kept.
+function files.descriptors(pid)
+  local open, folder = {}, ("/proc/%s/fd/"):format(pid)
+  for _, name in ipairs(files.list(folder)) do
+    local target = lfs.symlinkattributes(folder .. name, "target")
+    if target and not target:find "%[eventpoll%]" and not target:find "%[io_uring%]" then
+      open[#open + 1] = { path = folder .. name, target = target }
+    end
+  end
+  return open
+end
+
 local function remove_tree(path)
   if lfs.symlinkattributes(path, "mode") == "directory" then
     for _, name in ipairs(files.list(path)) do

@@ -108,7 +108,7 @@ end
 
 local function usage()
   local counts = tw.stats()
-  counts.descriptors = #files.list "/proc/self/fd"
+  counts.descriptors = #files.descriptors "self"
   return counts
 end
 

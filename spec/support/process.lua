@@ -47,7 +47,7 @@ function Process:cpu_ms()
   return (stat[12] + stat[13]) * 10
 end
 
-function Process:descriptors() return #files.list(("/proc/%d/fd"):format(self.pid)) end
+function Process:descriptors() return #files.descriptors(self.pid) end
 
 function Process:signal(name)
   assert(not self.status, "the process has been reaped")

@@ -4,7 +4,7 @@ local system = require "system"
 local wait = {}
 
 ---How long anything may take before a spec calls it a hang, in milliseconds.
-wait.PATIENCE = 30000
+wait.PATIENCE = tonumber(os.getenv "SPEC_PATIENCE") or 30000
 
 local function pause(ms)
   if coroutine.isyieldable() then return require("tidewheel").await_sleep(ms) end
