@@ -129,6 +129,19 @@ describe("a queued call", function()
     assert.equal("23", far:read(2))
   end)
 
+  it("does not wait at the quota, or in flush, for a call that it queued itself", function(t)
+    local conn, far = t:pair { limits = { max_spool = "128KiB" } }
+    local block = bytes.noise(200 * KiB)
+    conn:write(function()
+      conn:write(function() conn:write "inner" end)
+      conn:write(block)
+      conn:write(block)
+      conn:flush()
+    end)
+    conn:close()
+    bytes.assert_equal("inner" .. block .. block, far:read_all())
+  end)
+
   it("is not made once the peer has gone", function(t)
     local conn, far = t:pair()
     local called = false
@@ -167,6 +180,14 @@ describe("write_file", function()
     assert.is_true(conn:unsent() > 0)
     assert.equal(0, tw.stats().spool_bytes)
     assert.is_true(tw.stats().buffer_bytes < MiB)
+    bytes.assert_equal(BIG, far:read(#BIG))
+  end)
+
+  it("keeps going when input arrives in the turn that its share ran out", function(t)
+    local conn, far = t:pair()
+    conn:write_file(t:file(BIG))
+    tw.yield()
+    far:write "x"
     bytes.assert_equal(BIG, far:read(#BIG))
   end)
 
@@ -284,27 +305,22 @@ describe("any mix of writes, file ranges and queued calls", function()
     return perform, table.concat(expected)
   end
 
+  local LIMITS = { {}, { max_spool = "512KiB" }, { memory_buffer = "4KiB", max_spool = "2MiB" } }
+
   for seed = 1, 6 do
-    local secure = seed % 2 == 0
-    it(
-      ("reaches a slow reader exactly (%s, seed %d)"):format(secure and "TLS" or "plain", seed),
-      function(t)
-        local random = bytes.random(seed)
-        local handler, expected = plan(random, t:file(BIG:sub(1, 2 * MiB)), 0)
-        local limits = ({
-          {},
-          { max_spool = "512KiB" },
-          { memory_buffer = "4KiB", max_spool = "2MiB" },
-        })[seed % 3 + 1]
-        local client = t:serve(handler, { limits = limits, tls = secure and certs.server() or nil })
-        local pieces = {}
-        repeat
-          if random(1, 10) == 1 then tw.await_sleep(1) end
-          local piece = client:read_some(random(1, 200 * KiB))
-          pieces[#pieces + 1] = piece
-        until not piece
-        bytes.assert_equal(expected, table.concat(pieces))
-      end
-    )
+    local transport = seed % 2 == 0 and "TLS" or "plain"
+    it(("reaches a slow reader exactly (%s, seed %d)"):format(transport, seed), function(t)
+      local random = bytes.random(seed)
+      local handler, expected = plan(random, t:file(BIG:sub(1, 2 * MiB)), 0)
+      local tls = transport == "TLS" and certs.server() or nil
+      local client = t:serve(handler, { limits = LIMITS[seed % 3 + 1], tls = tls })
+      local pieces = {}
+      repeat
+        if random(1, 10) == 1 then tw.await_sleep(1) end
+        local piece = client:read_some(random(1, 200 * KiB))
+        pieces[#pieces + 1] = piece
+      until not piece
+      bytes.assert_equal(expected, table.concat(pieces))
+    end)
   end
 end)
