@@ -5,7 +5,8 @@ local function start(path)
   local core = require "tidewheel.core"
   local log = require "tidewheel.log"
   require("tidewheel.core.system").raise_descriptor_limit()
-  for _, server in ipairs(require("tidewheel.daemon.config").load(path)) do
+  local config = require "tidewheel.daemon.config"
+  for _, server in ipairs(config.prepare(config.read(path))) do
     local fd, problem = core.bind(server.listen)
     if not fd then error(path .. ": " .. problem, 0) end
     log.info("listening on %s (%s)", server.serve(fd).address, server.label)

@@ -2,6 +2,7 @@
 local limits = require "tidewheel.limits"
 local log = require "tidewheel.log"
 local net = require "tidewheel.net"
+local daemon_options = require "tidewheel.daemon.options"
 local system = require "tidewheel.core.system"
 local tls = require "tidewheel.tls"
 
@@ -13,7 +14,7 @@ local config = {}
 ---@field serve fun(fd: integer): tw.Listener
 
 local WORKER_SETTINGS = { spool_dir = true, max_total_spool = true, max_connections = true }
-local OTHER_KEYS = { servers = true, limits = true, log_level = true, workers = true }
+local OTHER_KEYS = { servers = true, limits = true, log_level = true }
 
 local loaded = {}
 
@@ -62,15 +63,13 @@ local function prepare(server, shared_limits)
   return { listen = server.listen, label = label .. (server.tls and ", TLS" or ""), serve = serve }
 end
 
-local function apply_settings(settings)
-  for name, value in pairs(settings) do
-    if WORKER_SETTINGS[name] then
-      limits.configure { [name] = value }
-    elseif not OTHER_KEYS[name] then
+local function check_settings(settings)
+  for name in pairs(settings) do
+    if not (WORKER_SETTINGS[name] or OTHER_KEYS[name] or daemon_options.KNOWN[name]) then
       error(("%s is not a setting"):format(name), 0)
     end
   end
-  if (settings.workers or 1) ~= 1 then error("workers must be 1", 0) end
+  daemon_options.resolve(settings)
   if not log.RANKS[settings.log_level or "info"] then
     error("log_level must be debug, info, warn or error", 0)
   end
@@ -88,11 +87,11 @@ local function within(where, fn, ...)
 end
 
 ---Moves to the file's directory, so that every path in it and in its handlers is relative to it.
----Raises on any fault.
+---Runs the file alone, since a worker still has its privileges then. Raises on any fault.
 ---@async
 ---@param path string
----@return tw.PreparedServer[]
-function config.load(path)
+---@return table settings
+function config.read(path)
   local chunk, problem = loadfile(path, "t")
   if not chunk then error(problem, 0) end
   local folder = assert(system.chdir(path:match "^(.*/)" or "."))
@@ -100,7 +99,20 @@ function config.load(path)
 
   local settings = chunk()
   if type(settings) ~= "table" then error(path .. ": must return a table", 0) end
-  within(path, apply_settings, settings)
+  within(path, check_settings, settings)
+  settings.path = path
+  return settings
+end
+
+---Loads the handlers and the keys. Raises on any fault.
+---@async
+---@param settings table
+---@return tw.PreparedServer[]
+function config.prepare(settings)
+  local path = settings.path
+  for name in pairs(WORKER_SETTINGS) do
+    within(path, limits.configure, { [name] = settings[name] })
+  end
   local servers = {}
   for i, server in ipairs(settings.servers) do
     servers[i] = within(("%s: servers[%d]"):format(path, i), prepare, server, settings.limits)
