@@ -38,6 +38,8 @@ return {
   protocol = protocol.new,
   listen = net.listen,
   connect = net.connect,
+  watch = require "tidewheel.watch",
+  signal = require("tidewheel.signal").listen,
 
   configure = limits.configure,
   stats = core.stats,

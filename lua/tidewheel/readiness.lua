@@ -1,5 +1,6 @@
 --- `tw.await_read` and `tw.await_write`, on our own connections and on anyone's descriptors.
 local core = require "tidewheel.core"
+local objects = require "tidewheel.core.watch"
 
 ---Nothing tells us when another library closes its handle, so a long wait looks now and then.
 local FIRST_LOOK, LONGEST_LOOK = 25, 1000
@@ -68,6 +69,7 @@ local function await(name, direction, handle, ms)
       2
     )
   end
+  if objects.is_open(handle) then return objects.await(handle, name, direction:sub(1, 1), ms) end
   local ours = core.is_connection(handle)
   if ours and not handle:is_closed() then return core.await_ready(handle, direction, ms) end
 
@@ -88,7 +90,7 @@ local function await(name, direction, handle, ms)
   end
 end
 
-local readiness = {}
+local readiness = { descriptor_of = descriptor_of }
 
 ---Waits until a read would not block. End of input and errors count as ready.
 ---@async

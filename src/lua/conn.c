@@ -300,14 +300,9 @@ static int l_requeue(lua_State *L)
 /* conn:spawn(fn, ...) -> fiber. On a closed connection it starts out cancelled. */
 static int l_spawn(lua_State *L)
 {
-    static const tw_job orphan_job = {.next_call = tw_fiber_spawned_call};
     tw_conn *conn = tw_conn_check(L, 1);
-    bool ended = conn->object.ended || conn->object.ref == 0;
-    tw_fiber *fiber = tw_fiber_spawn(L, 2, ended ? &orphan_job : &spawned_job);
-    if (!ended)
-        tw_object_adopt(&conn->object, fiber);
-    if (!usable(&conn->stream))
-        tw_fiber_cancel(fiber, "connection closed");
+    tw_object_spawn(L, &conn->object, &spawned_job,
+                    usable(&conn->stream) ? NULL : "connection closed");
     return 1;
 }
 

@@ -3,6 +3,7 @@
 #include "lua/scope.h"
 #include "lua/wait.h"
 
+#include <limits.h>
 #include <string.h>
 
 /* An object's metatable has these under integer keys. */
@@ -136,7 +137,7 @@ void *tw_object_test(lua_State *L, int arg, int kind)
 
 void *tw_object_check_slowly(lua_State *L, int arg, int kind)
 {
-    static const char *const names[] = {"object", "connection", "listener", "descriptor"};
+    static const char *const names[] = {"object", "connection", "listener", "descriptor", "watch"};
     tw_object *object = tw_object_test(L, arg, kind);
     luaL_argexpected(L, object, arg, names[kind]);
     return object;
@@ -146,6 +147,17 @@ void tw_object_adopt(tw_object *object, tw_fiber *fiber)
 {
     fiber->owner = object;
     tw_ring_append(&object->fibers, &fiber->owned);
+}
+
+void tw_object_spawn(lua_State *L, tw_object *object, const tw_job *job, const char *closed)
+{
+    static const tw_job orphan_job = {.next_call = tw_fiber_spawned_call};
+    bool ended = object->ended || object->ref == 0;
+    tw_fiber *fiber = tw_fiber_spawn(L, 2, ended ? &orphan_job : job);
+    if (!ended)
+        tw_object_adopt(object, fiber);
+    if (closed)
+        tw_fiber_cancel(fiber, closed);
 }
 
 void tw_object_cancel(tw_object *object, const tw_job *job, const char *reason)
@@ -201,6 +213,20 @@ void tw_object_run_waiters(tw_object *object)
     tw_wake_all(&object->waiters);
     if (lone)
         tw_fiber_resume(lone);
+}
+
+int tw_check_descriptor(lua_State *L, int arg)
+{
+    lua_Integer fd = luaL_checkinteger(L, arg);
+    luaL_argcheck(L, fd >= 0 && fd <= INT_MAX, arg, "not a descriptor");
+    return (int)fd;
+}
+
+void tw_require_loop(lua_State *L)
+{
+    lua_getglobal(L, "require");
+    lua_pushliteral(L, "tidewheel.core");
+    lua_call(L, 1, 0);
 }
 
 /* core.objects() -> a list of the open objects */

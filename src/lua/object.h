@@ -25,7 +25,7 @@ typedef struct tw_object {
     bool counted : 1; /* against its address */
 } tw_object;
 
-enum { TW_ANY_OBJECT, TW_CONNECTION, TW_LISTENER, TW_DESCRIPTOR };
+enum { TW_ANY_OBJECT, TW_CONNECTION, TW_LISTENER, TW_DESCRIPTOR, TW_WATCHED };
 
 /* Replaces the class table on top of the stack with a metatable for objects of that class. */
 void tw_object_metatable(lua_State *L, const char *name, const luaL_Reg *metamethods);
@@ -57,6 +57,12 @@ static inline void *tw_object_check(lua_State *L, int arg, int kind)
 
 void tw_object_adopt(tw_object *object, tw_fiber *fiber);
 
+/*
+ * Queues the call at index 2 and up as a fiber of the object, and pushes its handle. With a reason
+ * in `closed`, it starts out cancelled.
+ */
+void tw_object_spawn(lua_State *L, tw_object *object, const tw_job *job, const char *closed);
+
 /* Cancels the object's fibers: all of them, or those with the given job. */
 void tw_object_cancel(tw_object *object, const tw_job *job, const char *reason);
 
@@ -69,6 +75,12 @@ bool tw_object_has_reader(const tw_object *object);
 
 /* Wakes the waiters. Only a task's step may call it, as a lone waiter runs on the spot. */
 void tw_object_run_waiters(tw_object *object);
+
+/* A descriptor number, which need not be open. */
+int tw_check_descriptor(lua_State *L, int arg);
+
+/* Begins the opening of a module that works on the loop. */
+void tw_require_loop(lua_State *L);
 
 void tw_open_objects(lua_State *L);
 

@@ -4,6 +4,7 @@
 local function start(path)
   local core = require "tidewheel.core"
   local log = require "tidewheel.log"
+  assert(require("tidewheel").signal({ "TERM", "INT" }, core.stop))
   require("tidewheel.core.system").raise_descriptor_limit()
   local config = require "tidewheel.daemon.config"
   for _, server in ipairs(config.prepare(config.read(path))) do

@@ -1,0 +1,39 @@
+--- `tw.watch`: an `event_step` for a descriptor that something else reads and writes.
+local object = require "tidewheel.object"
+local readiness = require "tidewheel.readiness"
+local watch = require "tidewheel.core.watch"
+
+---@class tw.Watch: tw.Object
+---@field handle tw.Handle # what is watched
+---@field rearm fun(self: tw.Watch, events?: "r"|"w"|"rw"|"") # "" pauses it
+local Watch = object.kind "tw.Watch"
+Watch.rearm, Watch.fileno = watch.rearm, watch.fileno
+
+---@class tw.WatchOptions
+---@field events? "r"|"w"|"rw" # "r"
+---@field mode? "level"|"edge"|"oneshot" # "level"
+
+local OPTIONS = { events = "string", mode = "string" }
+
+---@async
+local function step(self, events) return self:event_step(events) end
+
+---Calls `event_step(self, events)` when `handle` is ready. Close the watch before the handle.
+---@param handle tw.Handle
+---@param handler tw.Stepper
+---@param options? tw.WatchOptions
+---@return tw.Watch? watch
+---@return string? message
+---@return string? code
+return function(handle, handler, options)
+  options = options or {}
+  object.check_options("watch", options, OPTIONS)
+  local fd = readiness.descriptor_of(handle)
+  if not fd then error("watch: the handle is closed", 2) end
+  local source = { fd = fd, events = options.events or "r", mode = options.mode }
+  local self, problem, code = object.new(Watch, handler or false, step, source)
+  if not self then return nil, problem, code end
+  self.handle = handle
+  watch.hold_loop(self)
+  return self
+end

@@ -1,0 +1,9 @@
+#ifndef TW_LUA_SIGNAL_H
+#define TW_LUA_SIGNAL_H
+
+#include "lua/module.h"
+
+/* A blocked signal survives exec. This makes os.execute and io.popen unblock all for their child. */
+void tw_unmask_children(lua_State *L);
+
+#endif

@@ -1,0 +1,143 @@
+#include "reactor/signals.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <unistd.h>
+#ifdef __linux__
+#include <sys/signalfd.h>
+#endif
+
+enum { READ_END, WRITE_END };
+
+static int ends[2] = {-1, -1}; /* a signalfd has no write end */
+static sigset_t caught, blocked_before;
+static struct sigaction dispositions[NSIG];
+static atomic_bool in_pipe[NSIG]; /* one byte for each at most, so a storm cannot fill the pipe */
+
+static void write_to_pipe(int number)
+{
+    int saved = errno;
+    if (!atomic_exchange(&in_pipe[number], true) &&
+        write(ends[WRITE_END], &(char){(char)number}, 1) < 0)
+        in_pipe[number] = false;
+    errno = saved;
+}
+
+static int read_from_pipe(void)
+{
+    unsigned char number;
+    if (read(ends[READ_END], &number, 1) != 1)
+        return 0;
+    in_pipe[number] = false;
+    return number;
+}
+
+static void mask(int how, int number)
+{
+    sigset_t one;
+    sigemptyset(&one);
+    sigaddset(&one, number);
+    pthread_sigmask(how, &one, NULL);
+}
+
+#ifdef __linux__
+/*
+ * A signalfd only sees what every thread blocks. Another library's thread, or ours during
+ * os.execute, may not: then the signal is blocked from this handler's return on, and sent again.
+ */
+static void pass_to_signalfd(int number, siginfo_t *info, void *context)
+{
+    (void)info;
+    sigaddset(&((ucontext_t *)context)->uc_sigmask, number);
+    kill(getpid(), number);
+}
+
+static int update_signalfd(void)
+{
+    return signalfd(ends[READ_END], &caught, SFD_NONBLOCK | SFD_CLOEXEC);
+}
+
+static int read_from_signalfd(void)
+{
+    struct signalfd_siginfo info;
+    return read(ends[READ_END], &info, sizeof info) == sizeof info ? (int)info.ssi_signo : 0;
+}
+#else
+#define pass_to_signalfd NULL
+#define update_signalfd() (-1)
+#define read_from_signalfd() 0
+#endif
+
+static bool has_pipe(void)
+{
+    return ends[WRITE_END] >= 0;
+}
+
+int tw_signals_open(bool use_pipe)
+{
+    if (ends[READ_END] >= 0)
+        return ends[READ_END];
+    sigemptyset(&caught);
+    pthread_sigmask(SIG_BLOCK, NULL, &blocked_before);
+    if (!use_pipe)
+        ends[READ_END] = update_signalfd();
+    if (ends[READ_END] < 0 && pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)
+        return -errno;
+    return ends[READ_END];
+}
+
+void tw_signals_close(void)
+{
+    for (int number = 1; number < NSIG; number++) {
+        tw_signal_release(number);
+        in_pipe[number] = false;
+    }
+    for (int end = READ_END; end <= WRITE_END; end++) {
+        if (ends[end] >= 0)
+            close(ends[end]);
+        ends[end] = -1;
+    }
+}
+
+int tw_signal_catch(int number)
+{
+    if (ends[READ_END] < 0 || number < 1 || number >= NSIG)
+        return -EINVAL;
+    if (sigismember(&caught, number) == 1)
+        return 0;
+    struct sigaction action = {.sa_flags = SA_RESTART | (has_pipe() ? 0 : SA_SIGINFO)};
+    if (has_pipe())
+        action.sa_handler = write_to_pipe;
+    else
+        action.sa_sigaction = pass_to_signalfd;
+    if (sigaction(number, &action, &dispositions[number]) < 0)
+        return -errno;
+    sigaddset(&caught, number);
+    mask(has_pipe() ? SIG_UNBLOCK : SIG_BLOCK, number);
+    if (!has_pipe())
+        update_signalfd();
+    return 0;
+}
+
+void tw_signal_release(int number)
+{
+    if (sigismember(&caught, number) != 1)
+        return;
+    sigdelset(&caught, number);
+    if (!has_pipe()) {
+        update_signalfd();
+        /* Ignoring drops one that came while it was ours, which could now end the process. */
+        sigaction(number, &(struct sigaction){.sa_handler = number == SIGCHLD ? SIG_DFL : SIG_IGN},
+                  NULL);
+    }
+    sigaction(number, &dispositions[number], NULL);
+    mask(sigismember(&blocked_before, number) ? SIG_BLOCK : SIG_UNBLOCK, number);
+}
+
+int tw_signal_next(void)
+{
+    return has_pipe() ? read_from_pipe() : read_from_signalfd();
+}
