@@ -60,7 +60,7 @@ describe("tidewheel run", function()
         local tw = require "tidewheel"
         tw.run(function()
           local listener = tw.listen("127.0.0.1:0", function(conn) conn:read_line() end)
-          tw.connect(listener.address):write "unfinished"
+          assert(tw.connect(listener.address))
           tw.fiber(function() tw.await_sleep(5) os.exit(7, %s) end)
           tw.await_sleep(60000)
         end)

@@ -283,6 +283,8 @@ describe("the end of a connection", function()
     far:reset()
     tw.await_sleep(5)
     conn:close()
+    tw.await_sleep(1)
+    assert.equal(0, tw.stats().buffer_bytes)
     assert.equal("closed", loop.code(conn:read_line()))
   end)
 

@@ -185,10 +185,13 @@ describe("write_file", function()
 
   it("keeps going when input arrives in the turn that its share ran out", function(t)
     local conn, far = t:pair()
-    conn:write_file(t:file(BIG))
-    tw.yield()
-    far:write "x"
-    bytes.assert_equal(BIG, far:read(#BIG))
+    local path = t:file(BIG)
+    -- Each round leaves the kernel's buffers larger, until a whole share fits in them.
+    for _ = 1, 4 do
+      conn:write_file(path)
+      far:write "x"
+      bytes.assert_equal(BIG, far:read(#BIG))
+    end
   end)
 
   it("reports a file that cannot be sent, and the connection goes on", function(t)
