@@ -1,5 +1,5 @@
 /* The tidewheel command: a Lua state that can find our modules, handed to tidewheel.cli. */
-#include "lua/module.h"
+#include "lua/heap.h"
 
 #include <dlfcn.h>
 #include <limits.h>
@@ -66,7 +66,7 @@ static int l_main(lua_State *L)
 
 int main(int argc, char **argv)
 {
-    lua_State *L = argc > 0 ? luaL_newstate() : NULL;
+    lua_State *L = argc > 0 ? tw_heap_new_state() : NULL;
     if (!L)
         return EXIT_FAILURE;
     lua_pushcfunction(L, l_main);

@@ -1,0 +1,106 @@
+#include "lua/heap.h"
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/*
+ * The collector frees small objects by the thousand and the next requests want the same sizes
+ * back, but malloc keeps only seven of each at hand. So spare blocks wait here, up to a bound.
+ */
+enum { GRAIN = 16, MALLOC_HEADER = 8, CLASSES = 32 };
+#ifdef __SANITIZE_ADDRESS__
+enum { MAX_SPARE = 0 };
+#else
+enum { MAX_SPARE = 512 * 1024 / GRAIN };
+#endif
+
+enum { USUAL_PAUSE = 200 }; /* Lua's own: collect when the heap has doubled */
+
+static void *spare[CLASSES];
+static size_t spare_grains;
+static int pause_set; /* 0 if the pace is not ours to set */
+
+static size_t class_of(size_t size)
+{
+    return (size + MALLOC_HEADER + GRAIN - 1) / GRAIN;
+}
+
+static size_t size_of(size_t class)
+{
+    return class * GRAIN - MALLOC_HEADER;
+}
+
+static void *take(size_t size)
+{
+    size_t class = class_of(size);
+    void *block = class < CLASSES ? spare[class] : NULL;
+    if (!block)
+        return malloc(size_of(class));
+    spare[class] = *(void **)block;
+    spare_grains -= class;
+    return block;
+}
+
+static void give_back(void *block, size_t size)
+{
+    size_t class = class_of(size);
+    if (class >= CLASSES || spare_grains + class > MAX_SPARE) {
+        free(block);
+        return;
+    }
+    *(void **)block = spare[class];
+    spare[class] = block;
+    spare_grains += class;
+}
+
+static void *allocate(void *data, void *block, size_t old_size, size_t size)
+{
+    (void)data;
+    if (!block)
+        return size ? take(size) : NULL;
+    if (size)
+        return realloc(block, size_of(class_of(size)));
+    give_back(block, old_size);
+    return NULL;
+}
+
+static int l_panic(lua_State *L)
+{
+    fprintf(stderr, "tidewheel: %s\n", lua_isstring(L, -1) ? lua_tostring(L, -1) : "Lua panicked");
+    return 0;
+}
+
+/* Such as an error in a finalizer. "@on" and "@off" are for stock Lua. */
+static void warn(void *data, const char *piece, int more)
+{
+    (void)data;
+    if (more || piece[0] != '@')
+        fprintf(stderr, "%s%s", piece, more ? "" : "\n");
+}
+
+lua_State *tw_heap_new_state(void)
+{
+    lua_State *L = lua_newstate(allocate, NULL);
+    if (!L)
+        return NULL;
+    lua_atpanic(L, l_panic);
+    lua_setwarnf(L, warn, NULL);
+    pause_set = USUAL_PAUSE;
+    return L;
+}
+
+/* Left alone, every idle connection would make room for its own size again in garbage. */
+void tw_heap_discount(lua_State *L, size_t bytes)
+{
+    int kib = pause_set ? lua_gc(L, LUA_GCCOUNT) : 0;
+    if (kib <= 0)
+        return;
+    size_t share = bytes / 1024 * 100 / (size_t)kib;
+    int pause = USUAL_PAUSE - (int)(share < 88 ? share : 88) / 4 * 4; /* Lua keeps it in fours */
+    int before = lua_gc(L, LUA_GCSETPAUSE, pause);
+    bool chosen_by_user = before != pause_set;
+    if (chosen_by_user)
+        lua_gc(L, LUA_GCSETPAUSE, before);
+    pause_set = chosen_by_user ? 0 : pause;
+}
