@@ -56,6 +56,22 @@ static tw_slice date_field(void)
     return (tw_slice){field, len};
 }
 
+/* Most replies have the status of the one before. */
+static tw_slice status_line(int status)
+{
+    static char line[64];
+    static size_t len;
+    static int made;
+    if (status != made) {
+        made = status;
+        len =
+            (size_t)(stpcpy(stpcpy(stpcpy(line, "HTTP/1.1 000 "), tw_http_reason(status)), "\r\n") -
+                     line);
+        tw_decimal_from_integer(line + strlen("HTTP/1.1 "), status);
+    }
+    return (tw_slice){line, len};
+}
+
 /* The value is on top of the stack. Framing is the server's, so those fields are only noted. */
 static void l_add_field(lua_State *L, reply *r, tw_slice name, int status)
 {
@@ -146,12 +162,7 @@ static int64_t l_make_head(lua_State *L, reply *r, int64_t length)
         luaL_error(L, "an app must return a status from 200 to 599, not %s",
                    luaL_tolstring(L, STATUS, NULL));
     int status = (int)number;
-    const char *reason = tw_http_reason(status);
-    l_add(L, r, TW_SLICE("HTTP/1.1 "));
-    l_add_integer(L, r, status);
-    l_add(L, r, TW_SLICE(" "));
-    l_add(L, r, (tw_slice){reason, strlen(reason)});
-    l_add(L, r, TW_SLICE("\r\n"));
+    l_add(L, r, status_line(status));
 
     if (lua_istable(L, HEADERS))
         l_add_fields(L, r, status);

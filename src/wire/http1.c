@@ -78,16 +78,6 @@ bool tw_http_is_field_value(tw_slice text)
     return value_span(text) == text.len;
 }
 
-bool tw_http_equal(tw_slice text, tw_slice lower)
-{
-    if (text.len != lower.len)
-        return false;
-    for (size_t i = 0; i < text.len; i++)
-        if (tw_http_lower(text.data[i]) != lower.data[i])
-            return false;
-    return true;
-}
-
 bool tw_http_list_has(tw_slice list, tw_slice lower)
 {
     for (;;) {

@@ -53,7 +53,18 @@ static inline char tw_http_lower(char c)
 }
 
 /* `lower` is in lower case; the text may be in any. */
-bool tw_http_equal(tw_slice text, tw_slice lower);
+static inline bool tw_http_equal(tw_slice text, tw_slice lower)
+{
+    if (text.len != lower.len)
+        return false;
+    if (memcmp(text.data, lower.data, lower.len) == 0)
+        return true;
+    for (size_t i = 0; i < lower.len; i++)
+        if (tw_http_lower(text.data[i]) != lower.data[i])
+            return false;
+    return true;
+}
+
 bool tw_http_list_has(tw_slice list, tw_slice lower);
 
 /*

@@ -3,11 +3,13 @@ local core = require "tidewheel.core"
 local reply = require "tidewheel.http.reply"
 local wire = require "tidewheel.core.http"
 
-local rawget = rawget
+local SLASH = ("/"):byte()
+local byte, find_text, sub = string.byte, string.find, string.sub
+local rawget, unescape = rawget, wire.unescape
 
 ---@class tw.Route
 ---@field app tw.App
----@field names string[] # of its parameters, in order
+---@field names table<tw.RouteNode, string> # of its parameters, by the node that each follows
 
 ---@class tw.RouteNode
 ---@field literals table<string, tw.RouteNode>
@@ -34,66 +36,55 @@ Router.__index = Router
 
 local function new_node() return { literals = {}, routes = {} } end
 
----@return string[]
-local function split(path)
-  local segments = {}
-  for segment in path:gmatch "/([^/]*)" do
-    segments[#segments + 1] = segment
-  end
-  return segments
-end
-
----An encoded slash must not split a segment, so the path is then taken from the target again,
----unless a middleware has rewritten it.
+---An encoded slash must not split a segment. So a path that had escapes is matched as it was
+---sent, unless a middleware has rewritten it.
 ---@param req tw.Request
----@return string[]? segments # nil if the decoded path will do
-local function escaped_segments(req)
+---@return string? path
+local function escaped_path(req)
   local path = req.target:gsub("^%a+://[^/?]*", ""):match "^[^?]*"
-  if not path:find "%%2[Ff]" or wire.unescape(path) ~= req.path then return nil end
-  local segments = split(path)
-  for i, segment in ipairs(segments) do
-    segments[i] = wire.unescape(segment)
-  end
-  return segments
+  return unescape(path) == req.path and path or nil
 end
 
 ---@param routes table<string, tw.Route>
-local function route_for(routes, method)
-  return routes[method] or (method == "HEAD" and routes.GET) or routes["*"]
+---@param allowed? table<string, true> # collects the methods, if the request's is not among them
+local function route_for(routes, method, allowed)
+  local route = routes[method] or (method == "HEAD" and routes.GET) or routes["*"]
+  if route then return route, {} end
+  if not allowed then return nil end
+  for other in pairs(routes) do
+    allowed[other] = true
+  end
 end
 
----A literal wins over a parameter, and that over the rest. Methods that matched the path but not
----the request are gathered in `search.allowed`.
+---Matches `path` from the slash at `at`. A literal wins over a parameter, and that over the rest.
 ---@param node tw.RouteNode
----@param search { method: string, segments: string[], allowed?: table, [integer]: string }
----@return tw.Route?
-local function find(node, search, depth, captured)
-  local segment = search.segments[depth]
-  if not segment then
-    local route = route_for(node.routes, search.method)
-    if route then return route end
-    for method in pairs(node.routes) do
-      search.allowed = search.allowed or {}
-      search.allowed[method] = true
-    end
-    return nil
-  end
+---@param escaped boolean # the path is still to be decoded
+---@return tw.Route? route
+---@return any params
+local function find(node, path, at, escaped, method, allowed)
+  if at > #path then return route_for(node.routes, method, allowed) end
+  local after = find_text(path, "/", at + 1, true) or #path + 1
+  local value = sub(path, at + 1, after - 1)
+  if escaped then value = unescape(value) end
 
-  local literal = node.literals[segment]
-  local route = literal and find(literal, search, depth + 1, captured)
-  if not route and node.parameter and segment ~= "" then
-    search[captured + 1] = segment
-    route = find(node.parameter, search, depth + 1, captured + 1)
+  local child, route, params = node.literals[value], nil, nil
+  if child then
+    route, params = find(child, path, after, escaped, method, allowed)
+    if route then return route, params end
+  end
+  if node.parameter and value ~= "" then
+    route, params = find(node.parameter, path, after, escaped, method, allowed)
   end
   if not route and node.rest then
-    search[captured + 1] = table.concat(search.segments, "/", depth)
-    route = find(node.rest, search, #search.segments + 1, captured + 1)
+    value = escaped and unescape(sub(path, at + 1)) or sub(path, at + 1)
+    route, params = route_for(node.rest.routes, method, allowed)
   end
-  return route
+  if route then params[route.names[node]] = value end
+  return route, params
 end
 
 local function refuse(method, allowed)
-  if not allowed then return reply.status(404) end
+  if not next(allowed) then return reply.status(404) end
   allowed.HEAD, allowed.OPTIONS = allowed.HEAD or allowed.GET, true
   local methods = {}
   for name in pairs(allowed) do
@@ -105,32 +96,24 @@ local function refuse(method, allowed)
   return status, headers, body
 end
 
----@async
----@param root tw.RouteNode
----@param req tw.Request
-local function search_tree(root, req, segments)
-  local search = { method = req.method, segments = segments }
-  local route = find(root, search, 1, 0)
-  if not route then return refuse(req.method, search.allowed) end
-  local params = {}
-  for i, name in ipairs(route.names) do
-    params[name] = search[i]
-  end
-  req.params = params
-  return route.app(req)
-end
-
 ---@param router tw.Router
 local function dispatcher(router)
   local root, exact = router.root, router.exact
   ---@async
   ---@param req tw.Request
   return function(req)
-    local segments = rawget(req, "escaped") and escaped_segments(req)
-    local routes = not segments and exact[req.path]
-    local route = routes and routes[req.method]
+    local escaped = rawget(req, "escaped") and escaped_path(req)
+    local path, method = escaped or req.path, req.method
+    local routes = not escaped and exact[path]
+    local route = routes and routes[method]
     if route then return route.app(req) end
-    return search_tree(root, req, segments or split(req.path))
+
+    if byte(path) ~= SLASH then return reply.status(method == "OPTIONS" and 204 or 404) end
+    route, req.params = find(root, path, 1, escaped, method)
+    if route then return route.app(req) end
+    local allowed = {}
+    find(root, path, 1, escaped, method, allowed)
+    return refuse(method, allowed)
   end
 end
 
@@ -147,17 +130,17 @@ function Router:route(method, pattern, app)
   if not core.is_callable(app) then error("the route " .. pattern .. " needs a function", 2) end
 
   local node, names = self.root, {}
-  for _, segment in ipairs(split(pattern)) do
+  for segment in pattern:gmatch "/([^/]*)" do
     local kind = ({ [":"] = "parameter", ["*"] = "rest" })[segment:sub(1, 1)]
     local children, key = kind and node or node.literals, kind or segment
-    if kind then names[#names + 1] = segment == "*" and segment or segment:sub(2) end
+    if kind then names[node] = segment == "*" and segment or segment:sub(2) end
     children[key] = children[key] or new_node()
     node = children[key]
   end
   method = method:upper()
   if node.routes[method] then error(("%s %s has a route already"):format(method, pattern), 2) end
   node.routes[method] = { app = app, names = names }
-  if #names == 0 then self.exact[pattern] = node.routes end
+  if not next(names) then self.exact[pattern] = node.routes end
   return self
 end
 
