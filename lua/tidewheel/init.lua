@@ -1,5 +1,6 @@
 --- Tidewheel's public names, gathered from the modules that implement them.
 local core = require "tidewheel.core"
+local drivers = require "tidewheel.driver.current"
 local errors = require "tidewheel.errors"
 local limits = require "tidewheel.limits"
 local net = require "tidewheel.net"
@@ -40,6 +41,10 @@ return {
   connect = net.connect,
   watch = require "tidewheel.watch",
   signal = require("tidewheel.signal").listen,
+
+  attach_loop = drivers.attach,
+  detach_loop = drivers.detach,
+  loop = drivers.loop,
 
   configure = limits.configure,
   stats = core.stats,

@@ -92,6 +92,10 @@ end
 
 local readiness = { descriptor_of = descriptor_of }
 
+---@param fd integer
+---@return tw.Handle? # someone else's handle with this number, if a fiber is waiting on it
+function readiness.handle_on(fd) return watched[fd] and watched[fd].handle end
+
 ---Waits until a read would not block. End of input and errors count as ready.
 ---@async
 ---@param handle tw.Handle

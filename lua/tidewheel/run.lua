@@ -1,5 +1,6 @@
 --- `tw.run`: the loop's whole life, from the root fiber to the last closed socket.
 local core = require "tidewheel.core"
+local drivers = require "tidewheel.driver.current"
 local errors = require "tidewheel.errors"
 
 ---Cancels every fiber, closes every object, and lets all of them unwind.
@@ -28,6 +29,7 @@ end
 return function(fn, ...)
   if not core.is_callable(fn) then error("bad argument #1 to 'run' (function expected)", 2) end
   if core.current() then return fn(...) end
+  local _run <close> = drivers.begin_run()
 
   local outcome, traceback
   core.fiber(function(...)

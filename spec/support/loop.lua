@@ -15,6 +15,8 @@ local wait = require "spec.support.wait"
 
 local loop = {}
 
+if os.getenv "SPEC_DRIVER" then require("spec.support.drivers").attach(os.getenv "SPEC_DRIVER") end
+
 local EPHEMERAL = "127.0.0.1:0"
 
 local Test = {}

@@ -24,7 +24,8 @@ static int l_turn_until_over(lua_State *L)
     if (tw_poller_in_use() == &TW_BEST_POLLER)
         TW_BEST_POLLER.wait(0);
     while (!stopping && (has_work() || tw_reactor_busy())) {
-        if (!tw_reactor_busy() && tw_watch_count() == 0 && tw_timer_count() == 0) {
+        if (!tw_reactor_busy() && tw_watch_count() == 0 && tw_timer_count() == 0 &&
+            !tw_reactor_has_guest_work()) {
             lua_pushliteral(L, "deadlock");
             return 1;
         }

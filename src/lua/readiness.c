@@ -18,6 +18,8 @@ typedef struct descriptor {
 
 static const char *const DIRECTIONS[] = {"read", "write", NULL};
 
+enum { CLOSED = -1, UNWATCHABLE = -2 };
+
 static void descriptor_step(tw_task *task)
 {
     tw_wake_all(&TW_CONTAINER(task, descriptor, watch.task)->object.waiters);
@@ -30,12 +32,12 @@ static int l_push_not_ready(lua_State *L, const char *reason)
     return 2;
 }
 
-/* Returns 1 if ready, 0 if not yet, and -1 if closed. */
+/* Returns 1 if ready, 0 if not yet, or CLOSED. */
 static int readiness_of_conn(tw_conn *conn, bool writing)
 {
     tw_stream *s = &conn->stream;
     if (s->closing || s->resets)
-        return -1;
+        return CLOSED;
     if (writing) {
         tw_output_send(s);
         s->wants_drain = true;
@@ -50,7 +52,9 @@ static int readiness_of_descriptor(descriptor *d, bool writing, bool first_look)
 {
     unsigned direction = writing ? TW_WRITE : TW_READ;
     if (d->watch.fd < 0)
-        return -1;
+        return CLOSED;
+    if (d->watch.ready & TW_REFUSED)
+        return UNWATCHABLE;
     if (first_look)
         tw_watch_want(&d->watch, direction);
     return (d->watch.ready & direction) != 0;
@@ -64,7 +68,7 @@ static int l_await_ready_step(lua_State *L, int status, lua_KContext writing)
                     ? readiness_of_conn((tw_conn *)object, writing)
                     : readiness_of_descriptor((descriptor *)object, writing, status == LUA_OK);
     if (ready < 0)
-        return l_push_not_ready(L, "closed");
+        return l_push_not_ready(L, ready == CLOSED ? "closed" : "unwatchable");
     if (ready > 0) {
         lua_pushinteger(L, 1);
         return 1;

@@ -138,6 +138,10 @@ static int l_bind(lua_State *L)
     if (rc < 0)
         return l_push_bad_address(L, what, rc);
     int fd = tw_socket_listen(&address);
+    if (fd >= 0 && !tw_watchable(fd)) {
+        close(fd);
+        fd = -EMFILE;
+    }
     if (fd < 0)
         return tw_push_errno(L, what, fd);
     lua_pushinteger(L, fd);

@@ -95,5 +95,6 @@ static void wait_for_events(int ms)
     }
 }
 
-const tw_poller tw_epoll_poller = {"epoll", want, forget, wait_for_events};
+const tw_poller tw_epoll_poller = {
+    .name = "epoll", .want = want, .forget = forget, .wait = wait_for_events};
 #endif

@@ -12,7 +12,7 @@ static void keep_nothing(tw_watch *watch)
     (void)watch;
 }
 
-static nfds_t fill_entries(void)
+static nfds_t fill_entries(bool only_unwanted)
 {
     if (capacity < tw_watch_count()) {
         struct pollfd *grown = realloc(entries, 2 * tw_watch_count() * sizeof *entries);
@@ -25,7 +25,7 @@ static nfds_t fill_entries(void)
     for (int fd = 0; fd < tw_watch_fd_limit() && count < capacity; fd++) {
         const tw_watch *watch = tw_watch_on(fd);
         /* A watch that wants nothing still hears of a reset, but only once. */
-        if (!watch || (!watch->wanted && watch->ready & (TW_HANGUP | TW_FAILED)))
+        if (!watch || (watch->wanted ? only_unwanted : watch->ready & (TW_HANGUP | TW_FAILED)))
             continue;
         entries[count++] = (struct pollfd){
             .fd = fd,
@@ -43,9 +43,8 @@ static unsigned translate(int events)
            (events & (POLLERR | POLLNVAL) ? TW_READ | TW_WRITE | TW_FAILED : 0);
 }
 
-static void wait_for_events(int ms)
+static void poll_entries(nfds_t count, int ms)
 {
-    nfds_t count = fill_entries();
     if (poll(entries, count, ms) <= 0)
         return;
     for (nfds_t i = 0; i < count; i++)
@@ -53,4 +52,15 @@ static void wait_for_events(int ms)
             tw_watch_report(tw_watch_on(entries[i].fd), translate(entries[i].revents));
 }
 
-const tw_poller tw_poll_poller = {"poll", keep_nothing, keep_nothing, wait_for_events};
+static void wait_for_events(int ms)
+{
+    poll_entries(fill_entries(false), ms);
+}
+
+void tw_poll_unwanted(void)
+{
+    poll_entries(fill_entries(true), 0);
+}
+
+const tw_poller tw_poll_poller = {
+    .name = "poll", .want = keep_nothing, .forget = keep_nothing, .wait = wait_for_events};

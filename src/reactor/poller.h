@@ -12,6 +12,9 @@ typedef struct tw_poller {
     void (*forget)(tw_watch *watch);
     /* Waits up to `ms` for events, without limit if it is negative. */
     void (*wait)(int ms);
+    /* Only another program's loop has this: true if its own callbacks might yet queue a task. */
+    bool (*has_own_work)(void);
+    int ceiling; /* the lowest descriptor that it cannot watch, or 0 */
 } tw_poller;
 
 extern const tw_poller tw_poll_poller;
@@ -25,6 +28,9 @@ extern const tw_poller tw_epoll_poller;
 /* Hands every watch over to another poller. */
 void tw_poller_use(const tw_poller *next);
 const tw_poller *tw_poller_in_use(void);
+
+/* Looks, without waiting, for resets on the descriptors of which nothing is wanted. */
+void tw_poll_unwanted(void);
 
 void tw_watch_report(tw_watch *watch, unsigned events);
 

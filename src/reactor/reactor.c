@@ -30,6 +30,11 @@ bool tw_reactor_busy(void)
     return !tw_list_empty(&queue) || !tw_list_empty(&pass) || !tw_list_empty(&after_pass);
 }
 
+bool tw_reactor_has_guest_work(void)
+{
+    return poller->has_own_work && poller->has_own_work();
+}
+
 static void step_all(tw_link *tasks)
 {
     for (tw_link *link; (link = tw_list_shift(tasks));) {
@@ -52,7 +57,7 @@ static int poll_timeout(void)
 void tw_turn(void)
 {
     int timeout = poll_timeout();
-    if (timeout != 0 || watch_count > 0)
+    if (timeout != 0 || watch_count > 0 || poller->has_own_work)
         poller->wait(timeout);
     tw_timer_fire_due();
     tw_list_splice(&pass, &queue);
@@ -72,9 +77,16 @@ static int grow_table(int fd)
     return 0;
 }
 
+bool tw_watchable(int fd)
+{
+    return !poller->ceiling || fd < poller->ceiling;
+}
+
 int tw_watch_start(tw_watch *watch, int fd, tw_watch_mode mode)
 {
     static uint8_t generation;
+    if (!tw_watchable(fd))
+        return -EMFILE;
     if (fd >= fd_limit && grow_table(fd) < 0)
         return -ENOMEM;
     if (watches[fd])

@@ -26,11 +26,15 @@ void tw_turn(void);
 /* True if a task is queued. */
 bool tw_reactor_busy(void);
 
+/* True if an attached loop has work of its own, which might yet queue a task. */
+bool tw_reactor_has_guest_work(void);
+
 enum {
     TW_READ = 1,
     TW_WRITE = 2,
     TW_HANGUP = 4, /* the peer has stopped sending; no further TW_READ will announce that */
     TW_FAILED = 8,
+    TW_REFUSED = 16, /* with TW_FAILED: the poller would not take the descriptor */
 };
 
 typedef enum tw_watch_mode {
@@ -50,7 +54,10 @@ typedef struct tw_watch {
     uint8_t generation;
 } tw_watch;
 
-/* Returns 0, -EEXIST if `fd` is being watched, or -ENOMEM. The caller still owns `fd`. */
+/* False if the descriptor is too high for an attached loop. */
+bool tw_watchable(int fd);
+
+/* Returns 0, -EEXIST if `fd` is being watched, -EMFILE or -ENOMEM. The caller still owns `fd`. */
 int tw_watch_start(tw_watch *watch, int fd, tw_watch_mode mode);
 
 /* Call it before closing the descriptor. Sets `fd` to -1 and leaves the task as it is. */
