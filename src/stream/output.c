@@ -77,14 +77,21 @@ static bool fits_quota(const tw_stream *s, const tw_queue *queue, size_t len)
     return s->out->usage.disk + (int64_t)(tw_buf_len(&queue->tail) + len) <= quota_of(s);
 }
 
+/* A call at the front cannot start until the running one has ended, so it is as good as the end. */
+static bool nothing_to_send(const tw_queue *queue)
+{
+    const tw_chunk *first = tw_queue_first(queue);
+    return first ? first->kind == TW_CALL : tw_queue_empty(queue);
+}
+
 static bool has_room(const tw_stream *s, size_t len, bool in_call)
 {
     if (!s->out || (len > 0 && fits_memory(s, len)))
         return true;
     /* With nothing to wait for, any write is let in: what is over the quota gets pinned. */
     const tw_queue *queue = queue_for(s->out, in_call);
-    if (s->out->usage.unsent == 0 ? s->out->usage.calls < MAX_CALLS
-                                  : in_call && tw_queue_empty(queue))
+    if (in_call ? nothing_to_send(queue)
+                : s->out->usage.unsent == 0 && s->out->usage.calls < MAX_CALLS)
         return true;
     const tw_usage *usage = &s->out->usage;
     return usage->pins == 0 && usage->files < MAX_FILES && usage->calls < MAX_CALLS &&
@@ -159,6 +166,11 @@ void tw_output_add(tw_stream *s, tw_chunk chunk, bool in_call)
 bool tw_output_flushed(const tw_stream *s, bool in_call)
 {
     return !s->out || (tw_queue_empty(&s->out->queue) && !tw_wire(s) && in_call == s->out->calling);
+}
+
+bool tw_output_call_caught_up(const tw_stream *s)
+{
+    return !s->out || (nothing_to_send(&s->out->queue) && !tw_wire(s));
 }
 
 bool tw_output_stuck(const tw_stream *s)

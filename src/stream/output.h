@@ -49,6 +49,9 @@ void tw_output_flush_overdue(void);
 /* True if the kernel has all of it. */
 bool tw_output_flushed(const tw_stream *stream, bool in_call);
 
+/* True if the kernel has all that can leave before the running call ends. */
+bool tw_output_call_caught_up(const tw_stream *stream);
+
 /* True if output waits for more than the next batch. */
 bool tw_output_stuck(const tw_stream *stream);
 
