@@ -268,14 +268,19 @@ describe("the end of a connection", function()
     assert.equal("cancelled", wait.till("the handler", function() return failure end).kind)
   end)
 
-  it("notices a reset behind input that nobody has read", function(t)
+  for name, send in pairs {
+    ["input that nobody has read"] = function(client) client:write(bytes.noise(60000)) end,
+    ["a FIN"] = function(client) client:shutdown() end,
+  } do
+  it("notices a reset behind " .. name, function(t)
     local failure
     local client = t:serve(function() failure = loop.raised(tw.await_sleep, 60000) end)
-    client:write(bytes.noise(60000))
-    tw.await_sleep(5)
+    send(client)
+    wait.assert_idle()
     client:reset()
     wait.till("the handler", function() return failure end)
   end)
+  end
 
   it("frees unread input at close, though the peer had reset before", function(t)
     local conn, far = t:pair()

@@ -102,21 +102,31 @@ static void reach_end(tw_stream *s)
         s->over = true;
 }
 
+/* Asks to hear of more input. Even if the socket is not `empty`, the poller must then know of it,
+ * or a reset behind unread input or a FIN would go unseen. */
+static void watch_input(tw_stream *s, bool empty)
+{
+    tw_watch_want(&s->watch, TW_READ);
+    s->watch.ready |= empty ? 0 : TW_READ;
+}
+
 static void complete(tw_stream *s, const tw_transfer *read)
 {
     size_t before = tw_buf_len(&s->in);
     tw_buf_commit(inlet(s), read->result > 0 ? (size_t)read->result : 0);
     if (read->result == -EAGAIN) {
-        tw_watch_want(&s->watch, TW_READ);
+        watch_input(s, true);
     } else if (read->result < 0) {
         tw_stream_fail(s, (int)read->result);
     } else if (read->result == 0) {
+        if (s->is_socket && !s->closing)
+            watch_input(s, false);
         reach_end(s);
     } else {
         /* A short read emptied the socket, which saves the read that would say so. */
-        if ((size_t)read->result < read->len && s->is_socket &&
-            !(s->watch.ready & (TW_HANGUP | TW_FAILED)))
-            tw_watch_want(&s->watch, TW_READ);
+        if (s->is_socket)
+            watch_input(s, (size_t)read->result < read->len &&
+                               !(s->watch.ready & (TW_HANGUP | TW_FAILED)));
         if (s->closing)
             tw_buf_clear(&s->in);
         else if (s->filter)
