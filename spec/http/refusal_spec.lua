@@ -40,6 +40,7 @@ local BAD_HEADS = {
   ["a repeated Host"] = with "host: example.org",
   ["a Host that is no host"] = "GET / HTTP/1.1\r\nHost: example.org/a b\r\n\r\n",
   ["a bare LF after the request line"] = "GET / HTTP/1.1\nHost: example.org\r\n\r\n",
+  ["a run of empty lines"] = ("\r\n"):rep(50),
   ["no version"] = line "GET /",
   ["a version in lower case"] = line "GET / http/1.1",
   ["text after the version"] = line "GET / HTTP/1.1 x",

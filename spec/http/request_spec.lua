@@ -251,6 +251,7 @@ describe("input split at any byte", function()
   end
   local text = head("GET /one", "X-A: 1")
     .. post("/two", "\r\n\r\nab")
+    .. "\r\n\r\n"
     .. head("PUT /three", "Transfer-Encoding: Chunked")
     .. '2;a=b;c="d"\r\n\r\n\r\n00A\r\n0123456789\r\n0\r\nX-A: trailer\r\n\r\n'
     .. head "GET /four"

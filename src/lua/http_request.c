@@ -1,5 +1,7 @@
 #include "lua/http.h"
 
+enum { MAX_STRAY_BYTES = 16 };
+
 static int l_push_refusal(lua_State *L, int status)
 {
     luaL_pushfail(L);
@@ -41,23 +43,32 @@ static int l_push_request(lua_State *L, tw_slice head, const tw_http_request *re
     return 5;
 }
 
+/* RFC 9112 section 2.2. They count as part of the head, so that its deadline covers them. */
+static size_t stray_empty_lines(tw_slice in)
+{
+    size_t len = 0;
+    while (len < MAX_STRAY_BYTES && len + 2 <= in.len && memcmp(in.data + len, "\r\n", 2) == 0)
+        len += 2;
+    return len;
+}
+
 static int l_scan_request(lua_State *L, tw_scan *scan)
 {
     tw_http_limits limits = {(size_t)lua_tointeger(L, 2), (size_t)lua_tointeger(L, 3),
                              (size_t)lua_tointeger(L, 4)};
-    size_t seen_before = scan->seen;
-    int status = tw_http_find_block(scan->in, limits.max_head, &scan->seen, &scan->used);
+    size_t stray = stray_empty_lines(scan->in), len;
+    tw_slice in = tw_slice_from(scan->in, stray);
+    size_t seen_before = scan->seen > stray ? scan->seen - stray : 0, seen = seen_before;
+    int status = tw_http_find_block(in, limits.max_head, &seen, &len);
+    scan->seen = stray + seen;
     if (status == 400)
         return l_push_refusal(L, status);
-    if (scan->used == 0) {
-        int early = seen_before < limits.max_line + 2 ? tw_http_check_start(scan->in, &limits) : 0;
+    if (len == 0) {
+        int early = seen_before < limits.max_line + 2 ? tw_http_check_start(in, &limits) : 0;
         return early || status ? l_push_refusal(L, early ? early : status) : TW_NEED_MORE;
     }
-    if (scan->used == 2) { /* RFC 9112 section 2.2: a stray empty line is ignored */
-        lua_pushboolean(L, 0);
-        return 1;
-    }
-    tw_slice head = {scan->in.data, scan->used};
+    scan->used = stray + len;
+    tw_slice head = {in.data, len};
     tw_http_request request;
     status = tw_http_parse_request(head, &limits, &request);
     return status ? l_push_refusal(L, status) : l_push_request(L, head, &request);
@@ -66,7 +77,7 @@ static int l_scan_request(lua_State *L, tw_scan *scan)
 /*
  * http.read_request(conn, max_line, max_head, max_fields). May wait.
  *   -> method, path, head, flags, [length, or -1 if chunked]
- *    | false | nil, status | nil, message, code
+ *    | nil, status | nil, message, code
  */
 static int l_read_request(lua_State *L)
 {

@@ -80,7 +80,6 @@ function Http:event_step()
   local limits = self.limits
   local method, path, head, flags, length =
     read_request(self, limits.max_line, limits.max_head, limits.max_fields)
-  if method == false then return end
   if not method then
     if math.type(path) then write_response(self, CLOSE, reply.status(path)) end
     return self:close()
