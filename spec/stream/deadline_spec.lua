@@ -62,6 +62,15 @@ describe("the line deadline", function()
     assert.is_true(client:trickle(("x"):rep(1000), 5) < 1000)
   end)
 
+  it("ends with the line that was skipped", function(t)
+    local conn, far = t:pair { limits = { line_timeout = 200 } }
+    far:write "much too long"
+    assert.equal("too_long", loop.code(conn:read_line(3)))
+    far:write "\n"
+    tw.await_sleep(250)
+    assert.is_false(conn:is_closed())
+  end)
+
   it("does not run between lines", function(t)
     local client = t:serve(Echo, { limits = { line_timeout = 200 } })
     client:write "spl"

@@ -175,4 +175,6 @@ void tw_input_skip_line(tw_stream *s)
     s->skip = bound < UINT32_MAX ? (uint32_t)bound + 1 : UINT32_MAX;
     discard_rest_of_line(s);
     s->fresh = s->in.block != NULL;
+    if (s->skip && !s->over && !s->opening)
+        tw_deadline_set(&s->deadline, &s->profile->skipping);
 }

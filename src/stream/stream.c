@@ -22,9 +22,14 @@ void tw_stream_fail(tw_stream *s, int error)
     tw_stream_requeue(s);
 }
 
+static bool is_skipping(const tw_stream *s)
+{
+    return s->skip && !s->eof && !s->closing;
+}
+
 void tw_stream_touch(tw_stream *s)
 {
-    if (!s->opening && !s->over && !(s->closing && s->shut))
+    if (!s->opening && !s->over && !is_skipping(s) && !(s->closing && s->shut))
         tw_deadline_set(&s->deadline, &s->profile->idle);
 }
 
@@ -43,9 +48,20 @@ static void expire_if_idle(tw_deadline *deadline)
         expire(deadline);
 }
 
+static void expire_if_skipping(tw_deadline *deadline)
+{
+    tw_stream *s = TW_CONTAINER(deadline, tw_stream, deadline);
+    if (is_skipping(s))
+        expire(deadline);
+    else
+        tw_stream_touch(s);
+}
+
 void tw_profile_init(tw_profile *profile)
 {
-    tw_lane_init(&profile->idle, profile->limits.idle_timeout, expire_if_idle);
+    tw_time line = profile->limits.line_timeout, idle = profile->limits.idle_timeout;
+    tw_lane_init(&profile->skipping, line < idle ? line : idle, expire_if_skipping);
+    tw_lane_init(&profile->idle, idle, expire_if_idle);
     tw_lane_init(&profile->first, profile->limits.first_timeout, expire);
     tw_lane_init(&profile->linger, profile->limits.linger_timeout, expire);
 }

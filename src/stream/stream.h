@@ -29,7 +29,7 @@ typedef struct tw_profile {
     bool (*is_working)(tw_stream *stream);
     /* Pinned bytes and calls are known by the owner's tokens. */
     void (*release)(int token);
-    tw_lane idle, first, linger;
+    tw_lane idle, first, skipping, linger;
 } tw_profile;
 
 struct tw_stream {
