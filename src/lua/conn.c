@@ -31,8 +31,10 @@ static const tw_job spawned_job = {tw_fiber_spawned_call, spawned_ended};
 static void close_conn(tw_conn *conn)
 {
     tw_stream_close(&conn->stream);
-    if (conn->object.ref == 0)
+    if (conn->object.ref == 0) {
+        tw_buf_clear(&conn->stream.in); /* what a passive connection kept past its failure */
         return;
+    }
     tw_stream_requeue(&conn->stream);
     tw_object_hold_loop(&conn->object);
     tw_wake_all(&conn->object.waiters);
