@@ -6,6 +6,7 @@
 #include "stream/output.h"
 
 #include <errno.h>
+#include <stdio.h>
 
 static size_t open_count;
 
@@ -153,19 +154,23 @@ static void run(tw_conn *conn, const tw_job *job)
     tw_fiber_resume(fiber);
 }
 
-static const char *problem_of(const tw_stream *s)
+/* The text lasts until the next call. */
+static const char *explain(const tw_stream *s, int error)
 {
-    if (tw_stream_gone(s))
-        return s->problem;
-    return s->filter ? tw_filter_bottom(s->filter)->problem : NULL;
+    static char text[256];
+    const char *problem = tw_stream_problem(s);
+    if (!problem)
+        return tw_error_text(error);
+    if (error == -EPROTO)
+        return problem;
+    snprintf(text, sizeof text, "%s: %s", problem, tw_error_text(error));
+    return text;
 }
 
 int tw_conn_push_failure(lua_State *L, const tw_conn *conn, const char *what)
 {
-    const tw_stream *s = &conn->stream;
-    int error = s->error ? s->error : -ECONNABORTED;
-    const char *problem = error == -EPROTO ? problem_of(s) : NULL;
-    return tw_push_failure(L, what, problem ? problem : tw_error_text(error), tw_error_code(error));
+    int error = conn->stream.error ? conn->stream.error : -ECONNABORTED;
+    return tw_push_failure(L, what, explain(&conn->stream, error), tw_error_code(error));
 }
 
 /* Peers vanish all the time. What an operator can do something about is a warning. */
@@ -182,7 +187,7 @@ static void announce_failure(tw_conn *conn)
     char peer[TW_PEER_TEXT];
     tw_peer_format(&s->peer, peer);
     tw_log(tw_host, ours && !s->connecting ? "warn" : "debug", "%s dropped: %s", peer,
-           problem_of(s) ? problem_of(s) : tw_error_text(s->error));
+           explain(s, s->error));
 }
 
 /* It has ended once it is closed and none of its code is left to run. Its socket may linger on. */

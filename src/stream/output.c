@@ -36,7 +36,7 @@ tw_output *tw_output_of(tw_stream *s)
     tw_queue_init(&out->queue, &out->usage);
     tw_queue_init(&out->held, &out->usage);
     out->usage = (tw_usage){.release = s->profile->release};
-    out->calling = false;
+    out->calling = out->spool_failed = false;
     out->unflushed = out->stalled = (tw_link){0};
     out->stall_timer.order = 0;
     output_count++;
@@ -129,7 +129,9 @@ static int store(tw_stream *s, tw_queue *queue, tw_slice *bytes)
     if (fits_quota(s, queue, all.len) && make_spool_room(s, tw_buf_len(&queue->tail) + all.len)) {
         /* Several files to a quota, so that a waiting writer need not see all of it drain. */
         int64_t size = quota_of(s) / 4 + 1;
-        return tw_queue_spill(queue, all, size < SPOOL_FILE_SIZE ? size : SPOOL_FILE_SIZE);
+        int rc = tw_queue_spill(queue, all, size < SPOOL_FILE_SIZE ? size : SPOOL_FILE_SIZE);
+        s->out->spool_failed = rc < 0;
+        return rc;
     }
     *bytes = all;
     return 0;

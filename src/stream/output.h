@@ -14,7 +14,7 @@ typedef struct tw_output {
     tw_queue queue;
     tw_queue held; /* while a call runs: all that comes after it */
     tw_usage usage;
-    bool calling;
+    bool calling, spool_failed;
     tw_link unflushed, stalled;
     tw_timer stall_timer;
     int quiet_checks, unacknowledged;

@@ -22,6 +22,15 @@ void tw_stream_fail(tw_stream *s, int error)
     tw_stream_requeue(s);
 }
 
+const char *tw_stream_problem(const tw_stream *s)
+{
+    if (tw_stream_gone(s))
+        return s->problem;
+    if (s->out && s->out->spool_failed)
+        return "cannot write to the spool";
+    return s->filter ? tw_filter_bottom(s->filter)->problem : NULL;
+}
+
 static bool is_skipping(const tw_stream *s)
 {
     return s->skip && !s->eof && !s->closing;
@@ -159,9 +168,9 @@ static void tear_down(tw_stream *s)
         if (last)
             send(fd, tw_buf_bytes(last).data, tw_buf_len(last), MSG_NOSIGNAL);
     }
-    tw_output_discard(s);
     tw_deadline_clear(&s->deadline);
-    s->problem = s->filter ? tw_filter_bottom(s->filter)->problem : NULL;
+    s->problem = tw_stream_problem(s);
+    tw_output_discard(s);
     tw_filter_destroy(s->filter);
     s->filter = NULL;
     tw_watch_stop(&s->watch);

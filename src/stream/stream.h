@@ -83,6 +83,9 @@ static inline void tw_stream_requeue(tw_stream *stream)
 /* Ends the stream without sending what is queued. Only the first error counts. */
 void tw_stream_fail(tw_stream *stream, int error);
 
+/* Static text that says more than `error` does, or NULL. */
+const char *tw_stream_problem(const tw_stream *stream);
+
 /* Ends the sending side once the queue has drained. */
 void tw_stream_shutdown(tw_stream *stream);
 
