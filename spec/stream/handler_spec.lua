@@ -272,14 +272,14 @@ describe("the end of a connection", function()
     ["input that nobody has read"] = function(client) client:write(bytes.noise(60000)) end,
     ["a FIN"] = function(client) client:shutdown() end,
   } do
-  it("notices a reset behind " .. name, function(t)
-    local failure
-    local client = t:serve(function() failure = loop.raised(tw.await_sleep, 60000) end)
-    send(client)
-    wait.assert_idle()
-    client:reset()
-    wait.till("the handler", function() return failure end)
-  end)
+    it("notices a reset behind " .. name, function(t)
+      local failure
+      local client = t:serve(function() failure = loop.raised(tw.await_sleep, 60000) end)
+      send(client)
+      wait.assert_idle()
+      client:reset()
+      wait.till("the handler", function() return failure end)
+    end)
   end
 
   it("frees unread input at close, though the peer had reset before", function(t)

@@ -217,7 +217,8 @@ static int l_flush_step(lua_State *L, int status, lua_KContext ctx)
     tw_conn *conn = lua_touserdata(L, 1);
     tw_stream *s = &conn->stream;
     tw_output_send(s);
-    bool flushed = tw_conn_in_call(conn) ? tw_output_call_caught_up(s) : tw_output_flushed(s, false);
+    bool flushed =
+        tw_conn_in_call(conn) ? tw_output_call_caught_up(s) : tw_output_flushed(s, false);
     if (!s->error && !flushed)
         return l_await_progress(L, conn, l_flush_step);
     return l_push_outcome(L, conn, "flush");

@@ -21,7 +21,8 @@ void tw_input_decode(tw_stream *stream);
 
 void tw_input_consume(tw_stream *stream, size_t len);
 
-/* Discards up to the next LF, now and as it comes. Past max_skip or line_timeout the stream fails. */
+/* Discards up to the next LF, now and as it comes. Past max_skip or line_timeout the stream fails.
+ */
 void tw_input_skip_line(tw_stream *stream);
 
 #endif

@@ -77,20 +77,14 @@ static bool fits_quota(const tw_stream *s, const tw_queue *queue, size_t len)
     return s->out->usage.disk + (int64_t)(tw_buf_len(&queue->tail) + len) <= quota_of(s);
 }
 
-/* A call at the front cannot start until the running one has ended, so it is as good as the end. */
-static bool nothing_to_send(const tw_queue *queue)
-{
-    const tw_chunk *first = tw_queue_first(queue);
-    return first ? first->kind == TW_CALL : tw_queue_empty(queue);
-}
-
 static bool has_room(const tw_stream *s, size_t len, bool in_call)
 {
     if (!s->out || (len > 0 && fits_memory(s, len)))
         return true;
-    /* With nothing to wait for, any write is let in: what is over the quota gets pinned. */
+    /* With nothing to wait for, any write is let in: what is over the quota gets pinned. A call
+     * cannot wait for one that it has queued, which starts only after it has ended. */
     const tw_queue *queue = queue_for(s->out, in_call);
-    if (in_call ? nothing_to_send(queue)
+    if (in_call ? !tw_queue_can_send(queue)
                 : s->out->usage.unsent == 0 && s->out->usage.calls < MAX_CALLS)
         return true;
     const tw_usage *usage = &s->out->usage;
@@ -140,8 +134,12 @@ static int store(tw_stream *s, tw_queue *queue, tw_slice *bytes)
 void tw_output_write(tw_stream *s, tw_slice *bytes, bool in_call)
 {
     tw_output *out = tw_output_of(s);
-    tw_queue *queue = out ? queue_for(out, in_call) : NULL;
-    if (out && !fits_memory(s, bytes->len)) {
+    if (!out) {
+        bytes->len = 0;
+        return;
+    }
+    tw_queue *queue = queue_for(out, in_call);
+    if (!fits_memory(s, bytes->len)) {
         queue->lent = *bytes;
         tw_send(s, DIRECT_SEND_BUDGET);
         *bytes = queue->lent;
@@ -172,7 +170,7 @@ bool tw_output_flushed(const tw_stream *s, bool in_call)
 
 bool tw_output_call_caught_up(const tw_stream *s)
 {
-    return !s->out || (nothing_to_send(&s->out->queue) && !tw_wire(s));
+    return !s->out || (!tw_queue_can_send(&s->out->queue) && !tw_wire(s));
 }
 
 bool tw_output_stuck(const tw_stream *s)

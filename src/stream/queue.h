@@ -55,6 +55,13 @@ static inline bool tw_queue_empty(const tw_queue *queue)
     return tw_list_empty(&queue->chunks) && !queue->tail.block && !queue->lent.len;
 }
 
+/* True if data is at the front, rather than a call or nothing. */
+static inline bool tw_queue_can_send(const tw_queue *queue)
+{
+    const tw_chunk *first = tw_queue_first(queue);
+    return first ? first->kind != TW_CALL : !tw_queue_empty(queue);
+}
+
 /* The bytes at the front; none if a file or a call is there. `more` says that data follows them. */
 tw_slice tw_queue_front(const tw_queue *queue, bool *more);
 

@@ -213,9 +213,7 @@ bool tw_send_unfinished(const tw_stream *s)
 {
     if (!s->out || tw_linked(&s->out->unflushed) || !can_send(s))
         return false;
-    const tw_chunk *first = tw_queue_first(&s->out->queue);
-    bool has_data = first ? first->kind != TW_CALL : !tw_queue_empty(&s->out->queue);
-    return tw_wire(s) || (has_data && !s->handshaking);
+    return tw_wire(s) || (tw_queue_can_send(&s->out->queue) && !s->handshaking);
 }
 
 void tw_output_send(tw_stream *s)
