@@ -190,18 +190,35 @@ function SqlStore:text(group, number)
   return replaced and replaced .. dot.unstuff(head .. "\r\n" .. body)
 end
 
+---Outside a fiber there is no loop to hold up, and no other change to share a commit with.
+---@async
+---@private
+---@param change tw.news.Change
+---@return tw.news.Result? result, string? message, string? code
+function SqlStore:change(change)
+  local result, message, code
+  if coroutine.isyieldable() then
+    result, message, code = self.queue:submit(change)
+  else
+    result, message, code = self.commit { change }
+    result = result and result[1]
+  end
+  if result and result.code then return nil, result.message, result.code end
+  return result, message, code
+end
+
 ---@async
 function SqlStore:add(article, groups)
   local new, message, code = record.new(article, false)
   if not new then return nil, message, code end
   local result
-  result, message, code = self.queue:submit { kind = "add", record = new, groups = groups }
+  result, message, code = self:change { kind = "add", record = new, groups = groups }
   return result and record.places(result.xref), message, code
 end
 
 ---@async
 function SqlStore:reject(message_id)
-  local result, message, code = self.queue:submit { kind = "reject", message_id = message_id }
+  local result, message, code = self:change { kind = "reject", message_id = message_id }
   return result and true, message, code
 end
 
