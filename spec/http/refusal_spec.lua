@@ -188,6 +188,20 @@ describe("a slow client", function()
     return serve(t, echo, { limits = limits })
   end
 
+  it("has 15 s for a head, 30 s for a body and 75 s between requests by default", function(t)
+    local limits
+    get(
+      serve(t, function(req)
+        limits = req.conn.limits
+        return 204
+      end),
+      "/"
+    )
+    assert.same({ 15000, 15000 }, { limits.first_timeout, limits.line_timeout })
+    assert.same({ 30000, 1024 }, { limits.body_timeout, limits.min_body_rate })
+    assert.equal(75000, limits.idle_timeout)
+  end)
+
   it("is closed if it never begins, or idles between requests", function(t)
     assert.equal("", impatient(t, { first_timeout = 20 }):read_all())
     local client = impatient(t, { idle_timeout = 150 })

@@ -145,6 +145,17 @@ describe("the linger deadline", function()
 end)
 
 describe("limits", function()
+  it("are safe by default", function(t)
+    local limits = t:pair().limits
+    assert.same(
+      { 600000, 60000, 60000 },
+      { limits.idle_timeout, limits.line_timeout, limits.send_timeout }
+    )
+    assert.same({ 15000, 5000 }, { limits.handshake_timeout, limits.linger_timeout })
+    assert.same({ 64 * bytes.KiB, 64 * bytes.MiB }, { limits.memory_buffer, limits.max_spool })
+    assert.is_false(limits.max_per_address)
+  end)
+
   it("are refused, by name, if unknown or malformed", function()
     for name, value in pairs {
       idle_timeout = "soon",

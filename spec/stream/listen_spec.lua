@@ -113,27 +113,30 @@ describe("a listener", function()
 end)
 
 describe("a server that is out of descriptors", function()
-  it("idles, logs little, serves whom it has, and recovers", function(t)
-    local server = t:server({
-      ["config.lua"] = [[return { servers = { { listen = "127.0.0.1:0", protocol = "echo" } } }]],
-      ["echo.lua"] = protocols.ECHO_SOURCE,
-    }, { descriptors = 64 })
-    local child, early, crowd = server.process, t:connect(server[1]), {}
-    assert.equal("before", early:ask "before")
-    local descriptors, log = child:descriptors(), server:log()
-    for i = 1, 100 do
-      crowd[i] = t:connect(server[1])
-    end
-    wait.till("a log line", function() return server:log() ~= log end)
-    wait.assert_idle(function() return child:cpu_ms() end)
-    assert.equal("during", early:ask "during")
-    for _, client in ipairs(crowd) do
-      assert.equal("queued", client:ask "queued")
-      client:close()
-    end
-    wait.till("the descriptors", function() return child:descriptors() == descriptors end)
-    assert.is_true(select(2, server:log():sub(#log + 1):gsub("\n", "")) <= 3)
-  end)
+  for cause, setting in pairs { ["its own cap"] = "", ["EMFILE"] = "max_connections = 1000," } do
+    it("idles, logs little, serves whom it has, and recovers from " .. cause, function(t)
+      local servers = [[servers = { { listen = "127.0.0.1:0", protocol = "echo.lua" } }]]
+      local server = t:server({
+        ["config.lua"] = ("return { %s %s }"):format(setting, servers),
+        ["echo.lua"] = protocols.ECHO_SOURCE,
+      }, { descriptors = 64 })
+      local child, early, crowd = server.process, t:connect(server[1]), {}
+      assert.equal("before", early:ask "before")
+      local descriptors, log = child:descriptors(), server:log()
+      for i = 1, 100 do
+        crowd[i] = t:connect(server[1])
+      end
+      wait.till("a log line", function() return server:log() ~= log end)
+      wait.assert_idle(function() return child:cpu_ms() end)
+      assert.equal("during", early:ask "during")
+      for _, client in ipairs(crowd) do
+        assert.equal("queued", client:ask "queued")
+        client:close()
+      end
+      wait.till("the descriptors", function() return child:descriptors() == descriptors end)
+      assert.is_true(select(2, server:log():sub(#log + 1):gsub("\n", "")) <= 3)
+    end)
+  end
 end)
 
 describe("an outgoing connection", function()

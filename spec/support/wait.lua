@@ -3,7 +3,8 @@ local system = require "system"
 
 local wait = {}
 
----How long anything may take before a spec calls it a hang, in milliseconds.
+---How long anything may take before a spec calls it a hang, in milliseconds. Set a lower
+---SPEC_PATIENCE to see a hang sooner.
 wait.PATIENCE = tonumber(os.getenv "SPEC_PATIENCE") or 30000
 
 local function pause(ms)
