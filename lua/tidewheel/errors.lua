@@ -21,6 +21,27 @@ end
 
 local OUR_SOURCE = debug.getinfo(1, "S").source:match "^(.*)errors%.lua$"
 
+local function is_users(frame)
+  return frame.currentline > 0 and frame.source:sub(1, #OUR_SOURCE) ~= OUR_SOURCE
+end
+
+---The frames, from `level` outwards, that are not Tidewheel's own, as lines of a traceback.
+---@param level integer
+---@return string[]
+function errors.user_frames(level)
+  local lines = {}
+  for depth = level + 1, level + 30 do
+    local frame = debug.getinfo(depth, "Sln")
+    if not frame then break end
+    if is_users(frame) then
+      local name = frame.name and ("function '%s'"):format(frame.name) or "a function"
+      local what = frame.what == "main" and "main chunk" or name
+      lines[#lines + 1] = ("%s:%d: in %s"):format(frame.short_src, frame.currentline, what)
+    end
+  end
+  return lines
+end
+
 ---The innermost frame, from `level` outwards, that is not Tidewheel's own.
 ---@param level integer
 ---@return string? file
@@ -29,9 +50,7 @@ function errors.caller(level)
   for depth = level + 1, level + 20 do
     local frame = debug.getinfo(depth, "Sl")
     if not frame then return end
-    if frame.currentline > 0 and frame.source:sub(1, #OUR_SOURCE) ~= OUR_SOURCE then
-      return frame.short_src, frame.currentline
-    end
+    if is_users(frame) then return frame.short_src, frame.currentline end
   end
 end
 

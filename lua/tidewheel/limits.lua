@@ -1,38 +1,60 @@
 --- Every connection's limits and the worker's, with their defaults.
 local core = require "tidewheel.core"
-local units = require "tidewheel.units"
+local schema = require "tidewheel.schema"
+
+local count, duration, size = schema.count, schema.duration, schema.size
 
 local limits = {}
 
----@alias tw.Limits table<string, number|string|false>
+---@alias tw.Limits table<string, number|string|false|tw.Rule>
 
----A protocol's `limits` may change these and add its own. The name gives the kind: `_timeout` is
----a duration, and a default that is a bare number is a count.
----@type tw.Limits
-limits.DEFAULTS = {
-  max_line = "64KiB", -- what read_line takes unless told otherwise
-  max_skip = "1MiB", -- how much of a longer line is discarded before giving up
-  memory_buffer = "64KiB", -- unsent output kept in memory
-  max_spool = "64MiB", -- and on disk, before the writer waits
-  max_per_address = false, -- connections from one IP address
-  idle_timeout = "10m", -- no traffic either way
-  first_timeout = false, -- from accept to the first complete read, TLS included
-  line_timeout = "60s", -- to finish a line that has begun
-  handshake_timeout = "15s",
-  send_timeout = "60s", -- output waits and the peer takes none
-  linger_timeout = "5s", -- for the peer to close after we have
+---@type tw.Fields
+limits.CONNECTION = {
+  max_line = size { "What `read_line` takes unless told otherwise", default = "64KiB" },
+  max_skip = size { "How much of a longer line is discarded before giving up", default = "1MiB" },
+  memory_buffer = size { "Unsent output kept in memory", default = "64KiB" },
+  max_spool = size { "Unsent output kept on disk, before the writer waits", default = "64MiB" },
+  max_per_address = count { "Connections from one IP address to one worker", default = false },
+  idle_timeout = duration { "With no traffic either way", default = "10m" },
+  first_timeout = duration { "From accept to the first read, TLS included", default = false },
+  line_timeout = duration { "To finish a line that has begun", default = "60s" },
+  handshake_timeout = duration { "For the TLS handshake", default = "15s" },
+  send_timeout = duration { "Output waits and the peer takes none", default = "60s" },
+  linger_timeout = duration { "For the peer to close after we have", default = "5s" },
 }
 
-local function parser_for(name, default)
-  if name:find "_timeout$" then return units.duration end
-  return type(default) == "string" and units.size or units.count
+---@type tw.Fields
+limits.WORKER = {
+  spool_dir = schema.path {
+    "Where unsent output goes. Not a tmpfs, which is memory after all",
+    shown = "`/var/tmp`",
+  },
+  max_total_spool = size {
+    "A worker's unsent output on disk. Past it, the longest-stalled client is dropped",
+    shown = '`"1GiB"`',
+  },
+  max_connections = count { "Of one worker", shown = "the descriptor limit, less a reserve" },
+}
+
+---A new limit may be declared by its default alone. Then `_timeout` ends a duration's name, and a
+---bare number is a count.
+local function rule_for(name, default)
+  if name:find "_timeout$" then return duration() end
+  return type(default) == "string" and size() or count()
 end
 
----@param name string
-local function parse(parser, name, value)
-  local parsed, expected = parser(value)
-  if parsed == nil then error(("%s must be %s, not %s"):format(name, expected, value), 0) end
-  return parsed
+---The limits of a protocol's connections.
+---@param declared? tw.Limits # the protocol's: rules, or other defaults
+---@return tw.Fields
+function limits.fields(declared)
+  local fields = schema.merge(limits.CONNECTION)
+  for name, rule in pairs(declared or {}) do
+    if not schema.is_rule(rule) then
+      rule = schema.derive(fields[name] or rule_for(name, rule), { default = rule })
+    end
+    fields[name] = rule --[[@as tw.Rule]]
+  end
+  return fields
 end
 
 ---Merges the defaults, a protocol's and the user's, as numbers. Raises on a mistake.
@@ -40,42 +62,24 @@ end
 ---@param chosen? tw.Limits
 ---@return table<string, number|false>
 function limits.resolve(declared, chosen)
-  local resolved, parsers = {}, {}
-  for _, defaults in ipairs { limits.DEFAULTS, declared or {} } do
-    for name, default in pairs(defaults) do
-      parsers[name] = parsers[name] or parser_for(name, default)
-      resolved[name] = parse(parsers[name], "limits." .. name, default)
-    end
-  end
-  for name, value in pairs(chosen or {}) do
-    if not parsers[name] then error(("limits.%s is not a limit"):format(name), 0) end
-    resolved[name] = parse(parsers[name], "limits." .. name, value)
-  end
-  return resolved
+  return schema.check(schema.record { fields = limits.fields(declared) }, chosen or {}, "limits")
 end
 
-local SETTERS = {
-  spool_dir = function(path) assert(core.set_spool_dir(path)) end,
-  max_total_spool = function(size)
-    core.set_max_total_spool(parse(units.size, "max_total_spool", size))
-  end,
-  max_connections = function(count)
-    core.set_max_connections(parse(units.count, "max_connections", count) or 0)
-  end,
-}
-
 ---@class tw.Settings
----@field spool_dir? string # /var/tmp; not a tmpfs, which is memory after all
----@field max_total_spool? integer|string # 1 GiB; past it, the longest-stalled client is dropped
----@field max_connections? integer|false # the descriptor limit, less a reserve
+---@field spool_dir? string
+---@field max_total_spool? integer|string
+---@field max_connections? integer|false
 
 ---Changes the settings that all of this process's connections share.
 ---@param settings tw.Settings
 function limits.configure(settings)
-  for name, value in pairs(settings) do
-    if not SETTERS[name] then error(("%s is not a setting"):format(name), 2) end
-    SETTERS[name](value)
+  local new = schema.check(schema.record { fields = limits.WORKER, required = true }, settings)
+  if new.spool_dir then
+    local ok, problem = core.set_spool_dir(new.spool_dir)
+    if not ok then error("spool_dir: " .. problem, 0) end
   end
+  if new.max_total_spool then core.set_max_total_spool(new.max_total_spool) end
+  if new.max_connections ~= nil then core.set_max_connections(new.max_connections or 0) end
 end
 
 return limits

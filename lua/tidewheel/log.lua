@@ -4,8 +4,9 @@
 
 ---@class tw.Log
 ---@field level tw.LogLevel # the least that is written
+---@field format "text"|"json"
 ---@field sink fun(level: tw.LogLevel, message: string)
-local log = { level = "info" }
+local log = { level = "info", format = "text" }
 
 log.RANKS = { debug = 1, info = 2, warn = 3, error = 4 }
 

@@ -2,11 +2,12 @@
 local core = require "tidewheel.core"
 local errors = require "tidewheel.errors"
 local protocol = require "tidewheel.protocol"
+local rules = require "tidewheel.options"
+local schema = require "tidewheel.schema"
 local scopes = require "tidewheel.scopes"
 local tls = require "tidewheel.tls"
-local units = require "tidewheel.units"
 
-local CONNECT_TIMEOUT = 30000
+local CONNECT = schema.record { fields = rules.CONNECT, open = true }
 
 local net = {}
 
@@ -59,6 +60,7 @@ end
 ---@return string? message
 ---@return string? code
 function net.listen(address, handler, options)
+  if type(options) == "string" then options = nil end -- the second result of `require`
   local serve, problem, code = net.prepare(handler, options or {})
   if not serve then return nil, problem, code end
   local fd
@@ -96,10 +98,7 @@ end
 ---@return string? message
 ---@return string? code
 function net.connect(address, options)
-  options = options or {}
-  local timeout, expected =
-    units.duration(options.timeout == nil and CONNECT_TIMEOUT or options.timeout)
-  if expected then error("timeout must be " .. expected, 2) end
+  options = schema.check(CONNECT, options or {}) --[[@as tw.ConnectOptions]]
   local profile = (options.protocol or options.limits)
     and protocol.bind(options.protocol, options, true)
 
@@ -115,7 +114,7 @@ function net.connect(address, options)
   conn, problem, code = core.connect(address, profile or plain_profile)
   if not conn then return nil, problem, code end
   if context then core.tls_begin(conn, context, host) end
-  return await_open(conn, timeout, "cannot connect to " .. address)
+  return await_open(conn, options.timeout, "cannot connect to " .. address)
 end
 
 return net

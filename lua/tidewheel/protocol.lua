@@ -2,11 +2,14 @@
 local Connection = require "tidewheel.connection"
 local core = require "tidewheel.core"
 local limits = require "tidewheel.limits"
+local rules = require "tidewheel.options"
+local schema = require "tidewheel.schema"
 
 local protocol = {}
 
 ---@class tw.Protocol: tw.Connection
 ---@field protocol_name string
+---@field schema? tw.Fields # its own options; with these, any other is refused
 ---@field limits? tw.Limits # its own defaults, and further limits
 ---@field patient? boolean # time spent in event_step, other than reading, is not idle time
 ---@field configure? fun(self: tw.Protocol, options: table) # runs once for each listener
@@ -44,6 +47,24 @@ local function class_of(handler)
   return class, handler and "once" or "passive"
 end
 
+---What a class and its ancestors declare, or nil if none of them does.
+---@param class any
+---@param member "schema"|"limits"
+---@return table?
+function protocol.declared(class, member)
+  if type(class) ~= "table" then return nil end
+  local inherited = protocol.declared((getmetatable(class) or {}).__index, member)
+  local own = rawget(class, member)
+  return own and schema.merge(inherited, own) or inherited
+end
+
+local function check_options(class, options, outgoing)
+  local own = protocol.declared(class, "schema")
+  local common = outgoing and rules.CONNECT or rules.LISTEN
+  local fields = schema.merge(common, own or not outgoing and { starttls = rules.STARTTLS } or nil)
+  return schema.check(schema.record { fields = fields, open = not own }, options)
+end
+
 ---Derives the class that one listener's connections have. What they have in common lives there,
 ---and costs them nothing each. Raises on a mistake in the options.
 ---@param handler? tw.Handler
@@ -53,8 +74,9 @@ end
 ---@return tw.Protocol class
 function protocol.bind(handler, options, outgoing)
   local parent, mode = class_of(handler)
+  options = check_options(parent, options, outgoing)
   local class = setmetatable({ options = options, outgoing = outgoing }, { __index = parent })
-  class.limits = limits.resolve(parent.limits, options.limits)
+  class.limits = limits.resolve(protocol.declared(parent, "limits"), options.limits)
   if class.configure then class:configure(options) end
   return core.profile(class, class.protocol_name, mode, class.limits, class.patient), class
 end

@@ -1,6 +1,11 @@
 --- TLS options, checked and turned into contexts that connections share.
 local core = require "tidewheel.core"
+local rules = require "tidewheel.options"
+local schema = require "tidewheel.schema"
 local system = require "tidewheel.core.system"
+
+local SERVER = schema.derive(rules.TLS_SERVER, { required = true })
+local CLIENT = schema.derive(rules.TLS_CLIENT, { required = true })
 
 local tls = {}
 
@@ -16,34 +21,6 @@ local tls = {}
 ---@field host? string # the name that a client sends and verifies
 ---@field mode? "server"|"client" # for start_tls
 
-local TYPES = {
-  cert = "string",
-  key = "string",
-  ca = "string",
-  verify = "boolean",
-  alpn = "table",
-  hosts = "table",
-  host = "string",
-  mode = "string",
-}
-
-local function check(options, server)
-  if type(options) ~= "table" then error("tls must be a table with cert and key", 0) end
-  for name, value in pairs(options) do
-    if not TYPES[name] then error(("tls.%s is not a TLS option"):format(name), 0) end
-    if type(value) ~= TYPES[name] and not (server and name == "verify" and value == "optional") then
-      error(("tls.%s must be a %s, not %s"):format(name, TYPES[name], value), 0)
-    end
-  end
-  if (server or options.key) and not options.cert then error("tls.cert is missing", 0) end
-  if server and options.verify and not options.ca then error("tls.verify needs tls.ca", 0) end
-  for name, identity in pairs(options.hosts or {}) do
-    if type(name) ~= "string" or type(identity) ~= "table" or type(identity.cert) ~= "string" then
-      error("tls.hosts must give a table with cert and key for each name", 0)
-    end
-  end
-end
-
 local function verification(options, server)
   if options.verify == false or (server and not options.ca) then return "none" end
   return options.verify == "optional" and "optional" or "required"
@@ -52,9 +29,6 @@ end
 local function alpn_list(names)
   local list = ""
   for _, name in ipairs(names or {}) do
-    if type(name) ~= "string" or #name < 1 or #name > 255 then
-      error("tls.alpn must be a list of protocol names", 0)
-    end
     list = list .. ("s1"):pack(name)
   end
   return list
@@ -105,7 +79,7 @@ local cache = {}
 ---@return string? message
 ---@return string? code
 function tls.context(options, server)
-  check(options, server)
+  options = schema.check(server and SERVER or CLIENT, options, "tls")
   local verify, alpn = verification(options, server), alpn_list(options.alpn)
   local files, version = fingerprint(options)
   local key = table.concat({ tostring(server), verify, alpn, files }, "\0")

@@ -7,7 +7,7 @@ local version = require "tidewheel.core.version"
 ---@field declare fun(command: any) # adds its arguments to an argparse command
 ---@field run fun(args: table): integer? # returns the exit status; a raised error is printed
 
-local COMMANDS = { "serve", "run", "news" }
+local COMMANDS = { "serve", "check", "run", "news" }
 
 ---@param argv string[]
 ---@return integer? status

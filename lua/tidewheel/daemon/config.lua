@@ -1,8 +1,13 @@
 --- Loading a configuration file, and making its servers ready to listen.
+local daemon_options = require "tidewheel.daemon.options"
+local errors = require "tidewheel.errors"
 local limits = require "tidewheel.limits"
 local log = require "tidewheel.log"
 local net = require "tidewheel.net"
-local daemon_options = require "tidewheel.daemon.options"
+local options = require "tidewheel.options"
+local protocol = require "tidewheel.protocol"
+local schema = require "tidewheel.schema"
+local spelling = require "tidewheel.schema.spelling"
 local system = require "tidewheel.core.system"
 local tls = require "tidewheel.tls"
 
@@ -13,77 +18,127 @@ local config = {}
 ---@field label string # "http", "echo.lua, TLS"
 ---@field serve fun(fd: integer): tw.Listener
 
-local WORKER_SETTINGS = { spool_dir = true, max_total_spool = true, max_connections = true }
-local OTHER_KEYS = { servers = true, limits = true, log_level = true }
+---Each is a module that returns a protocol, or has one as `protocol`.
+config.BUILT_IN = {
+  http = "tidewheel.http",
+}
 
-local loaded = {}
-
----A value is itself, a Lua file or a module. Servers that name the same file share it.
-local function load_code(name)
-  if type(name) ~= "string" then return name end
-  if not name:find "%.lua$" then return (require(name)) end
-  if loaded[name] == nil then
-    local chunk, problem = loadfile(name, "t")
-    if not chunk then error(problem, 0) end
-    loaded[name] = chunk()
-    if not loaded[name] then error(name .. " returns nothing", 0) end
-  end
-  return loaded[name]
+---@param name string
+---@return tw.Protocol
+function config.built_in(name)
+  local module = require(config.BUILT_IN[name])
+  return module.protocol or module
 end
 
-local function protocol_of(server)
-  if server.protocol == "http" then return require("tidewheel.http").protocol end
-  return load_code(server.protocol or error("protocol is missing", 0))
+local function check_address(address)
+  local port = tonumber(address:match "^.*:(%d+)$")
+  if address:find "^unix:." or address:find "^systemd:." or (port and port <= 65535) then
+    return address
+  end
+  return nil, ('must be "host:port", "[::1]:port" or "unix:/path", not "%s"'):format(address)
+end
+
+local SERVER = {
+  listen = schema.string { required = true, check = check_address },
+  protocol = schema.code { required = true },
+}
+
+---A misspelt key is a better explanation than a missing one.
+local function check_required(server, key)
+  if server[key] == nil then
+    for name in pairs(server) do
+      if spelling.nearest(name, { [key] = key }) then
+        error(name .. " is unknown" .. spelling.hint(key), 0)
+      end
+    end
+  end
+  return schema.check(SERVER[key], server[key], key)
+end
+
+---@return tw.Handler
+local function handler_of(server)
+  local name = server.protocol
+  if config.BUILT_IN[name] then return config.built_in(name) end
+  local built_in = {}
+  for known in pairs(config.BUILT_IN) do
+    built_in[known] = schema.show(known)
+  end
+  local likely = spelling.nearest(name, built_in)
+  if likely and not package.searchpath(name, package.path) then
+    error(('protocol "%s" is unknown%s'):format(name, spelling.hint(likely)), 0)
+  end
+  return check_required(server, "protocol")
 end
 
 ---@return tw.PreparedServer
-local function prepare(server, shared_limits)
-  if type(server) ~= "table" then error("must be a table", 0) end
-  if type(server.listen) ~= "string" then
-    error('listen must be a string such as "127.0.0.1:8080"', 0)
-  end
-  local handler = protocol_of(server)
-  local options = {}
-  for name, value in pairs(server) do
-    options[name] = value
-  end
-  options.app, options.limits = load_code(server.app), {}
-  for name, value in pairs(shared_limits or {}) do
-    local own = type(handler) == "table" and handler.limits or {}
-    if limits.DEFAULTS[name] ~= nil or own[name] ~= nil then options.limits[name] = value end
-  end
-  for name, value in pairs(server.limits or {}) do
-    options.limits[name] = value
+local function prepare(server, handler, settings)
+  local listen, chosen = check_required(server, "listen"), schema.merge(server)
+  local own = limits.fields(protocol.declared(handler, "limits"))
+  chosen.limits = schema.merge(schema.check(options.LISTEN.limits, server.limits, "limits"))
+  for name, value in pairs(settings.limits or {}) do
+    if own[name] and chosen.limits[name] == nil then chosen.limits[name] = value end
   end
 
-  local serve, problem = net.prepare(handler, options)
+  local serve, problem = net.prepare(handler, chosen)
   if serve and server.starttls then problem = select(2, tls.context(server.starttls, true)) end
   if not serve or problem then error(problem, 0) end
   local label = type(server.protocol) == "string" and server.protocol or "Lua"
-  return { listen = server.listen, label = label .. (server.tls and ", TLS" or ""), serve = serve }
+  return { listen = listen, label = label .. (server.tls and ", TLS" or ""), serve = serve }
 end
 
-local function check_settings(settings)
-  for name in pairs(settings) do
-    if not (WORKER_SETTINGS[name] or OTHER_KEYS[name] or daemon_options.KNOWN[name]) then
-      error(("%s is not a setting"):format(name), 0)
+---A limit at the top of the file must be some protocol's: one in use, or a built-in one.
+local function check_shared_limits(chosen, handlers)
+  local known = {}
+  for _, handler in ipairs(handlers) do
+    known = schema.merge(known, protocol.declared(handler, "limits"))
+  end
+  if pcall(limits.resolve, known, chosen) then return end
+  for name in pairs(config.BUILT_IN) do
+    known = schema.merge(protocol.declared(config.built_in(name), "limits"), known)
+  end
+  limits.resolve(known, chosen)
+end
+
+local function check_addresses_differ(servers)
+  local first = {}
+  for i, server in ipairs(servers) do
+    local address, earlier = server.listen, first[server.listen]
+    if earlier and not address:find ":0$" then
+      error(("servers[%d] and servers[%d] both listen on %s"):format(earlier, i, address), 0)
     end
+    first[address] = i
   end
-  daemon_options.resolve(settings)
-  if not log.RANKS[settings.log_level or "info"] then
-    error("log_level must be debug, info, warn or error", 0)
-  end
-  log.level = settings.log_level or "info"
-  if type(settings.servers) ~= "table" or #settings.servers == 0 then
-    error("servers must list at least one server", 0)
-  end
+end
+
+---A message handler. A fault in the user's code comes with that code's part of the stack.
+local function explain(err)
+  local text = tostring(err):gsub("(module '[^\n]*' not found):\n.*", "%1")
+  local frames = errors.user_frames(2)
+  return frames[1] and text .. "\nstack traceback:\n\t" .. table.concat(frames, "\n\t") or text
 end
 
 ---Calls `fn`, and puts `where` in front of its error.
 local function within(where, fn, ...)
-  local ok, result = pcall(fn, ...)
+  local ok, result = xpcall(fn, explain, ...)
   if not ok then error(("%s: %s"):format(where, result), 0) end
   return result
+end
+
+---Runs the file. A name that is not defined would be nil, and `tls = tsl` would serve in clear.
+local function evaluate(chunk, scope)
+  getmetatable(scope).__index = function(_, name)
+    if _G[name] == nil then error(("%s is not defined (a string needs quotes)"):format(name), 2) end
+    return _G[name]
+  end
+  local settings = chunk()
+  getmetatable(scope).__index = _G
+  if type(settings) ~= "table" then error("must return a table", 0) end
+  for key in pairs(settings) do
+    if not daemon_options.KNOWN[key] and options.LISTEN[key] then
+      error(key .. " belongs in an entry of servers", 0)
+    end
+  end
+  return daemon_options.resolve(settings)
 end
 
 ---Moves to the file's directory, so that every path in it and in its handlers is relative to it.
@@ -92,14 +147,14 @@ end
 ---@param path string
 ---@return table settings
 function config.read(path)
-  local chunk, problem = loadfile(path, "t")
+  local scope = setmetatable({}, { __newindex = _G })
+  local chunk, problem = loadfile(path, "t", scope)
   if not chunk then error(problem, 0) end
   local folder = assert(system.chdir(path:match "^(.*/)" or "."))
   package.path = ("%s/?.lua;%s/?/init.lua;%s"):format(folder, folder, package.path)
 
-  local settings = chunk()
-  if type(settings) ~= "table" then error(path .. ": must return a table", 0) end
-  within(path, check_settings, settings)
+  local settings = within(path, evaluate, chunk, scope)
+  log.level, log.format = settings.log_level, settings.log_format
   settings.path = path
   return settings
 end
@@ -109,14 +164,19 @@ end
 ---@param settings table
 ---@return tw.PreparedServer[]
 function config.prepare(settings)
-  local path = settings.path
-  for name in pairs(WORKER_SETTINGS) do
+  local path, handlers, servers = settings.path, {}, {}
+  local function place(i) return ("%s: servers[%d]"):format(path, i) end
+  for name in pairs(limits.WORKER) do
     within(path, limits.configure, { [name] = settings[name] })
   end
-  local servers = {}
   for i, server in ipairs(settings.servers) do
-    servers[i] = within(("%s: servers[%d]"):format(path, i), prepare, server, settings.limits)
+    handlers[i] = within(place(i), handler_of, server)
   end
+  within(path, check_shared_limits, settings.limits, handlers)
+  for i, server in ipairs(settings.servers) do
+    servers[i] = within(place(i), prepare, server, handlers[i], settings)
+  end
+  within(path, check_addresses_differ, servers)
   return servers
 end
 

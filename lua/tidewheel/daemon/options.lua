@@ -1,46 +1,56 @@
---- The settings that govern the master and its workers, with their defaults.
-local units = require "tidewheel.units"
+--- The settings at the top of a configuration file.
+local limits = require "tidewheel.limits"
+local schema = require "tidewheel.schema"
+
+local duration, path = schema.duration, schema.path
 
 local options = {}
 
-local function text(value)
-  if type(value) == "string" and value ~= "" then return value end
-  return nil, "a string"
-end
+local function not_empty(list) return list[1] and list, "must list at least one server" end
 
-local function worker_count(value)
-  return value == "auto" and value or units.count(value) or nil, 'a whole number from 1 up, or "auto"'
-end
+---@type tw.Fields
+options.KNOWN = schema.merge(limits.WORKER, {
+  servers = schema.list {
+    "What to serve: see [servers](#servers)",
+    of = schema.table(),
+    check = not_empty,
+    required = true,
+  },
+  limits = schema.table "[Limits](#limits) for every server that has them and sets no other",
 
----@type table<string, { parse: (fun(value: any): any, string?), default: any }>
-options.KNOWN = {
-  workers = { parse = worker_count, default = 1 },
-  control = { parse = text },
-  pid_file = { parse = text },
-  log_file = { parse = text },
-  user = { parse = text },
-  group = { parse = text },
-  start_timeout = { parse = units.duration, default = "15s" },
-  stop_timeout = { parse = units.duration, default = "30s" },
-  drain_timeout = { parse = units.duration, default = "1h" },
-  hang_timeout = { parse = units.duration, default = "30s" },
-  runaway_warning = { parse = units.duration, default = "1s" },
-  runaway_timeout = { parse = units.duration, default = "5s" },
-  max_memory = { parse = units.size },
-}
+  workers = schema.either {
+    'Processes that serve; `"auto"` starts one for each core',
+    of = { schema.integer { min = 1 }, schema.choice { of = { "auto" } } },
+    default = 1,
+    mistaken = { "worker_processes" },
+  },
+  control = path "A Unix socket for `repl`, `status`, `reload` and `stop`",
+  pid_file = path { "Holds the master's process id", mistaken = { "pid" } },
+  user = schema.string "Workers run as this user once the sockets are bound",
+  group = schema.string { "And as this group", shown = "the user's" },
+  max_memory = schema.size "A worker's Lua heap. Past it, an allocation raises",
 
----Replaces each of them in `settings` with its value in milliseconds or bytes, or raises.
+  log_file = path { "Where the log goes", shown = "standard error", mistaken = { "error_log" } },
+  log_level = schema.choice {
+    "The least that is logged",
+    of = { "debug", "info", "warn", "error" },
+    default = "info",
+  },
+  log_format = schema.choice { "Of the log's lines", of = { "text", "json" }, default = "text" },
+
+  start_timeout = duration { "For a new worker to be ready", default = "15s" },
+  stop_timeout = duration { "For connections to finish when the server stops", default = "30s" },
+  drain_timeout = duration { "For old workers to finish after a reload", default = "1h" },
+  hang_timeout = duration { "A worker that is silent this long is replaced", default = "30s" },
+  runaway_warning = duration { "Lua that runs this long has its stack logged", default = "1s" },
+  runaway_timeout = duration { "Lua that runs this long is stopped", default = "5s" },
+})
+
+---Gives the settings with their defaults, in milliseconds and bytes. Raises on a mistake.
 ---@param settings table
+---@return table
 function options.resolve(settings)
-  for name, option in pairs(options.KNOWN) do
-    local value = settings[name]
-    if value == nil then value = option.default end
-    if value ~= nil then
-      local parsed, expected = option.parse(value)
-      if parsed == nil then error(("%s must be %s, not %s"):format(name, expected, value), 0) end
-      settings[name] = parsed
-    end
-  end
+  return schema.check(schema.record { fields = options.KNOWN }, settings)
 end
 
 return options

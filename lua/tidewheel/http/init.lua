@@ -2,6 +2,7 @@
 local Server = require "tidewheel.http.server"
 local net = require "tidewheel.net"
 local reply = require "tidewheel.http.reply"
+local schema = require "tidewheel.schema"
 local units = require "tidewheel.units"
 
 ---@alias tw.Headers table<string, string|number|false|(string|number)[]>
@@ -26,11 +27,8 @@ local http = {
 ---@return string? message
 ---@return string? code
 function http.listen(address, app, options)
-  local merged = { app = app }
-  for name, value in pairs(options or {}) do
-    merged[name] = value
-  end
-  return net.listen(address, Server, merged)
+  if type(options) == "string" then options = nil end -- the second result of `require`
+  return net.listen(address, Server, schema.merge({ app = app }, options))
 end
 
 ---Gives one app a body limit other than the listener's.

@@ -5,6 +5,7 @@ local core = require "tidewheel.core"
 local errors = require "tidewheel.errors"
 local protocol = require "tidewheel.protocol"
 local reply = require "tidewheel.http.reply"
+local schema = require "tidewheel.schema"
 local wire = require "tidewheel.core.http"
 local write_stream = require "tidewheel.http.stream"
 
@@ -17,17 +18,20 @@ local setmetatable, type, xpcall = setmetatable, type, xpcall
 local Http = protocol.new "http"
 
 Http.patient = true
+Http.schema = {
+  app = schema.code "The [app](http.md): a Lua file, a module or a value",
+}
 Http.limits = {
-  max_line = "8KiB", -- the request line; 414
-  max_head = "32KiB", -- 431
-  max_fields = 100, -- 431
-  max_body = "1MiB", -- 413
-  max_chunk_line = "256B",
-  min_body_rate = "1KiB", -- a second
-  first_timeout = "15s",
-  line_timeout = "15s", -- here, to finish a head that has begun
-  body_timeout = "30s",
-  idle_timeout = "75s",
+  max_line = schema.size { "The request line; 414", default = "8KiB" },
+  max_head = schema.size { "The request's head, and likewise its trailers; 431", default = "32KiB" },
+  max_fields = schema.count { "Header fields; 431", default = 100 },
+  max_body = schema.size { "Unless `http.max_body` gives a route another; 413", default = "1MiB" },
+  max_chunk_line = schema.size { "A chunk's size line; 400", default = "256B" },
+  min_body_rate = schema.size { "A second, after the first `body_timeout`; 408", default = "1KiB" },
+  first_timeout = schema.duration { "For the first head, TLS included", default = "15s" },
+  line_timeout = schema.duration { "To finish a later head that has begun", default = "15s" },
+  body_timeout = schema.duration { "A stall in the request's body; 408", default = "30s" },
+  idle_timeout = schema.duration { "Between requests; an app may take longer", default = "75s" },
 }
 
 function Http:configure(options)

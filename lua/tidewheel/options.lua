@@ -1,0 +1,80 @@
+--- The options of listeners, outgoing connections and TLS, whatever the protocol.
+local schema = require "tidewheel.schema"
+
+local options = {}
+
+local IDENTITY = {
+  cert = schema.path {
+    "A PEM file: the certificate, then its chain",
+    required = true,
+    mistaken = { "certificate", "certfile", "crt" },
+  },
+  key = schema.path {
+    "A PEM file with the private key",
+    shown = "`cert`",
+    mistaken = { "keyfile", "private_key" },
+  },
+}
+
+local function protocol_name(name)
+  return #name >= 1 and #name <= 255 and name or nil, "must be 1 to 255 bytes long"
+end
+
+local TLS = schema.merge(IDENTITY, {
+  ca = schema.path "A PEM file. Clients must show a certificate signed by one of these",
+  verify = schema.choice {
+    '`"optional"` only asks for the client\'s certificate',
+    of = { true, false, "optional" },
+    shown = "`true` with `ca`",
+  },
+  hosts = schema.map {
+    'Further certificates, chosen by SNI: `["*.example.org"] = { cert =, key = }`',
+    of = schema.record { fields = IDENTITY },
+  },
+  alpn = schema.list { "Protocol names, best first", of = schema.string { check = protocol_name } },
+  mode = schema.choice { of = { "server", "client" } },
+})
+
+options.TLS_SERVER = schema.record {
+  "Speak TLS from the first byte: see [TLS](#tls)",
+  fields = TLS,
+  mistaken = { "ssl", "https", "tls_cert", "cert", "certificate", "ssl_certificate" },
+  check = function(tls) return (tls.ca or not tls.verify) and tls or nil, "has verify but no ca" end,
+}
+
+options.TLS_CLIENT = schema.record {
+  fields = schema.merge(TLS, {
+    cert = schema.path(),
+    verify = schema.boolean(),
+    host = schema.string(),
+  }),
+  mistaken = options.TLS_SERVER.mistaken,
+  check = function(tls) return (tls.cert or not tls.key) and tls or nil, "has a key but no cert" end,
+}
+
+---For a protocol that upgrades in place to put in its schema.
+options.STARTTLS = schema.derive(options.TLS_SERVER, {
+  "Offer to upgrade with these [TLS](#tls) options",
+  mistaken = { "startssl" },
+})
+
+---@type tw.Fields
+options.LISTEN = {
+  listen = schema.string {
+    '`"host:port"`, `"[::1]:port"`, `"unix:/path"` or `"systemd:NAME"`',
+    shown = "required",
+  },
+  protocol = schema.any { "A built-in protocol, a Lua file or a module", shown = "required" },
+  tls = options.TLS_SERVER,
+  limits = schema.table "This server's [limits](#limits)",
+}
+
+---@type tw.Fields
+options.CONNECT = {
+  protocol = schema.any(),
+  tls = schema.either { of = { schema.boolean(), options.TLS_CLIENT }, mistaken = { "ssl" } },
+  timeout = schema.duration { default = "30s" },
+  limits = schema.table(),
+}
+
+return options
