@@ -53,7 +53,7 @@ describe("output that a client is slow to take", function()
     local folder = t:folder()
     configure(t, { spool_dir = folder.path })
     local client = t:serve(write_for_ever, { limits = { max_spool = "1MiB" } })
-    assert.is_true(wait.steady(spooled) > 0)
+    wait.steady(spooled)
     assert.equal("served", t:serve(protocols.Echo):ask "served")
     for offset = 0, 31 * MiB, MiB do
       assert.is_true(spooled() <= MiB + 32 * KiB)

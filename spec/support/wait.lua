@@ -23,14 +23,14 @@ function wait.till(what, probe)
   end
 end
 
----Waits until `measure` has given the same value for 50 ms, and returns that value.
+---Waits until `measure` has left zero and then given one value over 25 turns of the loop, and
+---returns that value. Counting turns keeps a starved process from passing for a stalled one.
 function wait.steady(measure)
-  local last
+  local last, repeats
   return wait.till("a value to stop changing", function()
-    pause(50)
-    local previous = last
-    last = measure()
-    return last == previous and last
+    local value = measure()
+    last, repeats = value, value == last and repeats + 1 or 0
+    return value ~= 0 and repeats >= 25 and value
   end)
 end
 
