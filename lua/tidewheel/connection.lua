@@ -76,4 +76,8 @@ function Connection:start_tls(options)
   return nil, problem, code
 end
 
+Connection.read_block = require "tidewheel.connection.read_block"
+Connection.start_deflate = require "tidewheel.connection.start_deflate"
+Connection.write_steps = require "tidewheel.connection.write_steps"
+
 return Connection

@@ -47,7 +47,7 @@ function net.prepare(handler, options)
   return function(fd)
     local address = assert(core.bound_address(fd))
     local listener = core.listen(fd, Listener, profile, context)
-    listener.address, listener.class = address, class
+    listener.address, listener.class, class.listen_address = address, class, address
     if not address:find "^unix:" then listener.port = math.tointeger(address:match "%d+$") end
     return listener
   end

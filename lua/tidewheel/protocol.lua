@@ -10,6 +10,7 @@ local protocol = {}
 ---@class tw.Protocol: tw.Connection
 ---@field protocol_name string
 ---@field schema? tw.Fields # its own options; with these, any other is refused
+---@field listen_address? string # of the listener that accepted it, as bound
 ---@field limits? tw.Limits # its own defaults, and further limits
 ---@field patient? boolean # time spent in event_step, other than reading, is not idle time
 ---@field configure? fun(self: tw.Protocol, options: table) # runs once for each listener

@@ -30,4 +30,13 @@ function dot.encoder() end
 ---@return tw.dot.Decoder
 function dot.decoder() end
 
+---Feeds the decoder what a connection has received, and leaves unread what follows the block.
+---@async
+---@param conn tw.Connection
+---@param decoder tw.dot.Decoder
+---@return string? piece
+---@return boolean|string is_last # or the failure's message
+---@return string? code
+function dot.read(conn, decoder) end
+
 return dot

@@ -5,6 +5,7 @@ BUILD_PACKAGES=(
   cmake
   gcc
   libc6-dev
+  libcrypt-dev
   liblua5.4-dev
   libsqlite3-dev
   libssl-dev
@@ -20,6 +21,7 @@ BUILD_PACKAGES=(
 TEST_PACKAGES=(
   curl
   git
+  libio-socket-ssl-perl
   lua-busted
   lua-cqueues
   lua-filesystem
@@ -27,6 +29,7 @@ TEST_PACKAGES=(
   lua-sec
   lua-socket
   lua-system
+  lua-zlib
   lua5.4
   public-inbox
   xz-utils
@@ -72,6 +75,7 @@ is_provided() {
     libnginx-mod-http-lua | nginx-light) command -v nginx ;;
     nghttp2-client) command -v h2load ;;
     public-inbox) command -v public-inbox-init ;;
+    libio-socket-ssl-perl) perl -MIO::Socket::SSL -e 1 ;;
     xz-utils) command -v xz ;;
     lua-check) command -v luacheck ;;
     lua-filesystem) lua5.4 -e 'require "lfs"' ;;

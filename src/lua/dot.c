@@ -1,6 +1,6 @@
 /* tidewheel.core.dot: dot-stuffing and its reverse. */
 #include "wire/dot.h"
-#include "lua/module.h"
+#include "lua/conn.h"
 
 #define ENCODER_TYPE "tidewheel.dot.encoder"
 #define DECODER_TYPE "tidewheel.dot.decoder"
@@ -51,13 +51,21 @@ static int l_encoder(lua_State *L)
     return 1;
 }
 
+/* Returns how much of the chunk it took. */
+static size_t l_decode(lua_State *L, tw_dot_state *state, tw_slice chunk)
+{
+    size_t used;
+    luaL_Buffer buffer;
+    char *out = luaL_buffinitsize(L, &buffer, chunk.len + 1);
+    luaL_pushresultsize(&buffer, tw_dot_decode(state, chunk.data, chunk.len, out, &used));
+    return used;
+}
+
 static int l_push_decoded(lua_State *L, tw_dot_state *state, int index)
 {
-    size_t len, used;
-    const char *chunk = luaL_checklstring(L, index, &len);
-    luaL_Buffer buffer;
-    char *out = luaL_buffinitsize(L, &buffer, len + 1);
-    luaL_pushresultsize(&buffer, tw_dot_decode(state, chunk, len, out, &used));
+    tw_slice chunk;
+    chunk.data = luaL_checklstring(L, index, &chunk.len);
+    size_t used = l_decode(L, state, chunk);
     if (*state != TW_DOT_DONE)
         return 1;
     lua_pushinteger(L, (lua_Integer)used);
@@ -77,6 +85,24 @@ static int l_decoder_feed(lua_State *L)
     return l_push_decoded(L, luaL_checkudata(L, 1, DECODER_TYPE), 2);
 }
 
+static int l_scan_block(lua_State *L, tw_scan *scan)
+{
+    if (scan->in.len == 0)
+        return TW_NEED_MORE;
+    tw_dot_state *state = lua_touserdata(L, 2);
+    scan->used = l_decode(L, state, scan->in);
+    lua_pushboolean(L, *state == TW_DOT_DONE);
+    return 2;
+}
+
+/* dot.read(conn, decoder) -> the next piece, is it the last | nil, message, code. May wait. */
+static int l_read(lua_State *L)
+{
+    static const tw_scanner scanner = {"read_block", l_scan_block, false};
+    luaL_checkudata(L, 2, DECODER_TYPE);
+    return tw_conn_scan(L, &scanner);
+}
+
 static int l_decoder(lua_State *L)
 {
     tw_dot_state *state = lua_newuserdatauv(L, sizeof *state, 0);
@@ -89,11 +115,9 @@ TW_EXPORT int luaopen_tidewheel_core_dot(lua_State *L)
 {
     static const luaL_Reg encoder[] = {{"feed", l_encoder_feed}, {"finish", l_encoder_finish}, {0}};
     static const luaL_Reg decoder[] = {{"feed", l_decoder_feed}, {0}};
-    static const luaL_Reg functions[] = {{"stuff", l_stuff},
-                                         {"unstuff", l_unstuff},
-                                         {"encoder", l_encoder},
-                                         {"decoder", l_decoder},
-                                         {0}};
+    static const luaL_Reg functions[] = {{"stuff", l_stuff},     {"unstuff", l_unstuff},
+                                         {"encoder", l_encoder}, {"decoder", l_decoder},
+                                         {"read", l_read},       {0}};
     luaL_newmetatable(L, ENCODER_TYPE);
     luaL_newlib(L, encoder);
     lua_setfield(L, -2, "__index");

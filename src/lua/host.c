@@ -73,6 +73,7 @@ static const known_error *look_up(int error)
         {ETIMEDOUT, "timeout", "timed out"},
         {ETIME, "timeout", "the peer stopped reading"},
         {EPROTO, "tls", "TLS failed"},
+        {EBADMSG, "corrupt", "the compressed input is corrupt"},
         {EMSGSIZE, "too_long", "a line went on without end"},
         {ENOBUFS, "full", "stalled longest when the spool was full"},
         {ENODATA, "io", "a file shrank while it was being sent"},

@@ -1,0 +1,25 @@
+--- `conn:write_steps`: output of any length, fairly and in flat memory.
+local core = require "tidewheel.core"
+
+---Queues what `produce` returns, piece by piece until that is nil, and returns at once. Each call
+---is made when the last piece has left and other connections have had a turn; none is made once
+---the peer has gone. Later writes, and the next step, come after the last piece. If `produce`
+---raises, the connection closes without them.
+---@async
+---@param conn tw.Connection
+---@param produce async fun(conn: tw.Connection): string?
+---@return true? ok
+---@return string? message
+---@return string? code
+return function(conn, produce)
+  if not core.is_callable(produce) then
+    error("bad argument #1 to 'write_steps' (function expected)", 2)
+  end
+
+  ---@async
+  local function step()
+    local piece = produce(conn)
+    if piece and conn:write(piece) then conn:write(step) end
+  end
+  return conn:write(step)
+end

@@ -1,0 +1,15 @@
+---@meta tidewheel.core.crypt
+--- Password hashes, as crypt(3) makes them.
+local crypt = {}
+
+---Blocks for as long as the hash is meant to take.
+---@param password string
+---@param hash string
+---@return boolean
+function crypt.matches(password, hash) end
+
+---@param hash string
+---@return boolean
+function crypt.knows_method(hash) end
+
+return crypt
