@@ -21,6 +21,7 @@ local config = {}
 ---Each is a module that returns a protocol, or has one as `protocol`.
 config.BUILT_IN = {
   http = "tidewheel.http",
+  nntp = "tidewheel.nntp",
 }
 
 ---@param name string

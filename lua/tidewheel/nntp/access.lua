@@ -1,0 +1,43 @@
+--- What a connection may do as it stands.
+local networks = require "tidewheel.networks"
+
+local access = {}
+
+---The peer counts too, since a listener on loopback may stand behind a proxy that names the client.
+---@param conn tw.Nntp
+---@return boolean
+local function is_local(conn)
+  return networks.is_loopback(conn.listen_address or "") and networks.is_loopback(conn:peer())
+end
+
+---@param conn tw.Nntp
+---@param action tw.nntp.Action
+---@param group string
+---@return boolean
+function access.allows(conn, action, group)
+  local rights, user = conn.rights, conn.user
+  return rights:allow(action, group, user)
+    or is_local(conn) and rights:allow(action, group, user, true)
+end
+
+---@param conn tw.Nntp
+---@return boolean
+function access.may_post(conn)
+  return conn.options.posting and conn.rights:allow_somewhere("post", conn.user, is_local(conn))
+end
+
+---@param conn tw.Nntp
+---@return boolean
+function access.could_log_in(conn)
+  return conn.check_password ~= nil and not conn.user and not conn.compressed
+end
+
+---The answer for what is not allowed, unless logging in might change that.
+---@param conn tw.Nntp
+---@param status string
+---@return string
+function access.refusal(conn, status)
+  return access.could_log_in(conn) and "480 Log in first" or status
+end
+
+return access

@@ -1,0 +1,97 @@
+--- The NNTP server (RFC 3977): one command to each step.
+--- A command takes the connection and its arguments, and returns its answer; see commands.lua.
+local commands = require "tidewheel.nntp.commands"
+local errors = require "tidewheel.errors"
+local session = require "tidewheel.nntp.session"
+local settings = require "tidewheel.nntp.settings"
+local tw = require "tidewheel"
+
+commands.add(session.commands)
+commands.add(require "tidewheel.nntp.login")
+commands.add(require "tidewheel.nntp.groups")
+commands.add(require "tidewheel.nntp.articles")
+commands.add(require "tidewheel.nntp.overview")
+commands.add(require "tidewheel.nntp.post")
+commands.add(require "tidewheel.nntp.transit")
+
+---All that an idle client costs is those of these fields that it has set.
+---@class tw.Nntp: tw.Protocol, tw.nntp.Settings
+---@field group? string # the selected group
+---@field current? integer # the current article's number
+---@field user? string # once logged in
+---@field claimed_user? string # between AUTHINFO USER and PASS
+---@field login_failures? integer
+---@field compressed? true
+---@field backlog? tw.nntp.Backlog # while streamed articles await their answers
+local Nntp = tw.protocol "nntp"
+
+Nntp.patient = true
+Nntp.limits = {
+  max_line = "512B", -- section 3.1; with the CRLF
+  max_skip = "4KiB",
+  max_article = "1MiB",
+  max_article_skip = "64MiB", -- how much more of a larger one is discarded before giving up
+  max_article_head = "128KiB",
+  max_article_fields = 1000,
+  max_login_failures = 3,
+  first_timeout = "60s",
+  idle_timeout = "30m",
+  article_timeout = "10m", -- to send one article
+}
+
+Nntp.configure = settings.apply
+
+---@async
+function Nntp:init() self:answer(session.greeting(self)) end
+
+---@async
+---@param reason "reload"|"stop"
+function Nntp:goodbye(reason)
+  self:answer(reason == "reload" and "400 Restarting; connect again" or "400 Shutting down")
+end
+
+---Sends a status line and, if there is `text`, a block. `rest` is more of the block: a string, or
+---a function for `write_steps`.
+---@async
+---@param status string
+---@param text? string # dot-stuffed, in CRLF lines
+---@param rest? string|async fun(): string?
+function Nntp:answer(status, text, rest)
+  if not text then
+    self:write(status, "\r\n")
+  elseif type(rest) ~= "function" then
+    self:write(status, "\r\n", text, rest or "", ".\r\n")
+  else
+    self:write(status, "\r\n", text)
+    self:write_steps(rest)
+    self:write ".\r\n"
+  end
+end
+
+---Logs an error that `errors.trace` has caught.
+---@async
+---@param err any
+---@param during string
+function Nntp:report_fault(err, during)
+  local traceback = errors.traceback()
+  tw.pace() -- raises instead, if the error was this fiber's own cancellation
+  errors.report(err, traceback, self, during)
+end
+
+---@async
+function Nntp:event_step()
+  local max_line = self.limits.max_line - #"\r\n"
+  local line, _, failure = self:read_line(max_line + commands.LONGEST_ALLOWANCE)
+  if self.backlog and not commands.streams(line) then self.backlog:await() end
+  if failure == "too_long" then return self:answer(commands.TOO_LONG) end
+  if not line then return self:close() end
+
+  local ok, status, text, rest = xpcall(commands.run, errors.trace, self, line, max_line)
+  if not ok then
+    self:report_fault(status, commands.redact(line))
+    status = "403 Internal fault"
+  end
+  if status then self:answer(status, text, rest) end
+end
+
+return Nntp

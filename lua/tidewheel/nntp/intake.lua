@@ -1,0 +1,136 @@
+--- What posting and transit have in common: reading an article, and judging its form (RFC 5536).
+local Article = require "tidewheel.news.article"
+local date = require "tidewheel.news.date"
+local log = require "tidewheel.log"
+local tw = require "tidewheel"
+
+local intake = {}
+
+local MAX_AHEAD = 24 * 3600 -- RFC 5537 section 3.5
+local MAX_REASON = 200
+local REFUSALS = { duplicate = true, no_group = true, bad_article = true }
+
+-- stylua: ignore
+local AT_MOST_ONCE = {
+  "Approved", "Control", "Date", "Distribution", "Expires", "Followup-To", "From", "Injection-Date",
+  "Injection-Info", "Message-ID", "Newsgroups", "Path", "References", "Subject", "Supersedes",
+}
+
+---Reads an article to its end. If the sender leaves or takes too long, there is neither result:
+---the connection is closed, so that no part of the article can pass for commands.
+---@async
+---@param conn tw.Nntp
+---@return string? text
+---@return string? reason # why it is not wanted
+function intake.read(conn)
+  local limits = conn.limits
+  local ok, text, _, failure = pcall(
+    tw.with_timeout,
+    limits.article_timeout or nil,
+    conn.read_block,
+    conn,
+    limits.max_article,
+    limits.max_article_skip
+  )
+  if ok and text then return text end
+  if failure == "too_long" then return nil, ("It is over %d bytes"):format(limits.max_article) end
+  if conn.backlog then conn.backlog:await() end
+  conn:close()
+  if not ok and not tw.is_cancellation(text) then error(text, 0) end
+end
+
+---@param article tw.news.Article
+---@param required string[]
+---@return string? reason
+local function check_fields(article, required, limits)
+  if #article.head > limits.max_article_head then return "Its header is too large" end
+  local count = 0
+  for name in article:fields() do
+    count = count + 1
+    if not name then return "Its header has a line that is not a field" end
+    if count > (limits.max_article_fields or count) then return "It has too many fields" end
+  end
+  if article.head:find "\r[^\n]" then return "Its header has a bare CR" end
+  for _, name in ipairs(required) do
+    if (article:get(name) or "") == "" then return "It has no " .. name end
+  end
+  for _, name in ipairs(AT_MOST_ONCE) do
+    if select(2, article:get(name)) > 1 then return "It has more than one " .. name end
+  end
+end
+
+---@param article tw.news.Article
+---@return string? reason
+local function check_values(article, max_age)
+  local id = article:get "Message-ID"
+  if id and not Article.is_message_id(id) then return "Its Message-ID is malformed" end
+  local now, time = os.time(), nil
+  for _, name in ipairs { "Date", "Injection-Date" } do
+    local value = article:get(name)
+    if value then
+      time = date.parse(value)
+      if not time then return "Its " .. name .. " is malformed" end
+      if time > now + MAX_AHEAD then return "Its " .. name .. " is in the future" end
+    end
+  end
+  if max_age and time and time < now - max_age / 1000 then return "It is too old" end
+end
+
+---The names in Newsgroups, each once; nil if one is malformed.
+---@param article tw.news.Article
+---@return string[]?
+function intake.group_names(article)
+  local names, seen = {}, {}
+  for item in (article:get "Newsgroups" or ""):gmatch "[^,]*" do
+    local name = item:match "^ *([^ ]+) *$"
+    if not (name and Article.is_group_name(name)) then return nil end
+    if not seen[name] then names[#names + 1] = name end
+    seen[name] = true
+  end
+  return names
+end
+
+---@param conn tw.Nntp
+---@param text string
+---@param required string[] # the fields that it must have
+---@return tw.news.Article? article
+---@return string? reason
+function intake.parse(conn, text, required)
+  local article = Article.parse(text)
+  local reason = check_fields(article, required, conn.limits)
+    or check_values(article, conn.max_age)
+    or not intake.group_names(article) and "Its Newsgroups is malformed"
+    or text:find("\0", 1, true) and "It has a NUL byte"
+  if reason then return nil, reason end
+  return article
+end
+
+---Asks one of the operator's hooks, which refuses by returning false, or nil and a reason.
+---@async
+---@param hook async fun(article: tw.news.Article, ...): boolean?, string?
+---@param article tw.news.Article
+---@return string? reason
+function intake.ask(hook, article, ...)
+  local verdict, reason = hook(article, ...)
+  if verdict or (verdict == nil and reason == nil) then return nil end
+  reason = tostring(reason or "It is not wanted here")
+  if reason:find "[\0\r\n]" then error("the reason for a refusal holds CR, LF or NUL", 0) end
+  return #reason > MAX_REASON and reason:sub(1, utf8.offset(reason, 0, MAX_REASON) - 1) or reason
+end
+
+---Returns once the article is durable, or with why it is not.
+---@async
+---@param conn tw.Nntp
+---@param article tw.news.Article
+---@param groups string[]
+---@return "stored"|"refused"|"later" outcome
+---@return string? reason
+function intake.store(conn, article, groups)
+  local places, problem, code = conn.store:add(article, groups)
+  if places then return "stored" end
+  if REFUSALS[code] then return "refused", problem and problem:gsub("%c", " ") or code end
+  log.warn("%s: %s", tostring(conn), problem or code) -- it may name our files, so is not sent
+  return "later", "It cannot be stored just now; try again later"
+end
+
+return intake

@@ -1,0 +1,33 @@
+--- Listings of any length. Between two pages there is only a position: no query, and no fiber.
+local pages = {}
+
+---A page of a group's articles from `first` on, and where the next page starts.
+---@alias tw.nntp.Page async fun(store: tw.news.Store, group: string, first: integer, last: integer, ...): string, integer?
+
+---Reads a range's first page now, so that a failure can still be answered with a status line.
+---@async
+---@param store tw.news.Store
+---@param page tw.nntp.Page
+---@param group string
+---@param first integer
+---@param last integer
+---@param field? string # passed on to `page`
+---@return string text
+---@return (async fun(): string?)? rest # gives the other pages, if there are any
+function pages.of_range(store, page, group, first, last, field)
+  local text, position = page(store, group, first, last, field)
+  if not position then return text end
+  local bounds = store:group(group) -- articles that come meanwhile do not prolong the listing
+  last = math.min(last, bounds and bounds.high or 0)
+
+  ---@async
+  local function rest()
+    if not position then return nil end
+    local next_text
+    next_text, position = page(store, group, position, last, field)
+    return next_text
+  end
+  return text, rest
+end
+
+return pages

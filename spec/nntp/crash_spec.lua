@@ -1,0 +1,95 @@
+local it = require("spec.support.loop").wrap(it)
+local sqlite = require "tidewheel.core.sqlite"
+local support = require "spec.nntp.support"
+local tw = require "tidewheel"
+local wait = require "spec.support.wait"
+
+local article, id = support.article, support.id
+
+local function start(t, site)
+  local config = [[return { servers = { { listen = "127.0.0.1:0", protocol = "nntp", store = %q,
+    posting = true, peers = { upstream = { address = "127.0.0.1" } } } } }]]
+  return t:server { ["config.lua"] = config:format(site.path) }
+end
+
+local function body_of(name) return (name .. "\r\n"):rep(500) end
+
+---The master, if there is one, and its workers.
+local function kill_all(server)
+  local pid = server.process.pid
+  local children =
+    require("spec.support.files").read(("/proc/%d/task/%d/children"):format(pid, pid))
+  assert(os.execute(("kill -9 %s %d"):format(children, pid)))
+  assert.equal(128 + 9, server.process:wait())
+end
+
+local function post(client, name)
+  if client:write "POST\r\n" and client:read_line() then
+    client:write(article(name, nil, body_of(name)), ".\r\n")
+  end
+  return client:read_line()
+end
+
+local function stream(client, name)
+  client:write("TAKETHIS ", id(name), "\r\n", article(name, nil, body_of(name)), ".\r\n")
+  return client:read_line()
+end
+
+describe("a news server's store", function()
+  it("has every acknowledged article, whole, after kill -9", function(t)
+    local site, acknowledged = support.site(t), {}
+    for round = 1, 6 do
+      local server, senders = start(t, site), {}
+      for index, send in ipairs { post, post, stream, stream } do
+        local client = support.connect(t, server[1])
+        senders[index] = tw.fiber(function()
+          for n = 1, math.maxinteger do
+            local name = ("%d.%d.%d"):format(round, index, n)
+            local status = send(client, name)
+            if not status then return end
+            acknowledged[#acknowledged + 1] = assert(status:find "^2[34][09] ", status) and name
+          end
+        end)
+      end
+      local enough = #acknowledged + 8
+      wait.till("some articles", function() return #acknowledged >= enough end)
+      tw.await_sleep(round * 1.3)
+      kill_all(server)
+      for _, sender in ipairs(senders) do
+        sender:await()
+      end
+    end
+
+    local client = support.connect(t, start(t, site)[1])
+    for _, name in ipairs(acknowledged) do
+      client:expect("STAT " .. id(name), "223")
+    end
+    client:expect("GROUP demo.one", "211")
+    for number, name in client:block("HDR Subject 1-", "225"):gmatch "(%d+) (%S+)" do
+      assert.equal(body_of(name), client:block("BODY " .. number, "222"))
+    end
+    local db <close> = sqlite.open(site.path)
+    assert.equal("ok", db:row "PRAGMA integrity_check")
+  end)
+
+  it("gives each id one number when processes post at once", function(t)
+    local site, taken, senders = support.site(t), {}, {}
+    for _, server in ipairs { start(t, site), start(t, site), start(t, site) } do
+      local client = support.connect(t, server[1])
+      senders[#senders + 1] = tw.fiber(function()
+        for n = 1, 15 do
+          local status = post(client, "same." .. n)
+          taken[n] = (taken[n] or 0)
+            + (status:find "^240" and 1 or assert(status:find "^441.*known") * 0)
+          assert.matches("^240", post(client, ("own.%d.%d"):format(server[1].port, n)))
+        end
+      end)
+    end
+    for _, sender in ipairs(senders) do
+      sender:await()
+    end
+    assert.equal(("1"):rep(15), table.concat(taken))
+    local group = site.store:group "demo.one"
+    assert.same({ 60, 1, 60 }, { group.count, group.low, group.high })
+  end)
+end)
