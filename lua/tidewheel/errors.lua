@@ -21,9 +21,12 @@ end
 
 local OUR_SOURCE = debug.getinfo(1, "S").source:match "^(.*)errors%.lua$"
 
-local function is_users(frame)
-  return frame.currentline > 0 and frame.source:sub(1, #OUR_SOURCE) ~= OUR_SOURCE
-end
+---True for Tidewheel's own Lua code.
+---@param frame { source: string }
+---@return boolean
+function errors.is_ours(frame) return frame.source:sub(1, #OUR_SOURCE) == OUR_SOURCE end
+
+local function is_users(frame) return frame.currentline > 0 and not errors.is_ours(frame) end
 
 ---The frames, from `level` outwards, that are not Tidewheel's own, as lines of a traceback.
 ---@param level integer

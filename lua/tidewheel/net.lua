@@ -24,6 +24,7 @@ function Listener:close()
 end
 
 Listener.abort = Listener.close
+net.Listener = Listener
 
 ---@class tw.ListenOptions
 ---@field tls? tw.TlsOptions

@@ -1,24 +1,138 @@
 --- `tw.run`: the loop's whole life, from the root fiber to the last closed socket.
 local core = require "tidewheel.core"
 local drivers = require "tidewheel.driver.current"
+local dump = require "tidewheel.dump"
 local errors = require "tidewheel.errors"
+local net = require "tidewheel.net"
+local scopes = require "tidewheel.scopes"
+local signal = require "tidewheel.signal"
 
----Cancels every fiber, closes every object, and lets all of them unwind.
-local function wind_down()
-  repeat
-    core.cancel_all()
-    for _, object in ipairs(core.objects()) do
-      object:abort()
-    end
-  until core.loop() == "done" and #core.objects() == 0
+local MAX_GENERATIONS = 100 -- of fibers that the cleanup of cancelled fibers starts
+local EXIT_STATUS = { INT = 130, TERM = 143 }
+
+---@class tw.RunOptions
+---@field virtual? boolean # timers run on a clock that jumps whenever nothing else can happen
+---@field timeout? number # in real time, for the whole run
+---@field shutdown? boolean|number # stop on SIGINT or SIGTERM; a number is a grace period
+
+local function is_duration(value) return math.type(value) and value >= 0 end
+
+local OPTIONS = {
+  virtual = function(value) return type(value) == "boolean" end,
+  timeout = is_duration,
+  shutdown = function(value) return type(value) == "boolean" or is_duration(value) end,
+}
+
+local function abort(object) object:abort() end
+local function close(object) (object.hang_up or object.close)(object) end
+
+local function each_object(action)
+  for _, object in ipairs(core.objects()) do
+    action(object)
+  end
 end
 
----Connections that were only left open end as quietly as if they had been closed.
-local function close_leftovers()
-  for _, object in ipairs(core.objects()) do
-    (object.hang_up or object.close)(object)
+---Cancels every fiber, ends every object with `finish`, and lets all of them unwind. What their
+---cleanup starts is left alone until they are gone, and is then treated likewise.
+local function wind_down(finish)
+  local generations = 0
+  repeat
+    if core.stats().fibers > 0 then generations = generations + 1 end
+    each_object(finish)
+  until core.unwind(generations > MAX_GENERATIONS) == "done" and #core.objects() == 0
+end
+
+---One call of `tw.run`. Closing it puts back what it changed in the process.
+---@class tw.Run
+---@field options tw.RunOptions
+---@field outcome? table # the root's, as `pcall` gives it
+---@field traceback? string
+---@field signal? string # that stopped it
+local Run = {}
+
+function Run:__close()
+  if self.signal then core.default_signals(false) end
+  if self.options.virtual then core.set_virtual(false) end
+end
+
+---@param run tw.Run
+local function catch_signals(run)
+  assert(signal.listen({ "INT", "TERM" }, function(listener, name)
+    listener:close()
+    core.default_signals(true) -- the second one kills, even if cleanup is stuck
+    run.signal = name
+    core.stop()
+  end))
+end
+
+---@param run tw.Run
+local function call_root(run, fn, ...)
+  if run.options.shutdown then catch_signals(run) end
+  return fn(...)
+end
+
+---@param run tw.Run
+local function root(run, ...)
+  run.outcome = table.pack(xpcall(call_root, errors.trace, run, ...))
+  run.traceback = errors.traceback()
+  if not run.outcome[1] then core.stop() end
+end
+
+---Fibers unwind before their connections close, so that they can still say goodbye.
+---@param run tw.Run
+local function shut_down(run)
+  each_object(function(object)
+    if getmetatable(object) == net.Listener then object:close() end
+  end)
+  local grace = run.options.shutdown
+  if type(grace) == "number" then core.loop(grace) end
+  core.unwind()
+  wind_down(close)
+end
+
+---@param run tw.Run
+---@return string? problem
+local function run_to_the_end(run)
+  local ending = core.loop(run.options.timeout)
+  if ending == "done" and not run.signal then
+    each_object(close) -- what was only left open ends as quietly as if it had been closed
+    ending = core.loop(run.options.timeout)
   end
-  core.loop()
+  if run.signal then return shut_down(run) end
+
+  local problem = ending == "deadlock" and "deadlock: every fiber waits, and nothing can wake one"
+    or ending == "overdue" and ("the run took more than %g ms"):format(run.options.timeout)
+  local report = problem and problem .. "\n" .. tostring(dump.fibers()) or nil
+  wind_down(abort)
+  return report
+end
+
+---@param options tw.RunOptions
+local function run_with(options, fn, ...)
+  if not core.is_callable(fn) then error("bad argument to 'run' (function expected)", 2) end
+  for name, value in pairs(options) do
+    if not OPTIONS[name] then error(("run: %s is not an option"):format(name), 2) end
+    if not OPTIONS[name](value) then error(("run: %s cannot be %s"):format(name, value), 2) end
+  end
+  if core.current() then
+    if options.virtual and not core.is_virtual() then
+      error("run: virtual time cannot begin inside another run", 2)
+    end
+    return scopes.with_timeout(options.timeout, fn, ...)
+  end
+
+  local _driver <close> = drivers.begin_run()
+  if options.virtual then core.set_virtual(true) end
+  local run <close> = setmetatable({ options = options }, Run)
+  core.fiber(root, run, fn, ...)
+  local problem = run_to_the_end(run)
+  if problem then error(problem, 2) end
+  local outcome = run.outcome --[[@as table]]
+  if run.signal and (outcome[1] or errors.is_cancellation(outcome[2])) then
+    return EXIT_STATUS[run.signal]
+  end
+  if outcome[1] then return table.unpack(outcome, 2, outcome.n) end
+  errors.rethrow(outcome[2], run.traceback)
 end
 
 ---Runs `fn` as the root fiber, and the loop until no fiber, listener, served connection or unsent
@@ -26,22 +140,8 @@ end
 ---@param fn function
 ---@param ... any # passed to `fn`
 ---@return any ... # what `fn` returned
+---@overload fun(options: tw.RunOptions, fn: function, ...): ...
 return function(fn, ...)
-  if not core.is_callable(fn) then error("bad argument #1 to 'run' (function expected)", 2) end
-  if core.current() then return fn(...) end
-  local _run <close> = drivers.begin_run()
-
-  local outcome, traceback
-  core.fiber(function(...)
-    outcome = table.pack(xpcall(fn, errors.trace, ...))
-    traceback = errors.traceback()
-    if not outcome[1] then core.stop() end
-  end, ...)
-
-  local ending = core.loop()
-  if ending == "done" then close_leftovers() end
-  wind_down()
-  if ending == "deadlock" then error("deadlock: every fiber waits, and nothing can wake one", 2) end
-  if outcome[1] then return table.unpack(outcome, 2, outcome.n) end
-  errors.rethrow(outcome[2], traceback)
+  if type(fn) == "table" and not core.is_callable(fn) then return run_with(fn, ...) end
+  return run_with({}, fn, ...)
 end

@@ -172,9 +172,17 @@ function Connection:tls_info() end
 ---@field scope fun(name: string, ms: number|false|nil, body: any, shields?: boolean): tw.Token
 ---@field check_cancelled fun(name: string, scope?: tw.Token)
 ---@field interrupted fun(): boolean
----@field loop fun(): "done"|"stopped"|"deadlock"
+---@field loop fun(ms?: number): "done"|"stopped"|"deadlock"|"overdue"
+---@field unwind fun(bar_spawning?: boolean): "done"|"stopped"|"deadlock"
 ---@field stop fun()
----@field cancel_all fun()
+---@field default_signals fun(on: boolean)
+---@field set_virtual fun(on: boolean)
+---@field is_virtual fun(): boolean
+---@field advance fun(ms: number)
+---@field fibers fun(): any[]
+---@field inspect fun(fiber: tw.Fiber): table?
+---@field locals fun(): table?
+---@field set_locals fun(values: table): boolean
 ---@field objects fun(): table[]
 ---@field expect_deferred fun(object: any): boolean
 ---@field is_callable fun(value: any): boolean

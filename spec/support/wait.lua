@@ -8,7 +8,8 @@ local wait = {}
 wait.PATIENCE = tonumber(os.getenv "SPEC_PATIENCE") or 30000
 
 local function pause(ms)
-  if coroutine.isyieldable() then return require("tidewheel").await_sleep(ms) end
+  local core = package.loaded["tidewheel.core"]
+  if core and core.current() then return core.await_sleep(ms) end
   system.sleep(ms / 1000)
 end
 

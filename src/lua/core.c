@@ -1,5 +1,7 @@
-/* tidewheel.core: running the loop, the worker's settings, and the other bindings gathered up. */
+/* tidewheel.core: the worker's settings, and the other bindings gathered up. */
 #include "lua/conn.h"
+#include "lua/inspect.h"
+#include "lua/loop.h"
 #include "lua/scope.h"
 #include "lua/wait.h"
 #include "reactor/poller.h"
@@ -8,65 +10,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-
-static bool looping, stopping;
-
-static bool has_work(void)
-{
-    return tw_fiber_count() > 0 || tw_object_holds() > 0 || tw_output_count() > 0;
-}
-
-static int l_turn_until_over(lua_State *L)
-{
-    tw_host = L;
-    /* These open their descriptors on first use, which must not be when there are none left. */
-    tw_transfer_has_ring();
-    if (tw_poller_in_use() == &TW_BEST_POLLER)
-        TW_BEST_POLLER.wait(0);
-    while (!stopping && (has_work() || tw_reactor_busy())) {
-        if (!tw_reactor_busy() && tw_watch_count() == 0 && tw_timer_count() == 0 &&
-            !tw_reactor_has_guest_work()) {
-            lua_pushliteral(L, "deadlock");
-            return 1;
-        }
-        tw_turn();
-    }
-    lua_pushstring(L, stopping ? "stopped" : "done");
-    return 1;
-}
-
-/* core.loop() -> "done" | "stopped" | "deadlock" */
-static int l_loop(lua_State *L)
-{
-    if (looping)
-        return luaL_error(L, "the loop is already running");
-    lua_State *outside = tw_host;
-    looping = true;
-    stopping = false;
-    lua_pushcfunction(L, l_turn_until_over);
-    int status = lua_pcall(L, 0, 1, 0);
-    looping = false;
-    tw_host = outside;
-    return status == LUA_OK ? 1 : lua_error(L);
-}
-
-/* core.stop(): core.loop returns after this turn */
-static int l_stop(lua_State *L)
-{
-    (void)L;
-    stopping = true;
-    return 0;
-}
-
-/* core.cancel_all() */
-static int l_cancel_all(lua_State *L)
-{
-    (void)L;
-    tw_list_each (link, &tw_fibers) {
-        tw_fiber_cancel(TW_CONTAINER(link, tw_fiber, alive), "the loop is stopping");
-    }
-    return 0;
-}
 
 static void l_set_count(lua_State *L, const char *name, size_t count)
 {
@@ -79,7 +22,7 @@ static int l_stats(lua_State *L)
 {
     lua_createtable(L, 0, 6);
     l_set_count(L, "fibers", tw_fiber_count());
-    l_set_count(L, "timers", tw_timer_count());
+    l_set_count(L, "timers", tw_loop_timer_count());
     l_set_count(L, "watches", tw_watch_count());
     l_set_count(L, "connections", tw_conn_count());
     l_set_count(L, "spool_bytes", (size_t)tw_spool_total());
@@ -127,9 +70,6 @@ static int l_set_max_total_spool(lua_State *L)
 TW_EXPORT int luaopen_tidewheel_core(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"loop", l_loop},
-        {"stop", l_stop},
-        {"cancel_all", l_cancel_all},
         {"stats", l_stats},
         {"backend", l_backend},
         {"set_spool_dir", l_set_spool_dir},
@@ -138,6 +78,8 @@ TW_EXPORT int luaopen_tidewheel_core(lua_State *L)
     };
     luaL_newlib(L, functions);
     tw_open_host(L);
+    tw_open_loop(L);
+    tw_open_inspection(L);
     tw_open_handles(L);
     tw_open_waits(L);
     tw_open_scopes(L);

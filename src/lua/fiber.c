@@ -36,7 +36,7 @@ bool tw_fiber_over_budget(unsigned cost)
     work += cost;
     if (work < TW_LARGE_COST)
         return false;
-    tw_time now = tw_now();
+    tw_time now = tw_real_now();
     if (!slice_end)
         slice_end = now + TIME_SLICE;
     if (now < slice_end)
@@ -51,8 +51,10 @@ static void fiber_step(tw_task *task)
 
 tw_fiber *tw_fiber_new(const tw_job *job)
 {
-    static const tw_fiber blank = {
-        .task.event_step = fiber_step, .handle_ref = LUA_NOREF, .traceback_ref = LUA_NOREF};
+    static const tw_fiber blank = {.task.event_step = fiber_step,
+                                   .handle_ref = LUA_NOREF,
+                                   .traceback_ref = LUA_NOREF,
+                                   .locals_ref = LUA_NOREF};
     static lua_Integer last_id;
     tw_fiber *fiber = malloc(sizeof *fiber);
     if (!fiber)
@@ -68,17 +70,14 @@ tw_fiber *tw_fiber_new(const tw_job *job)
 /* True if the error on top needs no report, such as the fiber's own cancellation. */
 static bool l_is_expected(lua_State *L, const tw_fiber *fiber)
 {
-    if (!fiber->cancelled || luaL_getmetafield(L, -1, TW_CANCELLATION_MARK) == LUA_TNIL)
-        return fiber->reported;
-    lua_pop(L, 1);
-    return true;
+    return fiber->reported || (fiber->cancelled && tw_is_cancellation(L, -1));
 }
 
 /* The message handler. The traceback is kept aside, so that the error value stays as it is. */
 static int l_note_traceback(lua_State *L)
 {
     tw_fiber *fiber = tw_current;
-    if (l_is_expected(L, fiber))
+    if (!fiber || l_is_expected(L, fiber))
         return 1;
     tw_push_hook(L, "traceback");
     lua_pushvalue(L, 1);
@@ -89,6 +88,14 @@ static int l_note_traceback(lua_State *L)
     return 1;
 }
 
+static void drop_locals(tw_fiber *fiber)
+{
+    if (fiber->locals_ref == LUA_NOREF)
+        return;
+    tw_unref(fiber->locals_ref);
+    fiber->locals_ref = LUA_NOREF;
+}
+
 static int l_call_returned(lua_State *L, int status, lua_KContext ctx);
 
 /* Makes the job's calls. Returns true and the last call's results, or false and its error. */
@@ -96,6 +103,8 @@ static int l_make_calls(lua_State *L, int status)
 {
     tw_fiber *fiber = tw_current;
     while (status == LUA_OK || status == LUA_YIELD) {
+        if (fiber->calls > 0)
+            drop_locals(fiber); /* a step is as good as a new fiber */
         int leftovers = lua_gettop(L) - HANDLER;
         int count = fiber->job->next_call(L, fiber);
         if (count < 0)
@@ -116,6 +125,8 @@ static int l_make_calls(lua_State *L, int status)
 static int l_call_returned(lua_State *L, int status, lua_KContext ctx)
 {
     (void)ctx;
+    if (!tw_current || tw_current->thread != L)
+        return luaL_error(L, "a waiting fiber was resumed by hand");
     luaL_checkstack(L, LUA_MINSTACK, "too many results");
     return l_make_calls(L, status);
 }
@@ -184,6 +195,7 @@ static void end_fiber(tw_fiber *fiber, int count, bool failed)
     lua_settop(L, top);
 
     tw_wake_all(&fiber->awaiters);
+    drop_locals(fiber);
     tw_unref(fiber->traceback_ref);
     tw_unlink(&fiber->alive);
     fiber_count--;
@@ -194,16 +206,29 @@ static void end_fiber(tw_fiber *fiber, int count, bool failed)
     free(fiber);
 }
 
-/* A thread that yielded by itself cannot be made to raise, so it is left where it stands. */
-static void end_stray_fiber(tw_fiber *fiber)
+static struct {
+    lua_Hook call;
+    int mask, count;
+} displaced_hook;
+
+static void l_raise_stray_yield(lua_State *L, lua_Debug *event)
 {
-    luaL_traceback(tw_host, fiber->thread, NULL, 0);
-    tw_unref(fiber->traceback_ref);
-    fiber->traceback_ref = luaL_ref(tw_host, LUA_REGISTRYINDEX);
-    lua_pushliteral(tw_host, "coroutine.yield was called in a fiber (use tw.yield)");
-    lua_settop(fiber->thread, 0);
-    lua_xmove(tw_host, fiber->thread, 1);
-    end_fiber(fiber, 1, true);
+    (void)event;
+    lua_sethook(L, displaced_hook.call, displaced_hook.mask, displaced_hook.count);
+    luaL_error(L, "coroutine.yield was called in a fiber (use tw.yield)");
+}
+
+/* A hook makes the stray yield raise as it returns, so the fiber unwinds as from any error. */
+static int refuse_yield(lua_State *thread, int *count)
+{
+    if (lua_gethook(thread) != l_raise_stray_yield) {
+        displaced_hook.call = lua_gethook(thread);
+        displaced_hook.mask = lua_gethookmask(thread);
+        displaced_hook.count = lua_gethookcount(thread);
+        lua_sethook(thread, l_raise_stray_yield, LUA_MASKRET, 0);
+    }
+    lua_pop(thread, *count);
+    return lua_resume(thread, tw_host, 0, count);
 }
 
 void tw_fiber_resume(tw_fiber *fiber)
@@ -218,11 +243,11 @@ void tw_fiber_resume(tw_fiber *fiber)
 
     int count;
     int status = lua_resume(fiber->thread, tw_host, 0, &count);
+    while (status == LUA_YIELD && !fiber->suspended)
+        status = refuse_yield(fiber->thread, &count);
     tw_current = NULL;
     if (status == LUA_OK)
         end_fiber(fiber, count - 1, !lua_toboolean(fiber->thread, -count));
     else if (status != LUA_YIELD)
         end_fiber(fiber, 1, true);
-    else if (!fiber->suspended)
-        end_stray_fiber(fiber);
 }

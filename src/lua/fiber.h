@@ -20,12 +20,13 @@ typedef struct tw_job {
 struct tw_fiber {
     tw_task task;
     const tw_job *job;
-    lua_Integer id;
+    lua_Integer id, parent_id; /* the latter is 0 unless a fiber spawned it */
     tw_link alive;
 
     lua_State *thread;
     lua_State *inner; /* where waits may happen: `thread`, or a coroutine that relays them */
     int thread_ref, handle_ref, traceback_ref;
+    int locals_ref; /* to a table that is replaced, never changed; its [1] is what children get */
     unsigned calls; /* made so far */
     bool reported;  /* its failure needs no report from us */
 
@@ -38,9 +39,10 @@ struct tw_fiber {
     const char *cancel_reason;
     bool interrupted; /* cancelled, or in a scope that has fired, and not shielded from it */
 
-    bool suspended; /* by a wait, rather than by a stray coroutine.yield */
-    bool parked;    /* and not yet woken */
-    bool reading;   /* parked as an object's one reader */
+    bool suspended;  /* by a wait, rather than by a stray coroutine.yield */
+    bool descending; /* the wait has yet to be returned to, through any coroutines */
+    bool parked;     /* and not yet woken */
+    bool reading;    /* parked as an object's one reader */
     enum { TW_WOKEN, TW_TIMED_OUT, TW_INTERRUPTED } woke;
     const char *wait_name;
     lua_KFunction continuation;
@@ -81,6 +83,12 @@ size_t tw_fiber_count(void);
 
 /* Ends the fiber's tie to its handle: the outcome is the top `count` values of the stack. */
 void tw_handle_settle(lua_State *L, tw_fiber *fiber, int count, bool failed);
+
+/* Pushes a list of the function and arguments that the live handle at `index` was spawned with. */
+void tw_handle_push_call(lua_State *L, int index);
+
+/* While set, a fiber that tries to spawn another gets an error. */
+extern bool tw_spawning_barred;
 
 void tw_open_handles(lua_State *L);
 

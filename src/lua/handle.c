@@ -11,6 +11,8 @@ typedef struct handle {
     bool failed;
 } handle;
 
+bool tw_spawning_barred;
+
 /* Keeps `count` values in the handle that is on top of them. One value needs no table. */
 static void l_pack_into(lua_State *L, handle *h, int count)
 {
@@ -79,9 +81,23 @@ tw_fiber *tw_fiber_check(lua_State *L, int arg)
     return ((handle *)luaL_checkudata(L, arg, HANDLE_TYPE))->fiber;
 }
 
+static void l_inherit(lua_State *L, tw_fiber *child, const tw_fiber *parent)
+{
+    child->parent_id = parent->id;
+    if (parent->locals_ref < 0)
+        return;
+    lua_rawgeti(L, LUA_REGISTRYINDEX, parent->locals_ref);
+    lua_rawgeti(L, -1, 1);
+    child->locals_ref = luaL_ref(L, LUA_REGISTRYINDEX);
+    lua_pop(L, 1);
+}
+
 tw_fiber *tw_fiber_spawn(lua_State *L, int index, const tw_job *job)
 {
     tw_check_callable(L, index);
+    if (tw_spawning_barred && tw_current)
+        luaL_error(L,
+                   "cannot start a fiber: the loop is stopping, and cleanup keeps starting more");
     int count = lua_gettop(L) - index + 1;
     handle *h = l_new_handle(L);
     l_pack_into(L, h, count);
@@ -94,6 +110,8 @@ tw_fiber *tw_fiber_spawn(lua_State *L, int index, const tw_job *job)
     }
     attach(h, fiber, ref);
     tw_requeue(&fiber->task);
+    if (tw_current)
+        l_inherit(L, fiber, tw_current);
     return fiber;
 }
 
@@ -106,6 +124,14 @@ int tw_fiber_spawned_call(lua_State *L, tw_fiber *fiber)
     int count = l_unpack(L, index, lua_touserdata(L, index));
     lua_remove(L, index);
     return count - 1;
+}
+
+void tw_handle_push_call(lua_State *L, int index)
+{
+    lua_newtable(L);
+    int list = lua_gettop(L);
+    for (int i = l_unpack(L, index, lua_touserdata(L, index)); i > 0; i--)
+        lua_rawseti(L, list, i);
 }
 
 void tw_handle_settle(lua_State *L, tw_fiber *fiber, int count, bool failed)
@@ -200,12 +226,35 @@ static int l_current(lua_State *L)
     return 1;
 }
 
+/* core.locals() -> the running fiber's table of locals | nil */
+static int l_locals(lua_State *L)
+{
+    lua_rawgeti(L, LUA_REGISTRYINDEX, tw_current ? tw_current->locals_ref : LUA_NOREF);
+    return 1;
+}
+
+/* core.set_locals(table) -> false outside a fiber */
+static int l_set_locals(lua_State *L)
+{
+    luaL_checktype(L, 1, LUA_TTABLE);
+    luaL_argcheck(L, lua_rawgeti(L, 1, 1) == LUA_TTABLE, 1, "nothing for children to inherit");
+    lua_settop(L, 1);
+    if (tw_current) {
+        int ref = luaL_ref(L, LUA_REGISTRYINDEX);
+        tw_unref(tw_current->locals_ref);
+        tw_current->locals_ref = ref;
+    }
+    lua_pushboolean(L, tw_current != NULL);
+    return 1;
+}
+
 void tw_open_handles(lua_State *L)
 {
     static const luaL_Reg methods[] = {
         {"await", l_await}, {"cancel", l_cancel}, {"is_done", l_is_done}, {NULL, NULL}};
     static const luaL_Reg functions[] = {
-        {"fiber", l_fiber}, {"current", l_current}, {"fail_quietly", l_fail_quietly}, {NULL, NULL}};
+        {"fiber", l_fiber},   {"current", l_current},       {"fail_quietly", l_fail_quietly},
+        {"locals", l_locals}, {"set_locals", l_set_locals}, {NULL, NULL}};
     luaL_newmetatable(L, HANDLE_TYPE);
     luaL_newlib(L, methods);
     lua_pushcclosure(L, l_index, 1);

@@ -5,6 +5,15 @@
 #define SCOPE_TYPE "tw.Scope"
 
 static uint64_t firings;
+static int set_aside = LUA_NOREF; /* a weak table: coroutine -> its scopes, innermost first */
+
+bool tw_is_cancellation(lua_State *L, int index)
+{
+    if (luaL_getmetafield(L, index, "__cancellation") == LUA_TNIL)
+        return false;
+    lua_pop(L, 1);
+    return true;
+}
 
 /* The visible link that fired first: a scope, or with `*own` the fiber's cancellation. */
 static tw_scope *find_cause(const tw_fiber *fiber, bool *own)
@@ -53,6 +62,13 @@ static bool fire(tw_scope *scope, bool timed_out)
 static void expire(tw_timer *timer)
 {
     fire(TW_CONTAINER(timer, tw_scope, timer), true);
+}
+
+void tw_scope_break_shields(tw_fiber *fiber)
+{
+    for (tw_scope *scope = fiber->scope; scope; scope = scope->outer)
+        if (scope->shields)
+            fire(scope, false);
 }
 
 void tw_scope_start_timers(tw_fiber *fiber)
@@ -104,6 +120,75 @@ void tw_scope_close_all(tw_fiber *fiber)
         close_scope(fiber->scope);
 }
 
+/* Opens the scope on top of the stack in the running fiber, and pops it. */
+static void l_open_scope(lua_State *L)
+{
+    tw_scope *scope = lua_touserdata(L, -1);
+    scope->ref = luaL_ref(L, LUA_REGISTRYINDEX);
+    scope->outer = tw_current->scope;
+    scope->fiber = tw_current;
+    tw_current->scope = scope;
+    if (scope->fired || scope->shields)
+        reconsider(tw_current);
+}
+
+static void l_push_set_aside(lua_State *L)
+{
+    if (set_aside == LUA_NOREF) {
+        lua_newtable(L);
+        lua_pushliteral(L, "k");
+        lua_setfield(L, -2, "__mode");
+        lua_pushvalue(L, -1);
+        lua_setmetatable(L, -2);
+        set_aside = luaL_ref(L, LUA_REGISTRYINDEX);
+    }
+    lua_rawgeti(L, LUA_REGISTRYINDEX, set_aside);
+}
+
+static tw_scope *innermost_of(const lua_State *thread)
+{
+    tw_scope *scope = tw_current->scope;
+    while (scope && scope->thread != thread)
+        scope = scope->outer;
+    return scope;
+}
+
+void tw_scope_set_aside(lua_State *L, int index)
+{
+    const lua_State *thread = lua_tothread(L, index);
+    tw_scope *scope = innermost_of(thread);
+    if (!scope)
+        return;
+    l_push_set_aside(L);
+    lua_pushvalue(L, index);
+    lua_newtable(L);
+    for (int i = 1; scope; i++, scope = innermost_of(thread)) {
+        lua_rawgeti(L, LUA_REGISTRYINDEX, scope->ref);
+        lua_rawseti(L, -2, i);
+        close_scope(scope);
+    }
+    lua_rawset(L, -3);
+    lua_pop(L, 1);
+}
+
+void tw_scope_take_up(lua_State *L, int index)
+{
+    if (set_aside == LUA_NOREF)
+        return;
+    l_push_set_aside(L);
+    lua_pushvalue(L, index);
+    if (lua_rawget(L, -2) == LUA_TTABLE) {
+        lua_pushvalue(L, index);
+        lua_pushnil(L);
+        lua_rawset(L, -4);
+        for (lua_Integer i = (lua_Integer)lua_rawlen(L, -1); i > 0 && tw_current; i--) {
+            lua_rawgeti(L, -1, i);
+            l_open_scope(L);
+        }
+    }
+    lua_pop(L, 2);
+}
+
 /* Blames the caller of the Lua function that called us. */
 static int l_refuse_argument(lua_State *L, const char *name, const char *expected)
 {
@@ -123,22 +208,16 @@ static int l_scope(lua_State *L)
         return l_refuse_argument(L, name, "function");
     tw_time length = tw_opt_duration(L, 2);
     bool shields = lua_toboolean(L, 4);
-    tw_fiber *fiber = tw_current;
-    if (!fiber)
+    if (!tw_current)
         return tw_refuse_wait(L, name);
 
     tw_scope *scope = lua_newuserdatauv(L, sizeof *scope, 0);
-    *scope = (tw_scope){.deadline = tw_after(length), .shields = shields};
+    *scope = (tw_scope){.thread = L, .deadline = tw_after(length), .shields = shields};
     luaL_setmetatable(L, SCOPE_TYPE);
-    lua_pushvalue(L, -1);
-    scope->ref = luaL_ref(L, LUA_REGISTRYINDEX);
-    scope->outer = fiber->scope;
-    scope->fiber = fiber;
-    fiber->scope = scope;
     if (length == 0)
         fire(scope, true);
-    else if (shields)
-        reconsider(fiber);
+    lua_pushvalue(L, -1);
+    l_open_scope(L);
     return 1;
 }
 

@@ -7,12 +7,10 @@
 
 #include "lua/fiber.h"
 
-/* A field that only the metatable of cancellation errors has. */
-#define TW_CANCELLATION_MARK "__cancellation"
-
 typedef struct tw_scope {
     struct tw_scope *outer;
-    tw_fiber *fiber; /* NULL once closed */
+    tw_fiber *fiber;         /* NULL once closed */
+    const lua_State *thread; /* that opened it */
     tw_time deadline;
     tw_timer timer; /* started only if the fiber waits */
     uint64_t fired; /* the order in which it did, or 0 */
@@ -25,6 +23,19 @@ bool tw_fiber_cancel(tw_fiber *fiber, const char *reason);
 
 /* Raises the error of whatever interrupted the fiber first. */
 int tw_raise_interruption(lua_State *L, tw_fiber *fiber);
+
+/* True for what a timeout or a cancellation raises. */
+bool tw_is_cancellation(lua_State *L, int index);
+
+/* Ends the fiber's shields, however long they had left. */
+void tw_scope_break_shields(tw_fiber *fiber);
+
+/*
+ * The scopes of the coroutine at `index` govern the fiber only while that coroutine runs, so a
+ * generator's deadline does not strike the loop that consumes it.
+ */
+void tw_scope_set_aside(lua_State *L, int index);
+void tw_scope_take_up(lua_State *L, int index);
 
 void tw_scope_start_timers(tw_fiber *fiber);
 

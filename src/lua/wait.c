@@ -10,16 +10,41 @@ int tw_refuse_wait(lua_State *L, const char *name)
     if (!lua_isyieldable(L))
         return luaL_error(L, "%s cannot wait here: Lua cannot yield across a C function", name);
     if (fiber->inner != L)
-        return luaL_error(L, "%s cannot wait inside this coroutine", name);
+        return luaL_error(
+            L,
+            "%s cannot wait inside this coroutine: it was resumed from a C function, or "
+            "without tw.patch_stdlib()",
+            name);
     fiber->wait_name = name;
     return tw_raise_interruption(L, fiber);
 }
 
+/* The mark points here, where Lua code cannot. */
+static char mark;
+
+void tw_thread_mark(lua_State *L)
+{
+    lua_pushlightuserdata(L, &mark);
+}
+
+tw_fiber *tw_thread_unmark(lua_State *L)
+{
+    if (!tw_current || !tw_current->descending || lua_touserdata(L, -1) != &mark)
+        luaL_error(L, "a waiting fiber was resumed by hand");
+    lua_pop(L, 1);
+    return tw_current;
+}
+
+bool tw_thread_waits(lua_State *thread)
+{
+    return lua_status(thread) == LUA_YIELD && lua_gettop(thread) > 0 &&
+           lua_touserdata(thread, -1) == &mark;
+}
+
 static int l_resumed(lua_State *L, int status, lua_KContext ctx)
 {
-    tw_fiber *fiber = tw_current;
-    if (!fiber || fiber->inner != L)
-        return luaL_error(L, "a waiting fiber was resumed by hand");
+    tw_fiber *fiber = tw_thread_unmark(L);
+    fiber->descending = false;
     if (fiber->woke == TW_INTERRUPTED)
         return tw_raise_interruption(L, fiber);
     return fiber->continuation(L, status, ctx);
@@ -32,7 +57,8 @@ static int l_suspend(lua_State *L, lua_KFunction continuation, lua_KContext ctx)
         return tw_raise_interruption(L, fiber);
     tw_scope_start_timers(fiber);
     fiber->continuation = continuation;
-    fiber->suspended = true;
+    fiber->suspended = fiber->descending = true;
+    tw_thread_mark(L);
     return lua_yieldk(L, 0, ctx, l_resumed);
 }
 
@@ -154,12 +180,30 @@ static int l_now(lua_State *L)
     return 1;
 }
 
+/* core.advance(ms): moves the virtual clock, and queues the fibers that are then due */
+static int l_advance(lua_State *L)
+{
+    luaL_checknumber(L, 1);
+    tw_time to = tw_after(tw_opt_duration(L, 1));
+    luaL_argcheck(L, to < TW_NEVER / 2, 1, "too far");
+    if (!tw_clock_is_virtual())
+        return luaL_error(L, "advance needs virtual time: use tw.run({ virtual = true }, fn)");
+    tw_clock_advance(to);
+    return 0;
+}
+
 void tw_open_waits(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"yield", l_yield}, {"pace", l_pace}, {"await_sleep", l_await_sleep},
-        {"park", l_park},   {"wake", l_wake}, {"now", l_now},
-        {"check_wait", l_check_wait}, {NULL, NULL},
+        {"yield", l_yield},
+        {"pace", l_pace},
+        {"await_sleep", l_await_sleep},
+        {"park", l_park},
+        {"wake", l_wake},
+        {"now", l_now},
+        {"check_wait", l_check_wait},
+        {"advance", l_advance},
+        {NULL, NULL},
     };
     luaL_setfuncs(L, functions, 0);
 }

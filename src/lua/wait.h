@@ -46,6 +46,14 @@ static inline tw_fiber *tw_waiter(tw_link *link)
     return TW_CONTAINER(link, tw_fiber, waiting);
 }
 
+/*
+ * A thread that has yielded for a wait, its own or one it relays, has a mark on top of its stack.
+ * Unmarking returns the running fiber, and raises unless the scheduler resumed the thread.
+ */
+void tw_thread_mark(lua_State *L);
+tw_fiber *tw_thread_unmark(lua_State *L);
+bool tw_thread_waits(lua_State *thread);
+
 void tw_open_waits(lua_State *L);
 
 #endif

@@ -3,15 +3,24 @@
 #include <time.h>
 
 static tw_time last_reading;
+static bool is_virtual;
 static tw_timer *earliest;
 static size_t running;
 static uint64_t started;
 
-tw_time tw_now(void)
+tw_time tw_real_now(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return last_reading = now.tv_sec * 1000 * TW_MS + now.tv_nsec;
+    tw_time reading = now.tv_sec * 1000 * TW_MS + now.tv_nsec;
+    if (!is_virtual)
+        last_reading = reading;
+    return reading;
+}
+
+tw_time tw_now(void)
+{
+    return is_virtual ? last_reading : tw_real_now();
 }
 
 tw_time tw_recently(void)
@@ -106,6 +115,24 @@ void tw_timer_fire_due(void)
     }
 }
 
+void tw_clock_set_virtual(bool on)
+{
+    is_virtual = on;
+    last_reading = on ? 0 : tw_real_now();
+}
+
+bool tw_clock_is_virtual(void)
+{
+    return is_virtual;
+}
+
+void tw_clock_advance(tw_time to)
+{
+    if (to > last_reading && to != TW_NEVER)
+        last_reading = to;
+    tw_timer_fire_due();
+}
+
 void tw_lane_init(tw_lane *lane, tw_time length, void (*expire)(tw_deadline *deadline))
 {
     *lane = (tw_lane){.deadlines = TW_LIST(lane->deadlines), .length = length, .expire = expire};
@@ -142,8 +169,8 @@ void tw_deadline_set(tw_deadline *deadline, tw_lane *lane)
             return;
         tw_list_append(&lane->deadlines, &deadline->link);
     }
-    /* The extra nanosecond keeps a deadline that is renewed as it expires from being due again. */
-    deadline->at = tw_recently() + lane->length + 1;
+    /* At least a nanosecond, or a deadline that is renewed as it expires would be due again. */
+    deadline->at = tw_recently() + (lane->length > 0 ? lane->length : 1);
     if (!tw_timer_running(&lane->timer))
         tw_timer_start(&lane->timer, deadline->at, expire_lane);
 }

@@ -14,6 +14,16 @@ typedef int64_t tw_time;
 /* Reads the clock. */
 tw_time tw_now(void);
 
+/* The same, even while the clock is virtual. For measuring work. */
+tw_time tw_real_now(void);
+
+/* A virtual clock starts at 0 and stands still. Switch only while no timer is running. */
+void tw_clock_set_virtual(bool on);
+bool tw_clock_is_virtual(void);
+
+/* Moves the virtual clock forwards, and fires what is then due. */
+void tw_clock_advance(tw_time to);
+
 /* The last reading, which is at most a step old. */
 tw_time tw_recently(void);
 

@@ -12,6 +12,7 @@ local COMMANDS = { "serve", "check", "run", "news" }
 ---@param argv string[]
 ---@return integer? status
 return function(argv)
+  require "tidewheel.stdlib"()
   local parser = argparse("tidewheel", "An event server for protocols written in Lua.")
   parser:command_target "command"
   parser:flag("-v --version", "Show the version and exit."):action(function()

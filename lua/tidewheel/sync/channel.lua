@@ -10,11 +10,11 @@ local check_wait = require("tidewheel.core").check_wait
 ---@field capacity integer
 ---@field getters tw.WaitQueue
 ---@field putters tw.WaitQueue
----@field protected values any[] # from `first` to `last`
----@field protected first integer
----@field protected last integer
----@field protected spare integer # values that are promised to nobody
----@field protected closed boolean
+---@field package values any[] # from `first` to `last`
+---@field package first integer
+---@field package last integer
+---@field package spare integer # values that are promised to nobody
+---@field package closed boolean
 local Channel = { __name = "tw.Channel" }
 Channel.__index = Channel
 
@@ -76,7 +76,9 @@ end
 function Channel:put(value)
   if value == nil then error("put: nil cannot be sent", 2) end
   check_wait "put"
-  if self:try_put(value) or (not self.closed and self.putters:wait("put", value)) then return true end
+  if self:try_put(value) or (not self.closed and self.putters:wait("put", value)) then
+    return true
+  end
   return nil, "closed", "closed"
 end
 

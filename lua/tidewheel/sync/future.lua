@@ -1,5 +1,6 @@
 --- `tw.future`: an outcome that is set once and awaited by any number of fibers.
 local Queue = require "tidewheel.sync.queue"
+local check_wait = require("tidewheel.core").check_wait
 
 ---@class tw.Future
 ---@field package outcome? table # as `pcall` gives it, packed
@@ -38,7 +39,10 @@ end
 ---@async
 ---@return any ...
 function Future:await()
-  if not self.outcome then self.waiters:wait "await" end
+  if not self.outcome then
+    check_wait "await"
+    self.waiters:wait "await"
+  end
   return self:result()
 end
 

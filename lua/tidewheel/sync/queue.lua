@@ -86,7 +86,7 @@ function Queue:wake_one()
   while self.count > 0 do
     local waiter = self.next --[[@as tw.Waiter]]
     leave(waiter)
-    if wake(waiter.fiber) then
+    if waiter.fiber and wake(waiter.fiber) then
       waiter.woken = "alone"
       return waiter
     end

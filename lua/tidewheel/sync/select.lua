@@ -9,7 +9,9 @@ local core = require "tidewheel.core"
 ---@field timeout? number
 ---@field default? function # called if no case is ready, in place of waiting
 
-local function is_channel(value) return type(value) == "table" and getmetatable(value.getters) == Queue end
+local function is_channel(value)
+  return type(value) == "table" and getmetatable(value.getters) == Queue
+end
 
 ---@return string? problem
 local function find_mistake(cases)
