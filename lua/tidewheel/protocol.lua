@@ -25,12 +25,7 @@ local protocol = {}
 ---@return tw.Protocol
 function protocol.new(name, parent)
   if type(name) ~= "string" then error("bad argument #1 to 'protocol' (a name expected)", 2) end
-  local class = { protocol_name = name }
-  if parent then return setmetatable(class, { __index = parent }) end
-  for method, fn in pairs(Connection) do -- copied, since each level of lookup costs every call
-    class[method] = fn
-  end
-  return class
+  return setmetatable({ protocol_name = name }, { __index = parent or Connection })
 end
 
 ---@param handler? tw.Handler
@@ -78,6 +73,9 @@ function protocol.bind(handler, options, outgoing)
   options = check_options(parent, options, outgoing)
   local class = setmetatable({ options = options, outgoing = outgoing }, { __index = parent })
   class.limits = limits.resolve(protocol.declared(parent, "limits"), options.limits)
+  for name, method in pairs(Connection) do -- copied, since each level of lookup costs every call
+    if class[name] == method then class[name] = method end
+  end
   if class.configure then class:configure(options) end
   return core.profile(class, class.protocol_name, mode, class.limits, class.patient), class
 end

@@ -1,6 +1,7 @@
 /* When a connection's event_step and queued calls run, and how the connection ends. */
 #include "lua/conn.h"
 
+#include "lua/heap.h"
 #include "lua/scope.h"
 #include "lua/wait.h"
 #include "stream/output.h"
@@ -8,7 +9,19 @@
 #include <errno.h>
 #include <stdio.h>
 
+enum {
+    HEAP_PER_CONNECTION = sizeof(tw_conn) + 72, /* with its header, and its anchor in a table */
+    DISCOUNT_EVERY = 128,
+};
+
 static size_t open_count;
+
+static void count(int change)
+{
+    open_count += (size_t)change;
+    if (open_count % DISCOUNT_EVERY == 0)
+        tw_heap_discount(tw_host, open_count * HEAP_PER_CONNECTION);
+}
 
 size_t tw_conn_count(void)
 {
@@ -202,7 +215,7 @@ static void end_if_over(tw_conn *conn)
         if (!s->profile->keeps_input || s->closing)
             tw_buf_clear(&s->in);
         tw_conn_count_peer(tw_host, conn, -1);
-        open_count--;
+        count(-1);
         tw_unlink(&s->watch.task.link);
         tw_object_release(&conn->object);
     }
@@ -254,7 +267,7 @@ int tw_conn_open(tw_conn *conn, int fd, int origin)
         tw_object_release(&conn->object);
         return rc;
     }
-    open_count++;
+    count(+1);
     if (tw_conn_profile_of(conn)->mode != TW_PASSIVE)
         tw_object_hold_loop(&conn->object);
     return 0;
