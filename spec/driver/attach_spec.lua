@@ -104,17 +104,22 @@ describe("attaching a loop", function()
 
   it("resets the driver when a run fails", function()
     drivers.attach "select"
-    assert.equal("no", raised(tw.run, function()
-      tw.loop():timer(60000, print)
-      error("no", 0)
-    end))
+    assert.equal(
+      "no",
+      raised(tw.run, function()
+        tw.loop():timer(60000, print)
+        error("no", 0)
+      end)
+    )
     assert.equal(0, tw.loop():pending())
   end)
 end)
 
 for _, name in ipairs { "bare", table.unpack(drivers.NAMES) } do
   describe("the books of the " .. name .. " driver", function()
-    before_each(function() tw.attach_loop(name == "bare" and bare_driver() or drivers.open(name)) end)
+    before_each(
+      function() tw.attach_loop(name == "bare" and bare_driver() or drivers.open(name)) end
+    )
 
     it("show the waits of fibers as soon as they begin and end", function()
       loop.run(function(t)
@@ -149,11 +154,14 @@ end
 describe("a driver's own timer", function()
   it("may wake a fiber, which is no deadlock", function()
     drivers.attach "select"
-    assert.equal("rang", tw.run(function()
-      local bell = tw.future()
-      tw.loop():timer(5, function() bell:resolve "rang" end)
-      return bell:await()
-    end))
+    assert.equal(
+      "rang",
+      tw.run(function()
+        local bell = tw.future()
+        tw.loop():timer(5, function() bell:resolve "rang" end)
+        return bell:await()
+      end)
+    )
   end)
 end)
 

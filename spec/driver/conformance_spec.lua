@@ -5,7 +5,9 @@ local drivers = require "spec.support.drivers"
 local http = require "spec.support.http"
 local loop = require "spec.support.loop"
 local protocols = require "spec.support.protocols"
+local socket = require "socket"
 local tw = require "tidewheel"
+local uv = require "luv"
 local wait = require "spec.support.wait"
 
 local plain_it, it, raised = it, loop.wrap(it), loop.raised
@@ -89,9 +91,12 @@ local function waits()
     local number, reader = old:getfd(), tw.fiber(tw.await_read, old)
     tw.await_sleep(1)
     old:close()
-    local new = t:own(io.open(t:file "text"))
-    assert.equal(number, require("tidewheel.core").fileno(new))
-    assert.equal(1, tw.await_read(new))
+    local new
+    repeat
+      new = t:own(socket.udp4())
+    until new:getfd() >= number
+    assert.equal(number, new:getfd())
+    assert.equal(1, tw.await_write(new))
     assert.same({ -1, "closed" }, { reader:await() })
   end)
 
@@ -138,9 +143,11 @@ local function servers()
     it("spools an HTTP reply to a slow client" .. (secure and ", over TLS" or ""), function(t)
       local body = bytes.noise(bytes.STALL)
       local options = { tls = secure and certs.server() or nil }
-      local client = http.serve(t, function(req)
-        return 200, {}, req.path == "/big" and body or req:body()
-      end, options)
+      local client = http.serve(
+        t,
+        function(req) return 200, {}, req.path == "/big" and body or req:body() end,
+        options
+      )
       client:write(http.head "GET /big")
       wait.till("the spool to be used", function() return tw.stats().spool_bytes > 0 end)
       wait.steady(function() return tw.stats().spool_bytes end)
@@ -175,7 +182,6 @@ local function servers()
 
   it("delivers a signal", function(t)
     local signal = t:own(tw.signal "USR2")
-    local uv = require "luv"
     uv.kill(uv.os_getpid(), "sigusr2")
     assert.equal("USR2", signal:await())
   end)

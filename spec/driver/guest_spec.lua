@@ -158,7 +158,10 @@ for name, kind in pairs(LOOPS) do
     it("a callback can neither wait nor start a run", function()
       local problems = tw.run(function()
         local outcome = tw.future()
-        after(1, function() outcome:resolve { raised(tw.await_sleep, 1), raised(tw.run, print) } end)
+        after(
+          1,
+          function() outcome:resolve { raised(tw.await_sleep, 1), raised(tw.run, print) } end
+        )
         return outcome:await()
       end)
       assert.matches("needs a fiber", problems[1])

@@ -12,7 +12,8 @@ local OPENERS = {
   luv = function() return require "luv" end,
   cqueues = function() return require("cqueues").new() end,
   select = function()
-    Select = Select or require("spec.support.examples").of("docs/drivers.md"):load "select_driver.lua"
+    Select = Select
+      or require("spec.support.examples").of("docs/drivers.md"):load "select_driver.lua"
     return Select:new()
   end,
 }

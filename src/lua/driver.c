@@ -87,7 +87,7 @@ static int sweep_unwanted(int ms, lua_Integer now)
 static void wait_for_events(int ms)
 {
     lua_Integer now = real_ms();
-    if (armed + change_count < tw_watch_count())
+    if (armed < tw_watch_count() || change_count > 0) /* a change may be about to disarm one */
         ms = sweep_unwanted(ms, now);
     timer_before_wait = tw_timer_next();
     tw_push_hook(tw_host, "driver_wait");
