@@ -42,7 +42,7 @@ local function run(t, ...)
   local _, _, listener = support.serve(t, support.with_logins(options))
   local argv = { env = { ARTICLE = support.article "p" }, ... }
   table.move({ listener.port, certs.ca() }, 1, 2, #argv + 1, argv)
-  return process.output(argv)
+  return (process.output(argv):gsub("\r", "")) -- Net::NNTP keeps them when it reads through TLS
 end
 
 local has_nntplib = process.run({ "python3", "-c", "import nntplib" }).status == 0

@@ -26,19 +26,8 @@ commands.add(require "tidewheel.nntp.transit")
 local Nntp = tw.protocol "nntp"
 
 Nntp.patient = true
-Nntp.limits = {
-  max_line = "512B", -- section 3.1; with the CRLF
-  max_skip = "4KiB",
-  max_article = "1MiB",
-  max_article_skip = "64MiB", -- how much more of a larger one is discarded before giving up
-  max_article_head = "128KiB",
-  max_article_fields = 1000,
-  max_login_failures = 3,
-  first_timeout = "60s",
-  idle_timeout = "30m",
-  article_timeout = "10m", -- to send one article
-}
-
+Nntp.schema = settings.SCHEMA
+Nntp.limits = settings.LIMITS
 Nntp.configure = settings.apply
 
 ---@async

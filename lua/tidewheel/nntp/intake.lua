@@ -98,7 +98,7 @@ end
 function intake.parse(conn, text, required)
   local article = Article.parse(text)
   local reason = check_fields(article, required, conn.limits)
-    or check_values(article, conn.max_age)
+    or check_values(article, conn.options.max_age)
     or not intake.group_names(article) and "Its Newsgroups is malformed"
     or text:find("\0", 1, true) and "It has a NUL byte"
   if reason then return nil, reason end

@@ -1,4 +1,5 @@
 --- Who may do what in which group. It knows nothing of NNTP, so that any view of a store can ask.
+local schema = require "tidewheel.schema"
 local wildmat = require "tidewheel.core.wildmat"
 
 ---@alias tw.nntp.Action "read"|"post"|"approve"
@@ -18,42 +19,32 @@ local Rights = {}
 Rights.__index = Rights
 
 local DEFAULTS = { read = "anyone", post = "local", approve = "nobody" }
-local WORDS = { anyone = true, ["local"] = true, users = true, nobody = true }
 
----A list becomes a set.
-local function check_who(who, where)
-  if WORDS[who] or type(who) == "function" then return who end
-  local names = {}
-  for index, name in pairs(type(who) == "table" and who or { false }) do
-    if not math.type(index) or type(name) ~= "string" then
-      error(
-        where .. ' must be "anyone", "local", "users", "nobody", a list of names or a function',
-        0
-      )
-    end
-    names[name] = true
-  end
-  return names
+local function check_wildmat(text)
+  local is_valid = wildmat.is_valid(text) and not text:find "%s"
+  return is_valid and text or nil, 'must be a wildmat without spaces, such as "lists.*,!lists.old"'
 end
 
-local function add_rule(grants, rule, where)
-  if
-    type(rule) ~= "table"
-    or type(rule.groups) ~= "string"
-    or not wildmat.is_valid(rule.groups)
-  then
-    error(where .. ' needs groups, a wildmat such as "lists.*"', 0)
-  elseif rule.groups:find "%s" then
-    error(where .. ".groups must separate its patterns with commas alone", 0)
+Rights.WILDMAT = schema.string { check = check_wildmat, required = true }
+
+local WHO = schema.either {
+  of = {
+    schema.choice { of = { "anyone", "local", "users", "nobody", false } },
+    schema.list { of = schema.string() },
+    schema.kind("function", "a function", function(fn) return type(fn) == "function" and fn or nil end)(),
+  },
+}
+
+Rights.SCHEMA = schema.list {
+  of = schema.record { fields = { groups = Rights.WILDMAT, read = WHO, post = WHO, approve = WHO } },
+}
+
+local function set_of(names)
+  local set = {}
+  for _, name in ipairs(names) do
+    set[name] = true
   end
-  for action, who in pairs(rule) do
-    if grants[action] then
-      local grant = { groups = rule.groups, who = check_who(who, where .. "." .. action) }
-      table.insert(grants[action], 1, grant)
-    elseif action ~= "groups" then
-      error(("%s.%s is not one of groups, read, post and approve"):format(where, action), 0)
-    end
-  end
+  return set
 end
 
 ---For each action, the last rule that names it and matches the group decides. Raises on a mistake.
@@ -61,14 +52,14 @@ end
 ---@return tw.nntp.Rights
 function Rights.new(rules)
   local grants = {}
-  for action, who in pairs(DEFAULTS) do
-    grants[action] = { { who = who } }
-  end
-  local count = 0
-  for _ in pairs(rules or {}) do
-    count = count + 1
-    if not rules or rules[count] == nil then error("rights must be a list of rules", 0) end
-    add_rule(grants, rules[count], ("rights[%d]"):format(count))
+  rules = schema.check(Rights.SCHEMA, rules or {}, "rights")
+  for action, default in pairs(DEFAULTS) do
+    grants[action] = { { who = default } }
+    for _, rule in ipairs(rules) do
+      local who = type(rule[action]) == "table" and set_of(rule[action]) or rule[action]
+      if who == false then who = "nobody" end
+      if who then table.insert(grants[action], 1, { groups = rule.groups, who = who }) end
+    end
   end
   return setmetatable({ grants = grants }, Rights)
 end

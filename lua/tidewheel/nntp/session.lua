@@ -33,7 +33,7 @@ end
 local function is_too_late_for_tls(conn) return conn:is_secure() or conn.user or conn.compressed end
 
 ---@param conn tw.Nntp
-local function offers_compression(conn) return HAS_ZLIB and conn.options.compress ~= false end
+local function offers_compression(conn) return HAS_ZLIB and conn.options.compress end
 
 commands["CAPABILITIES [keyword]"] = function(conn)
   local lines = { table.unpack(ALWAYS) }

@@ -1,12 +1,60 @@
---- A listener's options, checked and made ready for its connections.
+--- A news server's options, and making them ready for its connections.
 local Rights = require "tidewheel.nntp.rights"
 local disk = require "tidewheel.core.disk"
 local news = require "tidewheel.news"
 local passwords = require "tidewheel.passwords"
 local peers = require "tidewheel.nntp.peers"
-local units = require "tidewheel.units"
+local schema = require "tidewheel.schema"
 
 local settings = {}
+
+local function host_name(name)
+  return #name <= 200 and name:match "^%w[%w.:_-]*$" or nil, "must be a host name"
+end
+
+local function callable(value)
+  return type(value) == "function" and value or nil, "must be, or return, a function"
+end
+
+settings.SCHEMA = {
+  store = schema.either {
+    "A [store](news-store.md): its file, or one made in Lua",
+    of = { schema.path(), schema.table() },
+    required = true,
+  },
+  server_name = schema.string {
+    "This server in Path, Xref and new message-ids",
+    shown = '`"localhost"`',
+    check = host_name,
+  },
+  starttls = require("tidewheel.options").STARTTLS,
+  compress = schema.boolean { "Offer COMPRESS DEFLATE", default = true },
+  users = schema.either {
+    "Who can [log in](news.md#logins): a file of hashes, or a function",
+    of = { schema.path(), schema.code { check = callable } },
+    mistaken = { "auth", "passwords" },
+  },
+  cleartext_login = schema.boolean { "Take passwords without TLS", default = false },
+  rights = schema.derive(Rights.SCHEMA, { "[Rules](news.md#rights) for reading and posting" }),
+  posting = schema.boolean { "Take [posts](news.md#posting)", default = false },
+  filter = schema.code { "A function that may change or refuse each article", check = callable },
+  moderate = schema.code { "A function that passes a post to its moderator", check = callable },
+  peers = schema.derive(peers.SCHEMA, { "The servers that may [feed](news.md#peers) this one" }),
+  max_age = schema.duration "Refuse articles that are older than this",
+}
+
+settings.LIMITS = {
+  max_line = schema.size { "A command, with its CRLF; 501", default = "512B" },
+  max_skip = schema.size { "How much more of a longer one is discarded", default = "4KiB" },
+  max_article = schema.size { "An article that a client sends", default = "1MiB" },
+  max_article_skip = schema.size { "How much more of a larger one is discarded", default = "64MiB" },
+  max_article_head = schema.size { "Its header", default = "128KiB" },
+  max_article_fields = schema.count { "Its header fields", default = 1000 },
+  max_login_failures = schema.count { "Then the connection is closed", default = 3 },
+  first_timeout = schema.duration { "For the first command, TLS included", default = "60s" },
+  idle_timeout = schema.duration { "Between commands", default = "30m" },
+  article_timeout = schema.duration { "For a client to send one article", default = "10m" },
+}
 
 ---@class tw.nntp.Settings
 ---@field store tw.news.Store
@@ -14,7 +62,6 @@ local settings = {}
 ---@field rights tw.nntp.Rights
 ---@field check_password? async fun(user: string, password: string, conn: tw.Nntp): boolean
 ---@field find_peer? fun(conn: tw.Nntp): tw.nntp.Peer?
----@field max_age? number # in milliseconds
 
 ---Listeners on one file share its cache, its commits and its list of articles under way.
 local open_stores = setmetatable({}, { __mode = "v" })
@@ -36,10 +83,8 @@ end
 ---@param class tw.Nntp
 ---@param options table
 function settings.apply(class, options)
-  if not options.store then error("store is missing", 0) end
   class.rights = Rights.new(options.rights)
   class.find_peer = options.peers and peers.finder(options.peers)
-  class.max_age = options.max_age and units.duration(options.max_age) or nil
   class.check_password = type(options.users) == "string" and passwords.file(options.users)
     or options.users
   if options.users and not (options.tls or options.starttls or options.cleartext_login) then
