@@ -60,6 +60,30 @@ function archives.tidewheel()
   return timed_import(archive, command)
 end
 
+---Imports the corpus's next 10,000 messages into a store that has the first `count`.
+---@param path string
+---@param count integer
+---@return bench.Archive
+function archives.extend(path, count)
+  local archive = new_archive "more.mbox"
+  corpus.write(archive.path, count + 1, count + corpus.COUNT)
+  local command = { "build/tidewheel", "news", "import", path, corpus.GROUP, archive.path }
+  return timed_import(archive, command)
+end
+
+---The path of a store with at least a million articles, and their number. It is kept between runs.
+---@return string path, integer count
+function archives.million()
+  local path = process.run({ "realpath", "build/million.db" }, PATIENCE):match "[^\n]+"
+  local listing = [[test ! -e "$0" || build/tidewheel news groups "$0"]]
+  local count = tonumber(process.run({ "sh", "-c", listing, path }, PATIENCE):match "%s(%d+)%s") or 0
+  while count < 1000000 do
+    local _ <close> = archives.extend(path, count)
+    count = count + corpus.COUNT
+  end
+  return path, count
+end
+
 ---@return bench.Archive
 function archives.public_inbox()
   local archive = new_archive "config"
@@ -71,5 +95,23 @@ function archives.public_inbox()
   }, PATIENCE, environment)
   return timed_import(archive, { "perl", "-e", INBOX_IMPORT, corpus_file() }, environment)
 end
+
+---@return bench.Contender
+function archives.importer(name, import)
+  local runner = setmetatable({ import = import }, { __close = function() end })
+  return { name = name, start = function() return runner end }
+end
+
+---@type bench.Measure
+archives.IMPORT_COST = {
+      unit = "us",
+      once = true,
+      warm_up = function() end,
+      sample = function(runner)
+        local archive <close> = runner.import()
+        local count = corpus.COUNT
+        return { cost = archive.cpu_seconds * 1e6 / count, rate = count / archive.seconds }
+      end,
+    }
 
 return archives

@@ -4,12 +4,13 @@ local process = require "benchmarks.process"
 
 ---@class bench.Workload
 ---@field request string # its bytes
----@field reply string # with `http`, the body
+---@field reply? string # with `http`, the body
 ---@field http? boolean
 ---@field tls? boolean
 ---@field depth? integer # requests sent at once on each connection
 ---@field reconnect? boolean # the server closes after each reply
 ---@field connections? integer
+---@field news? { opening: string, status: string, lines?: integer } # NNTP, as newsload.c describes
 
 ---@alias bench.Traffic { requests: integer, seconds: number, p99_us: number }
 
@@ -65,8 +66,28 @@ local function url(port, work)
   return ("%s://127.0.0.1:%d%s"):format(scheme, port, work.request:match " (%S+)")
 end
 
----Starts loadgen.c, which describes the modes.
+local request_files = {}
+
+local function start_newsload(mode, port, work, seconds)
+  local name = tostring(work):match "%x+$"
+  request_files[work] = request_files[work] or files.scratch(name, work.request)
+  return spawn(
+    "build/newsload",
+    port,
+    work.news.opening .. "\r\n",
+    request_files[work],
+    work.news.status,
+    work.news.lines or -1,
+    work.connections,
+    work.depth or 1,
+    seconds or 0,
+    mode
+  )
+end
+
+---Starts loadgen.c, which describes the modes, or its counterpart for NNTP.
 function load.start_loadgen(mode, port, work, seconds)
+  if work.news then return start_newsload(mode, port, work, seconds) end
   return spawn(
     "build/loadgen",
     mode,
@@ -81,7 +102,7 @@ function load.start_loadgen(mode, port, work, seconds)
   )
 end
 
----Compares every byte of every reply.
+---Compares every byte of every reply; for NNTP, its code and its length in lines.
 ---@return bench.Traffic
 function load.loadgen(port, work, seconds)
   local mode = work.reconnect and "reconnect" or "repeat"

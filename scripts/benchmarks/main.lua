@@ -15,6 +15,7 @@ local report = require "benchmarks.report"
 ---@field measure bench.Measure
 ---@field ratios? table<string, number> # the target: how many times cheaper than each peer
 ---@field at_most? number # or the target as a cost
+---@field on_request? boolean # runs only when a pattern names it
 
 local function parse_options()
   local function count(text)
@@ -39,7 +40,7 @@ local function chosen_cases(patterns)
   local cases = {}
   for _, file in ipairs(files.list "scripts/benchmarks/groups") do
     for _, case in ipairs(require("benchmarks.groups." .. file:gsub("%.lua$", ""))) do
-      local wanted = #patterns == 0
+      local wanted = #patterns == 0 and not case.on_request
       for _, pattern in ipairs(patterns) do
         wanted = wanted or case.name:find(pattern) ~= nil
       end
