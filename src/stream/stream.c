@@ -92,6 +92,8 @@ void tw_stream_close(tw_stream *s)
     if (!was_open)
         return;
     s->opening = false;
+    if (s->skips_linger) /* so a short connection never has to be known to the poller */
+        s->watch.wanted &= ~TW_READ;
     if (s->shut)
         tw_deadline_set(&s->deadline, &s->profile->linger);
     else
