@@ -86,7 +86,7 @@ static int l_accept_some(lua_State *L)
         if (max_connections || tw_conn_count() >= cap)
             cap = connection_cap();
         if (tw_conn_count() < cap) {
-            if (!l_accept(L, l))
+            if (!l_accept(L, l) || !tw_socket_has_waiting(l->fd))
                 break;
         } else if (i == 0) {
             pause_accepting(l, "the connection limit is reached");

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <netinet/tcp.h>
-#include <stdbool.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -123,6 +123,11 @@ int tw_socket_listen(const tw_address *address)
     if (bind(fd, &address->any, address->len) < 0 || listen(fd, INT_MAX) < 0)
         return give_up(fd);
     return fd;
+}
+
+bool tw_socket_has_waiting(int listener)
+{
+    return poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, 0) > 0;
 }
 
 int tw_socket_accept(int listener, tw_peer *peer)

@@ -3,6 +3,7 @@
 #define TW_SOCKET_H
 
 #include <netinet/in.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -38,6 +39,9 @@ void tw_peer_format(const tw_peer *peer, char text[TW_PEER_TEXT]);
 int tw_socket_listen(const tw_address *address);
 int tw_socket_accept(int listener, tw_peer *peer);
 int tw_socket_connect(const tw_address *address);
+
+/* Far cheaper than an accept that finds nobody, for which the kernel makes a socket. */
+bool tw_socket_has_waiting(int listener);
 
 /* Takes the socket's pending error: 0 or a negative errno. */
 int tw_socket_error(int fd);
