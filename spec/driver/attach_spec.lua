@@ -194,9 +194,11 @@ describe("a driver that fails", function()
   it("to take a descriptor makes it unwatchable, and ends the run if it is a listener", function()
     local driver = drivers.open "select"
     function driver.watch_read() error("too many", 0) end
+    function driver.watch_write() return nil, "too many" end
     tw.attach_loop(driver)
     loop.run(function(t)
       assert.same({ -1, "unwatchable" }, { tw.await_read((t:peers())) })
+      assert.same({ -1, "unwatchable" }, { tw.await_write((t:peers())) })
       t:expect_log "too many"
     end)
     local previous = tw.on_error(function() end)

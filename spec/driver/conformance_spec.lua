@@ -111,6 +111,18 @@ local function waits()
     spinner:cancel()
   end)
 
+  plain_it("jumps over an hour of virtual time, but not over input", function()
+    local clock = tw.run({ virtual = true }, function()
+      local listener <close> = assert(tw.listen("127.0.0.1:0", protocols.Echo))
+      local conn <close> = assert(tw.connect(listener.address))
+      conn:write "hi\r\n"
+      assert.equal("hi", tw.with_timeout(1, conn.read_line, conn))
+      tw.await_sleep(3600000)
+      return tw.now()
+    end)
+    assert.equal(3600000, clock)
+  end)
+
   plain_it("reports a deadlock, even after a long timer was cancelled, and runs again", function()
     local problem = raised(tw.run, function()
       tw.with_timeout(3600000, tw.await_sleep, 1)

@@ -46,7 +46,9 @@ function Attachment:set_direction(handle, direction, bit, wanted)
       if handle[direction] then binding.report(handle.fd, bit) end
     end
     handle[direction] = callback
-    driver[bit == READ and "watch_read" or "watch_write"](driver, handle, callback)
+    local watch = bit == READ and driver.watch_read or driver.watch_write
+    local taken, problem = watch(driver, handle, callback)
+    if not taken and problem then error(problem, 0) end
     Driver._track_watch(driver, handle, direction, callback)
   end
 end
