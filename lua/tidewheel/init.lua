@@ -1,9 +1,11 @@
 --- Tidewheel's public names, gathered from the modules that implement them.
+local child = require "tidewheel.child"
 local core = require "tidewheel.core"
 local drivers = require "tidewheel.driver.current"
 local errors = require "tidewheel.errors"
 local limits = require "tidewheel.limits"
 local net = require "tidewheel.net"
+local pipes = require "tidewheel.pipes"
 local protocol = require "tidewheel.protocol"
 local readiness = require "tidewheel.readiness"
 local scopes = require "tidewheel.scopes"
@@ -45,6 +47,11 @@ return {
   connect = net.connect,
   watch = require "tidewheel.watch",
   signal = require("tidewheel.signal").listen,
+  pipe = pipes.pipe,
+  socket_pair = pipes.socket_pair,
+  adopt = pipes.adopt,
+  child = child.start,
+  execute = require "tidewheel.execute",
 
   attach_loop = drivers.attach,
   detach_loop = drivers.detach,

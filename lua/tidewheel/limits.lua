@@ -34,6 +34,7 @@ limits.WORKER = {
     shown = '`"1GiB"`',
   },
   max_connections = count { "Of one worker", shown = "the descriptor limit, less a reserve" },
+  max_children = count { "Child processes of one worker; more wait their turn", shown = "`32`" },
 }
 
 ---A new limit may be declared by its default alone. Then `_timeout` ends a duration's name, and a
@@ -69,6 +70,7 @@ end
 ---@field spool_dir? string
 ---@field max_total_spool? integer|string
 ---@field max_connections? integer|false
+---@field max_children? integer|false
 
 ---Changes the settings that all of this process's connections share.
 ---@param settings tw.Settings
@@ -80,6 +82,7 @@ function limits.configure(settings)
   end
   if new.max_total_spool then core.set_max_total_spool(new.max_total_spool) end
   if new.max_connections ~= nil then core.set_max_connections(new.max_connections or 0) end
+  if new.max_children ~= nil then require("tidewheel.child").set_cap(new.max_children) end
 end
 
 return limits

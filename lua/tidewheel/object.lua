@@ -33,7 +33,11 @@ function object.kind(name)
 end
 
 ---The kind's methods over the handler's class. One from `tw.protocol` will do too.
-local function derive(kind, handler)
+---@param kind table
+---@param handler? tw.Stepper|false
+---@return table
+function object.class(kind, handler)
+  if handler == nil then return kind end
   local is_class = type(handler) == "table" and handler.event_step
   if not is_class and not core.is_callable(handler) then
     error("a handler must be a function, or a class with an event_step", 0)
@@ -51,32 +55,14 @@ end
 ---@field mode? "level"|"edge"|"oneshot"
 ---@field owned? boolean # the descriptor closes with the object
 
----Without a handler the object is passive. With one, `step` decides how to call its `event_step`.
----@param kind table
----@param handler? tw.Stepper
----@param step async fun(self: any, events: string)
+---@param class table
+---@param step? async fun(self: any, events: string) # calls `event_step`; none if it is passive
 ---@param source tw.Source
 ---@return any object
 ---@return string? message
 ---@return string? code
-function object.new(kind, handler, step, source)
-  local class = handler == nil and kind or derive(kind, handler)
-  local init = class.init
-  ---@async
-  local function init_then_step(self, events)
-    if init then
-      init = nil
-      self:init()
-      if events == "" or self:is_closed() then return end
-    end
-    return step(self, events)
-  end
-
-  local first = init and init_then_step or handler and step
-  local self, problem, code =
-    watch.new(class, first, source.fd, source.events, source.mode, source.owned)
-  if self and init then self:requeue() end
-  return self, problem, code
+function object.new(class, step, source)
+  return watch.new(class, step, source.fd, source.events, source.mode, source.owned)
 end
 
 ---Calls `event_step` for one message. A failure is reported, and the next message is served.
@@ -88,20 +74,6 @@ function object.deliver(self, ...)
   local traceback = errors.traceback()
   if core.interrupted() then errors.rethrow(err, traceback) end
   errors.report(err, traceback, self)
-end
-
----Raises on an option that `known` does not list with that type.
----@param name string
----@param options table
----@param known table<string, string> # such as "string|table"
-function object.check_options(name, options, known)
-  if type(options) ~= "table" then error(name .. ": the options must be a table", 3) end
-  for key, value in pairs(options) do
-    if not known[key] then error(("%s: %s is not an option"):format(name, key), 3) end
-    if not known[key]:find(type(value), 1, true) then
-      error(("%s: %s must be a %s"):format(name, key, (known[key]:gsub("|", " or a "))), 3)
-    end
-  end
 end
 
 return object

@@ -116,7 +116,7 @@ end
 local function open_source()
   local fd, problem, code = signals.open(signal.PORTABLE)
   if not fd then return nil, problem, code end
-  source, problem, code = object.new(Source, hand_out, hand_out, { fd = fd, events = "r" })
+  source, problem, code = object.new(Source, hand_out, { fd = fd, events = "r" })
   if not source then signals.close() end
   return source, problem, code
 end
@@ -141,7 +141,7 @@ end
 ---@return string? code
 function signal.listen(wanted, handler)
   local numbers = numbers_of(wanted)
-  local self = object.new(Signal, handler, step, {})
+  local self = object.new(object.class(Signal, handler), handler and step, {})
   self[STATE] = { numbers = {}, pending = {} }
   self:defer(unsubscribe) -- for when a failed fiber closes it
   if not source then

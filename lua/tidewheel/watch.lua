@@ -1,6 +1,7 @@
 --- `tw.watch`: an `event_step` for a descriptor that something else reads and writes.
 local object = require "tidewheel.object"
 local readiness = require "tidewheel.readiness"
+local schema = require "tidewheel.schema"
 local watch = require "tidewheel.core.watch"
 
 ---@class tw.Watch: tw.Object
@@ -13,7 +14,12 @@ Watch.rearm, Watch.fileno = watch.rearm, watch.fileno
 ---@field events? "r"|"w"|"rw" # "r"
 ---@field mode? "level"|"edge"|"oneshot" # "level"
 
-local OPTIONS = { events = "string", mode = "string" }
+local OPTIONS = schema.record {
+  fields = {
+    events = schema.choice { of = { "r", "w", "rw", "" }, default = "r" },
+    mode = schema.choice { of = { "level", "edge", "oneshot" } },
+  },
+}
 
 ---@async
 local function step(self, events) return self:event_step(events) end
@@ -26,12 +32,11 @@ local function step(self, events) return self:event_step(events) end
 ---@return string? message
 ---@return string? code
 return function(handle, handler, options)
-  options = options or {}
-  object.check_options("watch", options, OPTIONS)
+  options = schema.check(OPTIONS, options or {}) --[[@as tw.WatchOptions]]
   local fd = readiness.descriptor_of(handle)
   if not fd then error("watch: the handle is closed", 2) end
-  local source = { fd = fd, events = options.events or "r", mode = options.mode }
-  local self, problem, code = object.new(Watch, handler or false, step, source)
+  local source = { fd = fd, events = options.events, mode = options.mode }
+  local self, problem, code = object.new(object.class(Watch, handler or false), step, source)
   if not self then return nil, problem, code end
   self.handle = handle
   watch.hold_loop(self)

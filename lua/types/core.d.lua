@@ -193,6 +193,7 @@ function Connection:tls_info() end
 ---@field listen fun(fd: integer, class: table, profile: tw.Profile, tls?: tw.TlsContext): tw.Listener
 ---@field close_listener fun(listener: tw.Listener): boolean
 ---@field connect fun(address: string, profile: tw.Profile): tw.Connection?, string?, string?
+---@field adopt fun(fd: integer, profile: tw.Profile): tw.Connection?, string?, string?
 ---@field await_open async fun(conn: tw.Connection, name: string, what: string): true?, string?, string?
 ---@field descriptor fun(fd: integer): tw.Descriptor?, string?
 ---@field await_ready async fun(object: any, direction: "read"|"write", ms?: number): 1|-1, string?

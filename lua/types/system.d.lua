@@ -9,6 +9,10 @@
 ---@class tw.System
 ---@field stat fun(file: string|file*): tw.FileInfo?, string?, string?
 ---@field chdir fun(path: string): string?, string?, string?
+---@field pipe fun(): integer?, integer|string, string?
+---@field socket_pair fun(): integer?, integer|string, string?
+---@field duplicate fun(fd: integer): integer?, string?, string?
+---@field close fun(fd: integer)
 ---@field raise_descriptor_limit fun()
 local system = {}
 

@@ -29,9 +29,26 @@ static tw_scope *find_cause(const tw_fiber *fiber, bool *own)
     return *own ? NULL : cause;
 }
 
+static void cut_tethers(const tw_fiber *fiber)
+{
+    tw_scope *uncut = fiber->scope;
+    for (tw_scope *scope = uncut;; scope = scope->outer) {
+        for (; (scope ? scope->fired : fiber->cancelled) && uncut != scope; uncut = uncut->outer) {
+            uncut->cut = true;
+            if (uncut->alarm)
+                tw_requeue(uncut->alarm);
+        }
+        if (!scope)
+            return;
+        if (scope->shields)
+            uncut = scope->outer;
+    }
+}
+
 static void reconsider(tw_fiber *fiber)
 {
     bool own;
+    cut_tethers(fiber);
     fiber->interrupted = find_cause(fiber, &own) || own;
     if (fiber->interrupted)
         tw_wake(fiber, TW_INTERRUPTED);
@@ -112,6 +129,24 @@ static void close_scope(tw_scope *scope)
     tw_unref(scope->ref);
     if (scope->fired || scope->shields)
         reconsider(fiber);
+}
+
+void tw_tether(tw_scope *tether, tw_task *alarm)
+{
+    tw_fiber *fiber = tw_current;
+    *tether = (tw_scope){.outer = fiber->scope,
+                         .fiber = fiber,
+                         .deadline = TW_NEVER,
+                         .ref = LUA_NOREF,
+                         .alarm = alarm};
+    fiber->scope = tether;
+    cut_tethers(fiber);
+}
+
+void tw_untether(tw_scope *tether)
+{
+    close_scope(tether);
+    tether->cut = false;
 }
 
 void tw_scope_close_all(tw_fiber *fiber)

@@ -16,6 +16,8 @@ typedef struct tw_scope {
     uint64_t fired; /* the order in which it did, or 0 */
     int ref;
     bool timed_out, shields, raised;
+    bool cut;       /* for a tether: a link outside it has fired */
+    tw_task *alarm; /* and this was queued then */
 } tw_scope;
 
 /* `reason` is static text or NULL. Returns false if the fiber was cancelled already. */
@@ -36,6 +38,13 @@ void tw_scope_break_shields(tw_fiber *fiber);
  */
 void tw_scope_set_aside(lua_State *L, int index);
 void tw_scope_take_up(lua_State *L, int index);
+
+/*
+ * A tether is a link that never fires. It stands for something that the running fiber has started,
+ * which is to end if the fiber, or a scope that is open now, is cancelled.
+ */
+void tw_tether(tw_scope *tether, tw_task *alarm);
+void tw_untether(tw_scope *tether);
 
 void tw_scope_start_timers(tw_fiber *fiber);
 

@@ -2,9 +2,11 @@
 #include "lua/conn.h"
 
 #include "lua/wait.h"
+#include "reactor/poller.h"
 #include "stream/tls.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -216,6 +218,30 @@ static int l_connect(lua_State *L)
     return rc < 0 ? tw_push_errno(L, what, rc) : 1;
 }
 
+/* core.adopt(descriptor, profile) -> connection, which owns the descriptor | nil, message, code */
+static int l_adopt(lua_State *L)
+{
+    int fd = tw_check_descriptor(L, 1), type = SOCK_STREAM, flags = fcntl(fd, F_GETFL);
+    const char *what = lua_pushfstring(L, "cannot adopt descriptor %d", fd);
+    bool is_socket = getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type}) == 0;
+    tw_address address = {.len = sizeof address.local};
+    if (flags < 0)
+        return tw_push_failure(L, what, "it is closed", "closed");
+    if (tw_watch_on(fd))
+        return tw_push_failure(L, what, "it is watched already", "in_use");
+    if (type != SOCK_STREAM || (is_socket && getpeername(fd, &address.any, &address.len) < 0))
+        return tw_push_failure(L, what, "it is not a connected stream", "io");
+
+    tw_conn *conn = tw_conn_new(L, 2);
+    fcntl(fd, F_SETFL, flags | O_NONBLOCK);
+    if (fd > STDERR_FILENO)
+        fcntl(fd, F_SETFD, FD_CLOEXEC);
+    conn->stream.peer = tw_peer_of(&address);
+    conn->stream.eof = (flags & O_ACCMODE) == O_WRONLY;
+    int rc = tw_conn_open(conn, fd, is_socket ? TW_ACCEPTED : TW_PIPE);
+    return rc < 0 ? tw_push_errno(L, what, rc) : 1;
+}
+
 static int l_await_open_step(lua_State *L, int status, lua_KContext ctx)
 {
     (void)status, (void)ctx;
@@ -254,6 +280,7 @@ void tw_open_sockets(lua_State *L)
         {"listen", l_listen},
         {"close_listener", l_close_listener},
         {"connect", l_connect},
+        {"adopt", l_adopt},
         {"await_open", l_await_open},
         {"set_max_connections", l_set_max_connections},
         {NULL, NULL},

@@ -1,11 +1,14 @@
 /* tidewheel.core.system: small system calls that Lua's own library lacks. None waits. */
-#include "lua/host.h"
+#include "lua/object.h"
+#include "reactor/poller.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -57,10 +60,57 @@ static int l_raise_descriptor_limit(lua_State *L)
     return 0;
 }
 
+static int l_push_pair(lua_State *L, const char *what, int rc, const int ends[2])
+{
+    if (rc < 0)
+        return tw_push_errno(L, what, -errno);
+    lua_pushinteger(L, ends[0]);
+    lua_pushinteger(L, ends[1]);
+    return 2;
+}
+
+/* system.pipe() -> read end, write end | nil, message, code. Both block, and close on exec. */
+static int l_pipe(lua_State *L)
+{
+    int ends[2];
+    return l_push_pair(L, "cannot make a pipe", pipe2(ends, O_CLOEXEC), ends);
+}
+
+/* system.socket_pair() -> two descriptors, as from system.pipe | nil, message, code */
+static int l_socket_pair(lua_State *L)
+{
+    int ends[2];
+    return l_push_pair(L, "cannot make a socket pair",
+                       socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), ends);
+}
+
+/* system.duplicate(descriptor) -> a copy that closes on exec | nil, message, code */
+static int l_duplicate(lua_State *L)
+{
+    int copy = fcntl(tw_check_descriptor(L, 1), F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (copy < 0)
+        return tw_push_errno(L, "cannot copy a descriptor", -errno);
+    lua_pushinteger(L, copy);
+    return 1;
+}
+
+/* system.close(descriptor) */
+static int l_close(lua_State *L)
+{
+    int fd = tw_check_descriptor(L, 1);
+    luaL_argcheck(L, !tw_watch_on(fd), 1, "the descriptor is being watched");
+    close(fd);
+    return 0;
+}
+
 TW_EXPORT int luaopen_tidewheel_core_system(lua_State *L)
 {
     static const luaL_Reg functions[] = {{"stat", l_stat},
                                          {"chdir", l_chdir},
+                                         {"pipe", l_pipe},
+                                         {"socket_pair", l_socket_pair},
+                                         {"duplicate", l_duplicate},
+                                         {"close", l_close},
                                          {"raise_descriptor_limit", l_raise_descriptor_limit},
                                          {NULL, NULL}};
     luaL_newlib(L, functions);

@@ -15,6 +15,7 @@
 typedef struct watched {
     tw_object object;
     tw_watch watch;
+    tw_scope tether;
     int step_ref;       /* LUA_REFNIL if it is never stepped */
     uint8_t directions; /* that step it */
     uint8_t armed;      /* the same, or 0 once a one-shot has fired */
@@ -39,6 +40,7 @@ static void close_watched(watched *w)
         return;
     int fd = w->watch.fd;
     w->closed = true;
+    tw_untether(&w->tether);
     tw_watch_stop(&w->watch);
     if (w->owns_fd && fd >= 0)
         close(fd);
@@ -58,15 +60,18 @@ static void spawned_ended(tw_fiber *fiber, bool failed)
 static bool step_due(const watched *w)
 {
     return w->step_ref != LUA_REFNIL && !w->closed && !w->object.stepping &&
-           (w->object.requeued || (w->watch.ready & w->armed && !tw_object_has_reader(&w->object)));
+           (!w->object.started || w->object.requeued ||
+            (w->watch.ready & w->armed && !tw_object_has_reader(&w->object)));
 }
 
 /* An edge that came during the step is kept; a level is looked at afresh. */
-static void arm(watched *w)
+static void carry_on(watched *w)
 {
     unsigned directions = w->mode == EDGE ? w->armed & ~w->watch.ready : w->armed;
     if (w->watch.fd >= 0 && directions)
         tw_watch_want(&w->watch, directions);
+    if (w->closed || step_due(w))
+        tw_requeue(&w->watch.task);
 }
 
 static int l_next_step(lua_State *L, tw_fiber *fiber)
@@ -74,6 +79,13 @@ static int l_next_step(lua_State *L, tw_fiber *fiber)
     if (fiber->calls > 0)
         return -1;
     watched *w = watched_of(fiber);
+    if (!w->object.started) {
+        w->object.started = true;
+        tw_object_push(L, &w->object);
+        lua_getfield(L, -1, "init");
+        lua_insert(L, -2);
+        return 1;
+    }
     unsigned events = w->watch.ready & w->armed;
     w->watch.ready &= ~events;
     w->object.requeued = false;
@@ -91,9 +103,7 @@ static void step_ended(tw_fiber *fiber, bool failed)
     w->object.stepping = false;
     if (failed)
         close_watched(w);
-    arm(w);
-    if (w->closed || step_due(w))
-        tw_requeue(&w->watch.task);
+    carry_on(w);
 }
 
 static void run_step(watched *w)
@@ -119,6 +129,8 @@ static void release(watched *w)
 static void watched_step(tw_task *task)
 {
     watched *w = TW_CONTAINER(task, watched, watch.task);
+    if (w->tether.cut)
+        close_watched(w);
     if (w->object.waiters.first)
         tw_object_run_waiters(&w->object);
     if (step_due(w))
@@ -157,17 +169,19 @@ static int l_new(lua_State *L)
     if (fd >= 0 && fcntl(fd, F_GETFD) < 0)
         return tw_push_failure(L, "cannot watch", "the descriptor is closed", "closed");
 
+    bool has_init = lua_getfield(L, 1, "init") != LUA_TNIL;
     l_push_metatable(L, 1);
     watched *w = tw_object_new(L, sizeof *w, TW_WATCHED, -1);
     lua_pushvalue(L, 2);
     w->step_ref = luaL_ref(L, LUA_REGISTRYINDEX);
     w->watch = (tw_watch){.task.event_step = watched_step, .fd = -1};
     w->directions = w->armed = w->step_ref == LUA_REFNIL ? 0 : directions;
+    w->object.started = !has_init;
     w->mode = mode;
     w->owns_fd = lua_toboolean(L, 6);
     int rc = fd < 0 ? 0 : tw_watch_start(&w->watch, fd, mode == EDGE ? TW_EDGE : TW_ONESHOT);
     if (rc == 0) {
-        arm(w);
+        carry_on(w);
         return 1;
     }
     w->closed = true;
@@ -254,6 +268,16 @@ static int l_hold_loop(lua_State *L)
     return 0;
 }
 
+/* watch.tether(object, on): whether it closes when the calling fiber's scopes are cancelled */
+static int l_tether(lua_State *L)
+{
+    watched *w = l_check(L);
+    tw_untether(&w->tether);
+    if (lua_toboolean(L, 2) && tw_current && !w->closed)
+        tw_tether(&w->tether, &w->watch.task);
+    return 0;
+}
+
 /* watch.rearm(object, [directions]) */
 static int l_rearm(lua_State *L)
 {
@@ -263,9 +287,7 @@ static int l_rearm(lua_State *L)
         return 0;
     w->armed = w->directions;
     if (!w->object.stepping)
-        arm(w);
-    if (step_due(w))
-        tw_requeue(&w->watch.task);
+        carry_on(w);
     return 0;
 }
 
@@ -339,7 +361,8 @@ TW_EXPORT int luaopen_tidewheel_core_watch(lua_State *L)
         {"new", l_new},         {"await", l_await},
         {"wake", l_wake},       {"hold_loop", l_hold_loop},
         {"rearm", l_rearm},     {"fileno", l_fileno},
-        {"is_open", l_is_open}, {NULL, NULL},
+        {"is_open", l_is_open}, {"tether", l_tether},
+        {NULL, NULL},
     };
     tw_require_loop(L);
     luaL_newlibtable(L, functions);
