@@ -7,10 +7,14 @@ local schema = require "tidewheel.schema"
 
 local protocol = {}
 
+---Where a class keeps its own profile, and those that its connections have gone on to.
+local SUCCESSORS = setmetatable({}, { __name = "successors" })
+
 ---@class tw.Protocol: tw.Connection
 ---@field protocol_name string
 ---@field schema? tw.Fields # its own options; with these, any other is refused
 ---@field listen_address? string # of the listener that accepted it, as bound
+---@field origin? tw.Protocol # after `become`, the class that it began with
 ---@field limits? tw.Limits # its own defaults, and further limits
 ---@field patient? boolean # time spent in event_step, other than reading, is not idle time
 ---@field configure? fun(self: tw.Protocol, options: table) # runs once for each listener
@@ -61,6 +65,18 @@ local function check_options(class, options, outgoing)
   return schema.check(schema.record { fields = fields, open = not own }, options)
 end
 
+---@return tw.Profile profile
+---@return tw.Protocol class
+local function complete(class, mode)
+  for name, method in pairs(Connection) do -- copied, since each level of lookup costs every call
+    if class[name] == method then class[name] = method end
+  end
+  if class.configure then class:configure(class.options) end
+  local profile = core.profile(class, class.protocol_name, mode, class.limits, class.patient)
+  class[SUCCESSORS] = setmetatable({ [class] = profile }, { __mode = "k" })
+  return profile, class
+end
+
 ---Derives the class that one listener's connections have. What they have in common lives there,
 ---and costs them nothing each. Raises on a mistake in the options.
 ---@param handler? tw.Handler
@@ -73,11 +89,41 @@ function protocol.bind(handler, options, outgoing)
   options = check_options(parent, options, outgoing)
   local class = setmetatable({ options = options, outgoing = outgoing }, { __index = parent })
   class.limits = limits.resolve(protocol.declared(parent, "limits"), options.limits)
-  for name, method in pairs(Connection) do -- copied, since each level of lookup costs every call
-    if class[name] == method then class[name] = method end
+  return complete(class, mode)
+end
+
+local FUNCTION = protocol.new "connection"
+FUNCTION.limits = {
+  idle_timeout = limits.CONNECTION.idle_timeout,
+  max_line = limits.CONNECTION.max_line,
+}
+
+---The profile of the connections that began in `origin` and have become a `parent`.
+local function successor(origin, parent, mode)
+  local class = setmetatable({ origin = origin }, { __index = parent })
+  class.options, class.outgoing = origin.options, origin.outgoing
+  class.listen_address = origin.listen_address
+  local declared = protocol.declared(parent, "limits") or {}
+  local own = limits.resolve(declared)
+  class.limits = schema.merge(origin.limits)
+  for name in pairs(declared) do
+    class.limits[name] = own[name]
   end
-  if class.configure then class:configure(options) end
-  return core.profile(class, class.protocol_name, mode, class.limits, class.patient), class
+  return (complete(class, mode))
+end
+
+---Hands the connection, with its fields and unread input, to another handler, which starts as at
+---accept once the current step has returned. Limits that it does not declare stay as they are.
+---@param handler tw.Handler
+function Connection:become(handler)
+  local parent, mode = class_of(handler or false)
+  if mode == "once" then parent = FUNCTION end
+  local origin = self.origin or getmetatable(self)
+  local successors = origin[SUCCESSORS]
+  successors[parent] = successors[parent] or successor(origin, parent, mode)
+  core.set_profile(self, successors[parent])
+  local step = mode == "once" and handler or parent.event_step
+  if self.event_step ~= step then self.event_step = step end
 end
 
 return protocol

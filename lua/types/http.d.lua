@@ -8,6 +8,7 @@
 ---@field CONTINUE integer
 ---@field CHUNKS integer
 ---@field ESCAPED integer
+---@field SWITCHED integer
 ---@field read_request async fun(conn: tw.Connection, max_line: any, max_head: any, max_fields: any): string?, any, string, integer, integer?
 ---@field read_chunk_size async fun(conn: tw.Connection, max_line: integer): integer?, any
 ---@field skip_trailers async fun(conn: tw.Connection, max_head: integer, max_fields: integer): true?, any

@@ -28,6 +28,11 @@ describe("the HTTP guide", function()
     assert.equal("1\n4\n9\n", http.get(client, "/squares").body)
   end)
 
+  it("has an app that switches protocols", function(t)
+    local client = http.serve(t, page:load "shout.lua")
+    assert.same({ 101, "HO" }, { http.get(client, "/").status, client:ask "ho" })
+  end)
+
   it("has JSON that comes back as it was", function() page:run "values.lua" end)
 
   it("has no other example", function() page:check_all_used() end)

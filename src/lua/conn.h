@@ -19,6 +19,7 @@ typedef struct tw_conn_profile {
     enum { TW_PASSIVE, TW_ONCE, TW_STEPPED } mode;
     bool patient; /* time in event_step is not idle time, except while it reads */
     int64_t max_per_address;
+    const struct tw_conn_profile *origin; /* the one that its connections began with */
 } tw_conn_profile;
 
 static inline tw_conn *tw_conn_check(lua_State *L, int arg)

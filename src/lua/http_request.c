@@ -258,7 +258,8 @@ TW_EXPORT int luaopen_tidewheel_core_http(lua_State *L)
                  {"HEAD_ONLY", TW_HTTP_HEAD_ONLY},
                  {"CONTINUE", TW_HTTP_CONTINUE},
                  {"CHUNKS", TW_HTTP_CHUNKS},
-                 {"ESCAPED", TW_HTTP_ESCAPED}};
+                 {"ESCAPED", TW_HTTP_ESCAPED},
+                 {"SWITCHED", TW_HTTP_SWITCHED}};
     luaL_newlib(L, functions);
     for (size_t i = 0; i < sizeof flags / sizeof *flags; i++) {
         lua_pushinteger(L, flags[i].value);

@@ -162,6 +162,8 @@ static int64_t l_make_head(lua_State *L, reply *r, int64_t length)
         luaL_error(L, "an app must return a status from 200 to 599, not %s",
                    luaL_tolstring(L, STATUS, NULL));
     int status = (int)number;
+    if (status == 101) /* whatever the client said of closing, it said of HTTP */
+        r->flags = TW_HTTP_SWITCHED;
     l_add(L, r, status_line(status));
 
     if (lua_istable(L, HEADERS))

@@ -81,6 +81,17 @@ void tw_object_metatable_keep(lua_State *L, int metatable)
     lua_rawseti(L, metatable, KEPT);
 }
 
+void tw_object_set_metatable(lua_State *L, int index)
+{
+    bool has_fields = lua_getiuservalue(L, index, 1) == LUA_TTABLE;
+    lua_pop(L, 1);
+    if (has_fields) {
+        lua_rawgeti(L, -1, WITH_FIELDS);
+        lua_remove(L, -2);
+    }
+    lua_setmetatable(L, index);
+}
+
 void *tw_object_new(lua_State *L, size_t size, int kind, int metatable)
 {
     metatable = lua_absindex(L, metatable);

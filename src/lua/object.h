@@ -33,6 +33,9 @@ void tw_object_metatable(lua_State *L, const char *name, const luaL_Reg *metamet
 /* Keeps the value on top of the stack alive for as long as objects of that metatable are. */
 void tw_object_metatable_keep(lua_State *L, int metatable);
 
+/* Pops a metatable and gives it to the object at `index`, which keeps its fields. */
+void tw_object_set_metatable(lua_State *L, int index);
+
 /* Pushes an open, otherwise zeroed object. It lives until tw_object_release. */
 void *tw_object_new(lua_State *L, size_t size, int kind, int metatable);
 

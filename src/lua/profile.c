@@ -75,6 +75,7 @@ static int l_profile(lua_State *L)
                    .release = tw_unref},
         .mode = mode,
         .patient = lua_toboolean(L, 5),
+        .origin = profile,
     };
     lua_getfield(L, 4, "max_per_address");
     profile->max_per_address = lua_tointeger(L, -1);
@@ -90,9 +91,29 @@ static int l_profile(lua_State *L)
     return 1;
 }
 
+/* core.set_profile(conn, profile): its next step is its first. The caller keeps the old profile. */
+static int l_set_profile(lua_State *L)
+{
+    tw_conn *conn = tw_conn_check(L, 1);
+    tw_conn_profile *profile = luaL_checkudata(L, 2, TW_PROFILE_TYPE);
+    if (tw_conn_profile_of(conn)->mode == TW_PASSIVE || profile->mode == TW_PASSIVE)
+        return luaL_error(L, "only a connection that has a handler can be given another");
+    if (conn->stream.over || conn->stream.closing)
+        return 0;
+    lua_getiuservalue(L, 2, 1);
+    tw_object_set_metatable(L, 1);
+    profile->origin = tw_conn_profile_of(conn)->origin;
+    conn->object.started = conn->object.saw_eof = false;
+    conn->stream.profile = &profile->stream;
+    conn->stream.opening = false;
+    tw_stream_touch(&conn->stream);
+    tw_stream_requeue(&conn->stream);
+    return 0;
+}
+
 bool tw_conn_count_peer(lua_State *L, tw_conn *conn, int change)
 {
-    const tw_conn_profile *profile = tw_conn_profile_of(conn);
+    const tw_conn_profile *profile = tw_conn_profile_of(conn)->origin;
     const tw_peer *peer = &conn->stream.peer;
     if (profile->max_per_address <= 0 || (change < 0 && !conn->object.counted) ||
         (peer->family != AF_INET && peer->family != AF_INET6))
@@ -125,4 +146,6 @@ void tw_open_profiles(lua_State *L)
     lua_pop(L, 1);
     lua_pushcfunction(L, l_profile);
     lua_setfield(L, -2, "profile");
+    lua_pushcfunction(L, l_set_profile);
+    lua_setfield(L, -2, "set_profile");
 }

@@ -6,7 +6,7 @@ local schema = require "tidewheel.schema"
 local units = require "tidewheel.units"
 
 ---@alias tw.Headers table<string, string|number|false|(string|number)[]>
----@alias tw.Body string|file*|tw.FileBody|(async fun(): string?)|nil
+---@alias tw.Body string|file*|tw.FileBody|(async fun(): string?)|tw.Handler|nil
 ---@alias tw.App (async fun(req: tw.Request): integer, tw.Headers?, tw.Body)|tw.Router
 ---@alias tw.Middleware fun(app: tw.App): tw.App
 

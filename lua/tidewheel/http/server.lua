@@ -1,19 +1,16 @@
 --- The HTTP/1.1 server (RFC 9112): one request to each step.
 local Body = require "tidewheel.http.body"
-local Request = require "tidewheel.http.request"
 local core = require "tidewheel.core"
-local errors = require "tidewheel.errors"
+local exchange = require "tidewheel.http.exchange"
 local protocol = require "tidewheel.protocol"
 local reply = require "tidewheel.http.reply"
 local schema = require "tidewheel.schema"
 local wire = require "tidewheel.core.http"
-local write_stream = require "tidewheel.http.stream"
 
-local read_request, write_response = wire.read_request, wire.write_response
-local CLOSE, CONTINUE, ESCAPED = wire.CLOSE, wire.CONTINUE, wire.ESCAPED
-local setmetatable, type, xpcall = setmetatable, type, xpcall
+local read_request = wire.read_request
+local CLOSE, CONTINUE, SWITCHED = wire.CLOSE, wire.CONTINUE, wire.SWITCHED
 
----@class tw.Http: tw.Protocol
+---@class tw.Http: tw.Protocol, tw.Outlet
 ---@field app tw.App
 local Http = protocol.new "http"
 
@@ -36,47 +33,8 @@ Http.limits = {
 
 function Http:configure(options)
   if not core.is_callable(options.app) then error("app must be a router or a function", 0) end
-  self.app = options.app
+  self.app, self.write_response = options.app, wire.write_response
   self.limits.max_fields = self.limits.max_fields or math.maxinteger
-end
-
----@async
----@param conn tw.Http
----@param source? tw.Http1Body
----@return integer? flags # nil if the connection is lost
-local function respond(conn, source, flags, status, headers, body)
-  local whole = type(body) == "string" or body == nil
-  if source then
-    -- A body function may yet read the request, and then it is too late to ask for it.
-    local may_read = not whole and not source.failure and core.is_callable(body)
-    if may_read then
-      source:invite()
-    elseif not source:skippable() then
-      flags = flags | CLOSE
-    end
-  end
-  if whole then return write_response(conn, flags, status, headers, body or "") end
-  return write_stream(conn, flags, status, headers, body)
-end
-
----@async
----@param conn tw.Http
-local function exchange(conn, req, source, flags) return respond(conn, source, flags, conn.app(req)) end
-
----@async
----@param conn tw.Http
----@param req tw.Request
-local function answer_failure(conn, req, source, flags, err)
-  local traceback = errors.traceback()
-  if errors.is_cancellation(err) and core.interrupted() then error(err, 0) end
-  local expected = reply.is_failure(err)
-  if not expected then errors.report(err, traceback, conn, req.method .. " " .. req.target) end
-  return respond(
-    conn,
-    source,
-    flags,
-    reply.status(expected and err.status or 500, expected and err.message or nil)
-  )
 end
 
 ---@async
@@ -85,21 +43,20 @@ function Http:event_step()
   local method, path, head, flags, length =
     read_request(self, limits.max_line, limits.max_head, limits.max_fields)
   if not method then
-    if math.type(path) then write_response(self, CLOSE, reply.status(path)) end
+    if math.type(path) then self:write_response(CLOSE, reply.status(path)) end
     return self:close()
   end
 
-  local req = setmetatable({ method = method, path = path, head = head, conn = self }, Request)
   local source = length and Body.new(self, length, flags & CONTINUE ~= 0)
-  if source then req.body_source = source end
-  if flags & ESCAPED ~= 0 then req.escaped = true end
-  local ok, sent = xpcall(exchange, errors.trace, self, req, source, flags)
-  if not ok then sent = answer_failure(self, req, source, flags, sent) end
+  local sent, successor = exchange(self, self, method, path, head, flags, source)
 
   local all_read = not source or source.done
   local reusable = sent and sent & CLOSE == 0
   if source then reusable = source:finish(reusable) end
-  if reusable then return end
+  if reusable then
+    if sent & SWITCHED ~= 0 then self:become(successor) end
+    return
+  end
   if all_read and flags & CLOSE ~= 0 then return self:hang_up() end
   self:close()
 end

@@ -1,4 +1,4 @@
---- Writing an HTTP/1.1 reply whose body is a file or comes in pieces.
+--- Writing a reply whose body is a file or comes in pieces.
 local core = require "tidewheel.core"
 local reply = require "tidewheel.http.reply"
 local wire = require "tidewheel.core.http"
@@ -12,30 +12,30 @@ local Unfinished = {}
 
 function Unfinished.__close(body)
   if body.finished then return end
-  if body.framed then return body.conn:close() end
-  body.conn:abort()
+  if body.framed then return body.out:close() end
+  body.out:abort()
 end
 
 ---@async
----@param conn tw.Connection
-local function write_piece(conn, piece, chunked)
+---@param out tw.Outlet
+local function write_piece(out, piece, chunked)
   local written
   if chunked then
-    written = conn:write(("%x\r\n"):format(#piece), piece, "\r\n")
+    written = out:write(("%x\r\n"):format(#piece), piece, "\r\n")
   else
-    written = conn:write(piece)
+    written = out:write(piece)
   end
-  if conn:unsent() >= WINDOW then return conn:flush() end
+  if out:unsent() >= WINDOW then return out:flush() end
   core.pace()
   return written
 end
 
 ---@async
----@param conn tw.Connection
+---@param out tw.Outlet
 ---@param next_piece async fun(): string?
 ---@param length? integer
 ---@return boolean? finished
-local function write_pieces(conn, next_piece, length, chunked)
+local function write_pieces(out, next_piece, length, chunked)
   local total, last = 0, nil
   for piece in next_piece do
     if type(piece) ~= "string" then error("a body function returned a " .. type(piece), 0) end
@@ -46,14 +46,14 @@ local function write_pieces(conn, next_piece, length, chunked)
       core.pace()
     elseif total == length then
       last = piece -- held back until the function has agreed that it is the last
-    elseif not write_piece(conn, piece, chunked) then
+    elseif not write_piece(out, piece, chunked) then
       return false
     end
   end
   if length and total < length then
     error(("the body ended at %d of its content-length of %d"):format(total, length), 0)
   end
-  return conn:write(chunked and "0\r\n\r\n" or last or "")
+  return out:write(chunked and "0\r\n\r\n" or last or "")
 end
 
 local function closable(body)
@@ -61,15 +61,15 @@ local function closable(body)
   return type(meta) == "table" and meta.__close and body or nil
 end
 
----As `wire.write_response`. The body is closed however this ends.
+---As `out:write_response`. The body is closed however this ends.
 ---@async
----@param conn tw.Connection
+---@param out tw.Outlet
 ---@param flags integer
 ---@param status integer
 ---@param headers? tw.Headers
 ---@param body any
 ---@return integer? flags
-return function(conn, flags, status, headers, body)
+return function(out, flags, status, headers, body)
   if io.type(body) then body = reply.file(body) end
   local _source <close> = closable(body)
   local is_file = reply.is_file(body)
@@ -78,16 +78,16 @@ return function(conn, flags, status, headers, body)
   end
 
   local sent, length =
-    wire.write_response(conn, flags, status, headers, is_file and body.length or nil)
+    out:write_response(flags, status, headers, is_file and body.length or nil)
   if not sent or sent & HEAD_ONLY ~= 0 then return sent end
   local chunked = sent & CHUNKS ~= 0
-  local owed <close> = setmetatable({ conn = conn, framed = chunked or length }, Unfinished)
+  local owed <close> = setmetatable({ out = out, framed = chunked or length }, Unfinished)
   if is_file then
     local problem
-    owed.finished, problem = conn:write_file(body.file, body.offset, body.length)
-    if not owed.finished and not conn:is_closed() then error(problem, 0) end
+    owed.finished, problem = out:write_file(body.file, body.offset, body.length)
+    if not owed.finished and not out:is_closed() then error(problem, 0) end
   else
-    owed.finished = write_pieces(conn, body, length, chunked)
+    owed.finished = write_pieces(out, body, length, chunked)
   end
   return owed.finished and sent or nil
 end

@@ -1,0 +1,92 @@
+--- One request and its reply, whatever the HTTP version.
+local Request = require "tidewheel.http.request"
+local core = require "tidewheel.core"
+local errors = require "tidewheel.errors"
+local reply = require "tidewheel.http.reply"
+local wire = require "tidewheel.core.http"
+local write_stream = require "tidewheel.http.stream"
+
+local CLOSE, ESCAPED = wire.CLOSE, wire.ESCAPED
+local setmetatable, trace, type, xpcall = setmetatable, errors.trace, type, xpcall
+
+---Where a reply goes: an HTTP/1.1 connection or an HTTP/2 stream. The methods are a connection's.
+---@class tw.Outlet
+---@field write_response async fun(self, flags: integer, status: integer, headers?: tw.Headers, body?: string|integer): integer?, integer?
+---@field write async fun(self, ...: string): true?
+---@field write_file async fun(self, file: file*, offset: integer, length: integer): true?, string?
+---@field flush async fun(self): true?
+---@field unsent fun(self): integer
+---@field is_closed fun(self): boolean
+---@field close fun(self)
+---@field abort fun(self)
+
+---@async
+---@param out tw.Outlet
+---@param req tw.Request
+local function switch(out, req, flags, headers, handler)
+  if req.version ~= "1.1" then
+    error(("HTTP/%s cannot switch protocols with a 101"):format(req.version), 0)
+  elseif not core.is_callable(handler) and not (type(handler) == "table" and handler.event_step) then
+    error("the body of a 101 must be the handler that takes the connection", 0)
+  end
+  req:body() -- it comes before the new protocol's bytes
+  return out:write_response(flags, 101, headers, ""), handler
+end
+
+---@async
+---@param out tw.Outlet
+---@param req tw.Request
+---@param source? tw.BodySource
+local function respond(out, req, source, flags, status, headers, body)
+  if status == 101 then return switch(out, req, flags, headers, body) end
+  local whole = type(body) == "string" or body == nil
+  if source then
+    -- A body function may yet read the request, and then it is too late to ask for it.
+    local may_read = not whole and not source.failure and core.is_callable(body)
+    if may_read then
+      source:invite()
+    elseif not source:skippable() then
+      flags = flags | CLOSE
+    end
+  end
+  if whole then return out:write_response(flags, status, headers, body or "") end
+  return write_stream(out, flags, status, headers, body)
+end
+
+---@async
+---@param conn tw.Http
+---@param out tw.Outlet
+local function answer(conn, out, req, source, flags)
+  local status, headers, body = conn.app(req)
+  if source or status == 101 or type(body) ~= "string" then
+    return respond(out, req, source, flags, status, headers, body)
+  end
+  return out:write_response(flags, status, headers, body)
+end
+
+---@async
+---@param out tw.Outlet
+---@param req tw.Request
+local function answer_failure(out, req, source, flags, err)
+  local traceback = errors.traceback()
+  if errors.is_cancellation(err) and core.interrupted() then error(err, 0) end
+  local expected = reply.is_failure(err)
+  if not expected then errors.report(err, traceback, req.conn, req.method .. " " .. req.target) end
+  local status, message = expected and err.status or 500, expected and err.message or nil
+  return respond(out, req, source, flags, reply.status(status, message))
+end
+
+---@async
+---@param conn tw.Connection
+---@param out tw.Outlet
+---@param source? tw.BodySource
+---@return integer? flags # of the reply; nil if it could not be finished
+---@return any successor # with `SWITCHED`, the connection's next handler
+return function(conn, out, method, path, head, flags, source)
+  local req = setmetatable({ method = method, path = path, head = head, conn = conn }, Request)
+  if source then req.body_source = source end
+  if flags & ESCAPED ~= 0 then req.escaped = true end
+  local ok, sent, successor = xpcall(answer, trace, conn, out, req, source, flags)
+  if ok then return sent, successor end
+  return answer_failure(out, req, source, flags, sent)
+end
