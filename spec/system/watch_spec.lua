@@ -63,7 +63,7 @@ describe("tw.watch", function()
     local steps = {}
     t:own(tw.watch(box, function() steps[#steps + 1] = 1 end, { mode = "edge" }))
     send "unread"
-    if tw.backend() ~= "poll" then return await_count(steps, 1) end
+    if tw.backend() ~= "poll" and not tw.loop() then return await_count(steps, 1) end
     wait.till("repeats", function() return #steps > 1 end)
   end)
 
