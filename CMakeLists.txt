@@ -21,6 +21,7 @@ else()
 endif()
 
 find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
 find_package(OpenSSL 3.0 REQUIRED)
 pkg_search_module(LUA REQUIRED lua5.4 lua-5.4 lua54)
 
@@ -29,7 +30,7 @@ add_library(core OBJECT)
 target_include_directories(core PUBLIC src)
 target_include_directories(core SYSTEM PUBLIC ${LUA_INCLUDE_DIRS})
 target_compile_definitions(core PUBLIC _GNU_SOURCE TW_VERSION="${PROJECT_VERSION}")
-target_link_libraries(core PUBLIC OpenSSL::SSL m)
+target_link_libraries(core PUBLIC OpenSSL::SSL Threads::Threads m)
 
 # optional_library(NAME PACKAGE FEATURE [SOURCE...]) links PACKAGE and defines TW_HAVE_<NAME>.
 # Without the package, or with -DTW_WITH_<NAME>=OFF, the sources are left out.
@@ -60,6 +61,8 @@ target_sources(core PRIVATE ${sources})
 add_library(module MODULE)
 target_link_libraries(module PRIVATE core)
 set_target_properties(module PROPERTIES OUTPUT_NAME tidewheel PREFIX "")
+# It stays loaded when Lua closes, since a thread may still be writing the log.
+target_link_options(module PRIVATE -Wl,-z,nodelete)
 
 # The command prefers the static interpreter, which is the faster one, and exports it to C modules.
 list(GET LUA_LIBRARIES 0 lua_name)

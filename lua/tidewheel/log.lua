@@ -1,4 +1,8 @@
---- The log. Control characters are escaped, so a client's bytes cannot forge or hide a line.
+--- The log. Control characters are escaped, so a client's bytes cannot forge or hide a line, and
+--- a line that standard error will not take is dropped, so that it cannot stall the loop.
+local files = require "tidewheel.core.log"
+
+local MAX_MESSAGE = 64 * 1024
 
 ---@alias tw.LogLevel "debug"|"info"|"warn"|"error"
 
@@ -10,15 +14,31 @@ local log = { level = "info", format = "text" }
 
 log.RANKS = { debug = 1, info = 2, warn = 3, error = 4 }
 
----A message's further lines, such as a traceback, are indented.
-local function escape(byte)
-  if byte == "\n" then return "\n  " end
-  return byte == "\t" and byte or ("\\x%02x"):format(byte:byte())
+---How many messages of each level have been logged.
+log.counts = { debug = 0, info = 0, warn = 0, error = 0 }
+
+---Waits, for a second at most, until every log is written. The process does so as it exits.
+log.flush = files.flush
+
+local stderr, announced = files.file(2, "stderr"), 0
+
+---@return integer # the lines that standard error has not taken
+function log.dropped() return (stderr:dropped()) end
+
+local function send(level, message)
+  local json = log.format == "json"
+  local layout = json and '{"time":"%s","level":"%s","message":"%s"}\n' or "%s %s %s\n"
+  if #message > MAX_MESSAGE then message = message:sub(1, MAX_MESSAGE) .. "..." end
+  local time = os.date "!%Y-%m-%dT%H:%M:%SZ"
+  return stderr:send(layout:format(time, level, files.printable(message, json)))
 end
 
 function log.sink(level, message)
-  local time = os.date "!%Y-%m-%dT%H:%M:%SZ"
-  io.stderr:write(("%s %s %s\n"):format(time, level, (message:gsub("%c", escape))))
+  if not send(level, message) then return end
+  local dropped, cause = stderr:dropped()
+  if dropped == announced then return end
+  send("warn", ("the log dropped %d lines: %s"):format(dropped - announced, cause))
+  announced = dropped
 end
 
 ---With further arguments, `message` is a format for them.
@@ -27,6 +47,7 @@ end
 ---@param ... any
 function log.write(level, message, ...)
   if log.RANKS[level] < log.RANKS[log.level] then return end
+  log.counts[level] = log.counts[level] + 1
   log.sink(level, select("#", ...) > 0 and message:format(...) or tostring(message))
 end
 

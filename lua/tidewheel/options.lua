@@ -67,6 +67,14 @@ options.LISTEN = {
   protocol = schema.any { "A built-in protocol, a Lua file or a module", shown = "required" },
   tls = options.TLS_SERVER,
   limits = schema.table "This server's [limits](#limits)",
+  access_log = schema.path {
+    'The [access log](observing.md#access-logs): a file, `"stdout"` or `"stderr"`',
+  },
+  access_log_format = schema.choice {
+    "Of its lines",
+    of = { "text", "json" },
+    shown = "`log_format`",
+  },
 }
 
 ---@type tw.Fields

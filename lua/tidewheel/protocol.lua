@@ -1,5 +1,6 @@
 --- Protocol classes, and binding one to a listener's options.
 local Connection = require "tidewheel.connection"
+local access_log = require "tidewheel.access_log"
 local core = require "tidewheel.core"
 local limits = require "tidewheel.limits"
 local rules = require "tidewheel.options"
@@ -16,6 +17,7 @@ local SUCCESSORS = setmetatable({}, { __name = "successors" })
 ---@field listen_address? string # of the listener that accepted it, as bound
 ---@field origin? tw.Protocol # after `become`, the class that it began with
 ---@field limits? tw.Limits # its own defaults, and further limits
+---@field access_log? tw.LogFile # if the listener names one
 ---@field patient? boolean # time spent in event_step, other than reading, is not idle time
 ---@field configure? fun(self: tw.Protocol, options: table) # runs once for each listener
 ---@field init? async fun(self: tw.Protocol) # runs once, at accept
@@ -89,6 +91,9 @@ function protocol.bind(handler, options, outgoing)
   options = check_options(parent, options, outgoing)
   local class = setmetatable({ options = options, outgoing = outgoing }, { __index = parent })
   class.limits = limits.resolve(protocol.declared(parent, "limits"), options.limits)
+  if options.access_log and not outgoing then
+    class.access_log = access_log.open(options.access_log, options.access_log_format)
+  end
   return complete(class, mode)
 end
 
@@ -102,7 +107,7 @@ FUNCTION.limits = {
 local function successor(origin, parent, mode)
   local class = setmetatable({ origin = origin }, { __index = parent })
   class.options, class.outgoing = origin.options, origin.outgoing
-  class.listen_address = origin.listen_address
+  class.listen_address, class.access_log = origin.listen_address, origin.access_log
   local declared = protocol.declared(parent, "limits") or {}
   local own = limits.resolve(declared)
   class.limits = schema.merge(origin.limits)

@@ -1,6 +1,7 @@
 #include "lua/http.h"
 
 #include "lua/wait.h"
+#include "stream/counters.h"
 #include "wire/decimal.h"
 
 #include <stdio.h>
@@ -12,7 +13,7 @@ enum { CONN = 1, FLAGS, STATUS, HEADERS, BODY };
 enum { MAX_HEAD = 256 * 1024, UNKNOWN = -1 };
 
 typedef struct reply {
-    int flags;
+    int flags, status;
     int64_t declared; /* the app's own Content-Length */
     bool has_date, has_type;
     size_t len;
@@ -161,7 +162,7 @@ static int64_t l_make_head(lua_State *L, reply *r, int64_t length)
     if (!valid || (number != 101 && (number < 200 || number > 599)))
         luaL_error(L, "an app must return a status from 200 to 599, not %s",
                    luaL_tolstring(L, STATUS, NULL));
-    int status = (int)number;
+    int status = r->status = (int)number;
     if (status == 101) /* whatever the client said of closing, it said of HTTP */
         r->flags = TW_HTTP_SWITCHED;
     l_add(L, r, status_line(status));
@@ -198,6 +199,7 @@ static int l_write_response_step(lua_State *L, int status, lua_KContext ctx)
     tw_conn_write_bytes(L, conn, (tw_slice){head, r.len});
     if (whole)
         tw_conn_write_string(L, conn, BODY);
+    tw_counters.http_responses[r.status]++;
     lua_pushinteger(L, r.flags);
     if (length == UNKNOWN)
         return 1;

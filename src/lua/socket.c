@@ -2,6 +2,7 @@
 #include "lua/conn.h"
 
 #include "lua/wait.h"
+#include "stream/counters.h"
 #include "reactor/poller.h"
 #include "stream/tls.h"
 
@@ -75,6 +76,7 @@ static bool l_accept(lua_State *L, listener *l)
         tw_tls_start(&conn->stream, l->tls, NULL);
     else if (rc < 0 && rc != -EAGAIN && !is_passing(rc))
         pause_accepting(l, tw_error_text(rc));
+    tw_counters.accepted += rc == 0;
     lua_pop(L, 1);
     return rc == 0;
 }

@@ -1,5 +1,7 @@
 --- One request and its reply, whatever the HTTP version.
 local Request = require "tidewheel.http.request"
+local access = require "tidewheel.http.access"
+local access_log = require "tidewheel.access_log"
 local core = require "tidewheel.core"
 local errors = require "tidewheel.errors"
 local reply = require "tidewheel.http.reply"
@@ -59,21 +61,24 @@ end
 local function answer(conn, out, req, source, flags)
   local status, headers, body = conn.app(req)
   if source or status == 101 or type(body) ~= "string" then
-    return respond(out, req, source, flags, status, headers, body)
+    return status, respond(out, req, source, flags, status, headers, body)
   end
-  return out:write_response(flags, status, headers, body)
+  return status, out:write_response(flags, status, headers, body)
 end
 
 ---@async
 ---@param out tw.Outlet
 ---@param req tw.Request
-local function answer_failure(out, req, source, flags, err)
+local function answer_failure(out, req, source, flags, err, started)
   local traceback = errors.traceback()
-  if errors.is_cancellation(err) and core.interrupted() then error(err, 0) end
+  if errors.is_cancellation(err) and core.interrupted() then
+    if started then access.record(req, started) end
+    error(err, 0)
+  end
   local expected = reply.is_failure(err)
-  if not expected then errors.report(err, traceback, req.conn, req.method .. " " .. req.target) end
+  if not expected then errors.report(err, traceback, req.conn, access.describe(req)) end
   local status, message = expected and err.status or 500, expected and err.message or nil
-  return respond(out, req, source, flags, reply.status(status, message))
+  return status, respond(out, req, source, flags, reply.status(status, message))
 end
 
 ---@async
@@ -86,7 +91,9 @@ return function(conn, out, method, path, head, flags, source)
   local req = setmetatable({ method = method, path = path, head = head, conn = conn }, Request)
   if source then req.body_source = source end
   if flags & ESCAPED ~= 0 then req.escaped = true end
-  local ok, sent, successor = xpcall(answer, trace, conn, out, req, source, flags)
-  if ok then return sent, successor end
-  return answer_failure(out, req, source, flags, sent)
+  local started = access_log.any and core.now()
+  local ok, status, sent, more = xpcall(answer, trace, conn, out, req, source, flags)
+  if not ok then status, sent, more = answer_failure(out, req, source, flags, status, started) end
+  if started then access.record(req, started, status, sent, more) end
+  return sent, more
 end

@@ -1,5 +1,6 @@
 --- The HTTP/1.1 server (RFC 9112): one request to each step.
 local Body = require "tidewheel.http.body"
+local access = require "tidewheel.http.access"
 local core = require "tidewheel.core"
 local exchange = require "tidewheel.http.exchange"
 local protocol = require "tidewheel.protocol"
@@ -43,7 +44,9 @@ function Http:event_step()
   local method, path, head, flags, length =
     read_request(self, limits.max_line, limits.max_head, limits.max_fields)
   if not method then
-    if math.type(path) then self:write_response(CLOSE, reply.status(path)) end
+    if math.type(path) then
+      access.refusal(self, path, self:write_response(CLOSE, reply.status(path)))
+    end
     return self:close()
   end
 

@@ -34,7 +34,7 @@ end
 ---@param out tw.Outlet
 ---@param next_piece async fun(): string?
 ---@param length? integer
----@return boolean? finished
+---@return integer? bytes # nil unless it finished
 local function write_pieces(out, next_piece, length, chunked)
   local total, last = 0, nil
   for piece in next_piece do
@@ -47,13 +47,13 @@ local function write_pieces(out, next_piece, length, chunked)
     elseif total == length then
       last = piece -- held back until the function has agreed that it is the last
     elseif not write_piece(out, piece, chunked) then
-      return false
+      return nil
     end
   end
   if length and total < length then
     error(("the body ended at %d of its content-length of %d"):format(total, length), 0)
   end
-  return out:write(chunked and "0\r\n\r\n" or last or "")
+  return out:write(chunked and "0\r\n\r\n" or last or "") and total
 end
 
 local function closable(body)
@@ -69,6 +69,7 @@ end
 ---@param headers? tw.Headers
 ---@param body any
 ---@return integer? flags
+---@return integer? length
 return function(out, flags, status, headers, body)
   if io.type(body) then body = reply.file(body) end
   local _source <close> = closable(body)
@@ -87,7 +88,8 @@ return function(out, flags, status, headers, body)
     owed.finished, problem = out:write_file(body.file, body.offset, body.length)
     if not owed.finished and not out:is_closed() then error(problem, 0) end
   else
-    owed.finished = write_pieces(out, body, length, chunked)
+    length = write_pieces(out, body, length, chunked)
+    owed.finished = length ~= nil
   end
-  return owed.finished and sent or nil
+  return owed.finished and sent or nil, length
 end

@@ -1,5 +1,7 @@
 --- The NNTP server (RFC 3977): one command to each step.
 --- A command takes the connection and its arguments, and returns its answer; see commands.lua.
+local access = require "tidewheel.nntp.access_log"
+local access_log = require "tidewheel.access_log"
 local commands = require "tidewheel.nntp.commands"
 local errors = require "tidewheel.errors"
 local session = require "tidewheel.nntp.session"
@@ -21,6 +23,7 @@ commands.add(require "tidewheel.nntp.transit")
 ---@field user? string # once logged in
 ---@field claimed_user? string # between AUTHINFO USER and PASS
 ---@field login_failures? integer
+---@field unanswered? { line: string?, started: number }[] # for the access log
 ---@field compressed? true
 ---@field backlog? tw.nntp.Backlog # while streamed articles await their answers
 local Nntp = tw.protocol "nntp"
@@ -46,6 +49,7 @@ end
 ---@param text? string # dot-stuffed, in CRLF lines
 ---@param rest? string|async fun(): string?
 function Nntp:answer(status, text, rest)
+  if access_log.any then access.answered(self, status, text, rest) end
   if not text then
     self:write(status, "\r\n")
   elseif type(rest) ~= "function" then
@@ -72,6 +76,7 @@ function Nntp:event_step()
   local max_line = self.limits.max_line - #"\r\n"
   local line, _, failure = self:read_line(max_line + commands.LONGEST_ALLOWANCE)
   if self.backlog and not commands.streams(line) then self.backlog:await() end
+  if access_log.any and (line or failure == "too_long") then access.heard(self, line) end
   if failure == "too_long" then return self:answer(commands.TOO_LONG) end
   if not line then return self:close() end
 

@@ -1,0 +1,35 @@
+--- The access logs that listeners name. Each file is opened once, and stays open.
+local files = require "tidewheel.core.log"
+local log = require "tidewheel.log"
+
+local access_log = {}
+
+---Whether any listener has one, which is cheaper to ask than a connection.
+access_log.any = false
+
+local descriptors = { stdout = 1, stderr = 2 }
+
+---@type table<string, tw.LogFile>
+access_log.in_use = {}
+
+---Opens a log ahead of its use, and in another way: a worker has the master do it.
+---@param path string
+---@param open fun(path: string): integer?, string?
+function access_log.open_with(path, open)
+  if descriptors[path] then return end
+  local fd, problem = open(path)
+  descriptors[path] = fd or error("access_log: " .. problem, 0)
+end
+
+---Raises if the file cannot be opened.
+---@param path string # or "stdout" or "stderr"
+---@param format? "text"|"json" # the log's own
+---@return tw.LogFile
+function access_log.open(path, format)
+  access_log.open_with(path, files.open)
+  access_log.any = true
+  access_log.in_use[path] = files.file(descriptors[path], path, (format or log.format) == "json")
+  return access_log.in_use[path]
+end
+
+return access_log
