@@ -181,6 +181,7 @@ function Connection:tls_info() end
 ---@field advance fun(ms: number)
 ---@field fibers fun(): any[]
 ---@field inspect fun(fiber: tw.Fiber): table?
+---@field describe_descriptor fun(fd: integer): string?
 ---@field locals fun(): table?
 ---@field set_locals fun(values: table): boolean
 ---@field objects fun(): table[]

@@ -1,8 +1,12 @@
-/* Reading the state of live fibers. Nearly all of it is found on demand, on their stacks. */
+/* Reading the state of live fibers and descriptors. Nearly all of it is found on demand. */
 #include "lua/inspect.h"
 
 #include "lua/object.h"
 #include "lua/wait.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <unistd.h>
 
 /* core.fibers() -> a list of the live fibers, oldest first */
 static int l_fibers(lua_State *L)
@@ -67,9 +71,21 @@ static int l_inspect(lua_State *L)
     return 1;
 }
 
+/* core.describe_descriptor(fd) -> what it refers to, as far as the system says | nil if closed */
+static int l_describe_descriptor(lua_State *L)
+{
+    int fd = (int)luaL_checkinteger(L, 1);
+    if (fcntl(fd, F_GETFD) < 0)
+        return 0;
+    char target[PATH_MAX];
+    ssize_t length = readlink(lua_pushfstring(L, "/proc/self/fd/%d", fd), target, sizeof target);
+    lua_pushlstring(L, target, length > 0 ? (size_t)length : 0);
+    return 1;
+}
+
 void tw_open_inspection(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"fibers", l_fibers}, {"inspect", l_inspect}, {NULL, NULL}};
+        {"fibers", l_fibers}, {"inspect", l_inspect}, {"describe_descriptor", l_describe_descriptor}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -1,0 +1,62 @@
+--- The test kit, for busted or any other runner. Each function runs one test, and raises if it
+--- fails, hangs, logs an error that it did not expect, or leaves something open or running.
+local Test = require "tidewheel.testing.test"
+local tw = require "tidewheel"
+
+-- Handlers must find the library as the `tidewheel` command gives it to them.
+tw.patch_stdlib()
+
+local testing = { run = Test.run }
+
+---@class tw.ServedTestOptions: tw.TestOptions, tw.ListenOptions
+
+---@param options? table
+---@return tw.TestOptions for_test
+---@return tw.ListenOptions for_listener
+local function divide(options)
+  local for_test, for_listener = {}, {}
+  for name, value in pairs(options or {}) do
+    (Test.OPTIONS[name] and for_test or for_listener)[name] = value
+  end
+  return for_test, for_listener
+end
+
+---Calls `fn` with a connection to `handler`. With `tls`, it trusts whatever the server presents.
+---@param handler tw.Handler
+---@param fn async fun(client: tw.Connection, t: tw.Test): ...
+---@param options? tw.ServedTestOptions
+---@return any ...
+function testing.with_client(handler, fn, options)
+  local for_test, for_listener = divide(options)
+  local tls = for_listener.tls and { verify = false, host = "localhost" }
+  ---@async
+  local function body(t) return fn(t:serve(handler, for_listener):connect(tls), t) end
+  return Test.run(body, for_test)
+end
+
+---Calls `fn` with a server of `app`, whose `get`, `post` and `request` return responses.
+---@param app tw.App
+---@param fn async fun(server: tw.TestServer, t: tw.Test): ...
+---@param options? tw.ServedTestOptions
+---@return any ...
+function testing.with_app(app, fn, options)
+  local for_test, for_listener = divide(options)
+  ---@async
+  local function body(t) return fn(t:serve_app(app, for_listener), t) end
+  return Test.run(body, for_test)
+end
+
+---What `handler` answers to `input`. Raises unless that is the same wherever the input is split.
+---@param handler tw.Handler
+---@param input string
+---@param options? tw.ServedTestOptions # `virtual` is on unless it is turned off
+---@return string output
+function testing.replay(handler, input, options)
+  local for_test, for_listener = divide(options)
+  for_test.virtual = for_test.virtual ~= false
+  ---@async
+  local function body(t) return t:serve(handler, for_listener):replay(input) end
+  return Test.run(body, for_test)
+end
+
+return testing
