@@ -51,7 +51,7 @@ endfunction()
 
 optional_library(URING liburing "batched system calls")
 optional_library(YAJL yajl "JSON" src/lua/json.c src/lua/json_decode.c src/lua/json_encode.c)
-optional_library(SQLITE sqlite3 "news store" src/lua/sqlite.c)
+optional_library(SQLITE sqlite3 "news store" src/lua/sqlite.c src/lua/sqlite_snapshot.c)
 optional_library(ZLIB zlib "compression" src/lua/gzip.c src/lua/deflate.c src/stream/deflate.c)
 optional_library(CRYPT libxcrypt "password files" src/lua/crypt.c)
 

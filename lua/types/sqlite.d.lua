@@ -30,6 +30,13 @@ function Database:page(template, size, sql, ...) end
 ---@param sql string
 function Database:script(sql) end
 
+---Lets the reads that fibers make in one pass of the loop share a transaction. Each still sees
+---every commit that came before it. For a connection that only reads, and has read once.
+function Database:share_snapshots() end
+
+---Ends the shared transaction now, rather than with the pass.
+function Database:end_snapshot() end
+
 function Database:close() end
 
 ---@param path string # "" for a temporary database

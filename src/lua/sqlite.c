@@ -1,6 +1,7 @@
 /* tidewheel.core.sqlite: each call runs one statement to its end, so none is ever left open.
  * Statements are compiled once and kept under their text. */
-#include "lua/module.h"
+#include "lua/fiber.h"
+#include "lua/sqlite_snapshot.h"
 
 #include <sqlite3.h>
 #include <stdbool.h>
@@ -9,9 +10,12 @@
 #define DATABASE_TYPE "tidewheel.sqlite"
 #define FAILURE_TYPE "tidewheel.sqlite.failure"
 
+enum { USUAL_PAGE = 56 * 1024 };
+
 typedef struct database {
     sqlite3 *handle;
     sqlite3_stmt *running; /* set while rows are read, when a finalizer could call back in */
+    tw_snapshot snapshot;
 } database;
 
 static const char *failure_code(int result)
@@ -111,6 +115,8 @@ static int l_query(lua_State *L, int index, lua_CFunction collect)
     lua_pushcfunction(L, collect);
     for (int i = 1; i < index; i++)
         lua_pushvalue(L, i);
+    if (db->snapshot.commits)
+        tw_snapshot_refresh(&db->snapshot, tw_current != NULL);
     db->running = statement;
     int status = lua_pcall(L, index - 1, LUA_MULTRET, 0);
     int result = sqlite3_reset(statement);
@@ -208,7 +214,7 @@ static int l_collect_page(lua_State *L)
     const char *pattern = lua_tostring(L, 2);
     size_t size = (size_t)lua_tointeger(L, 3);
     luaL_Buffer buffer;
-    luaL_buffinit(L, &buffer);
+    luaL_buffinitsize(L, &buffer, USUAL_PAGE); /* growing it row by row would copy it often */
     bool more;
     while ((more = next_row(statement)) && luaL_bufflen(&buffer) < size) {
         for (const char *at = pattern; *at; at++) {
@@ -252,12 +258,28 @@ static int l_script(lua_State *L)
     return sqlite3_exec(db->handle, sql, NULL, NULL, NULL) == SQLITE_OK ? 0 : l_fail(L, db->handle);
 }
 
+/* db:share_snapshots(), on the loop's thread */
+static int l_share_snapshots(lua_State *L)
+{
+    database *db = l_check_database(L);
+    tw_host_claim(L);
+    tw_snapshot_enable(&db->snapshot, db->handle);
+    return 0;
+}
+
+/* db:end_snapshot() */
+static int l_end_snapshot(lua_State *L)
+{
+    tw_snapshot_end(&l_check_database(L)->snapshot);
+    return 0;
+}
+
 static int l_close(lua_State *L)
 {
     database *db = luaL_checkudata(L, 1, DATABASE_TYPE);
     if (!db->handle)
         return 0;
-    l_check_database(L);
+    l_end_snapshot(L);
     for (sqlite3_stmt *statement; (statement = sqlite3_next_stmt(db->handle, NULL));)
         sqlite3_finalize(statement);
     sqlite3_close_v2(db->handle);
@@ -305,7 +327,7 @@ static int l_open(lua_State *L)
 TW_EXPORT int luaopen_tidewheel_core_sqlite(lua_State *L)
 {
     static const luaL_Reg methods[] = {{"row", l_row},       {"rows", l_rows},   {"page", l_page},
-                                       {"script", l_script}, {"close", l_close}, {0}};
+                                       {"script", l_script}, {"share_snapshots", l_share_snapshots}, {"end_snapshot", l_end_snapshot}, {"close", l_close}, {0}};
     static const luaL_Reg metamethods[] = {{"__gc", l_close}, {"__close", l_close}, {0}};
     static const luaL_Reg functions[] = {{"open", l_open}, {0}};
     luaL_newmetatable(L, FAILURE_TYPE);

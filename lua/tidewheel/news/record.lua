@@ -71,9 +71,9 @@ end
 ---@param newsgroups? string # for mail
 ---@return string
 function record.full_head(head, server_name, xref, newsgroups)
-  head = "Xref: " .. server_name .. " " .. xref .. "\r\n" .. head
-  if not newsgroups then return head end
-  return "Path: " .. server_name .. "!not-for-mail\r\nNewsgroups: " .. newsgroups .. "\r\n" .. head
+  local for_mail = newsgroups
+    and "Path: " .. server_name .. "!not-for-mail\r\nNewsgroups: " .. newsgroups .. "\r\n"
+  return (for_mail or "") .. "Xref: " .. server_name .. " " .. xref .. "\r\n" .. head
 end
 
 ---@param xref string

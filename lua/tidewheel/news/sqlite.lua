@@ -80,7 +80,12 @@ local function connect(path, options)
     ("PRAGMA busy_timeout = %d; SELECT * FROM counters; %s"):format(timeout, READER_SETTINGS)
   )
 
-  local function commit(list) return store.commit(real_path, timeout, list) end
+  db:share_snapshots()
+
+  local function commit(list)
+    db:end_snapshot() -- or the log could not be emptied while a fiber imports
+    return store.commit(real_path, timeout, list)
+  end
   local opened = SqlStore.new(db, options.server_name or "localhost", commit, commit)
   for _, suffix in ipairs { "", "-wal", "-shm", "-lock" } do
     local kind, identity = disk.kind(real_path .. suffix)
