@@ -11,7 +11,7 @@ enum { WITH_FIELDS = 1, KEPT = 2 };
 
 static const char is_object; /* the key that marks such a metatable */
 static int open_objects = LUA_NOREF;
-static size_t holds;
+static size_t holds, field_tables;
 
 static int l_get_field(lua_State *L)
 {
@@ -36,6 +36,9 @@ static int l_set_field(lua_State *L)
         lua_rawgeti(L, -1, WITH_FIELDS);
         lua_setmetatable(L, 1);
         lua_pop(L, 1);
+        tw_object *object = lua_touserdata(L, 1);
+        object->has_fields = true;
+        field_tables += object->ref != 0;
     }
     lua_pushvalue(L, 2);
     lua_pushvalue(L, 3);
@@ -116,6 +119,7 @@ void tw_object_release(tw_object *object)
     lua_pop(tw_host, 1);
     object->ref = 0;
     holds -= object->holds_loop;
+    field_tables -= object->has_fields;
 }
 
 void tw_object_push(lua_State *L, const tw_object *object)
@@ -129,6 +133,11 @@ void tw_object_hold_loop(tw_object *object)
 {
     holds += object->ref && !object->holds_loop;
     object->holds_loop = true;
+}
+
+size_t tw_object_field_tables(void)
+{
+    return field_tables;
 }
 
 size_t tw_object_holds(void)

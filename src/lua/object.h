@@ -15,6 +15,7 @@ typedef struct tw_object {
     uint8_t kind;
     bool holds_loop : 1; /* tw.run does not return while it is open */
     bool has_deferred : 1;
+    bool has_fields : 1;
     bool ended : 1; /* closed, and its fibers are over */
     /* Where its event_step stands. */
     bool started : 1;
@@ -45,6 +46,9 @@ void tw_object_release(tw_object *object);
 void tw_object_push(lua_State *L, const tw_object *object);
 void tw_object_hold_loop(tw_object *object);
 size_t tw_object_holds(void);
+
+/* How many open objects have a table of fields. */
+size_t tw_object_field_tables(void);
 
 /* The object at `arg`. If it is not one of that kind, the first gives NULL and the others raise. */
 void *tw_object_test(lua_State *L, int arg, int kind);
