@@ -2,6 +2,7 @@
  * Statements are compiled once and kept under their text. */
 #include "lua/fiber.h"
 #include "lua/sqlite_snapshot.h"
+#include "wire/decimal.h"
 
 #include <sqlite3.h>
 #include <stdbool.h>
@@ -10,7 +11,7 @@
 #define DATABASE_TYPE "tidewheel.sqlite"
 #define FAILURE_TYPE "tidewheel.sqlite.failure"
 
-enum { USUAL_PAGE = 56 * 1024 };
+enum { USUAL_PAGE = 56 * 1024, MAX_RUNS = 16 };
 
 typedef struct database {
     sqlite3 *handle;
@@ -184,44 +185,66 @@ static int l_collect_rows(lua_State *L)
     return 1;
 }
 
-/* Several times faster than having SQLite convert the number. */
-static void add_count(luaL_Buffer *buffer, sqlite3_int64 number)
+/* A template is runs of text, each but the last followed by a column. */
+typedef struct run {
+    const char *text;
+    size_t len;
+    int column; /* or -1 */
+} run;
+
+static void l_parse_template(lua_State *L, const char *at, run runs[MAX_RUNS])
 {
-    char digits[20], *end = digits + sizeof digits, *at = end;
-    do {
-        *--at = (char)('0' + number % 10);
-        number /= 10;
-    } while (number > 0);
-    luaL_addlstring(buffer, at, (size_t)(end - at));
+    for (run *next = runs; next < runs + MAX_RUNS; next++) {
+        next->text = at;
+        while (*at && !(at[0] == '$' && at[1] >= '1' && at[1] <= '9'))
+            at++;
+        next->len = (size_t)(at - next->text);
+        next->column = *at ? at[1] - '1' : -1;
+        if (!*at)
+            return;
+        at += 2;
+    }
+    luaL_error(L, "the template has too many columns");
+}
+
+static inline void add_bytes(luaL_Buffer *buffer, const char *bytes, size_t len)
+{
+    if (len > buffer->size - buffer->n)
+        luaL_prepbuffsize(buffer, len);
+    if (len == 1)
+        buffer->b[buffer->n] = *bytes;
+    else if (len > 1)
+        memcpy(buffer->b + buffer->n, bytes, len);
+    luaL_addsize(buffer, len);
 }
 
 static void add_column(luaL_Buffer *buffer, sqlite3_stmt *statement, int column)
 {
     sqlite3_value *value = sqlite3_column_value(statement, column);
-    sqlite3_int64 count;
-    if (sqlite3_value_type(value) == SQLITE_INTEGER && (count = sqlite3_value_int64(value)) >= 0) {
-        add_count(buffer, count);
-        return;
+    if (sqlite3_value_type(value) == SQLITE_INTEGER) {
+        char *room = luaL_prepbuffsize(buffer, TW_DECIMAL_SIZE);
+        luaL_addsize(buffer, tw_decimal_from_integer(room, sqlite3_value_int64(value)));
+    } else {
+        const char *bytes = sqlite3_value_blob(value);
+        add_bytes(buffer, bytes, bytes ? (size_t)sqlite3_value_bytes(value) : 0);
     }
-    const char *bytes = sqlite3_value_blob(value);
-    if (bytes)
-        luaL_addlstring(buffer, bytes, (size_t)sqlite3_value_bytes(value));
 }
 
 static int l_collect_page(lua_State *L)
 {
     sqlite3_stmt *statement = l_running(L);
-    const char *pattern = lua_tostring(L, 2);
+    run runs[MAX_RUNS];
+    l_parse_template(L, lua_tostring(L, 2), runs);
     size_t size = (size_t)lua_tointeger(L, 3);
     luaL_Buffer buffer;
     luaL_buffinitsize(L, &buffer, USUAL_PAGE); /* growing it row by row would copy it often */
     bool more;
     while ((more = next_row(statement)) && luaL_bufflen(&buffer) < size) {
-        for (const char *at = pattern; *at; at++) {
-            if (at[0] == '$' && at[1] >= '1' && at[1] <= '9')
-                add_column(&buffer, statement, *++at - '1');
-            else
-                luaL_addchar(&buffer, *at);
+        for (const run *at = runs;; at++) {
+            add_bytes(&buffer, at->text, at->len);
+            if (at->column < 0)
+                break;
+            add_column(&buffer, statement, at->column);
         }
     }
     luaL_pushresult(&buffer);
