@@ -76,7 +76,8 @@ end
 function archives.million()
   local path = process.run({ "realpath", "build/million.db" }, PATIENCE):match "[^\n]+"
   local listing = [[test ! -e "$0" || build/tidewheel news groups "$0"]]
-  local count = tonumber(process.run({ "sh", "-c", listing, path }, PATIENCE):match "%s(%d+)%s") or 0
+  local count = tonumber(process.run({ "sh", "-c", listing, path }, PATIENCE):match "%s(%d+)%s")
+    or 0
   while count < 1000000 do
     local _ <close> = archives.extend(path, count)
     count = count + corpus.COUNT
@@ -104,14 +105,14 @@ end
 
 ---@type bench.Measure
 archives.IMPORT_COST = {
-      unit = "us",
-      once = true,
-      warm_up = function() end,
-      sample = function(runner)
-        local archive <close> = runner.import()
-        local count = corpus.COUNT
-        return { cost = archive.cpu_seconds * 1e6 / count, rate = count / archive.seconds }
-      end,
-    }
+  unit = "us",
+  once = true,
+  warm_up = function() end,
+  sample = function(runner)
+    local archive <close> = runner.import()
+    local count = corpus.COUNT
+    return { cost = archive.cpu_seconds * 1e6 / count, rate = count / archive.seconds }
+  end,
+}
 
 return archives

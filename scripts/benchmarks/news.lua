@@ -17,7 +17,10 @@ end
 
 local function tidewheel(name, count, store_path, settings)
   local function start()
-    local all = ('protocol = "nntp", store = %q, %s'):format(store_path(), settings or "posting = false")
+    local all = ('protocol = "nntp", store = %q, %s'):format(
+      store_path(),
+      settings or "posting = false"
+    )
     local server = contenders.tidewheel(all).start()
     server.count = count
     return server
@@ -37,7 +40,15 @@ news.MILLION = tidewheel("Tidewheel", 1000000, archives.million)
 -- -W0 is one process, with no master.
 news.PUBLIC_INBOX = contenders.server("public-inbox", function(port)
   local address = "nntp://127.0.0.1:" .. port
-  return { "PI_CONFIG=" .. inbox().path, "public-inbox-nntpd", "-W0", "-1", "/dev/null", "-l", address }
+  return {
+    "PI_CONFIG=" .. inbox().path,
+    "public-inbox-nntpd",
+    "-W0",
+    "-1",
+    "/dev/null",
+    "-l",
+    address,
+  }
 end)
 
 ---@class bench.NewsWork

@@ -11,7 +11,7 @@
 
 enum {
     HEAP_PER_CONNECTION = sizeof(tw_conn) + 72, /* with its header, and its anchor in a table */
-    HEAP_PER_FIELD_TABLE = 80, /* the least that one takes */
+    HEAP_PER_FIELD_TABLE = 80,                  /* the least that one takes */
     DISCOUNT_EVERY = 128,
 };
 
@@ -21,7 +21,8 @@ static void count(int change)
 {
     open_count += (size_t)change;
     if (open_count % DISCOUNT_EVERY == 0)
-        tw_heap_discount(tw_host, open_count * HEAP_PER_CONNECTION + tw_object_field_tables() * HEAP_PER_FIELD_TABLE);
+        tw_heap_discount(tw_host, open_count * HEAP_PER_CONNECTION +
+                                      tw_object_field_tables() * HEAP_PER_FIELD_TABLE);
 }
 
 size_t tw_conn_count(void)

@@ -349,8 +349,14 @@ static int l_open(lua_State *L)
 
 TW_EXPORT int luaopen_tidewheel_core_sqlite(lua_State *L)
 {
-    static const luaL_Reg methods[] = {{"row", l_row},       {"rows", l_rows},   {"page", l_page},
-                                       {"script", l_script}, {"share_snapshots", l_share_snapshots}, {"end_snapshot", l_end_snapshot}, {"close", l_close}, {0}};
+    static const luaL_Reg methods[] = {{"row", l_row},
+                                       {"rows", l_rows},
+                                       {"page", l_page},
+                                       {"script", l_script},
+                                       {"share_snapshots", l_share_snapshots},
+                                       {"end_snapshot", l_end_snapshot},
+                                       {"close", l_close},
+                                       {0}};
     static const luaL_Reg metamethods[] = {{"__gc", l_close}, {"__close", l_close}, {0}};
     static const luaL_Reg functions[] = {{"open", l_open}, {0}};
     luaL_newmetatable(L, FAILURE_TYPE);

@@ -20,7 +20,8 @@ typedef struct tw_snapshot {
 /* For a connection that only reads, and has read once. It does nothing without a WAL. */
 void tw_snapshot_enable(tw_snapshot *snapshot, sqlite3 *handle);
 
-/* Once enabled, call it before each statement. Only with `share` may a transaction outlast that statement. */
+/* Once enabled, call it before each statement. Only with `share` may a transaction outlast that
+ * statement. */
 void tw_snapshot_refresh(tw_snapshot *snapshot, bool share);
 
 void tw_snapshot_end(tw_snapshot *snapshot);

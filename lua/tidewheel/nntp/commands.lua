@@ -1,5 +1,5 @@
 --- The table of commands. Each is keyed by its syntax, from which come the checks on its line and
---- its entry in HELP: KEYWORDS, then arguments, [optional] ones, and `...` for the rest of the line.
+--- its entry in HELP: KEYWORDS, then arguments, [optional] ones, and `...` for all the rest.
 local commands = {}
 
 ---Returns a status line and perhaps a block, as for `Nntp:answer`; or nothing, if it has answered.

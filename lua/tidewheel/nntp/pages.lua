@@ -1,8 +1,8 @@
 --- Listings of any length. Between two pages there is only a position: no query, and no fiber.
 local pages = {}
 
----A page of a group's articles from `first` on, and where the next page starts.
----@alias tw.nntp.Page async fun(store: tw.news.Store, group: string, first: integer, last: integer, ...): string, integer?
+---A method such as `Store:overview`. It gives a page of a range, and where the next page starts.
+---@alias tw.nntp.Page async fun(store: tw.news.Store, ...): string, integer?
 
 ---Reads a range's first page now, so that a failure can still be answered with a status line.
 ---@async

@@ -27,7 +27,9 @@ peers.SCHEMA = schema.map {
       user = schema.string(),
       groups = schema.derive(Rights.WILDMAT, { default = "*" }),
     },
-    check = function(peer) return (peer.address or peer.user) and peer, "needs address, user or both" end,
+    check = function(peer)
+      return (peer.address or peer.user) and peer, "needs address, user or both"
+    end,
   },
 }
 

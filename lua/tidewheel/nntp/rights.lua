@@ -5,7 +5,8 @@ local wildmat = require "tidewheel.core.wildmat"
 ---@alias tw.nntp.Action "read"|"post"|"approve"
 
 ---"local" is the users, and anonymous clients on this machine. A list holds user names.
----@alias tw.nntp.Who "anyone"|"local"|"users"|"nobody"|string[]|fun(user: string?, group: string): any
+---A function is given the user, if any, and the group.
+---@alias tw.nntp.Who "anyone"|"local"|"users"|"nobody"|string[]|function
 
 ---@class tw.nntp.Rule
 ---@field groups string # a wildmat
@@ -31,7 +32,11 @@ local WHO = schema.either {
   of = {
     schema.choice { of = { "anyone", "local", "users", "nobody", false } },
     schema.list { of = schema.string() },
-    schema.kind("function", "a function", function(fn) return type(fn) == "function" and fn or nil end)(),
+    schema.kind(
+      "function",
+      "a function",
+      function(fn) return type(fn) == "function" and fn or nil end
+    )(),
   },
 }
 
@@ -56,9 +61,9 @@ function Rights.new(rules)
   for action, default in pairs(DEFAULTS) do
     grants[action] = { { who = default } }
     for _, rule in ipairs(rules) do
-      local who = type(rule[action]) == "table" and set_of(rule[action]) or rule[action]
-      if who == false then who = "nobody" end
-      if who then table.insert(grants[action], 1, { groups = rule.groups, who = who }) end
+      local who = rule[action]
+      if type(who) == "table" then who = set_of(who) end
+      if who ~= nil then table.insert(grants[action], 1, { groups = rule.groups, who = who }) end
     end
   end
   return setmetatable({ grants = grants }, Rights)
@@ -67,8 +72,8 @@ end
 local function includes(who, group, user, is_local)
   if type(who) == "function" then return who(user, group) and true or false end
   if type(who) == "table" then return who[user] or false end
-  if who == "local" and is_local then return true end
-  return who == "anyone" or (who ~= "nobody" and user ~= nil)
+  if who == "local" then return user ~= nil or is_local == true end
+  return who == "anyone" or (who == "users" and user ~= nil)
 end
 
 ---Nobody may do anything in a group that they may not read.

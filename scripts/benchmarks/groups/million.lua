@@ -40,7 +40,11 @@ add("import", ("Import, each of %d more messages"):format(corpus.COUNT), {
 local function under_load(server, seconds, probe)
   local stalled = uv.new_tcp()
   local _guard <close> = setmetatable({}, { __close = function() stalled:close() end })
-  stalled:connect("127.0.0.1", server.port, function() stalled:write(news.OPENING .. "\r\nOVER 1-\r\n") end)
+  stalled:connect(
+    "127.0.0.1",
+    server.port,
+    function() stalled:write(news.OPENING .. "\r\nOVER 1-\r\n") end
+  )
   local workload = news.workload(WHOLE_OVERVIEW, 0)
   local reader <close> = load.start_loadgen("repeat", server.port, workload, seconds + 0.5)
   process.sleep(0.2)
@@ -57,9 +61,12 @@ add("fairness", "p99 of DATE while one client stalls and one races in OVER", { n
   unit = "us",
   warm_up = function(server) ask_date(server, 0) end,
   sample = function(server, seconds)
-    return { cost = under_load(server, seconds, function() return ask_date(server, seconds) end).p99_us }
+    return {
+      cost = under_load(server, seconds, function() return ask_date(server, seconds) end).p99_us,
+    }
   end,
-}).at_most = 10000
+}).at_most =
+  10000
 
 add("memory", "The server's memory after OVER and ARTICLE", { news.MILLION }, {
   unit = "bytes",

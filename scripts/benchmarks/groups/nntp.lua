@@ -51,7 +51,12 @@ end
 local WRITABLE = { news.WRITABLE }
 add("post", "POST, 32 clients", WRITABLE, sending("POST", "240"))
 add("ihave", "IHAVE, one peer", WRITABLE, sending("IHAVE " .. NEW_ID, "235", 1))
-add("takethis", "TAKETHIS, one peer, by 128", WRITABLE, sending("TAKETHIS " .. NEW_ID, "239", 1, 128))
+add(
+  "takethis",
+  "TAKETHIS, one peer, by 128",
+  WRITABLE,
+  sending("TAKETHIS " .. NEW_ID, "239", 1, 128)
+)
 local CHECK = { request = "CHECK " .. NEW_ID, status = "238", connections = 1, depth = 128 }
 add("check", "CHECK, one peer, by 128", WRITABLE, news.measure(CHECK))
 

@@ -1,0 +1,40 @@
+local base64 = require "tidewheel.core.base64"
+local networks = require "tidewheel.networks"
+
+describe("base64", function()
+  it("pads, and carries any byte", function()
+    for bytes, text in pairs { [""] = "", f = "Zg==", fo = "Zm8=", ["\0\xff\xfe"] = "AP/+" } do
+      assert.equal(text, base64.encode(bytes))
+      assert.equal(bytes, base64.decode(text))
+    end
+  end)
+
+  it("refuses anything else", function()
+    for _, text in ipairs { "Zg", "Z===", "====", "=AAA", "AAA=BBB=", " Zg=", "Zg==\r\n  ", "AA\0A" } do
+      assert.is_nil(base64.decode(text), text)
+    end
+  end)
+end)
+
+describe("a set of networks", function()
+  it("holds the addresses under its prefixes, however they are spelt", function()
+    local has = networks.matcher { "192.0.2.16/28", "198.51.100.7", "2001:DB8:0:0::/33", "::5/127" }
+    for host in
+      ("192.0.2.16 192.0.2.31 [::ffff:198.51.100.7] [2001:db8:7fff::1] [::4]"):gmatch "%S+"
+    do
+      assert.is_true(has(host .. ":119"), host)
+    end
+    for host in ("192.0.2.32 198.51.100.6 [2001:db8:8000::] [::6] [::c000:210] unix"):gmatch "%S+" do
+      assert.is_false(has(host .. ":119"), host)
+    end
+    assert.is_false(networks.matcher "0.0.0.0/0" "[2001:db8::1]:1")
+    assert.is_true(networks.is_loopback "[::1]:1" and networks.is_loopback "127.9.9.9:1")
+    assert.is_false(networks.is_loopback "0.0.0.0:1" or networks.is_loopback "unix:")
+  end)
+
+  it("refuses what is not one", function()
+    for _, text in ipairs { "localhost", "192.0.2", "192.0.2.0/33", "::/129", "192.0.2.1:119", "" } do
+      assert.error_matches(function() networks.matcher(text) end, "not an IP address")
+    end
+  end)
+end)
