@@ -30,7 +30,7 @@ add_library(core OBJECT)
 target_include_directories(core PUBLIC src)
 target_include_directories(core SYSTEM PUBLIC ${LUA_INCLUDE_DIRS})
 target_compile_definitions(core PUBLIC _GNU_SOURCE TW_VERSION="${PROJECT_VERSION}")
-target_link_libraries(core PUBLIC OpenSSL::SSL Threads::Threads m)
+target_link_libraries(core PUBLIC OpenSSL::SSL Threads::Threads ${CMAKE_DL_LIBS} m)
 
 # optional_library(NAME PACKAGE FEATURE [SOURCE...]) links PACKAGE and defines TW_HAVE_<NAME>.
 # Without the package, or with -DTW_WITH_<NAME>=OFF, the sources are left out.
@@ -61,7 +61,7 @@ target_sources(core PRIVATE ${sources})
 add_library(module MODULE)
 target_link_libraries(module PRIVATE core)
 set_target_properties(module PROPERTIES OUTPUT_NAME tidewheel PREFIX "")
-# It stays loaded when Lua closes, since a thread may still be writing the log.
+# It stays loaded when Lua closes, since one of its threads may still be running.
 target_link_options(module PRIVATE -Wl,-z,nodelete)
 
 # The command prefers the static interpreter, which is the faster one, and exports it to C modules.

@@ -1,23 +1,12 @@
 /* The tidewheel command: a Lua state that can find our modules, handed to tidewheel.cli. */
 #include "lua/heap.h"
+#include "lua/linked.h"
 
-#include <dlfcn.h>
 #include <limits.h>
 #include <lualib.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* A package searcher for the C modules that are linked into this program. */
-static int l_search_linked(lua_State *L)
-{
-    const char *name = luaL_gsub(L, luaL_checkstring(L, 1), ".", "_");
-    void *open = dlsym(RTLD_DEFAULT, lua_pushfstring(L, "luaopen_%s", name));
-    if (!open || strncmp(name, "tidewheel_", strlen("tidewheel_")) != 0)
-        return 0;
-    lua_pushcfunction(L, (lua_CFunction)open);
-    return 1;
-}
 
 /* Our Lua modules are beside the program in a build, and under its prefix once installed. */
 static void l_find_modules(lua_State *L, const char *argv0)
@@ -34,16 +23,8 @@ static void l_find_modules(lua_State *L, const char *argv0)
     lua_getfield(L, -2, "path");
     lua_concat(L, 2);
     lua_setfield(L, -2, "path");
-
-    /* Second in line, after package.preload: a copy installed for stock Lua must not win. */
-    lua_getfield(L, -1, "searchers");
-    for (lua_Integer i = luaL_len(L, -1); i >= 2; i--) {
-        lua_rawgeti(L, -1, i);
-        lua_rawseti(L, -2, i + 1);
-    }
-    lua_pushcfunction(L, l_search_linked);
-    lua_rawseti(L, -2, 2);
-    lua_pop(L, 2);
+    lua_pop(L, 1);
+    tw_add_linked_searcher(L);
 }
 
 static int l_main(lua_State *L)

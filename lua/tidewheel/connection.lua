@@ -1,6 +1,7 @@
 --- The methods of every connection: those written in C, and here the ones that decide.
 local core = require "tidewheel.core"
 local errors = require "tidewheel.errors"
+local names = require "tidewheel.names"
 local tls = require "tidewheel.tls"
 
 ---@class tw.Connection
@@ -68,7 +69,7 @@ function Connection:start_tls(options)
   if mode ~= "server" and mode ~= "client" then
     error('tls.mode must be "server" or "client"', 2)
   end
-  local host = mode == "client" and tls.host(options, self:peer()) or nil
+  local host = mode == "client" and tls.host(options, names.dialled[self] or self:peer()) or nil
   local context, problem, code = tls.context(options, mode == "server")
   if not context then return nil, problem, code end
   secured, problem, code = shake_hands(self, context, host)

@@ -3,6 +3,7 @@ local child = require "tidewheel.child"
 local core = require "tidewheel.core"
 local drivers = require "tidewheel.driver.current"
 local errors = require "tidewheel.errors"
+local file = require "tidewheel.file"
 local limits = require "tidewheel.limits"
 local net = require "tidewheel.net"
 local pipes = require "tidewheel.pipes"
@@ -52,6 +53,11 @@ return {
   adopt = pipes.adopt,
   child = child.start,
   execute = require "tidewheel.execute",
+  udp = require "tidewheel.udp",
+  resolve = require("tidewheel.names").resolve,
+  read_file = file.read,
+  write_file = file.write,
+  offload = require "tidewheel.offload",
 
   attach_loop = drivers.attach,
   detach_loop = drivers.detach,

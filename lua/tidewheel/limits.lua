@@ -35,6 +35,12 @@ limits.WORKER = {
   },
   max_connections = count { "Of one worker", shown = "the descriptor limit, less a reserve" },
   max_children = count { "Child processes of one worker; more wait their turn", shown = "`32`" },
+  offload_threads = schema.integer {
+    "The most that one worker starts for `tw.offload`",
+    min = 1,
+    max = 1024,
+    shown = "`4`",
+  },
 }
 
 ---A new limit may be declared by its default alone. Then `_timeout` ends a duration's name, and a
@@ -71,6 +77,7 @@ end
 ---@field max_total_spool? integer|string
 ---@field max_connections? integer|false
 ---@field max_children? integer|false
+---@field offload_threads? integer
 
 ---Changes the settings that all of this process's connections share.
 ---@param settings tw.Settings
@@ -83,6 +90,7 @@ function limits.configure(settings)
   if new.max_total_spool then core.set_max_total_spool(new.max_total_spool) end
   if new.max_connections ~= nil then core.set_max_connections(new.max_connections or 0) end
   if new.max_children ~= nil then require("tidewheel.child").set_cap(new.max_children) end
+  if new.offload_threads then require("tidewheel.core.offload").set_threads(new.offload_threads) end
 end
 
 return limits

@@ -1,6 +1,7 @@
 --- `tw.listen` and `tw.connect`.
 local core = require "tidewheel.core"
 local errors = require "tidewheel.errors"
+local names = require "tidewheel.names"
 local protocol = require "tidewheel.protocol"
 local rules = require "tidewheel.options"
 local schema = require "tidewheel.schema"
@@ -54,6 +55,17 @@ function net.prepare(handler, options)
   end
 end
 
+---A listening descriptor. Of a name's addresses it takes the first IPv4 one.
+---@param address string
+---@return integer? fd
+---@return string? message
+---@return string? code
+function net.bind(address)
+  local numeric, problem, code = names.pick(address)
+  if problem then return nil, problem, code end
+  return core.bind(numeric --[[@as string]])
+end
+
 ---@param address string # "host:port", "[::1]:port" or "unix:/path"
 ---@param handler tw.Handler
 ---@param options? tw.ListenOptions
@@ -65,7 +77,7 @@ function net.listen(address, handler, options)
   local serve, problem, code = net.prepare(handler, options or {})
   if not serve then return nil, problem, code end
   local fd
-  fd, problem, code = core.bind(address)
+  fd, problem, code = net.bind(address)
   if not fd then return nil, problem, code end
   local listener = serve(fd)
   listener.path = address:match "^unix:(.*)"
@@ -80,16 +92,63 @@ end
 
 local plain_profile = protocol.bind(nil, {}, true)
 
+---Gives `fn` so long, and turns the end of that time into an expected failure.
 ---@async
----@param conn tw.Connection
-local function await_open(conn, timeout, what)
-  local ok, opened, problem, code =
-    pcall(scopes.with_timeout, timeout or nil, core.await_open, conn, "connect", what)
-  if ok and opened then return conn end
-  conn:abort()
-  if ok then return nil, problem, code end
-  if core.interrupted() or not errors.is_cancellation(opened) then error(opened, 0) end
+local function within(ms, what, fn, ...)
+  local ok, result, problem, code = pcall(scopes.with_timeout, ms, fn, ...)
+  if ok then return result, problem, code end
+  if core.interrupted() or not errors.is_cancellation(result) then error(result, 0) end
   return nil, what .. ": timed out", "timeout"
+end
+
+---@class tw.Dial
+---@field what string
+---@field profile tw.Profile
+---@field context? tw.TlsContext
+---@field host? string
+---@field conn? tw.Connection # while it is being opened
+local Dial = {}
+
+function Dial.__close(dial)
+  if dial.conn then dial.conn:abort() end
+end
+
+---@async
+---@param dial tw.Dial
+local function try(dial, address, ms)
+  local conn, problem, code = core.connect(address, dial.profile, dial.what)
+  if not conn then return nil, problem, code end
+  dial.conn = conn
+  local _unless_opened <close> = dial
+  if dial.context then core.tls_begin(conn, dial.context, dial.host) end
+  local opened
+  opened, problem, code = within(ms, dial.what, core.await_open, conn, "connect", dial.what)
+  if not opened then return nil, problem, code end
+  dial.conn = nil
+  return conn
+end
+
+---These say only that an address is of no use from here, so another's failure says more.
+local UNTELLING = { unreachable = true, bad_address = true, io = true }
+
+---Each address gets its share of the time that is left, so a silent one cannot use it all.
+---@async
+---@param dial tw.Dial
+local function try_each(dial, address, ms)
+  local deadline = core.now() + ms
+  local addresses, problem, code = within(ms, dial.what, names.expand, address)
+  for i, numeric in ipairs(addresses or {}) do
+    local share = math.max(deadline - core.now(), 0) / (#addresses - i + 1)
+    local conn, its_problem, its_code = try(dial, numeric, share)
+    if conn then
+      names.dialled[conn] = address
+      return conn
+    end
+    if not code or UNTELLING[code] or its_code == "tls" then
+      problem, code = its_problem, its_code
+    end
+  end
+  return nil, problem, code
 end
 
 ---@async
@@ -111,11 +170,13 @@ function net.connect(address, options)
     host = tls.host(settings, address)
   end
 
-  local conn
-  conn, problem, code = core.connect(address, profile or plain_profile)
-  if not conn then return nil, problem, code end
-  if context then core.tls_begin(conn, context, host) end
-  return await_open(conn, options.timeout, "cannot connect to " .. address)
+  local dial = setmetatable({
+    what = ("cannot connect to %s"):format(address),
+    profile = profile or plain_profile,
+    context = context,
+    host = host,
+  }, Dial)
+  return (names.split(address) and try_each or try)(dial, address, options.timeout or math.huge)
 end
 
 return net

@@ -194,7 +194,7 @@ function Connection:tls_info() end
 ---@field bound_address fun(fd: integer): string?, string?, string?
 ---@field listen fun(fd: integer, class: table, profile: tw.Profile, tls?: tw.TlsContext): tw.Listener
 ---@field close_listener fun(listener: tw.Listener): boolean
----@field connect fun(address: string, profile: tw.Profile): tw.Connection?, string?, string?
+---@field connect fun(address: string, profile: tw.Profile, what: string): tw.Connection?, string?, string?
 ---@field adopt fun(fd: integer, profile: tw.Profile): tw.Connection?, string?, string?
 ---@field await_open async fun(conn: tw.Connection, name: string, what: string): true?, string?, string?
 ---@field descriptor fun(fd: integer): tw.Descriptor?, string?

@@ -244,6 +244,7 @@ int tw_check_descriptor(lua_State *L, int arg)
 
 void tw_require_loop(lua_State *L)
 {
+    tw_host_claim(L);
     lua_getglobal(L, "require");
     lua_pushliteral(L, "tidewheel.core");
     lua_call(L, 1, 0);

@@ -128,7 +128,7 @@ static tw_address l_check_address(lua_State *L, int arg, int *rc)
 
 static int l_push_bad_address(lua_State *L, const char *what, int rc)
 {
-    const char *text = rc == -EINVAL ? "not an address (use 1.2.3.4:port, [::1]:port or unix:/path)"
+    const char *text = rc == -EINVAL ? "not an address (use host:port, [::1]:port or unix:/path)"
                                      : "the path is too long for a socket";
     return tw_push_failure(L, what, text, "bad_address");
 }
@@ -206,12 +206,12 @@ static int l_close_listener(lua_State *L)
     return 1;
 }
 
-/* core.connect(address, profile) -> connection | nil, message, code. Follow with await_open. */
+/* core.connect(address, profile, what) -> connection | nil, message, code. Then await_open. */
 static int l_connect(lua_State *L)
 {
     int rc;
     tw_address address = l_check_address(L, 1, &rc);
-    const char *what = lua_pushfstring(L, "cannot connect to %s", lua_tostring(L, 1));
+    const char *what = luaL_checkstring(L, 3);
     if (rc < 0)
         return l_push_bad_address(L, what, rc);
     tw_conn *conn = tw_conn_new(L, 2);

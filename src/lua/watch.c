@@ -2,8 +2,9 @@
  * tidewheel.core.watch: the stepped object behind everything that is not a stream: raw descriptors,
  * datagram sockets, signals and children. It need not have a descriptor at all.
  */
-#include "lua/object.h"
+#include "lua/watch.h"
 
+#include "lua/object.h"
 #include "lua/scope.h"
 #include "lua/wait.h"
 
@@ -88,13 +89,14 @@ static int l_next_step(lua_State *L, tw_fiber *fiber)
     }
     unsigned events = w->watch.ready & w->armed;
     w->watch.ready &= ~events;
-    w->object.requeued = false;
     if (events && w->mode == ONESHOT)
         w->armed = 0;
     lua_rawgeti(L, LUA_REGISTRYINDEX, w->step_ref);
     tw_object_push(L, &w->object);
     lua_pushstring(L, DIRECTIONS[events]);
-    return 2;
+    lua_pushboolean(L, w->object.requeued);
+    w->object.requeued = false;
+    return 3;
 }
 
 static void step_ended(tw_fiber *fiber, bool failed)
@@ -196,6 +198,11 @@ static int l_new(lua_State *L)
 static watched *l_check(lua_State *L)
 {
     return tw_object_check(L, 1, TW_WATCHED);
+}
+
+int tw_watched_fd(lua_State *L, int arg)
+{
+    return ((watched *)tw_object_check(L, arg, TW_WATCHED))->watch.fd;
 }
 
 static int l_push_not_ready(lua_State *L, const char *reason)
@@ -343,7 +350,7 @@ static int l_is_open(lua_State *L)
 /* watch.fileno(object) -> descriptor | nil if it is closed or has none */
 static int l_fileno(lua_State *L)
 {
-    int fd = l_check(L)->watch.fd;
+    int fd = tw_watched_fd(L, 1);
     if (fd < 0)
         luaL_pushfail(L);
     else

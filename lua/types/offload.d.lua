@@ -1,0 +1,9 @@
+---@meta tidewheel.core.offload
+
+---src/lua/offload.c describes each function.
+---@class tw.CoreOffload
+---@field call async fun(request: string, path: string, cpath: string): string
+---@field set_threads fun(count: integer)
+local offload = {}
+
+return offload

@@ -1,0 +1,222 @@
+#include "reactor/pool.h"
+
+#include "reactor/reactor.h"
+#include "reactor/virtual.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { STOP_SECONDS = 5, STACK_SIZE = 8 << 20 };
+
+typedef struct crew {
+    tw_link queue;
+    pthread_cond_t has_work;
+    int size, threads, busy, queued;
+} crew;
+
+#define CREW(pool, size) \
+    [pool] = {TW_LIST(crews[pool].queue), PTHREAD_COND_INITIALIZER, size, 0, 0, 0}
+
+/* The lock covers these, and the state of all submitted work. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t thread_ended = PTHREAD_COND_INITIALIZER;
+static crew crews[TW_POOLS] = {CREW(TW_COMPUTE, 4), CREW(TW_DISK, 4), CREW(TW_LOOKUP, 8)};
+static tw_link finished = TW_LIST(finished);
+static int bell = -1; /* the end of the pipe that threads write to */
+static bool rung, stopping;
+
+static void collect_step(tw_task *task);
+static tw_watch watch = {.task.event_step = collect_step, .fd = -1};
+static int awaited;
+
+static _Thread_local bool in_pool;
+static _Thread_local void (*at_exit)(void);
+
+/* Called with the lock, which it lets go of meanwhile. */
+static void do_next(crew *c)
+{
+    tw_work *work = TW_CONTAINER(tw_list_shift(&c->queue), tw_work, link);
+    work->state = TW_RUNNING;
+    c->queued--;
+    c->busy++;
+    pthread_mutex_unlock(&lock);
+    work->run(work);
+    pthread_mutex_lock(&lock);
+    c->busy--;
+    if (work->state == TW_ABANDONED) {
+        work->discard(work);
+        return;
+    }
+    work->state = TW_FINISHED;
+    tw_list_append(&finished, &work->link);
+    rung = rung || write(bell, "", 1) == 1;
+}
+
+static void *thread_main(void *argument)
+{
+    crew *c = argument;
+    in_pool = true;
+    pthread_mutex_lock(&lock);
+    while (!stopping) {
+        if (c->queued > 0)
+            do_next(c);
+        else
+            pthread_cond_wait(&c->has_work, &lock);
+    }
+    pthread_mutex_unlock(&lock);
+    if (at_exit)
+        at_exit();
+    pthread_mutex_lock(&lock);
+    c->threads--;
+    pthread_cond_signal(&thread_ended);
+    pthread_mutex_unlock(&lock);
+    return NULL;
+}
+
+/* A thread is born with its parent's mask, so no signal can slip in before it could set one. */
+static int start_thread(crew *c)
+{
+    sigset_t all, before;
+    pthread_attr_t attributes;
+    pthread_t thread;
+    sigfillset(&all);
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&attributes, STACK_SIZE);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int rc = pthread_create(&thread, &attributes, thread_main, c);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    c->threads += rc == 0;
+    return -rc;
+}
+
+static int open_bell(void)
+{
+    int ends[2];
+    if (pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)
+        return -errno;
+    int rc = tw_watch_start(&watch, ends[0], TW_EDGE);
+    if (rc < 0) {
+        close(ends[0]);
+        close(ends[1]);
+        return rc;
+    }
+    tw_watch_want(&watch, TW_READ);
+    bell = ends[1];
+    return 0;
+}
+
+static void close_bell(void)
+{
+    int fd = watch.fd;
+    tw_watch_stop(&watch);
+    close(fd);
+    close(bell);
+    bell = -1;
+}
+
+/* The bell is closed one step late, since the fiber that was woken often has more work. */
+static void count_awaited(int change)
+{
+    awaited += change;
+    tw_virtual_hold(change);
+    if (awaited == 0)
+        tw_requeue(&watch.task);
+}
+
+static void collect_step(tw_task *task)
+{
+    (void)task;
+    tw_link batch = TW_LIST(batch);
+    pthread_mutex_lock(&lock);
+    rung = rung && read(watch.fd, &(char){0}, 1) != 1;
+    tw_list_splice(&batch, &finished);
+    pthread_mutex_unlock(&lock);
+
+    if (watch.fd >= 0 && awaited == 0)
+        close_bell();
+    if (watch.fd < 0)
+        return;
+    tw_watch_want(&watch, TW_READ);
+    for (tw_link *link; (link = tw_list_shift(&batch));) {
+        tw_work *work = TW_CONTAINER(link, tw_work, link);
+        work->state = TW_UNSUBMITTED;
+        work->done(work);
+        count_awaited(-1);
+    }
+}
+
+int tw_work_submit(tw_work *work)
+{
+    crew *c = &crews[work->pool];
+    int rc = watch.fd < 0 ? open_bell() : 0;
+    if (rc < 0)
+        return rc;
+    pthread_mutex_lock(&lock);
+    if (c->busy + c->queued >= c->threads && c->threads < c->size)
+        rc = start_thread(c);
+    if (c->threads > 0) {
+        rc = 0;
+        work->state = TW_QUEUED;
+        tw_list_append(&c->queue, &work->link);
+        c->queued++;
+    }
+    pthread_mutex_unlock(&lock);
+    pthread_cond_signal(&c->has_work);
+    count_awaited(rc == 0);
+    return rc;
+}
+
+void tw_work_abandon(tw_work *work)
+{
+    pthread_mutex_lock(&lock);
+    int state = work->state;
+    work->state = TW_ABANDONED;
+    crews[work->pool].queued -= state == TW_QUEUED;
+    tw_unlink(&work->link);
+    pthread_mutex_unlock(&lock);
+    if (state != TW_RUNNING)
+        work->discard(work);
+    if (state != TW_UNSUBMITTED)
+        count_awaited(-1);
+}
+
+bool tw_in_pool(void)
+{
+    return in_pool;
+}
+
+void tw_pool_set_size(tw_pool pool, int threads)
+{
+    crews[pool].size = threads;
+}
+
+void tw_pool_at_exit(void (*cleanup)(void))
+{
+    at_exit = cleanup;
+}
+
+static bool has_stopped(void)
+{
+    for (int pool = 0; pool < TW_POOLS; pool++)
+        if (crews[pool].threads > (pool == TW_DISK ? 0 : crews[pool].busy))
+            return false;
+    return true;
+}
+
+void tw_pool_stop(void)
+{
+    struct timespec deadline = {.tv_sec = time(NULL) + STOP_SECONDS};
+    pthread_mutex_lock(&lock);
+    stopping = true;
+    for (int pool = 0; pool < TW_POOLS; pool++)
+        pthread_cond_broadcast(&crews[pool].has_work);
+    for (int rc = 0; rc == 0 && !has_stopped();)
+        rc = pthread_cond_timedwait(&thread_ended, &lock, &deadline);
+    pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,46 @@
+/*
+ * Threads for calls that block. They start when first needed and block every signal. Finished work
+ * wakes the loop through a descriptor, which is open and watched only while some is awaited.
+ */
+#ifndef TW_POOL_H
+#define TW_POOL_H
+
+#include "reactor/list.h"
+
+/* Each has threads of its own, so that a slow name server delays no file, and so on. */
+typedef enum tw_pool { TW_COMPUTE, TW_DISK, TW_LOOKUP, TW_POOLS } tw_pool;
+
+typedef struct tw_work {
+    tw_link link;
+    tw_pool pool;
+    enum {
+        TW_UNSUBMITTED,
+        TW_QUEUED,
+        TW_RUNNING,
+        TW_ABANDONED,
+        TW_FINISHED
+    } state;                               /* the pool's */
+    void (*run)(struct tw_work *work);     /* on a pool thread */
+    void (*done)(struct tw_work *work);    /* then on the loop; it only marks and queues */
+    void (*discard)(struct tw_work *work); /* on any thread, once it has been abandoned */
+} tw_work;
+
+/* First come, first served. Returns 0, or a negative errno with the work still unsubmitted. */
+int tw_work_submit(tw_work *work);
+
+/* Gives the work up, in any state, without waiting. If it has not begun, it never will. */
+void tw_work_abandon(tw_work *work);
+
+/* True on a pool thread. */
+bool tw_in_pool(void);
+
+/* Applies to threads that are yet to start. */
+void tw_pool_set_size(tw_pool pool, int threads);
+
+/* Ends the threads. It waits, within a bound, for the idle ones and for those writing files. */
+void tw_pool_stop(void);
+
+/* Has the calling pool thread call `cleanup` as it ends. */
+void tw_pool_at_exit(void (*cleanup)(void));
+
+#endif
