@@ -25,6 +25,7 @@ function Listener:close()
 end
 
 Listener.abort = Listener.close
+
 net.Listener = Listener
 
 ---@class tw.ListenOptions

@@ -21,6 +21,8 @@ local SUCCESSORS = setmetatable({}, { __name = "successors" })
 ---@field patient? boolean # time spent in event_step, other than reading, is not idle time
 ---@field configure? fun(self: tw.Protocol, options: table) # runs once for each listener
 ---@field init? async fun(self: tw.Protocol) # runs once, at accept
+---@field on_drain? async fun(self: tw.Protocol, reason: "reload"|"stop") # the worker is to end
+---@field goodbye? async fun(self: tw.Protocol, reason: "reload"|"stop") # and now this is idle
 ---@field event_step async fun(self: tw.Protocol)
 
 ---@alias tw.Handler tw.Protocol|async fun(conn: tw.Connection)

@@ -98,7 +98,9 @@ local function run_to_the_end(run)
     each_object(close) -- what was only left open ends as quietly as if it had been closed
     ending = core.loop(run.options.timeout)
   end
-  if run.signal then return shut_down(run) end
+  if run.signal or ending == "stopped" and run.outcome and run.outcome[1] then
+    return shut_down(run)
+  end
 
   local problem = ending == "deadlock" and "deadlock: every fiber waits, and nothing can wake one"
     or ending == "overdue" and ("the run took more than %g ms"):format(run.options.timeout)

@@ -34,14 +34,65 @@ local function alpn_list(names)
   return list
 end
 
+---@type table<string, string>
+local pinned = {}
+
+---From now on the file counts as holding `text`, whatever happens to it on disk.
+---@param path string
+---@param text? string
+function tls.pin(path, text) pinned[path] = text end
+
+---The paths in the options, by what each is for. It passes over what the options' check will refuse.
+---@param options any
+---@return table<string, string>
+function tls.files(options)
+  local paths = {}
+  local function add(suffix, identity)
+    for _, field in ipairs(type(identity) == "table" and { "cert", "key", "ca" } or {}) do
+      if type(identity[field]) == "string" then paths[field .. suffix] = identity[field] end
+    end
+  end
+  add("", options)
+  local hosts = type(options) == "table" and options.hosts
+  for name, identity in pairs(type(hosts) == "table" and hosts or {}) do
+    add(" " .. tostring(name), identity)
+  end
+  return paths
+end
+
+local FILE_KINDS = { cert = "certificate", key = "key", ca = "CA file" }
+
+---@return string? text
+---@return string? reason
+local function read(path)
+  if pinned[path] then return pinned[path] end
+  local file <close>, problem = io.open(path, "rb")
+  if file then return file:read "a" end
+  return nil, problem and problem:sub(#path + 3)
+end
+
 local function create(options, server, verify, alpn)
+  local pems, paths, labels = {}, tls.files(options), {}
+  for label in pairs(paths) do
+    labels[#labels + 1] = label
+  end
+  table.sort(labels) -- so that the same fault is named each time
+  for _, label in ipairs(labels) do
+    local path = paths[label]
+    local text, reason = read(path)
+    if not text then
+      local kind = FILE_KINDS[label:match "%a+"]
+      return nil, ("cannot use the %s %s: %s"):format(kind, path, reason), "tls"
+    end
+    pems[label] = { path, text }
+  end
+
   local context, problem, code =
-    core.tls_context(server, verify, alpn, options.cert, options.key or options.cert, options.ca)
+    core.tls_context(server, verify, alpn, pems.cert, pems.key or pems.cert, pems.ca)
   if not context then return nil, problem, code end
-  for name, identity in pairs(options.hosts or {}) do
-    local added
-    added, problem, code =
-      core.tls_add_host(context, name, identity.cert, identity.key or identity.cert)
+  for name in pairs(options.hosts or {}) do
+    local cert, added = pems["cert " .. name], nil
+    added, problem, code = core.tls_add_host(context, name, cert, pems["key " .. name] or cert)
     if not added then return nil, problem, code end
   end
   return context
@@ -50,18 +101,10 @@ end
 ---What tells one context from another, and what shows that its files have changed.
 local function fingerprint(options)
   local names, versions = {}, {}
-  local function add(label, path)
-    if not path then return end
-    local file = system.stat(path)
+  for label, path in pairs(tls.files(options)) do
+    local file = not pinned[path] and system.stat(path)
     names[#names + 1] = label .. "\0" .. path
     versions[#names] = file and ("%d %d %d"):format(file.inode, file.size, file.mtime_ns) or ""
-  end
-  add("cert", options.cert)
-  add("key", options.key)
-  add("ca", options.ca)
-  for name, identity in pairs(options.hosts or {}) do
-    add("cert " .. name, identity.cert)
-    add("key " .. name, identity.key)
   end
   table.sort(names)
   table.sort(versions)

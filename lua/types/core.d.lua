@@ -193,6 +193,8 @@ function Connection:tls_info() end
 ---@field bind fun(address: string): integer?, string?, string?
 ---@field bound_address fun(fd: integer): string?, string?, string?
 ---@field listen fun(fd: integer, class: table, profile: tw.Profile, tls?: tw.TlsContext): tw.Listener
+---@field take_turns fun()
+---@field activity fun(conn: tw.Connection): string, integer?
 ---@field close_listener fun(listener: tw.Listener): boolean
 ---@field connect fun(address: string, profile: tw.Profile, what: string): tw.Connection?, string?, string?
 ---@field adopt fun(fd: integer, profile: tw.Profile): tw.Connection?, string?, string?
@@ -200,8 +202,8 @@ function Connection:tls_info() end
 ---@field descriptor fun(fd: integer): tw.Descriptor?, string?
 ---@field await_ready async fun(object: any, direction: "read"|"write", ms?: number): 1|-1, string?
 ---@field fileno fun(file: file*): integer?
----@field tls_context fun(server: boolean, verify: string, alpn: string, cert?: string, key?: string, ca?: string): tw.TlsContext?, string?, string?
----@field tls_add_host fun(context: tw.TlsContext, name: string, cert: string, key: string): true?, string?, string?
+---@field tls_context fun(server: boolean, verify: string, alpn: string, cert?: string[], key?: string[], ca?: string[]): tw.TlsContext?, string?, string?
+---@field tls_add_host fun(context: tw.TlsContext, name: string, cert: string[], key: string[]): true?, string?, string?
 ---@field tls_begin fun(conn: tw.Connection, context: tw.TlsContext, host?: string)
 ---@field stats fun(): tw.Stats
 ---@field backend fun(): "ring"|"epoll"|"poll"

@@ -20,6 +20,7 @@ BUILD_PACKAGES=(
 
 TEST_PACKAGES=(
   curl
+  faketime
   git
   libio-socket-ssl-perl
   lua-busted

@@ -52,11 +52,14 @@ end
 
 ---Serves `contents["config.lua"]` from a folder of `contents`, and waits for its listeners, which
 ---become `server[1]`, `server[2]`... Options: `env`, `descriptors` (the process's limit) and
----`listeners` (how many to wait for; by default one for each `listen =`).
+---`listeners` (how many to wait for; by default one for each `listen =`). `program`, `config`
+---and `arguments` change the command line.
 function server.start(contents, options)
   options = options or {}
   local self = setmetatable({ folder = files.folder(contents), expected = {} }, Server)
-  local argv = { process.TIDEWHEEL, "serve", self.folder.path .. "/config.lua" }
+  local config = options.config or self.folder.path .. "/config.lua"
+  local argv =
+    { options.program or process.TIDEWHEEL, "serve", config, table.unpack(options.arguments or {}) }
   if options.descriptors then
     argv = { "prlimit", "--nofile=" .. options.descriptors, table.unpack(argv) }
   end

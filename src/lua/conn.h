@@ -96,6 +96,7 @@ void tw_open_conn_reads(lua_State *L);
 void tw_open_conn_writes(lua_State *L);
 void tw_open_conn_tls(lua_State *L);
 void tw_open_sockets(lua_State *L);
+void tw_open_activity(lua_State *L);
 void tw_open_tls(lua_State *L);
 void tw_open_readiness(lua_State *L);
 

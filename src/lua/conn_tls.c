@@ -28,6 +28,21 @@ static const char *l_opt_path(lua_State *L, int arg)
     return lua_isnoneornil(L, arg) ? NULL : tw_check_text(L, arg);
 }
 
+/* A list of a path and the file's text, which keeps both alive; or nil. */
+static tw_pem l_opt_pem(lua_State *L, int arg)
+{
+    tw_pem pem = {.text.data = ""};
+    if (lua_isnoneornil(L, arg))
+        return pem;
+    luaL_checktype(L, arg, LUA_TTABLE);
+    bool valid = lua_rawgeti(L, arg, 1) == LUA_TSTRING && lua_rawgeti(L, arg, 2) == LUA_TSTRING;
+    luaL_argexpected(L, valid, arg, "path and text");
+    pem.path = lua_tostring(L, -2);
+    pem.text.data = lua_tolstring(L, -1, &pem.text.len);
+    lua_pop(L, 2);
+    return pem;
+}
+
 static int l_push_problem(lua_State *L, const char *message)
 {
     luaL_pushfail(L);
@@ -42,10 +57,10 @@ static int l_tls_context(lua_State *L)
     static const char *const verify[] = {"none", "optional", "required", NULL};
     tw_tls_options options = {.server = lua_toboolean(L, 1),
                               .verify = luaL_checkoption(L, 2, NULL, verify),
-                              .cert = l_opt_path(L, 4),
-                              .ca = l_opt_path(L, 6)};
+                              .cert = l_opt_pem(L, 4),
+                              .key = l_opt_pem(L, 5),
+                              .ca = l_opt_pem(L, 6)};
     options.alpn.data = luaL_checklstring(L, 3, &options.alpn.len);
-    options.key = options.cert ? tw_check_text(L, 5) : NULL;
 
     tw_tls_context **box = lua_newuserdatauv(L, sizeof(tw_tls_context *), 0);
     *box = NULL;
@@ -60,7 +75,7 @@ static int l_tls_add_host(lua_State *L)
 {
     char message[TW_TLS_MESSAGE];
     if (!tw_tls_context_add_host(tw_tls_context_check(L, 1), tw_check_text(L, 2),
-                                 tw_check_text(L, 3), tw_check_text(L, 4), message))
+                                 l_opt_pem(L, 3), l_opt_pem(L, 4), message))
         return l_push_problem(L, message);
     lua_pushboolean(L, 1);
     return 1;

@@ -86,6 +86,7 @@ TW_EXPORT int luaopen_tidewheel_core(lua_State *L)
     tw_open_objects(L);
     tw_open_profiles(L);
     tw_open_sockets(L);
+    tw_open_activity(L);
     tw_open_tls(L);
     tw_open_readiness(L);
 

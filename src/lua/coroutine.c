@@ -7,6 +7,7 @@
  */
 #include "lua/scope.h"
 #include "lua/wait.h"
+#include "lua/watchdog.h"
 
 enum { CO = 1 }; /* where the stack of a resuming function has the coroutine */
 
@@ -71,6 +72,7 @@ static int l_refuse(lua_State *L, bool wrapped, const char *message)
 /* A coroutine that fails keeps its stack for a traceback. One that is cancelled must clean up. */
 static int l_died(lua_State *L, lua_State *co, bool wrapped)
 {
+    tw_watchdog_follow(L, co);
     lua_xmove(co, L, 1);
     if (!wrapped && tw_is_cancellation(L, -1)) {
         close_thread(co, L);

@@ -12,6 +12,7 @@ enum { HANDLER = 1 }; /* where a fiber's stack keeps its message handler */
 static const tw_time TIME_SLICE = TW_MS / 2;
 
 tw_fiber *tw_current;
+volatile sig_atomic_t tw_fiber_ticks;
 tw_link tw_fibers = TW_LIST(tw_fibers);
 static size_t fiber_count;
 
@@ -236,6 +237,7 @@ void tw_fiber_resume(tw_fiber *fiber)
     tw_unlink(&fiber->task.link);
     if (!fiber->thread)
         take_thread(fiber);
+    tw_fiber_ticks = 0;
     tw_current = fiber;
     fiber->suspended = false;
     work = 0;

@@ -8,6 +8,8 @@
 #include "lua/host.h"
 #include "reactor/reactor.h"
 
+#include <signal.h>
+
 typedef struct tw_fiber tw_fiber;
 
 typedef struct tw_job {
@@ -53,6 +55,9 @@ struct tw_fiber {
 
 /* The fiber that is running, or NULL. */
 extern tw_fiber *tw_current;
+
+/* How often the watchdog has found it running since it was last resumed. */
+extern volatile sig_atomic_t tw_fiber_ticks;
 
 /* Makes a fiber that is neither queued nor running. Returns NULL when out of memory. */
 tw_fiber *tw_fiber_new(const tw_job *job);

@@ -26,6 +26,7 @@ typedef struct listener {
 } listener;
 
 static size_t max_connections;
+static bool takes_turns; /* with other processes on the same sockets */
 
 /* What the descriptor limit leaves after a reserve for spool files and the application's own. */
 static size_t connection_cap(void)
@@ -81,6 +82,13 @@ static bool l_accept(lua_State *L, listener *l)
     return rc == 0;
 }
 
+/* The kernel wakes the first idle process in the socket's line, so we go to the back of it. */
+static void pass_turn(listener *l)
+{
+    tw_watch_stop(&l->watch);
+    resume_accepting(&l->pause);
+}
+
 static int l_accept_some(lua_State *L)
 {
     static size_t cap;
@@ -90,7 +98,11 @@ static int l_accept_some(lua_State *L)
         if (max_connections || tw_conn_count() >= cap)
             cap = connection_cap();
         if (tw_conn_count() < cap) {
-            if (!l_accept(L, l) || !tw_socket_has_waiting(l->fd))
+            if (!l_accept(L, l))
+                break;
+            if (takes_turns)
+                pass_turn(l);
+            if (takes_turns || !tw_socket_has_waiting(l->fd))
                 break;
         } else if (i == 0) {
             pause_accepting(l, "the connection limit is reached");
@@ -274,6 +286,14 @@ static int l_set_max_connections(lua_State *L)
     return 0;
 }
 
+/* core.take_turns(): accept one connection at a time, in turn with the other workers */
+static int l_take_turns(lua_State *L)
+{
+    (void)L;
+    takes_turns = true;
+    return 0;
+}
+
 void tw_open_sockets(lua_State *L)
 {
     static const luaL_Reg functions[] = {
@@ -284,6 +304,7 @@ void tw_open_sockets(lua_State *L)
         {"connect", l_connect},
         {"adopt", l_adopt},
         {"await_open", l_await_open},
+        {"take_turns", l_take_turns},
         {"set_max_connections", l_set_max_connections},
         {NULL, NULL},
     };

@@ -161,8 +161,8 @@ void tw_input_consume(tw_stream *s, size_t len)
 {
     tw_buf_consume(&s->in, len);
     s->fresh = s->in.block != NULL;
-    if (s->opening) {
-        s->opening = false;
+    if (s->unheard) {
+        s->unheard = s->opening = false;
         tw_stream_touch(s);
     }
     if (tw_input_hungry(s))

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -76,15 +77,38 @@ static void enable(int fd, int level, int option)
 }
 
 /* Accepted sockets inherit these options from their listener. */
+static void tune_tcp(int fd)
+{
+    enable(fd, IPPROTO_TCP, TCP_NODELAY);
+    enable(fd, SOL_SOCKET, SO_KEEPALIVE);
+}
+
+static int option_of(int fd, int option)
+{
+    int value = 0;
+    socklen_t len = sizeof value;
+    return getsockopt(fd, SOL_SOCKET, option, &value, &len) < 0 ? -errno : value;
+}
+
+int tw_socket_inherit(int fd)
+{
+    int protocol = option_of(fd, SO_PROTOCOL);
+    if (protocol < 0)
+        return protocol;
+    if (protocol == IPPROTO_TCP)
+        tune_tcp(fd);
+    fcntl(fd, F_SETFD, FD_CLOEXEC);
+    fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+    return option_of(fd, SO_TYPE) == SOCK_STREAM && option_of(fd, SO_ACCEPTCONN) > 0;
+}
+
 static int open_socket(const tw_address *address)
 {
     int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -errno;
-    if (address->any.sa_family != AF_UNIX) {
-        enable(fd, IPPROTO_TCP, TCP_NODELAY);
-        enable(fd, SOL_SOCKET, SO_KEEPALIVE);
-    }
+    if (address->any.sa_family != AF_UNIX)
+        tune_tcp(fd);
     return fd;
 }
 

@@ -43,6 +43,9 @@ int tw_socket_connect(const tw_address *address);
 /* Far cheaper than an accept that finds nobody, for which the kernel makes a socket. */
 bool tw_socket_has_waiting(int listener);
 
+/* Makes a socket from our parent like one of ours. Returns whether it listens, or -errno. */
+int tw_socket_inherit(int fd);
+
 /* Takes the socket's pending error: 0 or a negative errno. */
 int tw_socket_error(int fd);
 

@@ -276,6 +276,7 @@ int tw_stream_open(tw_stream *s, int fd, int origin, tw_profile *profile)
     survive_sigpipe();
     s->is_socket = origin != TW_PIPE;
     s->connecting = origin == TW_CONNECTING;
+    s->unheard = true;
     s->opening = profile->limits.first_timeout != TW_NEVER;
     tw_now();
     tw_deadline_set(&s->deadline, s->opening ? &profile->first : &profile->idle);

@@ -49,7 +49,8 @@ struct tw_stream {
     bool connecting : 1;
     bool handshaking : 1;
     bool secure : 1;
-    bool opening : 1;      /* nothing has been read yet, and first_timeout runs */
+    bool unheard : 1;      /* nothing has been read yet */
+    bool opening : 1;      /* and first_timeout runs */
     bool fresh : 1;        /* input has come or been partly consumed; the owner clears this */
     bool eof : 1;          /* nothing follows `in` */
     bool truncated : 1;    /* TLS ended without close_notify */

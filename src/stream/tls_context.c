@@ -1,6 +1,10 @@
 #include "stream/tls_context.h"
 
+#include "stream/tls_tickets.h"
+
+#include <limits.h>
 #include <openssl/err.h>
+#include <openssl/hmac.h>
 #include <openssl/x509v3.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,6 +30,7 @@ struct tw_tls_context {
     SSL_CTX *ssl;
     size_t references;
     bool server;
+    unsigned char session_id[SHA256_DIGEST_LENGTH];
     named_host *hosts;
     saved_session saved[SAVED_SESSIONS];
     size_t alpn_len;
@@ -42,8 +47,7 @@ static tw_tls_context *context_of(const SSL *ssl)
 static bool explain(char *message, const char *what, const char *path)
 {
     unsigned long error = ERR_peek_error();
-    const char *reason = ERR_SYSTEM_ERROR(error) ? strerror(ERR_GET_REASON(error))
-                         : ERR_GET_REASON(error) == X509_R_KEY_VALUES_MISMATCH
+    const char *reason = ERR_GET_REASON(error) == X509_R_KEY_VALUES_MISMATCH
                              ? "it does not match the certificate"
                              : "it is not an unencrypted PEM file of that kind";
     snprintf(message, TW_TLS_MESSAGE, "cannot use the %s %s: %s", what, path, reason);
@@ -59,17 +63,61 @@ static int refuse_passphrase(char *buffer, int size, int writing, void *data)
     return -1;
 }
 
-static bool load_identity(SSL_CTX *ssl, const char *cert, const char *key, char *message)
+static BIO *open_pem(tw_pem pem)
 {
-    SSL_CTX_set_default_passwd_cb(ssl, refuse_passphrase);
-    if (!SSL_CTX_use_certificate_chain_file(ssl, cert))
-        return explain(message, "certificate", cert);
-    if (!SSL_CTX_use_PrivateKey_file(ssl, key, SSL_FILETYPE_PEM))
-        return explain(message, "key", key);
+    return pem.text.len <= INT_MAX ? BIO_new_mem_buf(pem.text.data, (int)pem.text.len) : NULL;
+}
+
+/* Gives `use` each certificate in turn. False if there is none, or one is bad. */
+static bool read_certificates(SSL_CTX *ssl, tw_pem pem, bool (*use)(SSL_CTX *, X509 *, int index))
+{
+    BIO *bio = open_pem(pem);
+    bool ok = bio != NULL;
+    int count = 0;
+    for (X509 *cert; ok && (cert = PEM_read_bio_X509_AUX(bio, NULL, refuse_passphrase, NULL));) {
+        ok = use(ssl, cert, count++);
+        X509_free(cert);
+    }
+    BIO_free(bio);
+    if (!ok || count == 0 || ERR_GET_REASON(ERR_peek_last_error()) != PEM_R_NO_START_LINE)
+        return false;
+    ERR_clear_error();
+    return true;
+}
+
+static bool use_in_chain(SSL_CTX *ssl, X509 *cert, int index)
+{
+    return index == 0 ? SSL_CTX_use_certificate(ssl, cert) : SSL_CTX_add1_chain_cert(ssl, cert);
+}
+
+static bool use_as_authority(SSL_CTX *ssl, X509 *cert, int index)
+{
+    (void)index;
+    const tw_tls_context *context = SSL_CTX_get_app_data(ssl);
+    return X509_STORE_add_cert(SSL_CTX_get_cert_store(ssl), cert) &&
+           (!context->server || SSL_CTX_add_client_CA(ssl, cert));
+}
+
+static bool read_key(SSL_CTX *ssl, tw_pem pem)
+{
+    BIO *bio = open_pem(pem);
+    EVP_PKEY *key = bio ? PEM_read_bio_PrivateKey(bio, NULL, refuse_passphrase, NULL) : NULL;
+    bool ok = key && SSL_CTX_use_PrivateKey(ssl, key);
+    EVP_PKEY_free(key);
+    BIO_free(bio);
+    return ok;
+}
+
+static bool load_identity(SSL_CTX *ssl, tw_pem cert, tw_pem key, char *message)
+{
+    if (!read_certificates(ssl, cert, use_in_chain))
+        return explain(message, "certificate", cert.path);
+    if (!read_key(ssl, key))
+        return explain(message, "key", key.path);
     if (!SSL_CTX_check_private_key(ssl)) { /* a key of another type was loaded without complaint */
         ERR_clear_error();
         ERR_raise(ERR_LIB_X509, X509_R_KEY_VALUES_MISMATCH);
-        return explain(message, "key", key);
+        return explain(message, "key", key.path);
     }
     return true;
 }
@@ -80,13 +128,26 @@ static bool load_trust(SSL_CTX *ssl, const tw_tls_options *options, char *messag
         return true;
     int strictness = options->verify == TW_VERIFY_REQUIRED ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0;
     SSL_CTX_set_verify(ssl, SSL_VERIFY_PEER | strictness, NULL);
-    if (!options->ca)
+    if (!options->ca.path)
         return SSL_CTX_set_default_verify_paths(ssl) || explain(message, "CAs of", "this system");
-    if (!SSL_CTX_load_verify_file(ssl, options->ca))
-        return explain(message, "CA file", options->ca);
-    if (options->server)
-        SSL_CTX_set_client_CA_list(ssl, SSL_load_client_CA_file(options->ca));
-    return true;
+    return read_certificates(ssl, options->ca, use_as_authority) ||
+           explain(message, "CA file", options->ca.path);
+}
+
+/*
+ * OpenSSL resumes a session only under the id that it was made under. With ticket keys shared, the
+ * id must tell apart listeners that differ in whom they admit or in who they are. The parts may
+ * come in any order.
+ */
+static bool add_to_session_id(tw_tls_context *context, const char *role, tw_slice text)
+{
+    unsigned char digest[sizeof context->session_id];
+    if (!HMAC(EVP_sha256(), role, (int)strlen(role), (const unsigned char *)text.data, text.len,
+              digest, NULL))
+        return false;
+    for (size_t i = 0; i < sizeof digest; i++)
+        context->session_id[i] ^= digest[i];
+    return SSL_CTX_set_session_id_context(context->ssl, context->session_id, sizeof digest);
 }
 
 static const named_host *find_host(const named_host *host, const char *name)
@@ -131,16 +192,19 @@ static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char
 }
 
 /* Resumption is by ticket alone, so a server keeps nothing per past client. */
-static void configure_server(tw_tls_context *context)
+static bool configure_server(tw_tls_context *context, const tw_tls_options *options)
 {
+    static const char *const rules[] = {" none", " optional", " required"};
     SSL_CTX *ssl = context->ssl;
     SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_num_tickets(ssl, 1);
-    SSL_CTX_set_session_id_context(ssl, (const unsigned char *)"tidewheel", strlen("tidewheel"));
+    tw_tickets_attach(ssl);
     SSL_CTX_set_tlsext_servername_callback(ssl, choose_certificate);
     SSL_CTX_set_tlsext_servername_arg(ssl, context);
     if (context->alpn_len)
         SSL_CTX_set_alpn_select_cb(ssl, choose_protocol, context);
+    return add_to_session_id(context, "", options->cert.text) &&
+           add_to_session_id(context, rules[options->verify], options->ca.text);
 }
 
 static saved_session *slot_for(tw_tls_context *context, const char *peer)
@@ -191,16 +255,15 @@ tw_tls_context *tw_tls_context_new(const tw_tls_options *options, char message[T
     context->ssl = ssl;
     if (!ssl || !SSL_CTX_set_min_proto_version(ssl, TLS1_2_VERSION) ||
         !SSL_CTX_set_cipher_list(ssl, CIPHERS) || !SSL_CTX_set_app_data(ssl, context) ||
-        (options->cert && !load_identity(ssl, options->cert, options->key, message)) ||
-        !load_trust(ssl, options, message)) {
+        (options->cert.path && !load_identity(ssl, options->cert, options->key, message)) ||
+        !load_trust(ssl, options, message) ||
+        (options->server && !configure_server(context, options))) {
         tw_tls_context_release(context);
         return NULL;
     }
     SSL_CTX_set_options(ssl, SSL_OP_NO_RENEGOTIATION);
     SSL_CTX_set_mode(ssl, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
-    if (options->server)
-        configure_server(context);
-    else
+    if (!options->server)
         configure_client(context);
     return context;
 }
@@ -228,15 +291,16 @@ void tw_tls_context_release(tw_tls_context *context)
     free(context);
 }
 
-bool tw_tls_context_add_host(tw_tls_context *context, const char *name, const char *cert,
-                             const char *key, char message[TW_TLS_MESSAGE])
+bool tw_tls_context_add_host(tw_tls_context *context, const char *name, tw_pem cert,
+                             tw_pem key, char message[TW_TLS_MESSAGE])
 {
     ERR_clear_error();
     snprintf(message, TW_TLS_MESSAGE, "not enough memory");
     size_t size = strlen(name) + 1;
     named_host *host = malloc(sizeof *host + size);
     SSL_CTX *identity = SSL_CTX_new(TLS_server_method());
-    if (!host || !identity || !load_identity(identity, cert, key, message)) {
+    if (!host || !identity || !load_identity(identity, cert, key, message) ||
+        !add_to_session_id(context, name, cert.text)) {
         SSL_CTX_free(identity);
         free(host);
         return false;

@@ -9,10 +9,16 @@
 
 typedef struct tw_tls_context tw_tls_context;
 
+/* A PEM file that has been read. The path is for messages, and NULL if there is no such file. */
+typedef struct tw_pem {
+    const char *path;
+    tw_slice text;
+} tw_pem;
+
 typedef struct tw_tls_options {
     bool server;
-    const char *cert, *key; /* PEM files; a client may have neither */
-    const char *ca;         /* a PEM file, or NULL for the system's store */
+    tw_pem cert, key; /* a client may have neither */
+    tw_pem ca;        /* without it, the system's store */
     enum { TW_VERIFY_NONE, TW_VERIFY_OPTIONAL, TW_VERIFY_REQUIRED } verify;
     tw_slice alpn; /* length-prefixed names, best first */
 } tw_tls_options;
@@ -25,8 +31,8 @@ void tw_tls_context_retain(tw_tls_context *context);
 void tw_tls_context_release(tw_tls_context *context);
 
 /* Adds the certificate for clients that ask for `name`, which may be "*.example.org". */
-bool tw_tls_context_add_host(tw_tls_context *context, const char *name, const char *cert,
-                             const char *key, char message[TW_TLS_MESSAGE]);
+bool tw_tls_context_add_host(tw_tls_context *context, const char *name, tw_pem cert,
+                             tw_pem key, char message[TW_TLS_MESSAGE]);
 
 /* A connection's state, or NULL. A client expects `host`, and resumes with it on `port`. */
 SSL *tw_tls_context_open(tw_tls_context *context, const char *host, unsigned port);

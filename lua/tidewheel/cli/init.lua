@@ -1,5 +1,4 @@
 --- The `tidewheel` command line. Each command is a module in this folder.
-local argparse = require "argparse"
 local version = require "tidewheel.core.version"
 
 ---@class tw.Command
@@ -7,13 +6,16 @@ local version = require "tidewheel.core.version"
 ---@field declare fun(command: any) # adds its arguments to an argparse command
 ---@field run fun(args: table): integer? # returns the exit status; a raised error is printed
 
-local COMMANDS = { "serve", "check", "run", "news" }
+local COMMANDS = { "serve", "check", "status", "reload", "stop", "run", "news" }
 
 ---@param argv string[]
 ---@return integer? status
 return function(argv)
   require "tidewheel.stdlib"()
-  local parser = argparse("tidewheel", "An event server for protocols written in Lua.")
+  -- Only a master starts a worker, and that should not have to load every command first.
+  if argv[1] == "worker" then return require "tidewheel.daemon.worker"() end
+
+  local parser = require "argparse"("tidewheel", "An event server for protocols written in Lua.")
   parser:command_target "command"
   parser:flag("-v --version", "Show the version and exit."):action(function()
     print("tidewheel " .. version)

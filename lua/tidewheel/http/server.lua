@@ -8,6 +8,8 @@ local reply = require "tidewheel.http.reply"
 local schema = require "tidewheel.schema"
 local wire = require "tidewheel.core.http"
 
+local MAX_LATE_REPLIES = 100 -- to a client that pipelines while the worker drains
+
 local read_request = wire.read_request
 local CLOSE, CONTINUE, SWITCHED = wire.CLOSE, wire.CONTINUE, wire.SWITCHED
 
@@ -37,6 +39,21 @@ function Http:configure(options)
   self.app, self.write_response = options.app, wire.write_response
   self.limits.max_fields = self.limits.max_fields or math.maxinteger
 end
+
+---Requests that have come already are answered first, so only the last reply says "close".
+---@async
+---@param conn tw.Http
+local function write_last_response(conn, flags, status, ...)
+  conn.late_replies = (conn.late_replies or 0) + 1
+  local goes_on = status == 101 or (conn:unread() > 0 and conn.late_replies < MAX_LATE_REPLIES)
+  return wire.write_response(conn, goes_on and flags or flags | CLOSE, status, ...)
+end
+
+---The whole listener drains, so its method is replaced, and no request ever has to ask.
+function Http:on_drain() getmetatable(self).write_response = write_last_response end
+
+---HTTP/1.1 has no words for it: an idle connection is just closed.
+function Http.goodbye() end
 
 ---@async
 function Http:event_step()

@@ -1,0 +1,178 @@
+--- A worker's life. The master calls `read`, `prepare`, `accept` and `drain`, in that order.
+local Link = require "tidewheel.daemon.link"
+local config = require "tidewheel.daemon.config"
+local core = require "tidewheel.core"
+local drain = require "tidewheel.daemon.drain"
+local launch = require "tidewheel.daemon.launch"
+local log = require "tidewheel.log"
+local privileges = require "tidewheel.daemon.privileges"
+local runaway = require "tidewheel.daemon.runaway"
+local snapshot = require "tidewheel.daemon.snapshot"
+local socket = require "tidewheel.core.link"
+local supervisor = require "tidewheel.daemon.supervisor"
+local system = require "tidewheel.core.system"
+local tls = require "tidewheel.tls"
+local tw = require "tidewheel"
+local watchdog = require "tidewheel.core.watchdog"
+
+local BEAT, LAG_SAMPLES = 500, 20
+local CLEANUP_TIME = 5000 -- past the deadline, when there is no master to see to that
+
+---What the master needs to know of the configuration.
+local MASTER_SETTINGS = {
+  "workers",
+  "control",
+  "pid_file",
+  "log_file",
+  "log_level",
+  "log_format",
+  "start_timeout",
+  "stop_timeout",
+  "drain_timeout",
+  "hang_timeout",
+}
+
+local settings, privileged_files
+---@type tw.PreparedServer[]
+local servers
+local listeners, lags = {}, { 0 }
+local serving = false
+local leaving = tw.future()
+
+local function leave(reason, ms)
+  drain.begin(reason, serving and ms or not serving and 0)
+  if not leaving:is_done() then leaving:resolve() end
+end
+
+---Tells the master that the loop still turns, and notes how late it was for that.
+---@async
+local function beat()
+  local interval = math.min(BEAT, (settings.hang_timeout or math.huge) / 4)
+  for count = 0, math.maxinteger do
+    local due = tw.now() + interval
+    tw.await_sleep(interval)
+    lags[count % LAG_SAMPLES + 1] = tw.now() - due
+    pcall(supervisor.link.post, supervisor.link, "beat")
+  end
+end
+
+---Only root may be able to read them, and a later change to them must wait for a reload.
+local function pin_keys(server)
+  for _, options in pairs { server.tls, server.starttls } do
+    for _, path in pairs(tls.files(options)) do
+      tls.pin(path, snapshot.read(path))
+    end
+  end
+end
+
+---@type table<string, fun(link: tw.Link, ...): ...>
+local commands = {}
+
+---Runs the configuration file and reads the keys: all that is done with the master's privileges.
+---@async
+function commands.read(link, path, slot, files)
+  supervisor.slot = slot
+  snapshot.install(path:match "^(.*)/", function(...) link:post("loaded", ...) end)
+  snapshot.add(files)
+  settings = config.read(path)
+  privileged_files = snapshot.paths()
+
+  local plan = { addresses = {} }
+  for _, name in ipairs(MASTER_SETTINGS) do
+    plan[name] = settings[name]
+  end
+  for i, server in ipairs(settings.servers) do
+    plan.addresses[i] = type(server.listen) == "string" and server.listen or nil
+    pin_keys(server)
+  end
+  return plan
+end
+
+---@async
+function commands.prepare(_, files)
+  local dropped, problem = pcall(privileges.drop, settings, privileged_files)
+  if not dropped then error(("%s: %s"):format(settings.path, problem), 0) end
+  watchdog.outlive_parent_by(settings.stop_timeout and settings.stop_timeout + CLEANUP_TIME or nil)
+  watchdog.limit_memory(settings.max_memory)
+  snapshot.add(files)
+  servers = config.prepare(settings)
+  snapshot.seal()
+end
+
+function commands.listener(_, index, fd) listeners[index] = fd end
+
+function commands.take_turns() core.take_turns() end
+
+function commands.accept(_, has_siblings)
+  serving = true
+  if has_siblings then core.take_turns() end
+  runaway.watch(settings.runaway_warning, settings.runaway_timeout)
+  tw.fiber(beat)
+  local labels = {}
+  for i, server in ipairs(servers) do
+    server.serve(listeners[i])
+    labels[i] = server.label
+  end
+  return labels
+end
+
+function commands.drain(_, reason, ms) leave(reason, ms) end
+
+function commands.ping() return true end
+
+function commands.status()
+  local status = tw.stats()
+  status.lua_bytes = math.floor(collectgarbage "count" * 1024)
+  status.loop_lag_ms = math.floor(math.max(0, table.unpack(lags)) * 10) / 10
+  return status
+end
+
+function commands.tally() return supervisor.own_tally() end
+
+function commands.tickets(_, keys) require("tidewheel.core.tickets").use(table.unpack(keys)) end
+
+local function swap(fd, replacement)
+  if fd then socket.replace(fd, replacement) end
+  system.close(replacement)
+end
+
+function commands.stderr(_, fd) swap(2, fd) end
+
+function commands.reopened(_, name, fd) swap(supervisor.logs[name], fd) end
+
+function commands.attach(_, fd, service, ...)
+  local module = supervisor.streams[service]
+  local found, serve = pcall(require, module)
+  if found then return tw.fiber(serve, fd, ...) and true end
+  system.close(fd)
+  error(module and serve or ("%s is not a service"):format(service), 0)
+end
+
+---A terminal sends its signals to every process of ours, and most are for the master alone.
+local function handle_signals()
+  assert(tw.signal({ "HUP", "USR1", "USR2" }, function() end))
+  assert(tw.signal({ "TERM", "INT", "QUIT" }, function() supervisor.link:post "signalled" end))
+end
+
+---@async
+local function await_master()
+  supervisor.link.ended:await()
+  if serving and not leaving:is_done() then log.warn "the master has gone; draining" end
+  leave("stop", settings and settings.stop_timeout)
+end
+
+---@async
+local function work()
+  local fd = launch.parent() or error("a worker can only be started by `tidewheel serve`", 0)
+  supervisor.active = true
+  supervisor.link = Link.open(fd, { commands = commands, takes_descriptors = true })
+  handle_signals()
+  tw.fiber(await_master)
+  leaving:await()
+  drain.await()
+  supervisor.link:post("tally", supervisor.own_tally())
+  supervisor.link:flush()
+  core.stop() -- what still runs, such as the application's own loops, is cancelled and cleans up
+end
+
+return function() tw.run(work) end

@@ -1,0 +1,10 @@
+---@meta tidewheel.core.watchdog
+
+---src/lua/watchdog.c describes each function.
+---@class tw.Watchdog
+---@field start fun(tick_ms: number, ticks: number, decide: function): true?, string?, string?
+---@field outlive_parent_by fun(ms?: number)
+---@field limit_memory fun(bytes?: integer)
+local watchdog = {}
+
+return watchdog

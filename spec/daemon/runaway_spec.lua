@@ -1,0 +1,129 @@
+local daemon = require "spec.support.daemon"
+local http = require "spec.support.http"
+local loop = require "spec.support.loop"
+local wait = require "spec.support.wait"
+
+local it = loop.wrap(it)
+
+local LIMITS = "runaway_warning = 40, runaway_timeout = 120,"
+
+local function start(t, top, body)
+  local route = ('app:get("/run", function() %s end)'):format(body)
+  return daemon.start(t, top, { ["app.lua"] = daemon.app("one", route) })
+end
+
+describe("a handler that never waits", function()
+  for name, body in pairs {
+    ["a plain loop"] = "while true do end",
+    ["inside pcall"] = "pcall(function() while true do end end) return 200",
+    ["pcall in a loop"] = "while true do pcall(function() while true do end end) end",
+    ["xpcall in a loop"] = "while true do xpcall(function() while true do end end, tostring) end",
+    ["a coroutine"] = "while true do coroutine.resume(coroutine.create(function() while true do end end)) end",
+    ["nested coroutines"] = "local function nest(n) while true do if n > 0 then pcall(coroutine.wrap(nest), n - 1) end end end nest(3)",
+    ["a reader for load"] = "while true do load(function() while true do end end) end",
+    ["a sort's comparison"] = "table.sort({ 1, 2 }, function() while true do end end)",
+    ["a cleanup that spins too"] = "local _c <close> = setmetatable({}, { __close = function() while true do end end }) while true do end",
+    ["calls into Tidewheel"] = "while true do tw.with_timeout(1, tw.now) end",
+  } do
+    it("has its stack logged, is stopped, and costs only its request: " .. name, function(t)
+      local server = start(t, LIMITS, body)
+      local client = t:connect(server[1])
+      local pid = daemon.pid_behind(client)
+      assert.equal(500, http.get(client, "/run").status)
+      server:expect_log "warn a handler has run for [%d.]+ s without waiting.-app.lua:4:"
+      server:expect_log "app.lua:4: stopped after running for 0.12 s"
+      assert.equal(pid, daemon.pid_behind(client))
+    end)
+  end
+
+  it("still has its cleanup run, and spares the request behind it", function(t)
+    local server = start(
+      t,
+      "runaway_warning = false, runaway_timeout = 200,",
+      [[local _c <close> = setmetatable({}, { __close = function() io.open("cleaned", "w"):close() end })
+        if not io.open "cleaned" then while true do end end
+        return 200, {}, select(2, pcall(error, "caught", 0))]]
+    )
+    local client = t:connect(server[1])
+    client:write(http.head("GET /run"):rep(2))
+    assert.equal(500, http.read(client).status)
+    assert.equal("caught", http.read(client).body)
+    server:expect_log "stopped after"
+  end)
+
+  it("is only reported if it ends in time", function(t)
+    local body = "local till = os.clock() + 0.15 while os.clock() < till do end return 204"
+    local server = start(t, "runaway_warning = 40, runaway_timeout = false,", body)
+    for _ = 1, 2 do
+      assert.equal(204, http.get(t:connect(server[1]), "/run").status)
+    end
+    server:expect_log "without waiting.*without waiting"
+  end)
+
+  it("leaves alone one that works for long but paces itself, and sets no hook on it", function(t)
+    local body = [[local till = os.clock() + 0.4
+      while os.clock() < till do assert(not debug.gethook()) tw.pace() end
+      return 204]]
+    local server = start(t, "runaway_warning = 200, runaway_timeout = 250,", body)
+    assert.equal(204, http.get(t:connect(server[1]), "/run").status)
+    assert.not_matches("without waiting", server:log())
+  end)
+end)
+
+describe("a worker stuck in C", function()
+  local PATHOLOGICAL = [[io.open("entered", "w"):close() string.find(("a"):rep(300), ("a*"):rep(20) .. "b")]]
+
+  local function get_stuck(t, top)
+    local server = start(t, top, PATHOLOGICAL)
+    local client = t:connect(server[1])
+    local pid = daemon.pid_behind(client)
+    client:write(http.head "GET /run")
+    wait.till("the handler", function() return daemon.exists(server:path "entered") end)
+    return server, pid
+  end
+
+  it("is replaced", function(t)
+    local server, pid = get_stuck(t, "hang_timeout = '2s',")
+    server:expect_log(("worker %d has not turned its loop for 2 s"):format(pid))
+    server:expect_log(("worker %d was killed by SIGKILL"):format(pid))
+    assert.equal("one", server:fetch())
+  end)
+
+  it("shows as such, and does not outlive its master for long", function(t)
+    local server, pid = get_stuck(t, "stop_timeout = 0,")
+    assert.equal("stuck", server:status().workers[1].state)
+    server.process:signal "KILL"
+    server.process:wait()
+    daemon.await_exit(pid)
+  end)
+end)
+
+describe("a handler that exhausts", function()
+  for name, case in pairs {
+    ["memory bit by bit"] = { "local all = {} for i = 1, math.huge do all[i] = ('x'):rep(999) .. i end", "not enough memory" },
+    ["memory at once"] = { "return 200, {}, ('x'):rep(1 << 30)", "not enough memory" },
+    ["the Lua stack"] = { "local function dive() return 1 + dive() end dive()", "stack overflow" },
+    ["the C stack"] = { "local function dive() ('x'):gsub('.', dive) end dive()", "stack overflow" },
+  } do
+    it(name .. " fails alone", function(t)
+      local server = start(t, case[2]:find "memory" and "max_memory = '16MiB'," or "", case[1])
+      local client = t:connect(server[1])
+      local pid = daemon.pid_behind(client)
+      for _ = 1, 2 do
+        assert.equal(500, http.get(client, "/run").status)
+      end
+      server:expect_log(case[2])
+      assert.equal(pid, daemon.pid_behind(client))
+    end)
+  end
+
+  it("memory for good has its worker replaced", function(t)
+    local body = "while true do HOARD = { HOARD } end"
+    local server = start(t, "max_memory = '8MiB', hang_timeout = '2s',", body)
+    local pid = server:workers(1)[1]
+    table.insert(server.expected, "error")
+    t:connect(server[1]):write(http.head "GET /run")
+    daemon.await_exit(pid)
+    assert.equal("one", server:fetch())
+  end)
+end)

@@ -1,0 +1,178 @@
+/* tidewheel.core.daemon: who this process is, and what a master opens for its workers. */
+#include "lua/host.h"
+#include "stream/socket.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <limits.h>
+#include <pwd.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static int l_push_integer(lua_State *L, lua_Integer value)
+{
+    lua_pushinteger(L, value);
+    return 1;
+}
+
+static int l_uid(lua_State *L)
+{
+    return l_push_integer(L, geteuid());
+}
+
+/* daemon.cores() -> how many this process may run on */
+static int l_cores(lua_State *L)
+{
+    cpu_set_t cores;
+    bool known = sched_getaffinity(0, sizeof cores, &cores) == 0;
+    return l_push_integer(L, known ? CPU_COUNT(&cores) : sysconf(_SC_NPROCESSORS_ONLN));
+}
+
+/* daemon.umask(mask) -> the previous one */
+static int l_umask(lua_State *L)
+{
+    return l_push_integer(L, umask((mode_t)luaL_checkinteger(L, 1)));
+}
+
+/* daemon.real_path(path) -> absolute, and through every link | nil, message, code */
+static int l_real_path(lua_State *L)
+{
+    char path[PATH_MAX];
+    if (!realpath(tw_check_text(L, 1), path))
+        return tw_push_errno(L, lua_tostring(L, 1), -errno);
+    lua_pushstring(L, path);
+    return 1;
+}
+
+/* daemon.take_env(name) -> value | nil, which programs that we start will not see */
+static int l_take_env(lua_State *L)
+{
+    const char *name = tw_check_text(L, 1);
+    lua_pushstring(L, getenv(name));
+    unsetenv(name);
+    return 1;
+}
+
+/* daemon.can_write(path) -> boolean */
+static int l_can_write(lua_State *L)
+{
+    lua_pushboolean(L, access(tw_check_text(L, 1), W_OK) == 0);
+    return 1;
+}
+
+/* daemon.user(name) -> uid, gid | nil */
+static int l_user(lua_State *L)
+{
+    const struct passwd *user = getpwnam(tw_check_text(L, 1));
+    return user ? l_push_integer(L, user->pw_uid) + l_push_integer(L, user->pw_gid) : 0;
+}
+
+/* daemon.group(name) -> gid | nil */
+static int l_group(lua_State *L)
+{
+    const struct group *group = getgrnam(tw_check_text(L, 1));
+    return group ? l_push_integer(L, group->gr_gid) : 0;
+}
+
+/* daemon.become(gid, [uid, name]) -> true | nil, message, code. There is no way back. */
+static int l_become(lua_State *L)
+{
+    gid_t gid = (gid_t)luaL_checkinteger(L, 1);
+    uid_t uid = (uid_t)luaL_optinteger(L, 2, geteuid());
+    const char *name = lua_isnoneornil(L, 2) ? NULL : tw_check_text(L, 3);
+    bool already = uid != 0 && uid == geteuid() && gid == getegid();
+    if (!already && ((name ? initgroups(name, gid) : setgroups(1, &gid)) < 0 ||
+                     setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0))
+        return tw_push_errno(L, "cannot change user or group", -errno);
+    lua_pushboolean(L, 1);
+    return 1;
+}
+
+/* daemon.open_log(path) -> descriptor | nil, message, code */
+static int l_open_log(lua_State *L)
+{
+    /* Whoever can write to the folder could otherwise have us append to any file. */
+    const char *path = tw_check_text(L, 1);
+    struct stat link;
+    bool trusted = lstat(path, &link) == 0 && S_ISLNK(link.st_mode) &&
+                   (link.st_uid == 0 || link.st_uid == geteuid());
+    int flags = O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
+    int fd = open(path, flags | (trusted ? 0 : O_NOFOLLOW), 0640);
+    if (fd >= 0)
+        return l_push_integer(L, fd);
+    int error = -errno;
+    return tw_push_errno(L, lua_pushfstring(L, "cannot open the log %s", path), error);
+}
+
+/* daemon.replace_file(path, text) -> true | nil, message, code. No reader sees a part of it. */
+static int l_replace_file(lua_State *L)
+{
+    size_t len;
+    const char *path = tw_check_text(L, 1), *text = luaL_checklstring(L, 2, &len);
+    char draft[PATH_MAX];
+    if (snprintf(draft, sizeof draft, "%s.XXXXXX", path) >= (int)sizeof draft)
+        return tw_push_errno(L, path, -ENAMETOOLONG);
+    int fd = mkostemp(draft, O_CLOEXEC);
+    if (fd < 0)
+        return tw_push_errno(L, path, -errno);
+    errno = ENOSPC; /* what a short write means */
+    bool done = write(fd, text, len) == (ssize_t)len && fchmod(fd, 0644) == 0 &&
+                rename(draft, path) == 0;
+    int error = -errno;
+    close(fd);
+    if (!done) {
+        unlink(draft);
+        return tw_push_errno(L, path, error);
+    }
+    lua_pushboolean(L, 1);
+    return 1;
+}
+
+/* daemon.memory(name, size) -> a descriptor of zeroes to map | nil, message, code */
+static int l_memory(lua_State *L)
+{
+    off_t size = luaL_checkinteger(L, 2);
+    int fd = memfd_create(tw_check_text(L, 1), MFD_CLOEXEC);
+    if (fd >= 0 && ftruncate(fd, size) == 0)
+        return l_push_integer(L, fd);
+    int error = -errno;
+    if (fd >= 0)
+        close(fd);
+    return tw_push_errno(L, "cannot make shared memory", error);
+}
+
+/* daemon.inherit(descriptor) -> whether it listens | nil, message, code */
+static int l_inherit(lua_State *L)
+{
+    int rc = tw_socket_inherit((int)luaL_checkinteger(L, 1));
+    if (rc < 0)
+        return tw_push_errno(L, lua_pushfstring(L, "descriptor %I", lua_tointeger(L, 1)), rc);
+    lua_pushboolean(L, rc);
+    return 1;
+}
+
+TW_EXPORT int luaopen_tidewheel_core_daemon(lua_State *L)
+{
+    static const luaL_Reg functions[] = {
+        {"uid", l_uid},
+        {"cores", l_cores},
+        {"umask", l_umask},
+        {"real_path", l_real_path},
+        {"take_env", l_take_env},
+        {"can_write", l_can_write},
+        {"user", l_user},
+        {"group", l_group},
+        {"become", l_become},
+        {"open_log", l_open_log},
+        {"replace_file", l_replace_file},
+        {"memory", l_memory},
+        {"inherit", l_inherit},
+        {NULL, NULL},
+    };
+    luaL_newlib(L, functions);
+    return 1;
+}
