@@ -192,6 +192,13 @@ local function servers()
     assert.is_true(cancelled:await())
   end)
 
+  it("hears from the thread pool and from a child, however far off the next timer", function()
+    local started = tw.now()
+    tw.offload("system", "sleep", 0.02)
+    assert.equal(3, assert(tw.child { "sh", "-c", "exit 3" }):await().code)
+    assert.is_true(tw.now() - started < wait.PATIENCE / 2)
+  end)
+
   it("delivers a signal", function(t)
     local signal = t:own(tw.signal "USR2")
     uv.kill(uv.os_getpid(), "sigusr2")
