@@ -82,6 +82,8 @@ function archives.million()
     local _ <close> = archives.extend(path, count)
     count = count + corpus.COUNT
   end
+  -- The smaller store that it is compared with is in the page cache, so this one should be too.
+  process.run({ "sh", "-c", 'cat "$0" >/dev/null', path }, PATIENCE)
   return path, count
 end
 
