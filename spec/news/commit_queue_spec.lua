@@ -1,4 +1,5 @@
 local CommitQueue = require "tidewheel.news.commit_queue"
+local disk = require "tidewheel.core.disk"
 local support = require "spec.support.news"
 local tw = require "tidewheel"
 local wait = require "spec.support.wait"
@@ -71,5 +72,18 @@ describe("group commit", function()
       outcomes[index] = code or places[1].number
     end
     assert.same({ 1, 2, "duplicate", 3 }, outcomes)
+  end)
+
+  it("leaves the loop free while a post waits for another writer", function(t)
+    local site = t:own(support.site(nil, "list"))
+    local post
+    do
+      local _lock <close> = assert(disk.lock(site.path .. "-lock", 0))
+      post = tw.fiber(site.store.add, site.store, support.article "a", { "list" })
+      tw.await_sleep(20)
+      assert.is_false(post:is_done())
+      assert.equal(0, site.store:group("list").count)
+    end
+    assert.equal(1, post:await()[1].number)
   end)
 end)

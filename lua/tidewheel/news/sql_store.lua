@@ -5,6 +5,7 @@ local changes = require "tidewheel.news.sql_changes"
 local dot = require "tidewheel.core.dot"
 local mail = require "tidewheel.core.mail"
 local record = require "tidewheel.news.record"
+local tw = require "tidewheel"
 
 local PAGE_BYTES = 48 * 1024 -- with its last row, a page still fits a connection's memory buffer
 local HEADS_PER_PAGE = 128
@@ -197,7 +198,7 @@ end
 ---@return tw.news.Result? result, string? message, string? code
 function SqlStore:change(change)
   local result, message, code
-  if coroutine.isyieldable() then
+  if tw.current() then
     result, message, code = self.queue:submit(change)
   else
     result, message, code = self.commit { change }

@@ -5,6 +5,7 @@ local changes = require "tidewheel.news.sql_changes"
 local disk = require "tidewheel.core.disk"
 local schema = require "tidewheel.news.sqlite_schema"
 local sqlite = require "tidewheel.core.sqlite"
+local tw = require "tidewheel"
 
 local LOCK_TIMEOUT = 10000
 
@@ -86,7 +87,11 @@ local function connect(path, options)
     db:end_snapshot() -- or the log could not be emptied while a fiber imports
     return store.commit(real_path, timeout, list)
   end
-  local opened = SqlStore.new(db, options.server_name or "localhost", commit, commit)
+  ---@async
+  local function commit_async(list)
+    return tw.offload("tidewheel.news.sqlite", "commit", real_path, timeout, list)
+  end
+  local opened = SqlStore.new(db, options.server_name or "localhost", commit, commit_async)
   for _, suffix in ipairs { "", "-wal", "-shm", "-lock" } do
     local kind, identity = disk.kind(real_path .. suffix)
     if kind then opened.files[identity] = true end
