@@ -5,6 +5,8 @@ local tw = require "tidewheel"
 
 local passwords = {}
 
+local LONGEST_HASH = 30000
+
 ---One hash at a time, so that a flood of guesses takes neither every thread nor much memory.
 local turn = tw.mutex()
 
@@ -14,7 +16,8 @@ local turn = tw.mutex()
 ---@return boolean
 function passwords.matches(password, hash)
   local _turn <close> = turn:guard()
-  return tw.offload("tidewheel.core.crypt", "matches", password, hash)
+  -- The thread cannot be cancelled, so a client that leaves must not give up its turn early.
+  return tw.shield(LONGEST_HASH, tw.offload, "tidewheel.core.crypt", "matches", password, hash)
 end
 
 ---@return table<string, string> by_user

@@ -1,0 +1,51 @@
+local loop = require "spec.support.loop"
+local passwords = require "tidewheel.passwords"
+local process = require "spec.support.process"
+local tw = require "tidewheel"
+
+local it = loop.wrap(it)
+
+local function hash(password, salt)
+  return process.output({ "openssl", "passwd", "-6", "-salt", salt or "salt", password }):match "%S+"
+end
+
+describe("a password file", function()
+  local one, two, slow = hash "one", hash "two", hash("one", "rounds=200000$salt")
+
+  it("may have a BOM, CRLF, comments, blank lines, locked accounts and further fields", function(t)
+    local text = "\xEF\xBB\xBFeditor:%s\r\n\r\n# note\r\n clerk: %s:19000:0 \r\nold:!%s\r\nnone:*"
+    local check = passwords.file(t:file(text:format(one, two, one)))
+    assert.is_true(check("editor", "one") and check("clerk", "two"))
+    assert.is_false(
+      check("editor", "two") or check("editor", "one\0more") or check("Editor", "one")
+    )
+    assert.is_false(check("old", "one") or check("none", "") or check("editor", ("x"):rep(2000)))
+    assert.is_false(passwords.file(t:file "")("editor", "one"))
+  end)
+
+  it("is refused, by line, without showing what the line holds", function(t)
+    for _, line in ipairs { "clerk:hunter2", "clerk hunter2", "clerk:", "clerk:$apr1$hunter2$x" } do
+      local message = loop.raised(passwords.file, t:file("editor:" .. one .. "\n" .. line))
+      assert.matches("file:2: expected name:hash", message)
+      assert.not_matches("hunter2", message)
+    end
+    assert.matches(
+      "listed twice",
+      loop.raised(passwords.file, t:file(("a:" .. one .. "\n"):rep(2)))
+    )
+    assert.matches("cannot read", loop.raised(passwords.file, t:folder().path))
+  end)
+
+  it("hashes for an unknown name too, while the loop goes on", function(t)
+    local check = passwords.file(t:file("editor:" .. slow))
+    for user, expected in pairs { editor = true, stranger = false } do
+      local checker, turns = tw.fiber(check, user, "one"), 0
+      while not checker:is_done() do
+        turns = turns + 1
+        tw.yield()
+      end
+      assert.equal(expected, checker:await())
+      assert.is_true(turns > 20, turns)
+    end
+  end)
+end)
