@@ -64,5 +64,11 @@ return function(argv, options)
   if budget.left < 0 then
     return nil, ("%s printed more than %d bytes"):format(argv[1], limit), "too_long"
   end
-  return { ok = status.ok, code = status.code, signal = status.signal, stdout = stdout, stderr = stderr }
+  return {
+    ok = status.ok,
+    code = status.code,
+    signal = status.signal,
+    stdout = stdout,
+    stderr = stderr,
+  }
 end

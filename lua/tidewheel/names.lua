@@ -52,8 +52,7 @@ end
 ---@return string? message
 ---@return string? code
 function names.pick(address, prefer_v6)
-  local addresses, problem, code =
-    names.expand(address, not core.current())
+  local addresses, problem, code = names.expand(address, not core.current())
   if not addresses or not addresses[2] then return addresses and addresses[1], problem, code end
   for _, candidate in ipairs(addresses) do
     if (candidate:find "^%[" ~= nil) == (prefer_v6 or false) then return candidate end

@@ -137,8 +137,10 @@ local UNTELLING = { unreachable = true, bad_address = true, io = true }
 ---@param dial tw.Dial
 local function try_each(dial, address, ms)
   local deadline = core.now() + ms
-  local addresses, problem, code = within(ms, dial.what, names.expand, address)
-  for i, numeric in ipairs(addresses or {}) do
+  local addresses, why, lookup_code = within(ms, dial.what, names.expand, address)
+  if not addresses then return nil, why, lookup_code end
+  local problem, code
+  for i, numeric in ipairs(addresses) do
     local share = math.max(deadline - core.now(), 0) / (#addresses - i + 1)
     local conn, its_problem, its_code = try(dial, numeric, share)
     if conn then

@@ -56,7 +56,7 @@ end
 ---@field owned? boolean # the descriptor closes with the object
 
 ---@param class table
----@param step? async fun(self: any, events: string, requeued: boolean) # calls `event_step`; none if it is passive
+---@param step? async fun(self: any, events: string, requeued: boolean) # none if it is passive
 ---@param source tw.Source
 ---@return any object
 ---@return string? message

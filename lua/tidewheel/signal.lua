@@ -22,7 +22,9 @@ end
 ---@param name string|integer # "TERM", "SIGTERM" or a number
 ---@return integer
 function signal.number(name)
-  if math.type(name) == "integer" then return name end
+  if math.type(name) == "integer" then
+    return name --[[@as integer]]
+  end
   local number = type(name) == "string" and signals.numbers[name:upper():gsub("^SIG", "")]
   return number or error(("%s is not a signal"):format(name), 0)
 end

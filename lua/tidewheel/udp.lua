@@ -103,10 +103,9 @@ return function(address, handler, options)
   local class = object.class(Udp, handler)
   local fd, problem, code = open(address, schema.check(OPTIONS, options or {}))
   if not fd then return nil, problem, code end
-  local self
-  self, problem, code =
-    object.new(class, handler and step, { fd = fd, events = "r", mode = "edge", owned = true })
-  if not self then return nil, problem, code end
+  local source = { fd = fd, events = "r", mode = "edge", owned = true }
+  local self, why, its_code = object.new(class, handler and step, source)
+  if not self then return nil, why, its_code end
   self.address = core.bound_address(fd)
   self.port = math.tointeger(self.address:match "%d+$")
   if handler then watch.hold_loop(self) end

@@ -130,7 +130,8 @@ describe("tw.child", function()
   it("ends with tw.run, well or badly, unless it is detached", function(t)
     local script = t:file [[
       local tw, pids = require "tidewheel", {}
-      local function start() return tw.child({ "sleep", 600 }, { stdout = "null", stderr = "null" }) end
+      local quiet = { stdout = "null", stderr = "null" }
+      local function start() return tw.child({ "sleep", 600 }, quiet) end
       tw.run(function() pids[1] = start().pid end)
       pcall(tw.run, function() pids[2] = start().pid error "failed" end)
       tw.run(function() local child = start() child:detach() pids[3] = child.pid end)
@@ -181,7 +182,10 @@ describe("tw.child", function()
     local crossed = { [fileno(one)] = two, [fileno(two)] = one }
     local script = ("cat <&%d; cat <&%d"):format(fileno(one), fileno(two))
     assert.equal("twoone", tw.execute({ "bash", "-c", script }, { fds = crossed }).stdout)
-    assert.equal("0\n1\n2\n3\n9\n", tw.execute({ "ls", "/proc/self/fd" }, { fds = { [9] = one } }).stdout)
+    assert.equal(
+      "0\n1\n2\n3\n9\n",
+      tw.execute({ "ls", "/proc/self/fd" }, { fds = { [9] = one } }).stdout
+    )
   end)
 
   it("talks over an extra socket", function()
@@ -243,16 +247,18 @@ describe("tw.execute", function()
     assert.is_true(tw.execute({ "true" }, { input = input }).ok)
   end)
 
-  it("lets SIGPIPE end a pipeline, though LuaSocket ignores it here", function()
-    assert.same({ ok = true, code = 0, stdout = "y\n", stderr = "" }, sh "yes | head -1")
-  end)
+  it(
+    "lets SIGPIPE end a pipeline, though LuaSocket ignores it here",
+    function() assert.same({ ok = true, code = 0, stdout = "y\n", stderr = "" }, sh "yes | head -1") end
+  )
 
   it("stops a program that prints too much", function()
     assert.equal("too_long", code(tw.execute({ "yes" }, { max_output = "100KiB" })))
     assert.equal("too_long", code(tw.execute({ "sh", "-c", "exec yes >&2" }, { max_output = 10 })))
   end)
 
-  it("obeys a deadline", function()
-    assert.equal("timeout", raised(tw.with_timeout, 20, tw.execute, SLEEP).kind)
-  end)
+  it(
+    "obeys a deadline",
+    function() assert.equal("timeout", raised(tw.with_timeout, 20, tw.execute, SLEEP).kind) end
+  )
 end)

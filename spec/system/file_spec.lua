@@ -38,7 +38,10 @@ describe("tw.write_file", function()
     assert(tw.write_file(path, "new\0"))
     assert.equal("new\0", files.read(path))
     assert.equal(2, #files.list(folder.path))
-    assert.equal(lfs.attributes(folder.path .. "/model", "permissions"), lfs.attributes(path, "permissions"))
+    assert.equal(
+      lfs.attributes(folder.path .. "/model", "permissions"),
+      lfs.attributes(path, "permissions")
+    )
   end)
 
   it("sets a mode, and keeps the one that a file has", function(t)

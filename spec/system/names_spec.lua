@@ -25,9 +25,10 @@ describe("tw.resolve", function()
     assert.same({ "::1" }, tw.resolve "0:0::1")
   end)
 
-  it("fails on the empty name, which needs no server to refuse", function()
-    assert.same({ nil, "cannot resolve : no such host", "not_found" }, { tw.resolve "" })
-  end)
+  it(
+    "fails on the empty name, which needs no server to refuse",
+    function() assert.same({ nil, "cannot resolve : no such host", "not_found" }, { tw.resolve "" }) end
+  )
 end)
 
 describe("a name in an address", function()
@@ -70,7 +71,10 @@ describe("a name in an address", function()
   end)
 
   it("is what TLS sends and verifies, at once or on an upgrade", function(t)
-    local listener = t:listen(function(conn) conn:write(conn:tls_info().server_name, "\n") end, { tls = certs.server() })
+    local listener = t:listen(
+      function(conn) conn:write(conn:tls_info().server_name, "\n") end,
+      { tls = certs.server() }
+    )
     local port, trust = ":" .. listener.port, { ca = certs.ca() }
     assert.equal("localhost", t:own(tw.connect("localhost" .. port, { tls = trust })):read_line())
     local upgraded = t:own(tw.connect("localhost" .. port))

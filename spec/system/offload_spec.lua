@@ -38,7 +38,10 @@ describe("tw.offload", function()
   end)
 
   it("raises the function's error, with where it arose", function()
-    assert.matches("went wrong\nstack traceback:.*offloaded.lua:%d+", raised(call, "fail", "went wrong"))
+    assert.matches(
+      "went wrong\nstack traceback:.*offloaded.lua:%d+",
+      raised(call, "fail", "went wrong")
+    )
     assert.same({ code = 7 }, raised(call, "fail", { code = 7 }))
     assert.matches("^an object", raised(call, "fail_with_object"))
   end)
@@ -55,7 +58,10 @@ describe("tw.offload", function()
     for _, name in ipairs { "await_sleep", "run", "fiber", "signal", "child", "udp", "offload" } do
       local argument = ({ signal = "HUP", child = { "true" }, udp = "127.0.0.1:0" })[name]
       local err = raised(call, "tw", name, argument or "string", name == "offload" and "len" or nil)
-      assert.matches(name == "run" and "function expected" or "cannot be used in offloaded code", err)
+      assert.matches(
+        name == "run" and "function expected" or "cannot be used in offloaded code",
+        err
+      )
     end
     assert.equal("text", call("tw", "read_file", t:file "text"))
     assert.same({ "127.0.0.1" }, call("tw", "resolve", "127.0.0.1"))
@@ -64,7 +70,9 @@ describe("tw.offload", function()
   it("follows package.path as it is at the call", function(t)
     local path = package.path
     t:defer(function() package.path = path end)
-    package.path = t:folder({ ["late.lua"] = "return { f = function() return 5 end }" }).path .. "/?.lua;" .. path
+    package.path = t:folder({ ["late.lua"] = "return { f = function() return 5 end }" }).path
+      .. "/?.lua;"
+      .. path
     assert.equal(5, tw.offload("late", "f"))
   end)
 
@@ -141,13 +149,16 @@ describe("the thread pool", function()
   end)
 
   for _, command in ipairs { { process.TIDEWHEEL, "run" }, { "lua5.4" } } do
-    it("closes idle states at the exit of " .. command[1]:match "[^/]*$" .. ", and leaves busy ones", function(t)
-      local folder = t:folder {
-        ["slow.lua"] = [[
+    it(
+      "closes idle states at the exit of " .. command[1]:match "[^/]*$" .. ", and leaves busy ones",
+      function(t)
+        local folder = t:folder {
+          ["slow.lua"] = [[
           local goodbye = setmetatable({}, { __gc = function() print "closed" end })
-          return { quick = function() return goodbye and 1 end, spin = function() while true do end end }
+          local function spin() while true do end end
+          return { quick = function() return goodbye and 1 end, spin = spin }
         ]],
-        ["main.lua"] = [[
+          ["main.lua"] = [[
           package.path = arg[0]:gsub("main", "?") .. ";" .. package.path
           local tw = require "tidewheel"
           tw.run(function()
@@ -157,10 +168,11 @@ describe("the thread pool", function()
             spinner:cancel()
           end)
         ]],
-      }
-      local argv = { table.unpack(command) }
-      table.insert(argv, folder.path .. "/main.lua")
-      assert.equal("1\nclosed\n", process.output(argv))
-    end)
+        }
+        local argv = { table.unpack(command) }
+        table.insert(argv, folder.path .. "/main.lua")
+        assert.equal("1\nclosed\n", process.output(argv))
+      end
+    )
   end
 end)

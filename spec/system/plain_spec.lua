@@ -55,9 +55,10 @@ describe("plain data", function()
     assert.same(sparse, copy(sparse))
   end)
 
-  it("keeps JSON's null and empty array", function()
-    assert.equal("[null,[],{}]", json.encode(copy(json.decode "[null,[],{}]")))
-  end)
+  it(
+    "keeps JSON's null and empty array",
+    function() assert.equal("[null,[],{}]", json.encode(copy(json.decode "[null,[],{}]"))) end
+  )
 
   it("refuses what is not plain", function()
     assert.error_matches(function() plain.encode { { print } } end, "a function is not plain")
@@ -77,7 +78,8 @@ describe("plain data", function()
       for _ = 1, 20 do
         local at = math.random(#bytes)
         local byte = math.random(0, math.random(2) == 1 and 10 or 255)
-        local ok, _, code = plain.decode(bytes:sub(1, at - 1) .. string.char(byte) .. bytes:sub(at + 1))
+        local ok, _, code =
+          plain.decode(bytes:sub(1, at - 1) .. string.char(byte) .. bytes:sub(at + 1))
         assert(ok or code == "bad_data")
       end
     end
@@ -85,7 +87,13 @@ describe("plain data", function()
 
   it("refuses bytes that claim much, nest deep, or have NaN for a key", function()
     local nan_key = "\6\0" .. plain.encode(0 / 0, 1) .. "\0"
-    for _, bytes in ipairs { "\6\xff\xff\xff\x7f", ("\6\1"):rep(1e5), ("\0"):rep(2e6), "\8\1", nan_key } do
+    for _, bytes in ipairs {
+      "\6\xff\xff\xff\x7f",
+      ("\6\1"):rep(1e5),
+      ("\0"):rep(2e6),
+      "\8\1",
+      nan_key,
+    } do
       assert.equal("bad_data", select(3, plain.decode(bytes)))
     end
   end)

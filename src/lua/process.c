@@ -128,7 +128,8 @@ static int l_start(lua_State *L)
 {
     lua_settop(L, 5);
     launch plan = {.argv = l_check_strings(L, 1), .own_group = lua_toboolean(L, 5)};
-    luaL_argcheck(L, plan.argv[0], 1, "no program");
+    if (!plan.argv[0])
+        return luaL_argerror(L, 1, "no program");
     l_check_sources(L, 2, &plan);
     plan.env = lua_isnil(L, 3) ? environ : l_check_strings(L, 3);
     plan.directory = lua_isnil(L, 4) ? NULL : tw_check_text(L, 4);

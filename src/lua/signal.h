@@ -3,7 +3,8 @@
 
 #include "lua/module.h"
 
-/* A blocked signal survives exec. This makes os.execute and io.popen unblock all for their child. */
+/* A blocked signal survives exec. This makes os.execute and io.popen unblock all for their child.
+ */
 void tw_unmask_children(lua_State *L);
 
 #endif

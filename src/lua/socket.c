@@ -2,8 +2,8 @@
 #include "lua/conn.h"
 
 #include "lua/wait.h"
-#include "stream/counters.h"
 #include "reactor/poller.h"
+#include "stream/counters.h"
 #include "stream/tls.h"
 
 #include <errno.h>

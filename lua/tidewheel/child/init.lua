@@ -236,7 +236,7 @@ function child.start(argv, options)
   if not (ok and pid) then
     free_place()
     if not ok then error(pid, 0) end
-    return nil, connections --[[@as string]], code
+    return nil, tostring(connections), code
   end
   ---@cast connections table<integer, tw.Connection>
 

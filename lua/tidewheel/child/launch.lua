@@ -104,6 +104,8 @@ end
 
 ---The child's end of a new pipe or socket goes to `theirs`, and the other one to `ours`.
 ---@return integer|false|nil fd # false for /dev/null
+---@return string? message
+---@return string? code
 local function open(number, stream, ours, theirs)
   if stream == "inherit" then return number end
   if stream == "null" or stream == "stdout" then return false end
@@ -111,12 +113,12 @@ local function open(number, stream, ours, theirs)
     return readiness.descriptor_of(stream) or error("child: a handle is closed", 0)
   end
   local near, far, code = (stream == "pipe" and system.pipe or system.socket_pair)()
-  if not near then return nil, far, code end
-  if number == 0 then
-    near, far = far, near
-  end
+  if not near then return nil, tostring(far), code end
   ours[number], theirs[number] = near, far
-  return far --[[@as integer]]
+  if number == 0 then
+    ours[number], theirs[number] = far, near
+  end
+  return theirs[number]
 end
 
 ---@param plan tw.LaunchPlan
