@@ -33,6 +33,7 @@ TEST_PACKAGES=(
   lua-zlib
   lua5.4
   public-inbox
+  systemd
   xz-utils
 )
 
@@ -77,6 +78,7 @@ is_provided() {
     nghttp2-client) command -v h2load ;;
     public-inbox) command -v public-inbox-init ;;
     libio-socket-ssl-perl) perl -MIO::Socket::SSL -e 1 ;;
+    systemd) command -v systemd-socket-activate ;;
     xz-utils) command -v xz ;;
     lua-check) command -v luacheck ;;
     lua-filesystem) lua5.4 -e 'require "lfs"' ;;

@@ -85,7 +85,7 @@ describe("a worker stuck in C", function()
   it("is replaced", function(t)
     local server, pid = get_stuck(t, "hang_timeout = '2s',")
     server:expect_log(("worker %d has not turned its loop for 2 s"):format(pid))
-    server:expect_log(("worker %d was killed by SIGKILL"):format(pid))
+    daemon.await_exit(pid)
     assert.equal("one", server:fetch())
   end)
 

@@ -231,7 +231,6 @@ describe("stopping", function()
     hang(t, server)
     server.process:signal "INT"
     server:expect_log "stopping on SIGINT"
-    table.insert(server.expected, "killed by SIGKILL")
     server:stop "INT"
   end)
 

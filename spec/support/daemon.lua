@@ -94,6 +94,18 @@ function methods:crash(pid)
   self:expect_log(("worker %d was killed by SIGKILL"):format(pid))
 end
 
+---Sends USR2, and returns the new master's id once it serves. It is stopped when the spec ends.
+function methods:upgrade(t)
+  self.process:signal "USR2"
+  local pid = tonumber(self:expect_log "the new master is (%d+)")
+  t:defer(function()
+    if daemon.is_running(pid) then daemon.signal(pid, "TERM") end
+    daemon.await_exit(pid)
+  end)
+  self:expect_log "is serving too"
+  return pid
+end
+
 ---`top` is more settings and `more` further files; `options` are those of spec.support.server.
 function daemon.start(t, top, more, options)
   local server = t:server(daemon.site(top, more), options)

@@ -21,6 +21,7 @@ local CLEANUP_TIME = 5000 -- past a drain's deadline, for cancelled fibers to un
 ---@field ended tw.Future # with how it did
 ---@field privileged boolean # has run nothing but the configuration yet
 ---@field package process tw.Child
+---@field package killed? boolean # by us, who have said why
 ---@field package lost? boolean # it went without being dismissed
 ---@field package silence number
 ---@field package helpers tw.Fiber[]
@@ -38,7 +39,8 @@ function Worker:leave(state)
 end
 
 function Worker:kill()
-  if self.state ~= "ended" then self.process:kill "KILL" end
+  self.killed = true
+  self.process:kill "KILL"
 end
 
 ---Asks something that needs no work. Gives nothing if the worker is too busy to answer.
@@ -176,7 +178,7 @@ local function reap(worker)
 
   local how = status.signal and "was killed by SIG" .. status.signal
     or ("exited with status %s"):format(status.code)
-  local expected = worker.state == "starting" or (status.ok and not worker.lost)
+  local expected = worker.killed or worker.state == "starting" or (status.ok and not worker.lost)
   if not expected then log.error("worker %d %s", worker.pid, how) end
   for _, helper in ipairs(worker.helpers) do
     helper:cancel()

@@ -1,10 +1,10 @@
 --- Calls between two of our processes over a Unix socket. Either end may call the other, and each
---- call runs in a fiber of its own. A frame is a length and a message.
+--- call runs in a fiber of its own. Arguments and results are plain data or descriptors.
 local Future = require "tidewheel.sync.future"
 local core = require "tidewheel.core"
 local daemon = require "tidewheel.core.daemon"
 local log = require "tidewheel.log"
-local message = require "tidewheel.daemon.message"
+local plain = require "tidewheel.core.plain"
 local scopes = require "tidewheel.scopes"
 local socket = require "tidewheel.core.link"
 local system = require "tidewheel.core.system"
@@ -26,8 +26,22 @@ local CLOSED = "the other process went away"
 ---@field package calls table<integer, tw.Future>
 ---@field package last_call integer
 ---@field package sender? tw.Fiber
-local Link = { __name = "tw.Link", descriptor = message.descriptor }
+local Link = { __name = "tw.Link" }
 Link.__index = Link
+
+local Descriptor = { __name = "tw.PassedDescriptor" }
+
+---Makes a descriptor an argument or a result. The other end gets the number of its own copy.
+---@param fd integer
+---@return table
+function Link.descriptor(fd) return setmetatable({ fd = fd }, Descriptor) end
+
+---@class tw.LinkMessage
+---@field name? string # of the command; an answer has none
+---@field id? integer # of the call; a post has none
+---@field values table # packed
+---@field problem? string
+---@field places integer[] # where among the values the descriptors go
 
 local function close_all(fds)
   while fds[1] do
@@ -79,7 +93,14 @@ end
 ---@param link tw.Link
 local function send(link, content)
   if link:is_closed() then return end
-  local bytes, fds = message.encode(content)
+  local values, fds = content.values, {}
+  content.places = {}
+  for i = 1, values.n do
+    if getmetatable(values[i]) == Descriptor then
+      content.places[#fds + 1], fds[#fds + 1], values[i] = i, values[i].fd, nil
+    end
+  end
+  local bytes = plain.encode(content)
   for i, fd in ipairs(fds) do
     fds[i] = assert(system.duplicate(fd))
   end
@@ -139,7 +160,8 @@ end
 local function serve(link, request)
   local ok, problem = pcall(run_command, link, request)
   if ok or core.interrupted() then return end
-  if request.id then return send(link, { id = request.id, problem = tostring(problem) }) end
+  local answer = { id = request.id, problem = tostring(problem), values = table.pack() }
+  if request.id then return send(link, answer) end
   log.error("%s: %s", request.name, problem)
 end
 
@@ -163,10 +185,15 @@ local function read(link, size, fds)
 end
 
 ---@param link tw.Link
-local function deliver(link, content)
-  if content.name then return core.fiber(serve, link, content) end
-  local call = link.calls[content.id]
-  if not call then return end
+---@param content tw.LinkMessage
+---@param fds integer[] # those that find a taker are removed
+local function deliver(link, content, fds)
+  local call = not content.name and link.calls[content.id]
+  if not (call or content.name) then return end -- the caller has given up
+  for _, place in ipairs(content.places) do
+    content.values[place] = assert(table.remove(fds, 1), "a descriptor is missing")
+  end
+  if not call then return core.fiber(serve, link, content) end
   link.calls[content.id] = nil
   if content.problem then return call:reject(content.problem) end
   call:resolve(unpack(content.values))
@@ -180,7 +207,7 @@ local function read_frames(link, fds)
     local size = header and HEADER:unpack(header)
     local bytes = size and read(link, assert(size <= MAX_FRAME and size, "not a message"), fds)
     if not bytes then return end
-    deliver(link, message.decode(bytes, fds))
+    deliver(link, select(2, assert(plain.decode(bytes))), fds)
     close_all(fds)
     core.pace()
   end
@@ -211,7 +238,7 @@ function Link.open(fd, options)
     calls = {},
     last_call = 0,
   }, Link)
-  link.reader = core.fiber(listen, link)
+  core.fiber(listen, link)
   return link
 end
 

@@ -8,6 +8,7 @@ local daemon = require "tidewheel.core.daemon"
 local launch = require "tidewheel.daemon.launch"
 local log = require "tidewheel.log"
 local pid_file = require "tidewheel.daemon.pid_file"
+local printable = require("tidewheel.core.log").printable
 local resources = require "tidewheel.daemon.resources"
 local socket = require "tidewheel.core.link"
 local systemd = require "tidewheel.daemon.systemd"
@@ -147,9 +148,10 @@ function Master:reload()
   if self.aside then error("not reloading: an upgrade is under way", 0) end
   systemd.notify_reloading()
   local ok, problem = pcall(advance, self)
-  self.reload_error = not ok and tostring(problem) or nil
-  local news = ok and "reloaded " .. self.path or "reload failed: " .. self.reload_error
-  log.write(ok and "info" or self.stopping and "info" or "error", "%s", news)
+  local news = ok and "reloaded " .. self.path or ("reload failed: %s"):format(problem)
+  log.write((ok or self.stopping) and "info" or "error", "%s", news)
+  news = printable(news)
+  self.reload_error = not ok and printable(tostring(problem)) or nil
   if not self.stopping then systemd.notify("READY=1", "STATUS=" .. news) end
   return ok and self.current or error(news, 0)
 end

@@ -1,6 +1,7 @@
 --- The descriptors that the master holds for its workers, so that they outlast any of them.
 local core = require "tidewheel.core"
 local daemon = require "tidewheel.core.daemon"
+local net = require "tidewheel.net"
 local system = require "tidewheel.core.system"
 
 ---@class tw.Resource
@@ -30,7 +31,7 @@ local function must(value, problem) return value or error(problem, 0) end
 
 local function bind(address, folder)
   must(system.chdir(folder)) -- a socket's path is short, and may fit only as a relative one
-  local fd, problem, code = core.bind(address)
+  local fd, problem, code = net.bind(address)
   if code == "denied" and address:find ":%d+$" then
     problem = problem .. " (use a port above 1023, or socket activation)"
   end

@@ -56,7 +56,7 @@ end
 ---@param fd integer
 ---@param start async fun()
 function upgrade.take_over(fd, start)
-  local outcome, commands = tw.future(), {}
+  local outcome, commands, begun = tw.future(), {}, false
 
   function commands.resource(_, resource, own_fd)
     resource.fd = own_fd
@@ -65,7 +65,7 @@ function upgrade.take_over(fd, start)
 
   ---@async
   function commands.take_over(_, keys, notify_socket)
-    tickets.keys = keys
+    tickets.keys, begun = keys, true
     local ok, problem = pcall(start)
     outcome:resolve(ok, problem)
     if not ok then error(problem, 0) end
@@ -77,6 +77,7 @@ function upgrade.take_over(fd, start)
   tw.fiber(function()
     link.ended:await()
     resources.shared = false
+    if not begun then outcome:resolve(false, "the old master went away") end
   end)
   local ok, problem = outcome:await()
   if not ok then error(problem, 0) end

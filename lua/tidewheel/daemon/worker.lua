@@ -151,7 +151,12 @@ end
 ---A terminal sends its signals to every process of ours, and most are for the master alone.
 local function handle_signals()
   assert(tw.signal({ "HUP", "USR1", "USR2" }, function() end))
-  assert(tw.signal({ "TERM", "INT", "QUIT" }, function() supervisor.link:post "signalled" end))
+  local asked = false
+  assert(tw.signal({ "TERM", "INT", "QUIT" }, function()
+    if asked then os.exit(0) end
+    asked = true
+    supervisor.link:post "signalled"
+  end))
 end
 
 ---@async
