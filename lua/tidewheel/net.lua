@@ -43,7 +43,7 @@ function net.prepare(handler, options)
   local profile, class = protocol.bind(handler or false, options)
   local context, problem, code
   if options.tls then
-    context, problem, code = tls.context(options.tls, true)
+    context, problem, code = tls.context(class.options.tls, true)
     if not context then return nil, problem, code end
   end
 

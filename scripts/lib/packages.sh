@@ -7,6 +7,7 @@ BUILD_PACKAGES=(
   libc6-dev
   libcrypt-dev
   liblua5.4-dev
+  libnghttp2-dev
   libsqlite3-dev
   libssl-dev
   liburing-dev

@@ -89,6 +89,13 @@ void tw_conn_write_string(lua_State *L, tw_conn *conn, int index);
 /* Queues bytes that Lua does not own, given room. */
 void tw_conn_write_bytes(lua_State *L, tw_conn *conn, tw_slice bytes);
 
+/* A descriptor of our own for the path or Lua file at `arg`, or a negative errno. */
+int tw_open_file(lua_State *L, int arg);
+
+/* One of the limits in a table of them. false gives one that is never reached. */
+int64_t tw_size_field(lua_State *L, int table, const char *name);
+tw_time tw_duration_field(lua_State *L, int table, const char *name);
+
 /* Each adds its functions to the table on top of the stack. */
 void tw_open_profiles(lua_State *L);
 void tw_open_conn_life(lua_State *L);

@@ -150,16 +150,15 @@ static int l_try_write(lua_State *L)
     return l_push_unwritable(L, conn, "try_write");
 }
 
-/* Returns a descriptor of our own for the path or Lua file at index 2, or a negative errno. */
-static int l_open_file(lua_State *L)
+int tw_open_file(lua_State *L, int arg)
 {
-    luaL_Stream *file = luaL_testudata(L, 2, LUA_FILEHANDLE);
-    luaL_argcheck(L, !file || file->closef, 2, "the file is closed");
+    luaL_Stream *file = luaL_testudata(L, arg, LUA_FILEHANDLE);
+    luaL_argcheck(L, !file || file->closef, arg, "the file is closed");
     if (file)
         fflush(file->f);
     /* O_NONBLOCK, or opening a FIFO would stop the loop. */
     int fd = file ? fcntl(fileno(file->f), F_DUPFD_CLOEXEC, 0)
-                  : open(tw_check_text(L, 2), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+                  : open(tw_check_text(L, arg), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     return fd < 0 ? -errno : fd;
 }
 
@@ -190,7 +189,7 @@ static int l_write_file_step(lua_State *L, int status, lua_KContext ctx)
     if (tw_fiber_over_budget(TW_LARGE_COST) || !has_room(conn, 0))
         return tw_conn_await_room(L, conn, l_write_file_step);
 
-    int fd = l_open_file(L);
+    int fd = tw_open_file(L, 2);
     const char *name = lua_type(L, 2) == LUA_TSTRING ? lua_tostring(L, 2) : "write_file";
     if (fd < 0)
         return tw_push_errno(L, name, fd);

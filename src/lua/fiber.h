@@ -31,6 +31,7 @@ struct tw_fiber {
     int locals_ref; /* to a table that is replaced, never changed; its [1] is what children get */
     unsigned calls; /* made so far */
     bool reported;  /* its failure needs no report from us */
+    bool dependent; /* whatever its job, it is cancelled with the fibers that its owner spawned */
 
     struct tw_object *owner; /* NULL unless the fiber ends with an object */
     tw_link owned;

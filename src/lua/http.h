@@ -28,6 +28,26 @@ static inline void tw_push_slice(lua_State *L, tw_slice slice)
     lua_pushlstring(L, slice.data, slice.len);
 }
 
+/* Each pushes results of read_request. `kept` is the index of the head as a string, or 0. */
+int tw_push_request(lua_State *L, const tw_http_request *request, tw_slice head, int kept);
+int tw_push_refusal(lua_State *L, int status);
+
+/* The arguments of write_response. */
+enum { TW_REPLY_TO = 1, TW_REPLY_FLAGS, TW_REPLY_STATUS, TW_REPLY_HEADERS, TW_REPLY_BODY };
+
+typedef struct tw_reply {
+    tw_slice head; /* as HTTP/1.1 has it; it lasts until the next reply is made */
+    int flags, status;
+    int64_t length; /* that the body must have, or -1 */
+    bool has_body;  /* all of it is the argument, and is to be sent */
+} tw_reply;
+
+/* Checks those arguments and makes the head. Raises on a bad status or header. */
+tw_reply tw_make_reply(lua_State *L);
+
+/* Counts the reply as sent, and pushes the results of write_response. */
+int tw_push_reply_outcome(lua_State *L, const tw_reply *reply);
+
 void tw_open_http_responses(lua_State *L);
 
 #endif

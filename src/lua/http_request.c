@@ -2,7 +2,7 @@
 
 enum { MAX_STRAY_BYTES = 16 };
 
-static int l_push_refusal(lua_State *L, int status)
+int tw_push_refusal(lua_State *L, int status)
 {
     luaL_pushfail(L);
     lua_pushinteger(L, status);
@@ -26,12 +26,15 @@ static bool l_push_unescaped(lua_State *L, tw_slice text, bool form)
     return len >= 0;
 }
 
-static int l_push_request(lua_State *L, tw_slice head, const tw_http_request *request)
+int tw_push_request(lua_State *L, const tw_http_request *request, tw_slice head, int kept)
 {
     tw_push_slice(L, request->method);
     if (!l_push_unescaped(L, request->path, false))
-        return l_push_refusal(L, 400);
-    tw_push_slice(L, head);
+        return tw_push_refusal(L, 400);
+    if (kept)
+        lua_pushvalue(L, kept);
+    else
+        tw_push_slice(L, head);
     lua_pushinteger(
         L, (request->minor == 0 ? TW_HTTP_OLD : 0) | (request->keep_alive ? 0 : TW_HTTP_CLOSE) |
                (tw_slice_is(request->method, TW_SLICE("HEAD")) ? TW_HTTP_HEAD_ONLY : 0) |
@@ -55,23 +58,25 @@ static size_t stray_empty_lines(tw_slice in)
 static int l_scan_request(lua_State *L, tw_scan *scan)
 {
     tw_http_limits limits = {(size_t)lua_tointeger(L, 2), (size_t)lua_tointeger(L, 3),
-                             (size_t)lua_tointeger(L, 4)};
+                             (size_t)lua_tointeger(L, 4), false};
     size_t stray = stray_empty_lines(scan->in), len;
     tw_slice in = tw_slice_from(scan->in, stray);
     size_t seen_before = scan->seen > stray ? scan->seen - stray : 0, seen = seen_before;
     int status = tw_http_find_block(in, limits.max_head, &seen, &len);
     scan->seen = stray + seen;
     if (status == 400)
-        return l_push_refusal(L, status);
+        return tw_push_refusal(L, status);
     if (len == 0) {
         int early = seen_before < limits.max_line + 2 ? tw_http_check_start(in, &limits) : 0;
-        return early || status ? l_push_refusal(L, early ? early : status) : TW_NEED_MORE;
+        return early || status ? tw_push_refusal(L, early ? early : status) : TW_NEED_MORE;
     }
-    scan->used = stray + len;
     tw_slice head = {in.data, len};
     tw_http_request request;
     status = tw_http_parse_request(head, &limits, &request);
-    return status ? l_push_refusal(L, status) : l_push_request(L, head, &request);
+    if (status) /* it stays unread: it may be HTTP/2's preface */
+        return tw_push_refusal(L, status);
+    scan->used = stray + len;
+    return tw_push_request(L, &request, head, 0);
 }
 
 /*
@@ -90,13 +95,13 @@ static int l_scan_chunk_size(lua_State *L, tw_scan *scan)
     size_t most = (size_t)lua_tointeger(L, 2) + 2;
     const char *lf = memchr(scan->in.data, '\n', scan->in.len < most ? scan->in.len : most);
     if (!lf)
-        return scan->in.len < most ? TW_NEED_MORE : l_push_refusal(L, 400);
+        return scan->in.len < most ? TW_NEED_MORE : tw_push_refusal(L, 400);
     scan->used = (size_t)(lf - scan->in.data) + 1;
     int64_t size = scan->used > 2 && lf[-1] == '\r'
                        ? tw_http_parse_chunk_line((tw_slice){scan->in.data, scan->used - 2})
                        : -1;
     if (size < 0)
-        return l_push_refusal(L, 400);
+        return tw_push_refusal(L, 400);
     lua_pushinteger(L, size);
     return 1;
 }
@@ -113,12 +118,12 @@ static int l_scan_trailers(lua_State *L, tw_scan *scan)
     int status =
         tw_http_find_block(scan->in, (size_t)lua_tointeger(L, 2), &scan->seen, &scan->used);
     if (status || scan->used == 0)
-        return status ? l_push_refusal(L, status) : TW_NEED_MORE;
+        return status ? tw_push_refusal(L, status) : TW_NEED_MORE;
     tw_slice fields = {scan->in.data, scan->used}, name, value;
     lua_Integer count = 0;
     for (int next; (next = tw_http_next_field(&fields, &name, &value));)
         if (next < 0 || ++count > lua_tointeger(L, 3))
-            return l_push_refusal(L, next < 0 ? 400 : 431);
+            return tw_push_refusal(L, next < 0 ? 400 : 431);
     lua_pushboolean(L, 1);
     return 1;
 }

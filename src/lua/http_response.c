@@ -7,22 +7,19 @@
 #include <stdio.h>
 #include <time.h>
 
-/* The arguments of write_response. */
-enum { CONN = 1, FLAGS, STATUS, HEADERS, BODY };
-
 enum { MAX_HEAD = 256 * 1024, UNKNOWN = -1 };
 
-typedef struct reply {
+typedef struct draft {
     int flags, status;
     int64_t declared; /* the app's own Content-Length */
     bool has_date, has_type;
     size_t len;
-} reply;
+} draft;
 
 /* Nothing that runs while a head is being put together can begin another. */
 static char head[MAX_HEAD];
 
-static void l_add(lua_State *L, reply *r, tw_slice text)
+static void l_add(lua_State *L, draft *r, tw_slice text)
 {
     if (text.len > MAX_HEAD - r->len) {
         luaL_error(L, "the response headers are over %d KiB", MAX_HEAD / 1024);
@@ -32,7 +29,7 @@ static void l_add(lua_State *L, reply *r, tw_slice text)
     r->len += text.len;
 }
 
-static void l_add_integer(lua_State *L, reply *r, int64_t value)
+static void l_add_integer(lua_State *L, draft *r, int64_t value)
 {
     char digits[TW_DECIMAL_SIZE];
     l_add(L, r, (tw_slice){digits, tw_decimal_from_integer(digits, value)});
@@ -74,7 +71,7 @@ static tw_slice status_line(int status)
 }
 
 /* The value is on top of the stack. Framing is the server's, so those fields are only noted. */
-static void l_add_field(lua_State *L, reply *r, tw_slice name, int status)
+static void l_add_field(lua_State *L, draft *r, tw_slice name, int status)
 {
     char digits[TW_DECIMAL_SIZE];
     tw_slice value = {digits, 0};
@@ -107,9 +104,9 @@ static void l_add_field(lua_State *L, reply *r, tw_slice name, int status)
     }
 }
 
-static void l_add_fields(lua_State *L, reply *r, int status)
+static void l_add_fields(lua_State *L, draft *r, int status)
 {
-    for (lua_pushnil(L); lua_next(L, HEADERS); lua_pop(L, 1)) {
+    for (lua_pushnil(L); lua_next(L, TW_REPLY_HEADERS); lua_pop(L, 1)) {
         tw_slice name = {"", 0};
         if (lua_type(L, -2) == LUA_TSTRING)
             name.data = lua_tolstring(L, -2, &name.len);
@@ -127,7 +124,7 @@ static void l_add_fields(lua_State *L, reply *r, int status)
 }
 
 /* RFC 9112 section 6. Returns the length that the body must have, or UNKNOWN. */
-static int64_t l_add_framing(lua_State *L, reply *r, int status, int64_t length)
+static int64_t l_add_framing(lua_State *L, draft *r, int status, int64_t length)
 {
     if (status < 200 || status == 204 || status == 304) {
         r->flags |= TW_HTTP_HEAD_ONLY;
@@ -155,22 +152,22 @@ static int64_t l_add_framing(lua_State *L, reply *r, int status, int64_t length)
     return length;
 }
 
-static int64_t l_make_head(lua_State *L, reply *r, int64_t length)
+static int64_t l_make_head(lua_State *L, draft *r, int64_t length)
 {
     int valid;
-    lua_Integer number = lua_tointegerx(L, STATUS, &valid);
+    lua_Integer number = lua_tointegerx(L, TW_REPLY_STATUS, &valid);
     if (!valid || (number != 101 && (number < 200 || number > 599)))
         luaL_error(L, "an app must return a status from 200 to 599, not %s",
-                   luaL_tolstring(L, STATUS, NULL));
+                   luaL_tolstring(L, TW_REPLY_STATUS, NULL));
     int status = r->status = (int)number;
     if (status == 101) /* whatever the client said of closing, it said of HTTP */
         r->flags = TW_HTTP_SWITCHED;
     l_add(L, r, status_line(status));
 
-    if (lua_istable(L, HEADERS))
+    if (lua_istable(L, TW_REPLY_HEADERS))
         l_add_fields(L, r, status);
-    else if (!lua_isnil(L, HEADERS))
-        luaL_error(L, "an app must return headers in a table, not a %s", luaL_typename(L, HEADERS));
+    else if (!lua_isnil(L, TW_REPLY_HEADERS))
+        luaL_error(L, "an app must return headers in a table, not a %s", luaL_typename(L, TW_REPLY_HEADERS));
     length = l_add_framing(L, r, status, length);
     if (!r->has_date)
         l_add(L, r, date_field());
@@ -182,29 +179,41 @@ static int64_t l_make_head(lua_State *L, reply *r, int64_t length)
     return length;
 }
 
+tw_reply tw_make_reply(lua_State *L)
+{
+    draft r = {.flags = (int)luaL_checkinteger(L, TW_REPLY_FLAGS), .declared = UNKNOWN};
+    bool whole = lua_type(L, TW_REPLY_BODY) == LUA_TSTRING;
+    int64_t length = whole ? (int64_t)lua_rawlen(L, TW_REPLY_BODY) : luaL_optinteger(L, TW_REPLY_BODY, UNKNOWN);
+    length = l_make_head(L, &r, length);
+    return (tw_reply){.head = {head, r.len},
+                      .flags = r.flags,
+                      .status = r.status,
+                      .length = length,
+                      .has_body = whole && !(r.flags & TW_HTTP_HEAD_ONLY)};
+}
+
+int tw_push_reply_outcome(lua_State *L, const tw_reply *reply)
+{
+    tw_counters.http_responses[reply->status]++;
+    lua_pushinteger(L, reply->flags);
+    if (reply->length == UNKNOWN)
+        return 1;
+    lua_pushinteger(L, reply->length);
+    return 2;
+}
+
 static int l_write_response_step(lua_State *L, int status, lua_KContext ctx)
 {
     (void)status, (void)ctx;
-    tw_conn *conn = tw_conn_check(L, CONN);
-    reply r = {.flags = (int)luaL_checkinteger(L, FLAGS), .declared = UNKNOWN};
-    bool whole = lua_type(L, BODY) == LUA_TSTRING;
-    size_t body_len = whole ? lua_rawlen(L, BODY) : 0;
-    int64_t length = whole ? (int64_t)body_len : luaL_optinteger(L, BODY, UNKNOWN);
+    tw_conn *conn = tw_conn_check(L, TW_REPLY_TO);
     tw_check_can_wait(L, "write_response");
-
-    length = l_make_head(L, &r, length);
-    whole &= !(r.flags & TW_HTTP_HEAD_ONLY);
-    if (!tw_conn_can_write(conn, r.len + (whole ? body_len : 0)))
+    tw_reply reply = tw_make_reply(L);
+    if (!tw_conn_can_write(conn, reply.head.len + (reply.has_body ? (size_t)reply.length : 0)))
         return tw_conn_await_room(L, conn, l_write_response_step);
-    tw_conn_write_bytes(L, conn, (tw_slice){head, r.len});
-    if (whole)
-        tw_conn_write_string(L, conn, BODY);
-    tw_counters.http_responses[r.status]++;
-    lua_pushinteger(L, r.flags);
-    if (length == UNKNOWN)
-        return 1;
-    lua_pushinteger(L, length);
-    return 2;
+    tw_conn_write_bytes(L, conn, reply.head);
+    if (reply.has_body)
+        tw_conn_write_string(L, conn, TW_REPLY_BODY);
+    return tw_push_reply_outcome(L, &reply);
 }
 
 /*
@@ -214,7 +223,7 @@ static int l_write_response_step(lua_State *L, int status, lua_KContext ctx)
  */
 static int l_write_response(lua_State *L)
 {
-    lua_settop(L, BODY);
+    lua_settop(L, TW_REPLY_BODY);
     return l_write_response_step(L, LUA_OK, 0);
 }
 

@@ -184,7 +184,7 @@ void tw_object_cancel(tw_object *object, const tw_job *job, const char *reason)
 {
     for (tw_link *link = object->fibers.first; link; link = tw_ring_next(&object->fibers, link)) {
         tw_fiber *fiber = TW_CONTAINER(link, tw_fiber, owned);
-        if (!job || (fiber->job == job && fiber != tw_current))
+        if (!job || ((fiber->job == job || fiber->dependent) && fiber != tw_current))
             tw_fiber_cancel(fiber, reason);
     }
 }

@@ -5,7 +5,7 @@
 
 #define PEER_COUNTS "tw.peer_counts"
 
-static int64_t l_size_field(lua_State *L, int table, const char *name)
+int64_t tw_size_field(lua_State *L, int table, const char *name)
 {
     lua_getfield(L, table, name);
     int64_t size = lua_toboolean(L, -1) ? luaL_checkinteger(L, -1) : INT64_MAX / 2;
@@ -13,7 +13,7 @@ static int64_t l_size_field(lua_State *L, int table, const char *name)
     return size < 0 ? 0 : size < INT64_MAX / 2 ? size : INT64_MAX / 2;
 }
 
-static tw_time l_duration_field(lua_State *L, int table, const char *name)
+tw_time tw_duration_field(lua_State *L, int table, const char *name)
 {
     lua_getfield(L, table, name);
     tw_time length = lua_toboolean(L, -1) ? tw_opt_duration(L, lua_gettop(L)) : TW_NEVER;
@@ -25,16 +25,16 @@ static tw_limits l_check_limits(lua_State *L, int table)
 {
     luaL_checktype(L, table, LUA_TTABLE);
     return (tw_limits){
-        .max_line = l_size_field(L, table, "max_line"),
-        .max_skip = l_size_field(L, table, "max_skip"),
-        .memory_buffer = l_size_field(L, table, "memory_buffer"),
-        .max_spool = l_size_field(L, table, "max_spool"),
-        .idle_timeout = l_duration_field(L, table, "idle_timeout"),
-        .first_timeout = l_duration_field(L, table, "first_timeout"),
-        .line_timeout = l_duration_field(L, table, "line_timeout"),
-        .handshake_timeout = l_duration_field(L, table, "handshake_timeout"),
-        .send_timeout = l_duration_field(L, table, "send_timeout"),
-        .linger_timeout = l_duration_field(L, table, "linger_timeout"),
+        .max_line = tw_size_field(L, table, "max_line"),
+        .max_skip = tw_size_field(L, table, "max_skip"),
+        .memory_buffer = tw_size_field(L, table, "memory_buffer"),
+        .max_spool = tw_size_field(L, table, "max_spool"),
+        .idle_timeout = tw_duration_field(L, table, "idle_timeout"),
+        .first_timeout = tw_duration_field(L, table, "first_timeout"),
+        .line_timeout = tw_duration_field(L, table, "line_timeout"),
+        .handshake_timeout = tw_duration_field(L, table, "handshake_timeout"),
+        .send_timeout = tw_duration_field(L, table, "send_timeout"),
+        .linger_timeout = tw_duration_field(L, table, "linger_timeout"),
     };
 }
 

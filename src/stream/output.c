@@ -18,6 +18,11 @@ void tw_output_set_total_quota(int64_t bytes)
     total_quota = bytes;
 }
 
+bool tw_output_fits_total_quota(int64_t bytes)
+{
+    return tw_spool_total() + bytes <= total_quota;
+}
+
 size_t tw_output_count(void)
 {
     return output_count;
@@ -103,7 +108,7 @@ bool tw_output_has_room(tw_stream *s, size_t len, bool in_call)
 /* Drops streams that have been stalled longer than `s` until the worker's quota has room. */
 static bool make_spool_room(const tw_stream *s, size_t len)
 {
-    while (tw_spool_total() + (int64_t)len > total_quota) {
+    while (!tw_output_fits_total_quota((int64_t)len)) {
         tw_stream *victim = tw_send_longest_stalled();
         if (!victim || victim == s)
             return false;

@@ -70,5 +70,6 @@ void tw_output_discard(tw_stream *stream);
 size_t tw_output_count(void);
 
 void tw_output_set_total_quota(int64_t bytes);
+bool tw_output_fits_total_quota(int64_t bytes);
 
 #endif

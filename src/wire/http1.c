@@ -160,7 +160,7 @@ static int find_path(tw_http_request *request, size_t path_end)
 }
 
 /* `line` lacks its CRLF. */
-static int parse_request_line(tw_slice line, tw_http_request *request)
+static int parse_request_line(tw_slice line, bool framed, tw_http_request *request)
 {
     request->method = (tw_slice){line.data, token_span(line)};
     if (request->method.len == 0 || request->method.len == line.len ||
@@ -181,8 +181,8 @@ static int parse_request_line(tw_slice line, tw_http_request *request)
     if (len == 0 || rest.len - len != strlen(" HTTP/1.1") || memcmp(version, " HTTP/", 6) != 0 ||
         !is_digit(version[6]) || version[7] != '.' || !is_digit(version[8]))
         return BAD;
-    request->minor = version[8] != '0';
-    return version[6] != '1' ? 505 : find_path(request, path_end < len ? path_end : len);
+    request->minor = version[8] != '0' || framed;
+    return version[6] != '1' + framed ? 505 : find_path(request, path_end < len ? path_end : len);
 }
 
 static int check_line_length(tw_slice in, const tw_http_limits *limits, const char **lf)
@@ -201,7 +201,7 @@ int tw_http_check_start(tw_slice in, const tw_http_limits *limits)
     int status = check_line_length(in, limits, &lf);
     if (status || !lf)
         return status;
-    return parse_request_line((tw_slice){in.data, (size_t)(lf - in.data) - 1}, &request);
+    return parse_request_line((tw_slice){in.data, (size_t)(lf - in.data) - 1}, false, &request);
 }
 
 /* RFC 3986 section 3.2.2, and a port: letters, digits and -._~!$&'()*+,;=%:[]. */
@@ -253,7 +253,7 @@ int tw_http_parse_request(tw_slice head, const tw_http_limits *limits, tw_http_r
     size_t line_len = lf ? (size_t)(lf - head.data) + 1 : 0;
     if (status || line_len < 2)
         return status ? status : BAD;
-    status = parse_request_line((tw_slice){head.data, line_len - 2}, request);
+    status = parse_request_line((tw_slice){head.data, line_len - 2}, limits->framed, request);
 
     findings found = {0};
     tw_slice fields = tw_slice_from(head, line_len), name, value;

@@ -13,6 +13,7 @@ enum { TW_HTTP_NO_BODY = -2, TW_HTTP_CHUNKED = -1 };
 
 typedef struct tw_http_limits {
     size_t max_line, max_head, max_fields;
+    bool framed; /* the head was made from HTTP/2 frames, and says so */
 } tw_http_limits;
 
 typedef struct tw_http_request {

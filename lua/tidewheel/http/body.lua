@@ -11,6 +11,7 @@ local MAX_SKIPPED = 64 * 1024 -- past this, a new connection is cheaper than rea
 
 ---@class tw.Http1Body: tw.BodySource
 ---@field conn tw.Connection
+---@field limits table<string, any>
 ---@field chunked boolean
 ---@field left integer # of the body, or of the current chunk
 ---@field announced integer # all that the client has said is coming
@@ -27,11 +28,13 @@ Body.__index = Body
 ---@param conn tw.Connection
 ---@param length integer # -1 if chunked
 ---@param withheld boolean
+---@param limits? table # the connection's
 ---@return tw.Http1Body
-function Body.new(conn, length, withheld)
+function Body.new(conn, length, withheld, limits)
   local left = math.max(length, 0)
   local body = {
     conn = conn,
+    limits = limits or conn.limits,
     chunked = length < 0,
     left = left,
     announced = left,
@@ -51,7 +54,7 @@ end
 ---min_body_rate overall once that first allowance is used.
 ---@async
 function Body:await(read, ...)
-  local conn, limits = self.conn, self.conn.limits
+  local conn, limits = self.conn, self.limits
   local began = core.now()
   while true do
     local unread, allowance = conn:unread(), limits.body_timeout or nil
@@ -79,7 +82,7 @@ end
 ---Each part is marked as done once read, so that a cancelled read can be tried again.
 ---@async
 function Body:next_chunk()
-  local conn, limits = self.conn, self.conn.limits
+  local conn, limits = self.conn, self.limits
   if self.in_chunk then
     if self:await(conn.read, 2) ~= "\r\n" then self:fail(400) end
     self.in_chunk = false

@@ -13,13 +13,17 @@ local MAX_LATE_REPLIES = 100 -- to a client that pipelines while the worker drai
 local read_request = wire.read_request
 local CLOSE, CONTINUE, SWITCHED = wire.CLOSE, wire.CONTINUE, wire.SWITCHED
 
+local PREFACE = "PRI * HTTP/2.0\r\n" -- how it begins (RFC 9113 section 3.4)
+
 ---@class tw.Http: tw.Protocol, tw.Outlet
 ---@field app tw.App
+---@field http2? tw.Http2
 local Http = protocol.new "http"
 
 Http.patient = true
 Http.schema = {
   app = schema.code "The [app](http.md): a Lua file, a module or a value",
+  http2 = schema.boolean { "Speak [HTTP/2](http.md#http2) to clients that ask", shown = "`true`" },
 }
 Http.limits = {
   max_line = schema.size { "The request line; 414", default = "8KiB" },
@@ -32,12 +36,45 @@ Http.limits = {
   line_timeout = schema.duration { "To finish a later head that has begun", default = "15s" },
   body_timeout = schema.duration { "A stall in the request's body; 408", default = "30s" },
   idle_timeout = schema.duration { "Between requests; an app may take longer", default = "75s" },
+  max_streams = schema.count { "HTTP/2: requests under way on one connection", default = 100 },
+  upload_window = schema.size { "HTTP/2: a body may be this far ahead of the app", default = "1MiB" },
+  max_resets = schema.count { "HTTP/2: reset streams, at once or in 30 s", default = 1000 },
+  max_idle_frames = schema.count { "HTTP/2: frames that serve no request, likewise", default = 1000 },
+  max_continuations = schema.count { "HTTP/2: further frames of one head", default = 8 },
 }
+
+---@param conn tw.Http
+local function follow_alpn(conn)
+  if conn:tls_info().alpn == "h2" then conn:become(conn.http2) end
+end
+
+---@param class tw.Http
+local function offer_http2(class, options)
+  local built = pcall(require, "tidewheel.core.http2")
+  if options.http2 and not built then error("http2: this build is without nghttp2", 0) end
+  if options.http2 == false or not built then return end
+  class.http2 = require "tidewheel.http.http2"
+  if not options.tls then return end
+  options.tls.alpn = options.tls.alpn or { "h2", "http/1.1", "http/1.0" }
+  class.init = follow_alpn
+end
+
+---@async
+---@param conn tw.Http
+---@param status integer
+local function refuse(conn, status)
+  if status == 505 and conn.http2 and not conn:is_secure() and conn:peek(#PREFACE) == PREFACE then
+    return conn:become(conn.http2)
+  end
+  access.refusal(conn, status, conn:write_response(CLOSE, reply.status(status)))
+  conn:close()
+end
 
 function Http:configure(options)
   if not core.is_callable(options.app) then error("app must be a router or a function", 0) end
   self.app, self.write_response = options.app, wire.write_response
   self.limits.max_fields = self.limits.max_fields or math.maxinteger
+  offer_http2(self, options)
 end
 
 ---Requests that have come already are answered first, so only the last reply says "close".
@@ -61,9 +98,7 @@ function Http:event_step()
   local method, path, head, flags, length =
     read_request(self, limits.max_line, limits.max_head, limits.max_fields)
   if not method then
-    if math.type(path) then
-      access.refusal(self, path, self:write_response(CLOSE, reply.status(path)))
-    end
+    if math.type(path) then return refuse(self, path) end
     return self:close()
   end
 

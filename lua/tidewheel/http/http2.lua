@@ -1,0 +1,109 @@
+--- The HTTP/2 server (RFC 9113), which an HTTP/1.1 connection becomes: a fiber to each request.
+local Body = require "tidewheel.http.body"
+local access = require "tidewheel.http.access"
+local core = require "tidewheel.core"
+local exchange = require "tidewheel.http.exchange"
+local http2 = require "tidewheel.core.http2"
+local log = require "tidewheel.log"
+local protocol = require "tidewheel.protocol"
+local reply = require "tidewheel.http.reply"
+local wire = require "tidewheel.core.http"
+
+local CLOSE, CONTINUE = wire.CLOSE, wire.CONTINUE
+
+---A request's body, read as if whatever has arrived were a chunk.
+---@class tw.Http2Body: tw.Http1Body
+---@field conn tw.Http2Stream
+---@field length integer # as announced, or -1
+local StreamBody = setmetatable({}, Body)
+StreamBody.__index = StreamBody
+
+---@return tw.Http2Body
+local function body_of(stream, limits, length, withheld)
+  local body = Body.new(stream, -1, withheld, limits) --[[@as tw.Http2Body]]
+  body.length = length
+  return setmetatable(body, StreamBody)
+end
+
+function StreamBody:invite()
+  if self.withheld then self.conn:invite() end
+  self.withheld = false
+end
+
+---@async
+function StreamBody:next_chunk()
+  local stream = self.conn
+  local unread = stream:unread()
+  self.left = unread > 0 and unread or self:await(stream.await_input)
+  self.announced, self.done = self.announced + self.left, self.left == 0
+end
+
+---@async
+function StreamBody:read(max_body, whole)
+  if self.length > max_body and not self.abandoned then self:fail(413) end
+  return Body.read(self, max_body, whole)
+end
+
+---What is left unread costs the other streams nothing.
+function StreamBody.skippable() return true end
+
+---@class tw.Http2: tw.Protocol
+---@field origin tw.Http
+---@field session? tw.Http2Session
+local Http2 = protocol.new "http2"
+
+Http2.limits = { idle_timeout = false } -- the session keeps it, so that a PING renews nothing
+
+---A request finds the same things in `req.conn` under either version.
+function Http2:configure()
+  for key, value in pairs(self.origin) do
+    if self[key] == nil then self[key] = value end
+  end
+end
+
+---@async
+---@param conn tw.Http2
+---@param stream tw.Http2Stream
+local function serve(conn, stream)
+  local method, path, head, flags, length = stream:request()
+  if not method then
+    return access.refusal(conn, path, stream:write_response(0, reply.status(path)))
+  end
+
+  local source = length and body_of(stream, conn.limits, length, flags & CONTINUE ~= 0)
+  local sent = exchange(conn, stream, method, path, head, flags, source)
+  if source then source:finish(false) end
+  if not sent then return end
+  stream:finish()
+  if sent & CLOSE ~= 0 then conn:on_drain() end
+end
+
+---@param conn tw.Http2
+local function close_session(conn) conn.session:close() end
+
+function Http2:init()
+  self.session = http2.session(self, self.origin.limits, serve)
+  self:defer(close_session)
+end
+
+---@async
+function Http2:event_step()
+  local open, problem = self.session:step()
+  if open then return end
+  if problem then log.debug("%s dropped: %s", self, problem) end
+  self:close()
+end
+
+---The connection closes once the requests that the client has sent by now are answered.
+function Http2:on_drain()
+  if self.session then self.session:go_away() end
+end
+
+---A reply can be waiting for its window with no fiber left, so the closing is left to the session.
+---@async
+function Http2:goodbye()
+  self:on_drain()
+  core.await_sleep(math.huge)
+end
+
+return Http2
