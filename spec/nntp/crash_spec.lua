@@ -14,12 +14,12 @@ end
 
 local function body_of(name) return (name .. "\r\n"):rep(500) end
 
----The master, if there is one, and its workers.
+---The master first, so that it replaces no worker.
 local function kill_all(server)
   local pid = server.process.pid
   local children =
     require("spec.support.files").read(("/proc/%d/task/%d/children"):format(pid, pid))
-  assert(os.execute(("kill -9 %s %d"):format(children, pid)))
+  assert(os.execute(("kill -9 %d %s"):format(pid, children)))
   assert.equal(128 + 9, server.process:wait())
 end
 
@@ -91,5 +91,22 @@ describe("a news server's store", function()
     assert.equal(("1"):rep(15), table.concat(taken))
     local group = site.store:group "demo.one"
     assert.same({ 60, 1, 60 }, { group.count, group.low, group.high })
+  end)
+end)
+
+describe("a news server that is stopped", function()
+  it("says 400 to idle clients, and finishes a post that has begun", function(t)
+    local server = start(t, support.site(t))
+    local idle, poster = support.connect(t, server[1]), support.connect(t, server[1])
+    idle:expect("GROUP demo.two", "211")
+    poster:expect("POST", "340")
+    server.process:signal "TERM"
+    assert.equal("400 Shutting down", idle:read_line())
+    idle:assert_closed()
+    poster:expect(article "p" .. ".", "240")
+    assert.equal("400 Shutting down", poster:read_line())
+    idle.peer:close()
+    poster.peer:close()
+    assert.equal(0, server.process:wait())
   end)
 end)

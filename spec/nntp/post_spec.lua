@@ -120,7 +120,7 @@ describe("POST", function()
   it("fails in bounded time while the store is locked, and serves others meanwhile", function(t)
     local site = support.site(t)
     local client, _, listener =
-      serve(t, { store = t:own(news.open(site.path, { lock_timeout = 400 })) })
+      serve(t, { store = t:own(news.open(site.path, { lock_timeout = 1000 })) })
     do
       local _lock <close> = assert(disk.lock(site.path .. "-lock", 0))
       local poster = tw.fiber(client.post, client, article "p")

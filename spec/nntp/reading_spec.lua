@@ -235,6 +235,11 @@ describe("the overview", function()
     assert.equal(":\r\n:bytes\r\n:lines\r\n", client:block("LIST HEADERS msgid", "215"))
   end)
 
+  it("names the server as its options do", function(t)
+    local client = serve(t, { server_name = "other.example.org" })
+    assert.matches("\tXref: other.example.org ", client:block("OVER " .. id "a", "224"))
+  end)
+
   it("is searched by XPAT", function(t)
     local client = serve(t)
     client:expect("GROUP demo.two", "211", "XPAT Subject <no@such> *", "430")

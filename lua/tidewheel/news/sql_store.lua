@@ -28,8 +28,6 @@ local MAX_NUMBER = changes.MAX_NUMBER
 ---@field private db tw.news.Database
 ---@field private queue tw.news.CommitQueue
 ---@field private bases table<string, integer>
----@field private overview_line string
----@field private xref_line string
 local SqlStore = {}
 SqlStore.__index = SqlStore
 
@@ -78,8 +76,6 @@ function SqlStore.new(db, server_name, commit, commit_async)
     server_name = server_name,
     files = {},
     bases = {},
-    overview_line = "$1\t$2\t$3\t$4\tXref: " .. server_name .. " $5\r\n",
-    xref_line = "$1 " .. server_name .. " $2\r\n",
   }, SqlStore)
 end
 
@@ -139,7 +135,8 @@ function SqlStore:adjacent(group, number, step)
 end
 
 function SqlStore:overview(group, first, last)
-  return self:page(self.overview_line, OVERVIEW, group, first, last, #self.server_name)
+  local line = "$1\t$2\t$3\t$4\tXref: " .. self.server_name .. " $5\r\n"
+  return self:page(line, OVERVIEW, group, first, last, #self.server_name)
 end
 
 function SqlStore:numbers(group, first, last)
@@ -171,7 +168,9 @@ function SqlStore:header(group, first, last, field)
   if position then return self:page(line, FIELD, group, first, last, position) end
   if field == ":bytes" then return self:page(line, BYTES, group, first, last, #self.server_name) end
   if field == ":lines" then return self:page(line, LINES, group, first, last) end
-  if field == "xref" then return self:page(self.xref_line, XREF, group, first, last) end
+  if field == "xref" then
+    return self:page("$1 " .. self.server_name .. " $2\r\n", XREF, group, first, last)
+  end
   return self:header_from_heads(group, first, last, field)
 end
 

@@ -51,7 +51,7 @@ local function list(conn, status, pattern, describe)
     end
     return groups and table.concat(lines)
   end
-  return status, next_page(), next_page
+  return status, pages.begin(next_page)
 end
 
 local function posting_status(group, conn) return conn.options.posting and group.status or "n" end
@@ -114,7 +114,8 @@ commands["NEWNEWS wildmat date time [zone] [distributions]"] = function(conn, pa
   local function next_page()
     local text = rest and rest()
     if text or not groups then return text end
-    for group in function() return table.remove(groups, 1) end do
+    while groups[1] do
+      local group = table.remove(groups, 1)
       local first = store:first_since(group.name, since)
       if first then
         text, rest = pages.of_range(store, store.ids, group.name, first, group.high)
@@ -122,10 +123,9 @@ commands["NEWNEWS wildmat date time [zone] [distributions]"] = function(conn, pa
       end
     end
     groups = next_batch()
-    return ""
+    return groups and ""
   end
-  groups = next_batch()
-  return "230 New articles follow", next_page(), next_page
+  return "230 New articles follow", pages.begin(next_page)
 end
 
 return commands

@@ -1,7 +1,7 @@
 --- The NNTP server (RFC 3977): one command to each step.
 --- A command takes the connection and its arguments, and returns its answer; see commands.lua.
-local access = require "tidewheel.nntp.access_log"
 local access_log = require "tidewheel.access_log"
+local command_log = require "tidewheel.nntp.access_log"
 local commands = require "tidewheel.nntp.commands"
 local errors = require "tidewheel.errors"
 local session = require "tidewheel.nntp.session"
@@ -39,6 +39,7 @@ function Nntp:init() self:answer(session.greeting(self)) end
 ---@async
 ---@param reason "reload"|"stop"
 function Nntp:goodbye(reason)
+  if self.backlog then self.backlog:await() end
   self:answer(reason == "reload" and "400 Restarting; connect again" or "400 Shutting down")
 end
 
@@ -49,7 +50,7 @@ end
 ---@param text? string # dot-stuffed, in CRLF lines
 ---@param rest? string|async fun(): string?
 function Nntp:answer(status, text, rest)
-  if access_log.any then access.answered(self, status, text, rest) end
+  if access_log.any then command_log.answered(self, status, text, rest) end
   if not text then
     self:write(status, "\r\n")
   elseif type(rest) ~= "function" then
@@ -76,7 +77,7 @@ function Nntp:event_step()
   local max_line = self.limits.max_line - #"\r\n"
   local line, _, failure = self:read_line(max_line + commands.LONGEST_ALLOWANCE)
   if self.backlog and not commands.streams(line) then self.backlog:await() end
-  if access_log.any and (line or failure == "too_long") then access.heard(self, line) end
+  if access_log.any and (line or failure == "too_long") then command_log.heard(self, line) end
   if failure == "too_long" then return self:answer(commands.TOO_LONG) end
   if not line then return self:close() end
 

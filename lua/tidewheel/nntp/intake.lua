@@ -20,16 +20,17 @@ local AT_MOST_ONCE = {
 ---the connection is closed, so that no part of the article can pass for commands.
 ---@async
 ---@param conn tw.Nntp
+---@param is_unwanted? boolean # then none of it is kept
 ---@return string? text
----@return string? reason # why it is not wanted
-function intake.read(conn)
+---@return string? reason # why there is none
+function intake.read(conn, is_unwanted)
   local limits = conn.limits
   local ok, text, _, failure = pcall(
     tw.with_timeout,
     limits.article_timeout or nil,
     conn.read_block,
     conn,
-    limits.max_article,
+    is_unwanted and 0 or limits.max_article,
     limits.max_article_skip
   )
   if ok and text then return text end

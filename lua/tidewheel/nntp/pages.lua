@@ -1,6 +1,8 @@
 --- Listings of any length. Between two pages there is only a position: no query, and no fiber.
 local pages = {}
 
+local FIRST_PAGES, FIRST_BYTES = 4, 16 * 1024
+
 ---A method such as `Store:overview`. It gives a page of a range, and where the next page starts.
 ---@alias tw.nntp.Page async fun(store: tw.news.Store, ...): string, integer?
 
@@ -28,6 +30,22 @@ function pages.of_range(store, page, group, first, last, field)
     return next_text
   end
   return text, rest
+end
+
+---Reads the first few pages now, which is all of most listings.
+---@async
+---@param next_page async fun(): string?
+---@return string text
+---@return (async fun(): string?)? rest
+function pages.begin(next_page)
+  local text = ""
+  for _ = 1, FIRST_PAGES do
+    local page = next_page()
+    if not page then return text end
+    text = text .. page
+    if #text >= FIRST_BYTES then break end
+  end
+  return text, next_page
 end
 
 return pages

@@ -156,7 +156,7 @@ end
 commands["TAKETHIS [message-id...]"] = function(conn, rest)
   local id, peer, refusal = rest and rest:match "^.*[^ \t]", peer_of(conn)
   local _claim <close> = peer and id and claim(conn, id) or nil
-  local text, reason = intake.read(conn)
+  local text, reason = intake.read(conn, not peer)
   if not (text or reason) then return end
   if not (peer and id) then return Backlog.answer(conn, peer and "501 No message-id" or refusal) end
   if not Article.is_message_id(id) then return Backlog.answer(conn, "439 " .. echo(id)) end
