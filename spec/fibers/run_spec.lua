@@ -179,6 +179,33 @@ describe("virtual time", function()
     end, VIRTUAL)
   end)
 
+  it("waits for the thread pool", function()
+    loop.run(function(t)
+      local path = t:file "tide tables"
+      assert.equal("tide tables", tw.with_timeout(1, tw.read_file, path))
+      assert.equal(0, tw.now())
+    end, VIRTUAL)
+  end)
+
+  it("fires timers of many lengths in order, whichever are stopped meanwhile", function()
+    tw.run(VIRTUAL, function()
+      local sleepers, mistimed = {}, 0
+      for i = 1, 2000 do
+        sleepers[i] = tw.fiber(function()
+          for turn = 1, 5 do
+            local length = 1 + (i * 7919 + turn * 31) % 130
+            local due = tw.now() + length
+            tw.await_sleep(length)
+            if tw.now() ~= due then mistimed = mistimed + 1 end
+            if (i + turn) % 11 == 0 then sleepers[i * 37 % 2000 + 1]:cancel() end
+          end
+        end)
+      end
+      tw.await_sleep(1000)
+      assert.same({ 0, 0 }, { mistimed, tw.stats().timers })
+    end)
+  end)
+
   it("drives a connection's deadlines", function()
     loop.run(function(t)
       local listener = t:listen(function(conn) conn:read_line() end, { limits = { idle_timeout = "5m" } })

@@ -5,7 +5,7 @@ local current, park, wake, interrupted = core.current, core.park, core.wake, cor
 
 ---A fiber's place in a queue. Closing it gives the place up.
 ---@class tw.Waiter
----@field fiber tw.Fiber
+---@field fiber any # its handle
 ---@field value any # what the fiber brought along
 ---@field woken false|"alone"|"with all"
 ---@field package queue tw.WaitQueue|false # false once it has left
@@ -22,7 +22,21 @@ local function leave(waiter)
   queue.count = queue.count - 1
 end
 
-Waiter.__close = leave
+local MAX_SPARE = 64
+local spare, spare_count = {}, 0
+
+---Making a waiter costs as much as the rest of the wait, so a few are kept for the next.
+---@param waiter tw.Waiter
+local function give_up(waiter)
+  leave(waiter)
+  if spare_count == MAX_SPARE then return end
+  waiter.fiber, waiter.value, waiter.woken = false, false, false
+  waiter.prev, waiter.next = waiter, waiter
+  spare_count = spare_count + 1
+  spare[spare_count] = waiter
+end
+
+Waiter.__close = give_up
 
 ---@class tw.WaitQueue
 ---@field count integer
@@ -32,7 +46,7 @@ Waiter.__close = leave
 ---@field package next tw.Waiter|tw.WaitQueue
 local Queue = { __name = "tw.WaitQueue" }
 Queue.__index = Queue
-Queue.leave = leave
+Queue.give_up = give_up
 
 ---With `pass_on`, a wake-up hands something over, such as a lock. If its receiver is cancelled
 ---before it runs, `pass_on(owner)` is called to offer it again.
@@ -49,12 +63,17 @@ end
 ---@param value? any
 ---@return tw.Waiter
 function Queue:join(value)
-  local last = self.prev
-  local waiter =
-    { fiber = current(), value = value, woken = false, queue = self, prev = last, next = self }
-  last.next, self.prev = waiter, waiter
+  local waiter, last = spare[spare_count], self.prev
+  if waiter then
+    spare[spare_count], spare_count = nil, spare_count - 1
+  else
+    waiter = { fiber = false, value = false, woken = false, queue = self, prev = last, next = self }
+    setmetatable(waiter, Waiter)
+  end
+  waiter.fiber, waiter.value, waiter.queue = current(), value or false, self
+  waiter.prev, waiter.next, last.next, self.prev = last, self, waiter, waiter
   self.count = self.count + 1
-  return setmetatable(waiter, Waiter)
+  return waiter
 end
 
 ---What a woken fiber does first. Raises if it has been cancelled since it was handed something.

@@ -67,7 +67,7 @@ end
 local Places = {
   __close = function(waiters)
     for _, waiter in ipairs(waiters) do
-      Queue.leave(waiter)
+      Queue.give_up(waiter)
     end
   end,
 }
