@@ -24,12 +24,11 @@ Token.__index = Token
 ---@class tw.Nursery
 ---@field token tw.Token # cancels the body and all the children
 ---@field package scope tw.Token
----@field package parent tw.Fiber
 ---@field package children table<tw.Fiber, true>
 ---@field package failures? any[]
 ---@field package failure? tw.NurseryError
 ---@field package results? table
----@field package joining? boolean
+---@field package joiner? tw.Fiber # once the body is over
 ---@field package ended? boolean
 local Nursery = { __name = "tw.Nursery" }
 Nursery.__index = Nursery
@@ -73,7 +72,7 @@ end
 local function end_child(nursery, ok, ...)
   local child = core.current() --[[@as tw.Fiber]]
   nursery.children[child] = nil
-  if nursery.joining and not next(nursery.children) then core.wake(nursery.parent) end
+  if nursery.joiner and not next(nursery.children) then core.wake(nursery.joiner) end
   if ok then return ... end
   note_failure(nursery, child, ...)
   core.fail_quietly((...))
@@ -96,7 +95,7 @@ end
 ---@async
 ---@param nursery tw.Nursery
 local function join(nursery)
-  nursery.joining = true
+  nursery.joiner = core.current()
   while next(nursery.children) do
     core.park "nursery"
   end
@@ -117,7 +116,7 @@ end
 ---@return any ... # what `fn` returned
 return function(fn, ...)
   local scope <close> = core.scope("nursery", nil, fn)
-  local nursery = setmetatable({ scope = scope, parent = core.current(), children = {} }, Nursery)
+  local nursery = setmetatable({ scope = scope, children = {} }, Nursery)
   nursery.token = setmetatable({ nursery = nursery }, Token)
 
   ---@type boolean, any

@@ -34,7 +34,10 @@ end
 describe("the broker", function()
   it("carries a binary payload, wherever the input is cut", function()
     local input = "SUB tide\r\nPUB tide 4\r\n\0\r\n\255\r\nUNSUB tide\r\npub tide 0\r\n\r\n"
-    assert.equal("OK\r\nMSG tide 4\r\n\0\r\n\255\r\nOK\r\nOK\r\nOK\r\n", testing.replay(Broker, input))
+    assert.equal(
+      "OK\r\nMSG tide 4\r\n\0\r\n\255\r\nOK\r\nOK\r\nOK\r\n",
+      testing.replay(Broker, input)
+    )
   end)
 
   it("fans out to the subscribers of a topic, and to no others", function()
@@ -128,7 +131,8 @@ describe("the broker", function()
   end)
 
   it("reports a typo with its file and line, and ends only that connection", function()
-    local source = files.read("conf/broker/protocol.lua"):gsub("conn.topic_count %- 1", "conn.count - 1")
+    local source =
+      files.read("conf/broker/protocol.lua"):gsub("conn.topic_count %- 1", "conn.count - 1")
     testing.run(function(t)
       local server = t:serve(load(source, "@typo.lua")())
       local unlucky, other = subscriber(server, "tide"), server:connect()

@@ -69,7 +69,10 @@ describe("require", function()
 
   it("lists the places that it tried, and blames its caller", function()
     local failure = raised(function() return (require "no.such") end)
-    assert.matches("anywhere_spec.lua:%d+: module 'no.such' not found:\n\tno field package", failure)
+    assert.matches(
+      "anywhere_spec.lua:%d+: module 'no.such' not found:\n\tno field package",
+      failure
+    )
     assert.matches("string expected, got nil", raised(require))
   end)
 end)
@@ -131,10 +134,14 @@ describe("a coroutine", function()
   end
 
   it("can wait in its cleanup when it is cancelled", function()
-    raised(tw.with_timeout, 5, coroutine.wrap(function()
-      local _goodbye <close> = on_exit(function() tw.shield(100, tw.await_sleep, 10) end)
-      tw.await_sleep(1000)
-    end))
+    raised(
+      tw.with_timeout,
+      5,
+      coroutine.wrap(function()
+        local _goodbye <close> = on_exit(function() tw.shield(100, tw.await_sleep, 10) end)
+        tw.await_sleep(1000)
+      end)
+    )
     assert.equal(15, tw.now())
   end)
 
@@ -144,7 +151,9 @@ describe("a coroutine", function()
       table.insert(threads, (coroutine.running()))
       return fn()
     end
-    local inner = coroutine.wrap(function() return note_and(function() return tw.await_sleep(5) or "woke" end) end)
+    local inner = coroutine.wrap(function()
+      return note_and(function() return tw.await_sleep(5) or "woke" end)
+    end)
     local fiber = parked(note_and, coroutine.wrap(function() return note_and(inner) end))
     assert.equal(3, #threads)
     for _, thread in ipairs(threads) do
@@ -173,7 +182,9 @@ describe("a coroutine", function()
 
   it("keeps its stack, but not its deadline, when it fails", function()
     local function culprit() error "failed" end
-    local co = coroutine.create(function() tw.with_timeout(10, function() culprit() end) end)
+    local co = coroutine.create(function()
+      tw.with_timeout(10, function() culprit() end)
+    end)
     assert.is_false(coroutine.resume(co))
     tw.await_sleep(50)
     assert.matches("culprit", debug.traceback(co))
@@ -198,7 +209,7 @@ end)
 describe("the patched library", function()
   local TOUR = [[
     local function show(...) print((string.rep("%s ", select("#", ...)):format(...))) end
-    local function noisy() return setmetatable({}, { __close = function(_, e) show("closed", e) end }) end
+    local function noisy() return setmetatable({}, { __close = function(_, e) show(e) end }) end
     local co = coroutine.create(function(...)
       local _ <close> = noisy()
       show(coroutine.status((coroutine.running())), coroutine.resume((coroutine.running())))
@@ -232,12 +243,15 @@ describe("the patched library", function()
   ]]
   local PATCH = 'require("tidewheel").patch_stdlib()'
 
-  in_real_time("behaves as the stock one where nothing waits", function()
-    assert.equal(
-      process.output { "lua5.4", "-e", TOUR },
-      process.output { "lua5.4", "-e", PATCH, "-e", TOUR }
-    )
-  end)
+  in_real_time(
+    "behaves as the stock one where nothing waits",
+    function()
+      assert.equal(
+        process.output { "lua5.4", "-e", TOUR },
+        process.output { "lua5.4", "-e", PATCH, "-e", TOUR }
+      )
+    end
+  )
 
   in_real_time("is there under the command, and after one call in stock Lua", function(t)
     local works = "^true\ttrue\t:preload:\ntrue\nfalse\t.*use tw.yield"

@@ -176,7 +176,9 @@ describe("select", function()
   it("leaves no registration or timer, however it ends", function()
     local a, b = tw.channel(0), tw.channel(0)
     local cases = { { a, "get" }, { b, "put", "x" }, timeout = 50 }
-    local function assert_clear() assert.same({ 0, 0, 0 }, { a:waiting(), b:waiting(), tw.stats().timers }) end
+    local function assert_clear()
+      assert.same({ 0, 0, 0 }, { a:waiting(), b:waiting(), tw.stats().timers })
+    end
     assert.is_nil(tw.select(cases))
     assert.equal(50, tw.now())
     assert_clear()

@@ -61,13 +61,16 @@ describe("a fiber-local slot", function()
     local function app(req)
       local pieces = { "<" .. (own:get() or "unset") .. ">" }
       own:set(req.path)
-      return 200, {}, function()
-        local piece = table.remove(pieces)
-        return piece and piece .. own:get()
-      end
+      return 200,
+        {},
+        function()
+          local piece = table.remove(pieces)
+          return piece and piece .. own:get()
+        end
     end
     testing.with_app(app, function(server)
-      local output = server:exchange "GET /a HTTP/1.1\r\nHost: x\r\n\r\nGET /b HTTP/1.1\r\nHost: x\r\n\r\n"
+      local output =
+        server:exchange "GET /a HTTP/1.1\r\nHost: x\r\n\r\nGET /b HTTP/1.1\r\nHost: x\r\n\r\n"
       assert.matches("<unset>/a.*<unset>/b", output)
     end)
   end)

@@ -55,18 +55,26 @@ end)
 describe("the fiber dump", function()
   it("gives each fiber's state, wait, place, parent and start", function()
     loop.run(function()
-      local function descend(depth) return depth > 0 and (descend(depth - 1)) or (tw.await_sleep(HOUR)) end
+      local function descend(depth)
+        return depth > 0 and (descend(depth - 1)) or (tw.await_sleep(HOUR))
+      end
       local function start() coroutine.wrap(descend)(10) end
       tw.nursery(function(nursery)
         local waiter, yielder = nursery:spawn(start), parked(tw.yield)
         local dump = tw.dump_fibers()
-        assert.same({ "running", "waiting", "ready" }, { dump[1].state, dump[2].state, dump[3].state })
+        assert.same(
+          { "running", "waiting", "ready" },
+          { dump[1].state, dump[2].state, dump[3].state }
+        )
         assert.same({ yielder.id }, { dump[3].id, dump[3].wait })
 
         local info = dump[2]
-        assert.same({ waiter.id, "await_sleep", tw.current().id }, { info.id, info.wait, info.parent })
+        assert.same(
+          { waiter.id, "await_sleep", tw.current().id },
+          { info.id, info.wait, info.parent }
+        )
         assert.matches("run_spec.lua$", info.file)
-        assert.equal(debug.getinfo(descend).linedefined, info.line)
+        assert.equal(debug.getinfo(descend).linedefined + 1, info.line)
         assert.equal(info.file .. ":" .. debug.getinfo(start).linedefined, info.started)
         assert.same({ 6, 2 }, { #info.frames, #info.threads })
         assert.same({ "depth", 0 }, { debug.getlocal(info.thread, 1, 1) })
@@ -113,7 +121,11 @@ describe("a run that has failed", function()
     local result
     local function helper() return tw.await_sleep(5) or "helped" end
     fail_beside(function()
-      result = tw.shield(HOUR, tw.nursery, function(nursery) return nursery:spawn(helper):await() end)
+      result = tw.shield(
+        HOUR,
+        tw.nursery,
+        function(nursery) return nursery:spawn(helper):await() end
+      )
     end)
     assert.equal("helped", result)
   end)
@@ -136,7 +148,10 @@ end)
 describe("virtual time", function()
   it("starts at 0 in each run, and passes an hour at once", function()
     for _ = 1, 2 do
-      assert.same({ 0, HOUR }, { tw.run(VIRTUAL, function() return tw.now(), tw.await_sleep(HOUR) or tw.now() end) })
+      assert.same(
+        { 0, HOUR },
+        { tw.run(VIRTUAL, function() return tw.now(), tw.await_sleep(HOUR) or tw.now() end) }
+      )
     end
     assert.matches("needs virtual time", raised(tw.advance, 1))
   end)
@@ -151,9 +166,15 @@ describe("virtual time", function()
     end)
   end)
 
-  it("is kept going for ever by a ticker", function()
-    assert.matches("took more than", raised(tw.run, { virtual = true, timeout = 20 }, tw.ticker, HOUR))
-  end)
+  it(
+    "is kept going for ever by a ticker",
+    function()
+      assert.matches(
+        "took more than",
+        raised(tw.run, { virtual = true, timeout = 20 }, tw.ticker, HOUR)
+      )
+    end
+  )
 
   it("advances by hand, and queues what is due up to and including the new time", function()
     tw.run(VIRTUAL, function()
@@ -208,7 +229,10 @@ describe("virtual time", function()
 
   it("drives a connection's deadlines", function()
     loop.run(function(t)
-      local listener = t:listen(function(conn) conn:read_line() end, { limits = { idle_timeout = "5m" } })
+      local listener = t:listen(
+        function(conn) conn:read_line() end,
+        { limits = { idle_timeout = "5m" } }
+      )
       assert.is_nil((t:own(tw.connect(listener.address)):read_line()))
       assert.equal(300000, tw.now())
     end, VIRTUAL)
@@ -247,34 +271,42 @@ describe("the shutdown option", function()
       local function on_exit(fn) return setmetatable({}, { __close = fn }) end
     ]]
     local child = t:own(process.start { "lua5.4", "-e", prelude .. code })
-    function child.expect(text) return wait.till(text, function() return child:stdout():match(text) end) end
+    function child.expect(text)
+      return wait.till(text, function() return child:stdout():match(text) end)
+    end
     child.expect "ready"
     return child
   end
 
   for signal, status in pairs { INT = 130, TERM = 143 } do
     it("unwinds every fiber on SIG" .. signal .. ", and returns its status", function(t)
-      local child = start(t, [[
+      local child = start(
+        t,
+        [[
         local function sleep()
           local _cleanup <close> = on_exit(function(_, err) print(err.kind) end)
           tw.await_sleep(60000)
         end
         print(tw.run({ shutdown = true }, function() tw.fiber(sleep) tw.fiber(ready) sleep() end))
-      ]])
+      ]]
+      )
       child:signal(signal)
       assert.equal(0, child:wait())
       assert.equal(("ready\ncancelled\ncancelled\n%d\n"):format(status), child:stdout())
     end)
 
     it("lets a second SIG" .. signal .. " kill the process", function(t)
-      local child = start(t, [[
+      local child = start(
+        t,
+        [[
         tw.run({ shutdown = true }, function()
           ready()
           pcall(tw.await_sleep, 60000)
           print "stuck"
           while true do pcall(function() while true do end end) end
         end)
-      ]])
+      ]]
+      )
       child:signal(signal)
       child.expect "stuck"
       child:signal(signal)
@@ -283,14 +315,17 @@ describe("the shutdown option", function()
   end
 
   it("lets other errors out, and puts the old handlers back", function(t)
-    local child = start(t, [[
+    local child = start(
+      t,
+      [[
       print(pcall(tw.run, { shutdown = true }, function()
         local _cleanup <close> = on_exit(function() error("cleanup failed", 0) end)
         ready()
         tw.await_sleep(60000)
       end))
       while true do end
-    ]])
+    ]]
+    )
     child:signal "INT"
     child.expect "false\tcleanup failed"
     child:signal "INT"
@@ -299,36 +334,46 @@ describe("the shutdown option", function()
   end)
 
   it("leaves the handlers alone when it is absent or nested", function(t)
-    local child = start(t, "tw.run(tw.run, { shutdown = true }, function() ready() tw.await_sleep(60000) end)")
+    local child =
+      start(t, "tw.run(tw.run, { shutdown = true }, function() ready() tw.await_sleep(60000) end)")
     child:signal "TERM"
     assert.equal(143, child:wait())
   end)
 
-  it("stops accepting, serves on for the grace period, and then lets handlers say goodbye", function(t)
-    local child = start(t, [[
+  it(
+    "stops accepting, serves on for the grace period, and then lets handlers say goodbye",
+    function(t)
+      local child = start(
+        t,
+        [[
       print(tw.run({ shutdown = 1000 }, function()
         print(assert(tw.listen("127.0.0.1:0", function(conn)
-          local _goodbye <close> = on_exit(function() tw.shield(100, conn.write, conn, "bye\r\n") end)
+          local _bye <close> = on_exit(function() tw.shield(100, conn.write, conn, "bye\r\n") end)
           for line in function() return conn:read_line() end do conn:write(line, "\r\n") end
         end)).address)
         ready()
       end))
-    ]])
-    local address = child.expect "^%S+"
-    local client = t:connect { address = address }
-    assert.equal("before", client:ask "before")
-    child:signal "TERM"
-    wait.till("a refusal", function()
-      local conn <close> = tw.connect(address)
-      return not conn
-    end)
-    assert.equal("during", client:ask "during")
-    assert.equal("bye", client:read_line())
-    client:close()
-    child.expect "143\n$"
-  end)
+    ]]
+      )
+      local address = child.expect "^%S+"
+      local client = t:connect { address = address }
+      assert.equal("before", client:ask "before")
+      child:signal "TERM"
+      wait.till("a refusal", function()
+        local conn <close> = tw.connect(address)
+        return not conn
+      end)
+      assert.equal("during", client:ask "during")
+      assert.equal("bye", client:read_line())
+      client:close()
+      child.expect "143\n$"
+    end
+  )
 
-  it("is not needed to exit from inside a fiber", function(t)
-    assert.equal(7, start(t, "tw.run(function() ready() tw.yield() os.exit(7, true) end)"):wait())
-  end)
+  it(
+    "is not needed to exit from inside a fiber",
+    function(t)
+      assert.equal(7, start(t, "tw.run(function() ready() tw.yield() os.exit(7, true) end)"):wait())
+    end
+  )
 end)

@@ -25,7 +25,10 @@ describe("testing.run", function()
   it("fails on a leaked fiber and its timer, and says where it waits", function()
     local function leak() tw.await_sleep(60000) end
     local report = raised(testing.run, function() tw.fiber(leak) end, VIRTUAL)
-    assert.matches("left behind: fibers 1 %-> 2, timers 0 %-> 1\n.*await_sleep.*testing_spec", report)
+    assert.matches(
+      "left behind: fibers 1 %-> 2, timers 0 %-> 1\n.*await_sleep.*testing_spec",
+      report
+    )
   end)
 
   it("fails on a leaked descriptor, and names it", function()
@@ -36,7 +39,10 @@ describe("testing.run", function()
   end)
 
   it("fails on a listener that was left open", function()
-    assert.matches("watches 0 %-> 1", raised(testing.run, function() tw.listen("127.0.0.1:0", Shout) end, VIRTUAL))
+    assert.matches(
+      "watches 0 %-> 1",
+      raised(testing.run, function() tw.listen("127.0.0.1:0", Shout) end, VIRTUAL)
+    )
   end)
 
   it("waits for a fiber that is about to end", function()
@@ -65,7 +71,10 @@ describe("testing.run", function()
   it("fails on an error in the log, unless it is expected, and gives the log back", function()
     local sink = log.sink
     local function provoke(client) return client:write "fail\n" and client:read_line() end
-    assert.matches("unexpected error in the log.*handler failed", raised(testing.with_client, Shout, provoke))
+    assert.matches(
+      "unexpected error in the log.*handler failed",
+      raised(testing.with_client, Shout, provoke)
+    )
     testing.with_client(Shout, function(client, t)
       provoke(client)
       assert.matches("stack traceback", t:expect_log "handler failed")
@@ -115,9 +124,10 @@ describe("testing.with_client", function()
 end)
 
 describe("testing.replay", function()
-  it("returns the output of a handler that does not mind where its input is cut", function()
-    assert.equal("ONE\nTWO\n", testing.replay(Shout, "one\r\ntwo\n"))
-  end)
+  it(
+    "returns the output of a handler that does not mind where its input is cut",
+    function() assert.equal("ONE\nTWO\n", testing.replay(Shout, "one\r\ntwo\n")) end
+  )
 
   it("really cuts after every byte", function()
     local seen = {}
@@ -137,7 +147,10 @@ describe("testing.replay", function()
         conn:write((piece:gsub("\r\n", "\n")))
       end
     end
-    assert.matches("cut after byte 3, the output differs at byte 3", raised(testing.replay, careless, "ab\r\nc"))
+    assert.matches(
+      "cut after byte 3, the output differs at byte 3",
+      raised(testing.replay, careless, "ab\r\nc")
+    )
   end)
 
   it("copes with a server that closes early or says a great deal", function()
@@ -148,27 +161,41 @@ end)
 
 describe("testing.with_app", function()
   local app = http.router()
-  app:get("/agent", function(req) return 200, { ["set-cookie"] = { "a=1", "b=2" } }, req.headers["user-agent"] end)
-  app:post("/echo", function(req) return 201, { ["content-type"] = req.headers["content-type"] }, req:body() end)
+  app:get(
+    "/agent",
+    function(req) return 200, { ["set-cookie"] = { "a=1", "b=2" } }, req.headers["user-agent"] end
+  )
+  app:post(
+    "/echo",
+    function(req) return 201, { ["content-type"] = req.headers["content-type"] }, req:body() end
+  )
   app:get("/nothing", function() return 204 end)
   app:get("/slow", function(req)
-    return 200, {}, coroutine.wrap(function()
-      for _, piece in ipairs { "a", "b" } do
-        tw.await_sleep(60000)
-        coroutine.yield(piece)
-      end
-      assert(not req.query.fail, "body failed")
-    end)
+    return 200,
+      {},
+      coroutine.wrap(function()
+        for _, piece in ipairs { "a", "b" } do
+          tw.await_sleep(60000)
+          coroutine.yield(piece)
+        end
+        assert(not req.query.fail, "body failed")
+      end)
   end)
 
   it("sends headers, bodies and JSON, and reads the responses", function()
     testing.with_app(app, function(server)
       local response = server:get("/agent", { headers = { ["User-Agent"] = "spec" } })
-      assert.same({ 200, "spec", { "a=1", "b=2" } }, { response.status, response.body, response.cookies })
+      assert.same(
+        { 200, "spec", { "a=1", "b=2" } },
+        { response.status, response.body, response.cookies }
+      )
       response = server:post("/echo", { json = { n = 1 }, headers = { expect = "100-continue" } })
       assert.same({ 201, { n = 1 } }, { response.status, response:json() })
       assert.equal("application/json", response.headers["content-type"])
-      assert.equal("", server:request("HEAD", "/agent", { headers = { ["user-agent"] = "x" } }).body)
+      assert.equal(
+        "",
+        server:request("HEAD", "/agent", { headers = { ["user-agent"] = "x" } }).body
+      )
       assert.equal(204, server:get("/nothing").status)
       assert.equal(413, server:post("/echo", { body = ("x"):rep(101) }).status)
       assert.matches("line break", raised(server.get, server, "/a\r\nb"))

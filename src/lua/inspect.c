@@ -85,7 +85,9 @@ static int l_describe_descriptor(lua_State *L)
 
 void tw_open_inspection(lua_State *L)
 {
-    static const luaL_Reg functions[] = {
-        {"fibers", l_fibers}, {"inspect", l_inspect}, {"describe_descriptor", l_describe_descriptor}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"fibers", l_fibers},
+                                         {"inspect", l_inspect},
+                                         {"describe_descriptor", l_describe_descriptor},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

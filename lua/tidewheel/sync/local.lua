@@ -21,7 +21,7 @@ local function changed(values, slot, value)
   return copy
 end
 
----@param options? { inherit: boolean? } # with `inherit`, a new fiber starts with its spawner's value
+---@param options? { inherit: boolean? } # to start a new fiber with its spawner's value
 ---@return tw.FiberLocal
 function Slot.new(options)
   if options ~= nil and type(options) ~= "table" then

@@ -31,17 +31,21 @@ local function format_request(method, target, request)
   end
   headers["content-length"] = body and #body
   for name, value in pairs(request.headers or {}) do
-    headers[name:lower()] = value
+    headers[name:lower()] = tostring(value)
   end
   local lines = { ("%s %s HTTP/1.1"):format(method, target) }
   for name, value in pairs(headers) do
     lines[#lines + 1] = name .. ": " .. value
   end
-  if table.concat(lines):find "[\r\n]" then error("a request's head cannot hold a line break", 0) end
+  if table.concat(lines):find "[\r\n]" then
+    error("a request's head cannot hold a line break", 0)
+  end
   return table.concat(lines, "\r\n") .. "\r\n\r\n", body or ""
 end
 
-local function need(bytes, problem) return bytes or error("the response was cut short: " .. problem, 0) end
+local function need(bytes, problem)
+  return bytes or error("the response was cut short: " .. problem, 0)
+end
 
 ---@async
 ---@param client tw.Connection
@@ -58,7 +62,10 @@ local function read_head(client)
     line = need(client:read_line())
   end
   if status < 200 and status ~= 101 then return read_head(client) end
-  return setmetatable({ status = status, headers = headers, cookies = cookies, body = "" }, Response)
+  return setmetatable(
+    { status = status, headers = headers, cookies = cookies, body = "" },
+    Response
+  )
 end
 
 ---@async
