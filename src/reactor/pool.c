@@ -32,6 +32,7 @@ static bool rung, stopping;
 static void collect_step(tw_task *task);
 static tw_watch watch = {.task.event_step = collect_step, .fd = -1};
 static int awaited;
+static bool has_news[TW_POOLS];
 
 static _Thread_local bool in_pool;
 static _Thread_local void (*at_exit)(void);
@@ -41,9 +42,11 @@ static void do_next(crew *c)
 {
     tw_work *work = TW_CONTAINER(tw_list_shift(&c->queue), tw_work, link);
     work->state = TW_RUNNING;
-    c->queued--;
+    bool has_more = --c->queued > 0;
     c->busy++;
     pthread_mutex_unlock(&lock);
+    if (has_more)
+        pthread_cond_signal(&c->has_work);
     work->run(work);
     pthread_mutex_lock(&lock);
     c->busy--;
@@ -151,8 +154,20 @@ static void collect_step(tw_task *task)
     }
 }
 
+/* One wake-up serves all that a pass has submitted: each thread wakes the next as needed. */
+static void rouse_step(tw_task *task)
+{
+    (void)task;
+    for (int pool = 0; pool < TW_POOLS; pool++) {
+        if (has_news[pool])
+            pthread_cond_signal(&crews[pool].has_work);
+        has_news[pool] = false;
+    }
+}
+
 int tw_work_submit(tw_work *work)
 {
+    static tw_task rouse = {.event_step = rouse_step};
     crew *c = &crews[work->pool];
     int rc = watch.fd < 0 ? open_bell() : 0;
     if (rc < 0)
@@ -167,7 +182,8 @@ int tw_work_submit(tw_work *work)
         c->queued++;
     }
     pthread_mutex_unlock(&lock);
-    pthread_cond_signal(&c->has_work);
+    has_news[work->pool] = true;
+    tw_after_pass(&rouse);
     count_awaited(rc == 0);
     return rc;
 }
