@@ -73,3 +73,5 @@ add_executable(tidewheel src/main.c)
 target_link_libraries(tidewheel PRIVATE core ${LUA_LIBRARY} m ${CMAKE_DL_LIBS})
 set_target_properties(tidewheel PROPERTIES ENABLE_EXPORTS ON)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/lua ${PROJECT_BINARY_DIR}/lua SYMBOLIC)
+
+include(scripts/lib/install.cmake)

@@ -71,7 +71,7 @@ options.LISTEN = {
     'The [access log](observing.md#access-logs): a file, `"stdout"` or `"stderr"`',
   },
   access_log_format = schema.choice {
-    "Of its lines",
+    "The form of its lines",
     of = { "text", "json" },
     shown = "`log_format`",
   },

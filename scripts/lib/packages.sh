@@ -35,7 +35,18 @@ TEST_PACKAGES=(
   lua5.4
   public-inbox
   systemd
+  python3-prometheus-client
   xz-utils
+)
+
+INSTALL_PACKAGES=(
+  curl
+  dpkg-dev
+  file
+  git
+  lua5.4
+  luarocks
+  man-db
 )
 
 LINT_PACKAGES=(
@@ -80,6 +91,7 @@ is_provided() {
     public-inbox) command -v public-inbox-init ;;
     libio-socket-ssl-perl) perl -MIO::Socket::SSL -e 1 ;;
     systemd) command -v systemd-socket-activate ;;
+    python3-prometheus-client) /usr/bin/python3 -c 'import prometheus_client' ;;
     xz-utils) command -v xz ;;
     lua-check) command -v luacheck ;;
     lua-filesystem) lua5.4 -e 'require "lfs"' ;;

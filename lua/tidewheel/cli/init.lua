@@ -4,9 +4,9 @@ local version = require "tidewheel.core.version"
 ---@class tw.Command
 ---@field summary string
 ---@field declare fun(command: any) # adds its arguments to an argparse command
----@field run fun(args: table): integer? # returns the exit status; a raised error is printed
+---@field run fun(args: table, parser: any): integer? # returns the exit status; a raised error is printed
 
-local COMMANDS = { "serve", "check", "status", "reload", "stop", "run", "news" }
+local COMMANDS = { "serve", "check", "status", "reload", "stop", "run", "news", "completion", "manual" }
 
 ---@param argv string[]
 ---@return integer? status
@@ -29,5 +29,5 @@ return function(argv)
   -- What follows a script's name is the script's own, options included.
   if argv[1] == "run" and argv[2] and argv[2]:sub(1, 1) ~= "-" then table.insert(argv, 2, "--") end
   local args = parser:parse(argv)
-  return require("tidewheel.cli." .. args.command).run(args)
+  return require("tidewheel.cli." .. args.command).run(args, parser)
 end

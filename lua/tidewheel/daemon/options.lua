@@ -27,7 +27,7 @@ options.KNOWN = schema.merge(limits.WORKER, {
   control = path "A Unix socket for `repl`, `status`, `reload` and `stop`",
   pid_file = path { "Holds the master's process id", mistaken = { "pid" } },
   user = schema.string "Workers run as this user once the sockets are bound",
-  group = schema.string { "And as this group", shown = "the user's" },
+  group = schema.string { "Workers run as this group", shown = "the user's" },
   max_memory = schema.size "A worker's Lua heap. Past it, an allocation raises",
 
   log_file = path { "Where the log goes", shown = "standard error", mistaken = { "error_log" } },
@@ -36,7 +36,7 @@ options.KNOWN = schema.merge(limits.WORKER, {
     of = { "debug", "info", "warn", "error" },
     default = "info",
   },
-  log_format = schema.choice { "Of the log's lines", of = { "text", "json" }, default = "text" },
+  log_format = schema.choice { "The form of the log's lines", of = { "text", "json" }, default = "text" },
 
   start_timeout = duration { "For a new worker to be ready", default = "15s" },
   stop_timeout = duration { "For connections to finish when the server stops", default = "30s" },

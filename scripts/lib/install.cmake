@@ -1,0 +1,74 @@
+# What `cmake --install` lays out, and the Debian package that `cpack` makes of it.
+
+# The command looks for its modules in ../share/lua/5.4. LuaRocks moves them there itself.
+set(TW_LUA_DIR share/lua/5.4 CACHE STRING "Where the Lua modules go")
+set(TW_MODULE_DIR lib/lua/5.4 CACHE STRING "Where the C module for stock Lua goes")
+option(TW_INSTALL_SYSTEM_FILES "Install the man page, shell completion and systemd units" ON)
+
+install(TARGETS tidewheel DESTINATION bin)
+install(TARGETS module DESTINATION ${TW_MODULE_DIR})
+install(DIRECTORY lua/tidewheel DESTINATION ${TW_LUA_DIR})
+install(DIRECTORY lua/types DESTINATION share/tidewheel)
+install(DIRECTORY docs/ DESTINATION share/doc/tidewheel)
+install(DIRECTORY conf/ DESTINATION share/doc/tidewheel/examples
+        FILES_MATCHING PATTERN *.lua PATTERN *.html PATTERN systemd EXCLUDE)
+install(FILES LICENSE DESTINATION share/doc/tidewheel RENAME copyright)
+
+# Files are made here as they are installed, when the command runs and the prefix is known. Each is
+# removed first, since root may have made the last one.
+set(made ${PROJECT_BINARY_DIR}/made)
+file(MAKE_DIRECTORY ${made})
+
+# install_output(NAME FOLDER ARGUMENT...) installs what the command prints.
+function(install_output name folder)
+  list(JOIN ARGN " " arguments)
+  install(CODE "
+    file(REMOVE \"${made}/${name}\")
+    execute_process(COMMAND \"$<TARGET_FILE:tidewheel>\" ${arguments}
+                    OUTPUT_FILE \"${made}/${name}\" RESULT_VARIABLE failed)
+    if(failed)
+      message(FATAL_ERROR \"tidewheel ${arguments} failed\")
+    endif()")
+  install(FILES ${made}/${name} DESTINATION ${folder})
+endfunction()
+
+function(install_unit path)
+  get_filename_component(name ${path} NAME)
+  install(CODE "
+    get_filename_component(command \"\${CMAKE_INSTALL_PREFIX}/bin/tidewheel\" ABSOLUTE)
+    file(READ \"${path}\" text)
+    string(REPLACE /usr/bin/tidewheel \"\${command}\" text \"\${text}\")
+    file(REMOVE \"${made}/${name}\")
+    file(WRITE \"${made}/${name}\" \"\${text}\")")
+  install(FILES ${made}/${name} DESTINATION lib/systemd/system)
+endfunction()
+
+if(TW_INSTALL_SYSTEM_FILES)
+  install_output(tidewheel.1 share/man/man1 manual)
+  install_output(tidewheel share/bash-completion/completions completion bash)
+  install_output(_tidewheel share/zsh/vendor-completions completion zsh)
+  install_output(tidewheel.fish share/fish/vendor_completions.d completion fish)
+  file(GLOB units CONFIGURE_DEPENDS conf/systemd/*.service conf/systemd/*.socket)
+  foreach(unit ${units})
+    install_unit(${unit})
+  endforeach()
+endif()
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_SET_DESTDIR ON)
+set(CPACK_INSTALL_PREFIX /usr)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_PACKAGE_CONTACT "Tidewheel maintainers <maintainers@example.org>" CACHE STRING
+    "The package's maintainer")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "event server for protocols written in Lua")
+set(CPACK_PACKAGE_DESCRIPTION "Serves HTTP, NNTP and your own protocols, with TLS, from Lua 5.4
+coroutines on a C reactor. It is also a module for the stock interpreter.")
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION httpd)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "lua-argparse (>= 0.7)")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ca-certificates)
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS lua5.4)
+set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
+    OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+include(CPack)

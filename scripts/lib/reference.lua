@@ -1,0 +1,91 @@
+--- Prints a page with all that follows its marker made afresh from the schema.
+local config = require "tidewheel.daemon.config"
+local limits = require "tidewheel.limits"
+local options = require "tidewheel.options"
+local protocol = require "tidewheel.protocol"
+local schema = require "tidewheel.schema"
+local settings = require "tidewheel.daemon.options"
+
+local MARKER = "<!-- scripts/reference makes the rest of this page from the schema. -->\n"
+
+local function sorted_names(fields)
+  local names = {}
+  for name in pairs(fields) do
+    names[#names + 1] = name
+  end
+  table.sort(names)
+  return names
+end
+
+local function code(value) return "`" .. schema.show(value) .. "`" end
+
+local function type_of(rule)
+  if rule.kind == "list" or rule.kind == "map" then return rule.kind .. " of " .. type_of(rule.of) end
+  if rule.kind == "record" then return "table" end
+  if rule.kind ~= "choice" and rule.kind ~= "either" then return rule.kind end
+  local words = {}
+  for i, choice in ipairs(rule.of) do
+    words[i] = rule.kind == "choice" and code(choice) or type_of(choice)
+  end
+  return table.concat(words, ", ")
+end
+
+local function default_of(rule)
+  if rule.shown or rule.required then return rule.shown or "required" end
+  return (rule.default == nil or type(rule.default) == "table") and "" or code(rule.default)
+end
+
+local print_rows
+
+---TLS has a table of its own.
+local function print_inner_rows(rule, key)
+  if rule.kind == "record" and rule.fields ~= options.TLS_SERVER.fields then
+    print_rows(rule.fields, key .. ".")
+  elseif rule.kind == "list" or rule.kind == "map" then
+    print_inner_rows(rule.of, key .. (rule.kind == "list" and "[]" or "[name]"))
+  elseif rule.kind == "either" then
+    for _, choice in ipairs(rule.of) do
+      print_inner_rows(choice, key)
+    end
+  end
+end
+
+function print_rows(fields, prefix)
+  for _, name in ipairs(sorted_names(fields)) do
+    local rule, key = fields[name], prefix .. name
+    if rule[1] then
+      print(("| `%s` | %s | %s | %s |"):format(key, type_of(rule), default_of(rule), rule[1]))
+      print_inner_rows(rule, key)
+    end
+  end
+end
+
+local function print_section(title, introduction)
+  print(("\n## %s\n\n%s\n\n| Key | Type | Default | Meaning |\n|---|---|---|---|"):format(title, introduction))
+end
+
+local file <close> = assert(io.open((...)))
+local page = file:read "a"
+local _, marker_end = page:find(MARKER, 1, true)
+io.write(page:sub(1, (assert(marker_end, "the page has lost its marker"))))
+
+print_section("Settings", "At the top of the file.")
+print_rows(settings.KNOWN, "")
+print_section("Servers", "In each entry of `servers`, and among the options of `tw.listen`.")
+print_rows(options.LISTEN, "")
+print_section("TLS", "In a server's `tls` or `starttls`. A [client's](handlers.md#tls) differ a little.")
+print_rows(options.TLS_SERVER.fields, "")
+print_section("Limits", "In `limits`. A protocol may change these defaults, and add limits.")
+print_rows(limits.CONNECTION, "")
+
+for _, name in ipairs(sorted_names(config.BUILT_IN)) do
+  local class = config.built_in(name)
+  local declared = protocol.declared(class, "limits") or {}
+  local own = limits.fields(declared)
+  for limit in pairs(own) do
+    if declared[limit] == nil then own[limit] = nil end
+  end
+  print_section(name:upper(), ('With `protocol = "%s"`.'):format(name))
+  print_rows(protocol.declared(class, "schema") or {}, "")
+  print_rows(own, "limits.")
+end
