@@ -26,7 +26,7 @@ end
 ---@param format? "text"|"json" # the log's own
 ---@return tw.LogFile
 function access_log.open(path, format)
-  access_log.open_with(path, files.open)
+  access_log.open_with(path, require("tidewheel.core.daemon").open_log)
   access_log.any = true
   access_log.in_use[path] = files.file(descriptors[path], path, (format or log.format) == "json")
   return access_log.in_use[path]

@@ -33,7 +33,10 @@ limits.WORKER = {
     "A worker's unsent output on disk. Past it, the longest-stalled client is dropped",
     shown = '`"1GiB"`',
   },
-  max_connections = count { "Connections to one worker; more wait", shown = "the descriptor limit, less a reserve" },
+  max_connections = count {
+    "Connections to one worker; more wait",
+    shown = "the descriptor limit, less a reserve",
+  },
   max_children = count { "Child processes of one worker; more wait their turn", shown = "`32`" },
   offload_threads = schema.integer {
     "The most that one worker starts for `tw.offload`",

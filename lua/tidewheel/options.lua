@@ -58,13 +58,24 @@ options.STARTTLS = schema.derive(options.TLS_SERVER, {
   mistaken = { "startssl" },
 })
 
+local function check_address(address)
+  local port = tonumber(address:match "^.*:(%d+)$")
+  if address:find "^unix:." or address:find "^systemd:." or (port and port <= 65535) then
+    return address
+  end
+  return nil, ('must be "host:port", "[::1]:port" or "unix:/path", not "%s"'):format(address)
+end
+
+options.ADDRESS = schema.string { check = check_address }
+
+---`listen` and `protocol` are the configuration's, which has dealt with them by now.
 ---@type tw.Fields
 options.LISTEN = {
   listen = schema.string {
     '`"host:port"`, `"[::1]:port"`, `"unix:/path"` or `"systemd:NAME"`',
     shown = "required",
   },
-  protocol = schema.any { "A built-in protocol, a Lua file or a module", shown = "required" },
+  protocol = schema.any { "A built-in protocol's name, or code", shown = "required" },
   tls = options.TLS_SERVER,
   limits = schema.table "This server's [limits](#limits)",
   access_log = schema.path {
@@ -80,7 +91,10 @@ options.LISTEN = {
 ---@type tw.Fields
 options.CONNECT = {
   protocol = schema.any(),
-  tls = schema.either { of = { schema.boolean(), options.TLS_CLIENT }, mistaken = { "ssl" } },
+  tls = schema.either {
+    of = { schema.boolean(), options.TLS_CLIENT },
+    mistaken = options.TLS_SERVER.mistaken,
+  },
   timeout = schema.duration { default = "30s" },
   limits = schema.table(),
 }

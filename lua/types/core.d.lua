@@ -190,6 +190,7 @@ function Connection:tls_info() end
 ---@field is_connection fun(value: any): boolean
 ---@field profile fun(class: table, name: string, mode: string, limits: table, patient?: boolean): tw.Profile
 ---@field set_profile fun(conn: tw.Connection, profile: tw.Profile)
+---@field check_address fun(address: any): true?, string?, string?
 ---@field bind fun(address: string): integer?, string?, string?
 ---@field bound_address fun(fd: integer): string?, string?, string?
 ---@field listen fun(fd: integer, class: table, profile: tw.Profile, tls?: tw.TlsContext): tw.Listener

@@ -32,7 +32,6 @@ function LogFile:dropped() end
 
 ---@class tw.CoreLog
 ---@field file fun(fd: integer, name: string, json?: boolean): tw.LogFile
----@field open fun(path: string): integer?, string?, string?
 ---@field printable fun(text: string, json?: boolean): string
 ---@field mask fun(url: string): string
 ---@field flush fun()

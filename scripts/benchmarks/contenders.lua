@@ -60,8 +60,9 @@ function contenders.tidewheel(settings, tls)
   end)
 end
 
----nginx, on a template in servers/ with ${LISTEN} and ${MODULES} to fill in.
-function contenders.nginx(template, tls)
+---nginx, on a template in servers/ with ${LISTEN} and ${MODULES} to fill in. `access_log` is that
+---directive's value, in place of "off".
+function contenders.nginx(template, tls, access_log)
   return contenders.server("nginx", function(port)
     need_certificate()
     local build = process.run({ "nginx", "-V" }, 10)
@@ -69,6 +70,10 @@ function contenders.nginx(template, tls)
       LISTEN = "127.0.0.1:" .. port .. (tls and " ssl" or ""),
       MODULES = build:match "%-%-modules%-path=(%S+)",
     })
+    config = config:gsub(
+      "access_log off",
+      { ["access_log off"] = access_log and "access_log " .. access_log }
+    )
     return {
       "nginx",
       "-e",

@@ -33,6 +33,7 @@ TEST_PACKAGES=(
   lua-system
   lua-zlib
   lua5.4
+  man-db
   public-inbox
   systemd
   python3-prometheus-client
@@ -92,6 +93,8 @@ is_provided() {
     libio-socket-ssl-perl) perl -MIO::Socket::SSL -e 1 ;;
     systemd) command -v systemd-socket-activate ;;
     python3-prometheus-client) /usr/bin/python3 -c 'import prometheus_client' ;;
+    man-db) command -v man ;;
+    dpkg-dev) command -v dpkg-shlibdeps ;;
     xz-utils) command -v xz ;;
     lua-check) command -v luacheck ;;
     lua-filesystem) lua5.4 -e 'require "lfs"' ;;

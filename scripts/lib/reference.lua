@@ -20,7 +20,9 @@ end
 local function code(value) return "`" .. schema.show(value) .. "`" end
 
 local function type_of(rule)
-  if rule.kind == "list" or rule.kind == "map" then return rule.kind .. " of " .. type_of(rule.of) end
+  if rule.kind == "list" or rule.kind == "map" then
+    return rule.kind .. " of " .. type_of(rule.of)
+  end
   if rule.kind == "record" then return "table" end
   if rule.kind ~= "choice" and rule.kind ~= "either" then return rule.kind end
   local words = {}
@@ -61,7 +63,12 @@ function print_rows(fields, prefix)
 end
 
 local function print_section(title, introduction)
-  print(("\n## %s\n\n%s\n\n| Key | Type | Default | Meaning |\n|---|---|---|---|"):format(title, introduction))
+  print(
+    ("\n## %s\n\n%s\n\n| Key | Type | Default | Meaning |\n|---|---|---|---|"):format(
+      title,
+      introduction
+    )
+  )
 end
 
 local file <close> = assert(io.open((...)))
@@ -73,7 +80,10 @@ print_section("Settings", "At the top of the file.")
 print_rows(settings.KNOWN, "")
 print_section("Servers", "In each entry of `servers`, and among the options of `tw.listen`.")
 print_rows(options.LISTEN, "")
-print_section("TLS", "In a server's `tls` or `starttls`. A [client's](handlers.md#tls) differ a little.")
+print_section(
+  "TLS",
+  "In a server's `tls` or `starttls`. A [client's](handlers.md#tls) differ a little."
+)
 print_rows(options.TLS_SERVER.fields, "")
 print_section("Limits", "In `limits`. A protocol may change these defaults, and add limits.")
 print_rows(limits.CONNECTION, "")

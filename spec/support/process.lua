@@ -120,7 +120,8 @@ function process.chromium(url, ...)
     env = { HOME = profile.path, TMPDIR = profile.path },
     "chromium",
     "--headless",
-    "--no-sandbox",
+    -- Chromium has no sandbox for root, and refuses to start until it is told so.
+    lfs.attributes(profile.path, "uid") == 0 and "--no-sandbox" or "--no-first-run",
     "--no-proxy-server",
     "--disable-gpu",
     "--disable-background-networking",

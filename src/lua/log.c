@@ -6,7 +6,6 @@
 #include "wire/printable.h"
 
 #include <errno.h>
-#include <fcntl.h>
 
 #define LOG_TYPE "tw.LogFile"
 
@@ -164,17 +163,6 @@ static int l_file(lua_State *L)
     return 1;
 }
 
-/* log.open(path) -> descriptor | nil, message, code. A FIFO with no reader fails at once. */
-static int l_open(lua_State *L)
-{
-    int flags = O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
-    int fd = open(tw_check_text(L, 1), flags, 0640), error = -errno;
-    if (fd < 0)
-        return tw_push_errno(L, lua_pushfstring(L, "cannot open %s", lua_tostring(L, 1)), error);
-    lua_pushinteger(L, fd);
-    return 1;
-}
-
 /* log.printable(text, json) -> text for a message, or for the inside of a JSON string */
 static int l_printable(lua_State *L)
 {
@@ -207,12 +195,12 @@ static int l_flush(lua_State *L)
 TW_EXPORT int luaopen_tidewheel_core_log(lua_State *L)
 {
     static const luaL_Reg methods[] = {
-        {"write", l_write},     {"write_http", l_write_http}, {"send", l_send},
-        {"dropped", l_dropped}, {NULL, NULL},
+        {"write", l_write}, {"write_http", l_write_http}, {"send", l_send}, {"dropped", l_dropped},
+        {NULL, NULL},
     };
     static const luaL_Reg functions[] = {
-        {"file", l_file}, {"open", l_open},   {"printable", l_printable},
-        {"mask", l_mask}, {"flush", l_flush}, {NULL, NULL},
+        {"file", l_file}, {"printable", l_printable}, {"mask", l_mask}, {"flush", l_flush},
+        {NULL, NULL},
     };
     luaL_newmetatable(L, LOG_TYPE);
     luaL_newlibtable(L, methods);

@@ -145,6 +145,17 @@ static int l_push_bad_address(lua_State *L, const char *what, int rc)
     return tw_push_failure(L, what, text, "bad_address");
 }
 
+/* core.check_address(address) -> true | nil, message, code */
+static int l_check_bindable(lua_State *L)
+{
+    int rc;
+    l_check_address(L, 1, &rc);
+    if (rc < 0)
+        return l_push_bad_address(L, lua_tostring(L, 1), rc);
+    lua_pushboolean(L, 1);
+    return 1;
+}
+
 /* core.bind(address) -> descriptor | nil, message, code */
 static int l_bind(lua_State *L)
 {
@@ -298,6 +309,7 @@ void tw_open_sockets(lua_State *L)
 {
     static const luaL_Reg functions[] = {
         {"bind", l_bind},
+        {"check_address", l_check_bindable},
         {"bound_address", l_bound_address},
         {"listen", l_listen},
         {"close_listener", l_close_listener},

@@ -64,7 +64,8 @@ static size_t write_lines(tw_outlet *o, const char *data, size_t len)
     bool is_file = len > PIPE_BUF && fstat(o->fd, &info) == 0 && S_ISREG(info.st_mode);
     size_t at = 0;
     while (at < len) {
-        ssize_t count = write(o->fd, data + at, is_file ? len - at : piece_length(data + at, len - at));
+        ssize_t count =
+            write(o->fd, data + at, is_file ? len - at : piece_length(data + at, len - at));
         if (count > 0)
             at += (size_t)count;
         else if (count < 0 && (errno == EAGAIN || errno == EINTR))

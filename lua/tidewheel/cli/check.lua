@@ -1,9 +1,48 @@
 --- `tidewheel check CONFIG`
 
+---Stands in for making the file, which would then belong to whoever ran the check.
+local function check_folder(key, path)
+  local folder = path and path:match "^(.*/)"
+  if folder and not require("tidewheel.core.system").stat(folder) then
+    error(("%s: there is no folder %s"):format(key, folder), 0)
+  end
+end
+
+---@async
+local function check_address(address)
+  if address:find "^systemd:" then return end
+  check_folder("listen", address:match "^unix:(.*)")
+  local numeric, problem = require("tidewheel.names").pick(address)
+  if not problem then problem = select(2, require("tidewheel.core").check_address(numeric)) end
+  if problem then error(problem, 0) end
+end
+
+---What the master would find wrong, as far as that shows without binding or writing.
+---@async
+local function check_resources(settings)
+  require("tidewheel.daemon.privileges").look_up(settings)
+  for _, key in ipairs { "control", "pid_file", "log_file" } do
+    check_folder(key, settings[key])
+  end
+  local function open_nothing(path)
+    check_folder("access_log", path)
+    return require("tidewheel.core.daemon").open_log "/dev/null"
+  end
+  for _, server in ipairs(settings.servers) do
+    check_address(server.listen)
+    if server.access_log then
+      require("tidewheel.access_log").open_with(server.access_log, open_nothing)
+    end
+  end
+end
+
 ---@async
 local function check(path)
   local config = require "tidewheel.daemon.config"
-  for _, server in ipairs(config.prepare(config.read(path))) do
+  local settings = config.read(path)
+  local ok, problem = pcall(check_resources, settings)
+  if not ok then error(("%s: %s"):format(path, problem), 0) end
+  for _, server in ipairs(config.prepare(settings)) do
     print(("%s (%s)"):format(server.listen, server.label))
   end
   print(path .. " is valid")

@@ -4,9 +4,10 @@ local version = require "tidewheel.core.version"
 ---@class tw.Command
 ---@field summary string
 ---@field declare fun(command: any) # adds its arguments to an argparse command
----@field run fun(args: table, parser: any): integer? # returns the exit status; a raised error is printed
+---@field run fun(args: table, parser: any): integer? # gives the exit status; an error is printed
 
-local COMMANDS = { "serve", "check", "status", "reload", "stop", "run", "news", "completion", "manual" }
+local COMMANDS =
+  { "serve", "check", "status", "reload", "stop", "run", "news", "completion", "manual" }
 
 ---@param argv string[]
 ---@return integer? status

@@ -12,7 +12,7 @@ local ENDING = [[
 .SH ENVIRONMENT
 .TP
 .B TIDEWHEEL_IO
-How sockets are watched: ring (the default; epoll, with io_uring where it is allowed), epoll or poll.
+How sockets are watched: ring (the default: epoll, with io_uring if allowed), epoll or poll.
 .TP
 .BR LUA_PATH ", " LUA_CPATH
 Where to find further Lua modules.
@@ -22,7 +22,9 @@ config.md lists every setting.
 ]]
 
 local function roff(text)
-  return (text:gsub("\\", "\\e"):gsub("%-", "\\-"):gsub("`(.-)`", "\\fB%1\\fR"):gsub("^[.']", "\\&%0"))
+  return (
+    text:gsub("\\", "\\e"):gsub("%-", "\\-"):gsub("`(.-)`", "\\fB%1\\fR"):gsub("^[.']", "\\&%0")
+  )
 end
 
 local function bold(text) return "\\fB" .. roff(text) .. "\\fR" end

@@ -1,13 +1,16 @@
 --- Loading a configuration file, and making its servers ready to listen.
+local access_log = require "tidewheel.access_log"
 local daemon_options = require "tidewheel.daemon.options"
 local errors = require "tidewheel.errors"
 local limits = require "tidewheel.limits"
 local log = require "tidewheel.log"
+local metrics = require "tidewheel.metrics"
 local net = require "tidewheel.net"
 local options = require "tidewheel.options"
 local protocol = require "tidewheel.protocol"
 local schema = require "tidewheel.schema"
 local spelling = require "tidewheel.schema.spelling"
+local supervisor = require "tidewheel.daemon.supervisor"
 local system = require "tidewheel.core.system"
 local tls = require "tidewheel.tls"
 
@@ -31,16 +34,8 @@ function config.built_in(name)
   return module.protocol or module
 end
 
-local function check_address(address)
-  local port = tonumber(address:match "^.*:(%d+)$")
-  if address:find "^unix:." or address:find "^systemd:." or (port and port <= 65535) then
-    return address
-  end
-  return nil, ('must be "host:port", "[::1]:port" or "unix:/path", not "%s"'):format(address)
-end
-
 local SERVER = {
-  listen = schema.string { required = true, check = check_address },
+  listen = schema.derive(options.ADDRESS, { required = true }),
   protocol = schema.code { required = true },
 }
 
@@ -73,7 +68,7 @@ end
 
 ---@return tw.PreparedServer
 local function prepare(server, handler, settings)
-  local listen, chosen = check_required(server, "listen"), schema.merge(server)
+  local chosen = schema.merge(server)
   local own = limits.fields(protocol.declared(handler, "limits"))
   chosen.limits = schema.merge(schema.check(options.LISTEN.limits, server.limits, "limits"))
   for name, value in pairs(settings.limits or {}) do
@@ -84,7 +79,8 @@ local function prepare(server, handler, settings)
   if serve and server.starttls then problem = select(2, tls.context(server.starttls, true)) end
   if not serve or problem then error(problem, 0) end
   local label = type(server.protocol) == "string" and server.protocol or "Lua"
-  return { listen = listen, label = label .. (server.tls and ", TLS" or ""), serve = serve }
+  if server.app == metrics.app then label = "metrics" end
+  return { listen = server.listen, label = label .. (server.tls and ", TLS" or ""), serve = serve }
 end
 
 ---A limit at the top of the file must be some protocol's: one in use, or a built-in one.
@@ -104,7 +100,7 @@ local function check_addresses_differ(servers)
   local first = {}
   for i, server in ipairs(servers) do
     local address, earlier = server.listen, first[server.listen]
-    if earlier and not address:find ":0$" then
+    if earlier and not address:find ":0$" and not address:find "^systemd:" then
       error(("servers[%d] and servers[%d] both listen on %s"):format(earlier, i, address), 0)
     end
     first[address] = i
@@ -142,6 +138,25 @@ local function evaluate(chunk, scope)
   return daemon_options.resolve(settings)
 end
 
+---The master opens the logs, so they need not be writable by the workers' user.
+---@async
+local function open_log(path)
+  local ok, result = pcall(supervisor.log_file, path)
+  return ok and result or nil, result
+end
+
+---Does for a server what has to come before its address is bound.
+---@async
+local function read_server(server, settings)
+  check_required(server, "listen")
+  if server.access_log == nil then server.access_log = settings.access_log end
+  server.access_log_format = server.access_log_format or settings.access_log_format
+  local path = schema.check(options.LISTEN.access_log, server.access_log, "access_log")
+  if path and supervisor.active then access_log.open_with(path, open_log) end
+end
+
+local function place(settings, i) return ("%s: servers[%d]"):format(settings.path, i) end
+
 ---Moves to the file's directory, so that every path in it and in its handlers is relative to it.
 ---Runs the file alone, since a worker still has its privileges then. Raises on any fault.
 ---@async
@@ -157,6 +172,14 @@ function config.read(path)
   local settings = within(path, evaluate, chunk, scope)
   log.level, log.format = settings.log_level, settings.log_format
   settings.path = path
+  if settings.metrics then
+    local server = { listen = settings.metrics, protocol = "http", app = metrics.app }
+    table.insert(settings.servers, schema.merge(server, { access_log = false }))
+  end
+  for i, server in ipairs(settings.servers) do
+    within(place(settings, i), read_server, server, settings)
+  end
+  within(path, check_addresses_differ, settings.servers)
   return settings
 end
 
@@ -166,18 +189,16 @@ end
 ---@return tw.PreparedServer[]
 function config.prepare(settings)
   local path, handlers, servers = settings.path, {}, {}
-  local function place(i) return ("%s: servers[%d]"):format(path, i) end
   for name in pairs(limits.WORKER) do
     within(path, limits.configure, { [name] = settings[name] })
   end
   for i, server in ipairs(settings.servers) do
-    handlers[i] = within(place(i), handler_of, server)
+    handlers[i] = within(place(settings, i), handler_of, server)
   end
   within(path, check_shared_limits, settings.limits, handlers)
   for i, server in ipairs(settings.servers) do
-    servers[i] = within(place(i), prepare, server, handlers[i], settings)
+    servers[i] = within(place(settings, i), prepare, server, handlers[i], settings)
   end
-  within(path, check_addresses_differ, servers)
   return servers
 end
 

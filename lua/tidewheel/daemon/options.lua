@@ -1,4 +1,5 @@
 --- The settings at the top of a configuration file.
+local common = require "tidewheel.options"
 local limits = require "tidewheel.limits"
 local schema = require "tidewheel.schema"
 
@@ -30,13 +31,22 @@ options.KNOWN = schema.merge(limits.WORKER, {
   group = schema.string { "Workers run as this group", shown = "the user's" },
   max_memory = schema.size "A worker's Lua heap. Past it, an allocation raises",
 
+  access_log = path "For every server that names no other and does not say `false`",
+  access_log_format = schema.derive(common.LISTEN.access_log_format, { "Likewise for its form" }),
+  metrics = schema.derive(common.ADDRESS, {
+    "An address at which to serve the [metrics](observing.md#metrics)",
+  }),
   log_file = path { "Where the log goes", shown = "standard error", mistaken = { "error_log" } },
   log_level = schema.choice {
     "The least that is logged",
     of = { "debug", "info", "warn", "error" },
     default = "info",
   },
-  log_format = schema.choice { "The form of the log's lines", of = { "text", "json" }, default = "text" },
+  log_format = schema.choice {
+    "The form of the log's lines",
+    of = { "text", "json" },
+    default = "text",
+  },
 
   start_timeout = duration { "For a new worker to be ready", default = "15s" },
   stop_timeout = duration { "For connections to finish when the server stops", default = "30s" },

@@ -26,7 +26,14 @@ function access.record(req, started, status, sent, length)
   local file = conn.access_log
   if not file then return end
   local bytes = sent and sent & NO_BODY == 0 and length or 0
-  file:write_http(conn, req.head, sent and status or CLIENT_LEFT, bytes, started, rawget(req, "user"))
+  file:write_http(
+    conn,
+    req.head,
+    sent and status or CLIENT_LEFT,
+    bytes,
+    started,
+    rawget(req, "user")
+  )
 end
 
 ---Logs what was refused before it became a request.

@@ -15,15 +15,43 @@ function access_log.heard(conn, line)
   table.insert(conn.unanswered, { line = line and commands.redact(line), started = tw.now() })
 end
 
----Takes the arguments of `Nntp:answer`. The size of a block that is made in steps is not known.
+---@param conn tw.Nntp
+local function record(conn, command)
+  conn.access_log:write(conn, command.line, command.code, command.bytes, command.started, conn.user)
+end
+
+---@param conn tw.Nntp
+local function end_block(conn)
+  if conn.in_block then record(conn, conn.in_block) end
+  conn.in_block = false
+end
+
+---A block that is made in steps is logged when it ends, or the connection does.
+---@param conn tw.Nntp
+local function counted(conn, command, produce)
+  if conn.in_block == nil then conn:defer(end_block) end
+  conn.in_block = command
+  ---@async
+  return function(...)
+    local piece = produce(...)
+    if not piece then return end_block(conn) end
+    command.bytes = command.bytes + #piece
+    return piece
+  end
+end
+
+---Takes the arguments of `Nntp:answer`, and gives the `rest` to go on with.
 ---@param conn tw.Nntp
 function access_log.answered(conn, status, text, rest)
   local code, unanswered = math.tointeger(status:match "^%d+"), conn.unanswered
-  if not unanswered or INVITATIONS[code] then return end
+  if not unanswered or INVITATIONS[code] then return rest end
   local command = table.remove(unanswered, 1)
   if not unanswered[1] then conn.unanswered = nil end
-  local bytes = type(rest) ~= "function" and #(text or "") + #(rest or "") or nil
-  conn.access_log:write(conn, command.line, code, bytes, command.started, conn.user)
+  command.code, command.bytes = code, #(text or "")
+  if type(rest) == "function" then return counted(conn, command, rest) end
+  command.bytes = command.bytes + #(rest or "")
+  record(conn, command)
+  return rest
 end
 
 return access_log

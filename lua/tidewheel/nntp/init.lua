@@ -23,7 +23,8 @@ commands.add(require "tidewheel.nntp.transit")
 ---@field user? string # once logged in
 ---@field claimed_user? string # between AUTHINFO USER and PASS
 ---@field login_failures? integer
----@field unanswered? { line: string?, started: number }[] # for the access log
+---@field unanswered? table[] # commands that the access log awaits the answers to
+---@field in_block? table|false # and the one whose block is being sent
 ---@field compressed? true
 ---@field backlog? tw.nntp.Backlog # while streamed articles await their answers
 local Nntp = tw.protocol "nntp"
@@ -50,7 +51,7 @@ end
 ---@param text? string # dot-stuffed, in CRLF lines
 ---@param rest? string|async fun(): string?
 function Nntp:answer(status, text, rest)
-  if access_log.any then command_log.answered(self, status, text, rest) end
+  if access_log.any then rest = command_log.answered(self, status, text, rest) end
   if not text then
     self:write(status, "\r\n")
   elseif type(rest) ~= "function" then

@@ -255,7 +255,7 @@ local function refuse_unknown(name, rule, key)
     end
   end
   local likely, certain = spelling.nearest(name, names)
-  if rule.open and not certain then return end
+  if rule.open and not certain and type(name) == "string" then return end
   local remedy = rule.open and "; if it is the protocol's own, declare it in its schema" or ""
   fail("%s is unknown%s%s", child(key, name), spelling.hint(likely), remedy)
 end

@@ -1,0 +1,98 @@
+local certs = require "spec.support.certs"
+local files = require "spec.support.files"
+local it = require("spec.support.loop").wrap(it)
+local process = require "spec.support.process"
+local protocols = require "spec.support.protocols"
+
+local ECHO = '{ listen = "127.0.0.1:0", protocol = "echo.lua" }'
+
+local function check(t, text, contents)
+  contents = contents or {}
+  contents["config.lua"], contents["echo.lua"] = text, protocols.ECHO_SOURCE
+  local folder = t:folder(contents)
+  return process.tidewheel { cwd = folder.path, "check", "config.lua" }, folder
+end
+
+local function top(settings) return ("return { %s, servers = { %s } }"):format(settings, ECHO) end
+
+local function second(fields) return ("return { servers = { %s, { %s } } }"):format(ECHO, fields) end
+
+local function echo(fields) return second('listen = "unix:a", protocol = "echo.lua", ' .. fields) end
+
+describe("tidewheel check", function()
+  it("passes beside a live server, and leaves nothing behind", function(t)
+    local address = t:listen(protocols.Echo).address
+    local settings = 'control = "c.sock", pid_file = "pid", log_file = "log", access_log = "access"'
+    local result, folder = check(t, (top(settings):gsub("127.0.0.1:0", address)))
+    assert.same({ 0, "" }, { result.status, result.stderr })
+    assert.equal(address .. " (echo.lua)\nconfig.lua is valid\n", result.stdout)
+    assert.same({ "config.lua", "echo.lua" }, files.list(folder.path))
+  end)
+
+  it("ends though a handler has started a fiber", function(t)
+    local result = check(t, second 'listen = "unix:a", protocol = "busy.lua"', {
+      ["busy.lua"] = 'local tw = require "tidewheel"; tw.fiber(tw.await_sleep, 1e9); return print',
+    })
+    assert.equal(0, result.status)
+  end)
+
+  it(
+    "takes a limit at the top that only another protocol has",
+    function(t)
+      assert.equal(0, check(t, top 'limits = { max_body = "1MiB", max_article = "1MiB" }').status)
+    end
+  )
+
+  it("shows a failing handler's own file, line and stack", function(t)
+    local result = check(t, second 'listen = "unix:a", protocol = "http", app = "app.lua"', {
+      ["app.lua"] = '\nrequire("helper").start()',
+      ["helper.lua"] = "return { start = function()\n\nreturn #nil end }",
+    })
+    assert.equal(1, result.status)
+    assert.equal(
+      "tidewheel: config.lua: servers[2]: helper.lua:3: attempt to get length of a nil value\n"
+        .. "stack traceback:\n\thelper.lua:3: in function 'start'\n\tapp.lua:2: in main chunk\n",
+      (result.stderr:gsub("%S*/helper", "helper"))
+    )
+  end)
+
+  it("refuses a key that is not the certificate's", function(t)
+    local tls = ("tls = { cert = %q, key = %q }"):format(
+      certs.server().cert,
+      certs.issue("other.example.org").key
+    )
+    local result = check(t, echo(tls))
+    assert.equal(1, result.status)
+    assert.matches("servers[2]", result.stderr, 1, true)
+  end)
+
+  for message, text in pairs {
+    ["wokers is unknown (did you mean workers?)"] = top "wokers = 2",
+    ['workers must be a whole number from 1 up or "auto", not 0'] = top "workers = 0",
+    ["tls belongs in an entry of servers"] = top "tls = {}",
+    ["limits.max_bdoy is unknown (did you mean max_body?)"] = top "limits = { max_bdoy = 1 }",
+    ["there is no user named no-such-user"] = top 'user = "no-such-user"',
+    ["pid_file: there is no folder gone/"] = top 'pid_file = "gone/pid"',
+    ["access_log: there is no folder gone/"] = echo 'access_log = "gone/log"',
+    ['metrics must be "host:port"'] = top 'metrics = "9100"',
+    ["config.lua:1: tsl is not defined"] = "local tls = {}; " .. echo "tls = tsl",
+    ["servers[2]: tsl is unknown (did you mean tls?)"] = echo "tsl = {}",
+    ["servers[2]: [1] is unknown"] = echo '{ cert = "cert.pem" }',
+    ["servers[2]: lisen is unknown (did you mean listen?)"] = second 'lisen = "a", protocol = "http"',
+    ['protocol "HTTP" is unknown (did you mean "http"?)'] = second 'listen = "unix:a", protocol = "HTTP"',
+    ["module 'chat' not found\n"] = second 'listen = "unix:a", protocol = "chat"',
+    ['servers[2]: listen must be "host:port"'] = second 'listen = "8080", protocol = "echo.lua"',
+    ["too long for a socket"] = second(
+      ('listen = "unix:%s", protocol = "http"'):format(("x"):rep(200))
+    ),
+    ["servers must be a list"] = "return { servers = " .. ECHO .. " }",
+    ["servers[1] and servers[2] both listen on unix:a"] = echo(""):gsub("127.0.0.1:0", "unix:a"),
+  } do
+    it("says: " .. message:gsub("\n", ""), function(t)
+      local result = check(t, text)
+      assert.same({ 1, "" }, { result.status, result.stdout })
+      assert.matches("^tidewheel: config.lua: ", result.stderr)
+      assert.matches(message, result.stderr, 1, true)
+    end)
+  end
+end)

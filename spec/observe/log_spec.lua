@@ -1,0 +1,130 @@
+local files = require "spec.support.files"
+local http = require "spec.support.http"
+local it = require("spec.support.loop").wrap(it)
+local json = require "tidewheel.json"
+local process = require "spec.support.process"
+local support = require "spec.observe.support"
+local wait = require "spec.support.wait"
+
+local function logged(t, code)
+  local script = t:file('local log = require "tidewheel.log"\n' .. code)
+  local result = process.tidewheel { "run", script }
+  assert.equal(0, result.status)
+  return result.stderr
+end
+
+local function untimed(text) return (text:gsub("%d+%-%d+%-%d+T%d+:%d+:%d+Z ", "")) end
+
+local NOISE = [[
+math.randomseed(7)
+for _ = 1, 300 do
+  local bytes = {}
+  for i = 1, 40 do bytes[i] = math.random(2) == 1 and math.random(0, 255) or 0xC2 end
+  log.info(string.char(table.unpack(bytes)))
+end]]
+
+describe("the log", function()
+  it("has the levels from the one that is set", function(t)
+    local text = logged(t, 'log.level = "warn"; log.info "a"; log.warn("%d%%", 5); log.error "9%"')
+    assert.equal("warn 5%\nerror 9%\n", untimed(text))
+  end)
+
+  it("escapes what could drive a terminal or pass for another line", function(t)
+    local text = logged(t, [[log.info "é\27[2J\r\0\u{9b}\u{202e}\xff\xc3\nerror forged\tend"]])
+    assert.equal(
+      [[info é\x1b[2J\x0d\x00\xc2\x9b\xe2\x80\xae\xff\xc3]] .. "\n  error forged  end\n",
+      untimed(text)
+    )
+  end)
+
+  it("gives a JSON reader the message back", function(t)
+    local entry = json.decode(logged(t, [[log.format = "json"; log.warn 'é"\\\n\t\0\u{85}\xff']]))
+    assert.same({ time = entry.time, level = "warn", message = 'é"\\\n\t\0\u{85}\\xff' }, entry)
+  end)
+
+  it("is printable whatever the bytes", function(t)
+    support.assert_printable(logged(t, NOISE))
+    local text, count = logged(t, 'log.format = "json"\n' .. NOISE), 0
+    support.assert_printable(text)
+    for line in text:gmatch "[^\n]+" do
+      count = count + (json.decode(line).level == "info" and 1 or 0)
+    end
+    assert.equal(300, count)
+  end)
+
+  it("has every line of a burst, in order, by the time the process has exited", function(t)
+    local expected = {}
+    for i = 1, 20000 do
+      expected[i] = "info " .. i .. "\n"
+    end
+    assert.is_true(
+      table.concat(expected) == untimed(logged(t, "for i = 1, 20000 do log.info(i) end os.exit(0)"))
+    )
+  end)
+
+  it("starts a new line, and owns up, once a full disk has room again", function(t)
+    local path = t:file ""
+    local script = t:file(([[
+      local log = require "tidewheel.log"
+      local function limit(n) assert(os.execute("prlimit --pid $PPID --fsize=" .. n .. ":")) end
+      limit(30)
+      for _ = 1, 3 do log.info "lost to the limit" end
+      log.flush()
+      limit "unlimited"
+      repeat log.info "kept"; log.flush() until io.lines(%q, "a")():find "dropped"
+    ]]):format(path))
+    process.output { "sh", "-c", '"$0" run "$1" 2>>"$2"', process.TIDEWHEEL, script, path }
+    assert.matches(
+      "^info lost\ninfo kept\n.*warn the log dropped 3 lines: ",
+      untimed(files.read(path))
+    )
+  end)
+end)
+
+describe("a server whose logs cannot be written", function()
+  local CONFIG = [[
+    local function app(req)
+      require("tidewheel.log").info(("x"):rep(8000))
+      return 200, {}, "served"
+    end
+    return { log_file = %q, metrics = "unix:metrics.sock",
+      servers = { { listen = "unix:http.sock", protocol = "http", app = app, access_log = %q } } }
+  ]]
+  local REQUESTS = 1500
+
+  local function serve_and_count(t, log_path, access_path)
+    local folder = t:folder { ["config.lua"] = CONFIG:format(log_path, access_path) }
+    local server = t:own(process.start { process.TIDEWHEEL, "serve", folder.path .. "/config.lua" })
+    local function scrape()
+      return process.curl(
+        "--unix-socket",
+        folder.path .. "/metrics.sock",
+        "http://localhost/metrics"
+      )
+    end
+    wait.till("the server", function() return scrape().status == 0 end)
+
+    local client = t:connect { address = "unix:" .. folder.path .. "/http.sock" }
+    for _ = 1, REQUESTS do
+      assert.equal("served", http.get(client, "/" .. ("y"):rep(8000)).body)
+    end
+    wait.till("lines of both logs to be counted as dropped", function()
+      local samples = support.parse(scrape().stdout)
+      return samples["tidewheel_log_dropped_lines_total log=stderr"] > REQUESTS / 4
+        and samples["tidewheel_log_dropped_lines_total log=" .. access_path] > REQUESTS / 4
+    end)
+    client:close()
+    server:signal "TERM"
+    assert.equal(0, server:wait())
+  end
+
+  it(
+    "serves, counts and stops with its pipes stalled",
+    function(t) serve_and_count(t, support.stalled_pipe(t), support.stalled_pipe(t)) end
+  )
+
+  it(
+    "serves, counts and stops with its disk full",
+    function(t) serve_and_count(t, "/dev/full", "/dev/full") end
+  )
+end)

@@ -1,0 +1,127 @@
+local http = require "spec.support.http"
+local loop = require "spec.support.loop"
+local metrics = require "tidewheel.metrics"
+local process = require "spec.support.process"
+local support = require "spec.observe.support"
+local wait = require "spec.support.wait"
+
+local it = loop.wrap(it)
+
+local function samples() return support.parse(metrics.render()) end
+
+describe("a metric", function()
+  it("keeps its value exactly", function()
+    metrics.counter("exact_total", "Two\nlines \\"):add(1 << 53)
+    local gauge = metrics.gauge("level", nil, { labels = { "of" } })
+    gauge:with("sum"):add(0.1)
+    gauge:with("sum"):add(0.2)
+    gauge:with("low"):set(-math.huge)
+    gauge:with("none"):set(0 / 0)
+    local read = samples()
+    assert.equal(1 << 53, read.exact_total)
+    assert.same(
+      { 0.1 + 0.2, "-inf", "nan" },
+      { read["level of=sum"], read["level of=low"], read["level of=none"] }
+    )
+  end)
+
+  it("counts a histogram's value in every bucket that holds it", function()
+    local histogram =
+      metrics.histogram("wait", "", { labels = { "queue" }, buckets = { 0.5, 2, 10 } })
+    for _, value in ipairs { 0.5, 1, 3, 11 } do
+      histogram:with("q"):observe(value)
+    end
+    assert.matches('le="2"} 2\nwait_bucket{queue="q",le="10"} 3\n', metrics.render(), 1, true)
+    local read = samples()
+    assert.equal(1, read["wait_bucket le=0.5 queue=q"])
+    assert.equal(4, read["wait_bucket le=+Inf queue=q"])
+    assert.same({ 15.5, 4 }, { read["wait_sum queue=q"], read["wait_count queue=q"] })
+  end)
+
+  it("keeps a label's value inside its quotes", function()
+    local counter = metrics.counter("odd_total", "", { labels = { "a", "b" } })
+    counter:with('"} 9\nforged\\', "é"):add()
+    counter:with("\255\r", 7):add()
+    counter:with("\255\r", "7"):add()
+    local read = samples()
+    assert.equal(1, read['odd_total a="} 9\nforged\\ b=é'])
+    assert.equal(2, read["odd_total a=\\xff\\x0d b=7"])
+  end)
+
+  it("is the same one when declared again", function()
+    assert.equal(metrics.counter "again_total", metrics.counter "again_total")
+    assert.matches("already", loop.raised(metrics.gauge, "again_total"))
+    metrics.histogram "span"
+    assert.matches("already", loop.raised(metrics.gauge, "span_count"))
+  end)
+
+  it("refuses misuse", function()
+    local counter = metrics.counter("strict_total", "", { labels = { "a", "b" } })
+    assert.matches("not a metric's name", loop.raised(metrics.counter, "a-b"))
+    assert.matches("did you mean labels", loop.raised(metrics.counter, "c", "", { label = {} }))
+    assert.matches("must rise", loop.raised(metrics.histogram, "h", "", { buckets = { 2, 1 } }))
+    assert.matches("only go up", loop.raised(counter:with(1, 2).add, counter:with(1, 2), -1))
+    assert.matches("each of: a, b", loop.raised(counter.with, counter, 1))
+    assert.matches("each of: a, b", loop.raised(counter.with, counter, 1, 2, "value"))
+    assert.matches("has labels", loop.raised(counter.add, counter))
+  end)
+
+  it("does not spoil the page when its collector fails", function(t)
+    local broken = metrics.gauge("broken", "", { collect = function() error "no reading" end })
+    assert.equal(1, samples().tidewheel_workers)
+    t:expect_log "collecting broken: .*no reading"
+    broken.collect = nil
+  end)
+
+  it("stops making series when a label has no end of values", function(t)
+    local counter = metrics.counter("paths_total", "", { labels = { "path" } })
+    for i = 1, 10005 do
+      counter:with(i):add()
+    end
+    assert.equal(5, counter:with("one more").value)
+    assert.equal(1, #t:logged "paths_total has 10000 series")
+    counter.series = {}
+  end)
+end)
+
+describe("a server's metrics", function()
+  local CONFIG = [[
+    return { workers = 2, control = "control.sock", metrics = "127.0.0.1:0",
+      servers = { { listen = "127.0.0.1:0", protocol = "http", app = "app.lua" } } }
+  ]]
+  local APP = [[
+    local metrics = require "tidewheel.metrics"
+    local sizes = metrics.histogram("sizes", "", { buckets = { BOUND } })
+    metrics.gauge("each", "", { collect = function(gauge) gauge:set(3) end })
+    return function() sizes:observe(1); return 201, {}, "" end
+  ]]
+
+  it("are summed over the workers, and no count is lost in a reload", function(t)
+    local server = t:server(
+      { ["config.lua"] = CONFIG, ["app.lua"] = APP:gsub("BOUND", 1) },
+      { listeners = 2 }
+    )
+    local function request_ten_times()
+      for _ = 1, 10 do
+        local client = t:connect(server[1])
+        http.get(client, "/")
+        client:close()
+      end
+    end
+    request_ten_times()
+    local read = support.scrape(server[2])
+    assert.same({ 2, 6, 10 }, { read.tidewheel_workers, read.each, read.sizes_count })
+    assert.equal(11, read.tidewheel_connections_accepted_total)
+    assert.is_true(read.process_resident_memory_bytes > read.tidewheel_lua_heap_bytes)
+
+    server.folder:write("app.lua", (APP:gsub("BOUND", 2)))
+    process.output { process.TIDEWHEEL, "reload", server.folder.path .. "/control.sock" }
+    request_ten_times()
+    wait.till("the old workers to leave", function()
+      read = support.scrape(server[2])
+      assert.equal(20, read["tidewheel_http_responses_total status=201"])
+      return read.tidewheel_workers == 2
+    end)
+    assert.same({ 10, 20, 6 }, { read["sizes_bucket le=1"], read["sizes_bucket le=2"], read.each })
+  end)
+end)
