@@ -35,13 +35,14 @@ end
 function contenders.server(name, command_for)
   local function start()
     local port = free_port()
-    local server = process.spawn(process.SERVER_CORE, command_for(port))
+    local command = command_for(port)
+    local server = process.spawn(process.SERVER_CORE, command)
     process.wait_until(function() return server:has_ended() or is_listening(port) end, 10)
     if server:has_ended() or not is_listening(port) then
       server:stop()
       server:fail "did not start"
     end
-    server.port = port
+    server.port, server.command = port, command
     return server
   end
   return { name = name, start = start }

@@ -5,7 +5,7 @@ local process = require "benchmarks.process"
 ---@alias bench.Sample { cost: number, rate?: number, p99_us?: number }
 
 ---@class bench.Measure
----@field unit "us"|"bytes" # of a sample's cost; less is better
+---@field unit "us"|"bytes"|"requests" # of a sample's cost; less is better
 ---@field once? boolean # needs a fresh server and hardly varies, so it gets one round
 ---@field warm_up fun(server: table)
 ---@field sample fun(server: table, seconds: integer): bench.Sample

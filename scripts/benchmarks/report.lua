@@ -6,6 +6,7 @@ local function three_digits(value)
 end
 
 local UNITS = {
+  requests = function(value) return ("%.0f"):format(value) end,
   us = function(value) return three_digits(value) .. " us" end,
   bytes = function(value)
     if value >= 1 << 20 then return three_digits(value / (1 << 20)) .. " MiB" end
