@@ -16,7 +16,8 @@ describe("the control socket", function()
     -- Only root can be somebody else as well.
     if require("tidewheel.core.daemon").uid() ~= 0 then return end
 
-    local as_nobody = { "setpriv", "--reuid=65534", daemon.install(t), "stop", server:path "control" }
+    local as_nobody =
+      { "setpriv", "--reuid=65534", daemon.install(t), "stop", server:path "control" }
     assert.matches("only the server's owner may use it", process.run(as_nobody).stderr)
     process.output { "chmod", "666", server:path "control" }
     assert.equal(1, process.run(as_nobody).status)
@@ -55,13 +56,19 @@ describe("the control socket", function()
     it("is named by " .. command .. " if it is not there", function(t)
       local result = process.tidewheel { command, t:folder().path .. "/absent" }
       assert.equal(1, result.status)
-      assert.matches("cannot connect to .*absent: no such file.*is the server running", result.stderr)
+      assert.matches(
+        "cannot connect to .*absent: no such file.*is the server running",
+        result.stderr
+      )
     end)
   end
 
   it("joins a client to one worker by a stream of their own", function(t)
     local server = daemon.start(t, "workers = 2,", {
-      ["app.lua"] = daemon.app("one", [[require("tidewheel.daemon.supervisor").streams.who = "who"]]),
+      ["app.lua"] = daemon.app(
+        "one",
+        [[require("tidewheel.daemon.supervisor").streams.who = "who"]]
+      ),
       ["who.lua"] = [[return function(fd, word)
         local conn <close> = require("tidewheel").adopt(fd)
         conn:write(word, " ", conn:read_line(), " ", require("tidewheel.core.process").id(), "\n")
@@ -74,7 +81,10 @@ describe("the control socket", function()
       conn:write "is\n"
       assert.equal("this is " .. pid, conn:read_line())
     end
-    assert.equal("what is not a service", loop.raised(link.call, link, "attach", workers[1], "what"))
+    assert.equal(
+      "what is not a service",
+      loop.raised(link.call, link, "attach", workers[1], "what")
+    )
     assert.equal("there is no worker 1", loop.raised(link.call, link, "attach", 1, "who"))
   end)
 end)
@@ -85,7 +95,8 @@ describe("tidewheel status", function()
   local FLOOD = [[return function(conn) for _ = 1, 16 << 10 do conn:write(("x"):rep(1000)) end end]]
 
   it("shows what each worker holds, and how late its loop has been", function(t)
-    local server = daemon.start(t, "", { ["app.lua"] = daemon.app("one", ROUTES), ["echo.lua"] = FLOOD })
+    local server =
+      daemon.start(t, "", { ["app.lua"] = daemon.app("one", ROUTES), ["echo.lua"] = FLOOD })
     local web = t:connect(server[1])
     http.get(web, "/block")
     t:connect(server[2])
@@ -99,7 +110,10 @@ describe("tidewheel status", function()
 
     local text = server:run("status").stdout
     assert.matches("listening on " .. server[1].address .. " (http)", text, 1, true)
-    assert.matches("PID +GENERATION +STATE +UP +CONNECTIONS +FIBERS +MEMORY +LUA +SPOOL +LAG\n", text)
+    assert.matches(
+      "PID +GENERATION +STATE +UP +CONNECTIONS +FIBERS +MEMORY +LUA +SPOOL +LAG\n",
+      text
+    )
     assert.matches(worker.pid .. " +1 +serving +%d+s +2 +%d+ +[%d.]+ MiB .* MiB +[%d.]+ ms\n", text)
   end)
 
@@ -131,7 +145,9 @@ describe("the master keeps for its workers", function()
     end)
     app:get("/log", function() return 200, {}, select(2, pcall(supervisor.log_file, "x")) end)]]
 
-  local function start(t) return daemon.start(t, "workers = 2,", { ["app.lua"] = daemon.app("one", ROUTES) }) end
+  local function start(t)
+    return daemon.start(t, "workers = 2,", { ["app.lua"] = daemon.app("one", ROUTES) })
+  end
 
   it("counters, through reloads and crashes", function(t)
     local server = start(t)

@@ -34,7 +34,10 @@ end
 describe("a link", function()
   it("carries values whole, however large, with their nils", function(t)
     local big = bytes.noise(3 << 20)
-    assert.same({ n = 4, nil, { big }, 1.5, nil }, table.pack(pair(t):call("echo", nil, { big }, 1.5, nil)))
+    assert.same(
+      { n = 4, nil, { big }, 1.5, nil },
+      table.pack(pair(t):call("echo", nil, { big }, 1.5, nil))
+    )
   end)
 
   it("answers each call as soon as it is done", function(t)
@@ -44,13 +47,16 @@ describe("a link", function()
     assert.equal("slow", slow:await())
   end)
 
-  it("passes a descriptor that waits behind a large message, though its sender closed it", function(t)
-    local link, ours, theirs = pair(t, true), system.socket_pair()
-    link:post("echo", bytes.noise(3 << 20))
-    link:post("greet", Link.descriptor(theirs))
-    system.close(theirs)
-    assert.equal("hello", t:own(tw.adopt(ours)):read_line())
-  end)
+  it(
+    "passes a descriptor that waits behind a large message, though its sender closed it",
+    function(t)
+      local link, ours, theirs = pair(t, true), system.socket_pair()
+      link:post("echo", bytes.noise(3 << 20))
+      link:post("greet", Link.descriptor(theirs))
+      system.close(theirs)
+      assert.equal("hello", t:own(tw.adopt(ours)):read_line())
+    end
+  )
 
   it("closes a descriptor that comes after its caller gave up", function(t)
     local link = pair(t)

@@ -49,7 +49,10 @@ describe("a reload", function()
     server:reload()
     assert.equal("hi", t:connect({ address = "unix:" .. server:path "s" }):ask "hi")
 
-    server:write("config.lua", ("return { control = 'control', servers = { %s } }"):format(daemon.WEB))
+    server:write(
+      "config.lua",
+      ("return { control = 'control', servers = { %s } }"):format(daemon.WEB)
+    )
     server:reload()
     assert.is_false(daemon.exists(server:path "s"))
     assert.is_nil(peer.connect(server[2].address))
@@ -60,7 +63,10 @@ describe("a reload", function()
     local server = daemon.start(t, "pid_file = 'a.pid',")
     server:write("config.lua", (daemon.config("pid_file = 'b.pid',"):gsub("'control'", "'other'")))
     server:reload()
-    assert.same({ "app.lua", "b.pid", "config.lua", "echo.lua", "other" }, files.list(server.folder.path))
+    assert.same(
+      { "app.lua", "b.pid", "config.lua", "echo.lua", "other" },
+      files.list(server.folder.path)
+    )
     assert.equal(0, process.tidewheel({ "status", server:path "other" }).status)
   end)
 
@@ -105,7 +111,10 @@ describe("a reload", function()
     client:write(http.head("GET /"):rep(3))
     for i = 1, 3 do
       local response = http.read(client)
-      assert.same({ "one", i == 3 and "close" or nil }, { response.body, response.headers.connection })
+      assert.same(
+        { "one", i == 3 and "close" or nil },
+        { response.body, response.headers.connection }
+      )
     end
   end)
 
@@ -125,10 +134,13 @@ describe("a reload", function()
   end)
 
   it("calls on_drain at once, and goodbye when the connection is idle", function(t)
-    local polite = protocols.ECHO_SOURCE:gsub("return Echo", [[
+    local polite = protocols.ECHO_SOURCE:gsub(
+      "return Echo",
+      [[
       function Echo:on_drain(reason) self:write("draining for ", reason, "\r\n") end
       function Echo:goodbye(reason) self:write("bye for ", reason, "\r\n") end
-      %0]])
+      %0]]
+    )
     local server = daemon.start(t, "", { ["echo.lua"] = polite })
     local client = t:connect(server[2])
     assert.equal("hi", client:ask "hi")
@@ -308,8 +320,11 @@ end)
 
 describe("serve --watch", function()
   it("reloads when a module is saved, and gets over a mistake", function(t)
-    local app = daemon.app("one", [[local word = require "word"
-      app:get("/word", function() return 200, {}, word end)]])
+    local app = daemon.app(
+      "one",
+      [[local word = require "word"
+      app:get("/word", function() return 200, {}, word end)]]
+    )
     local contents = { ["app.lua"] = app, ["word.lua"] = "return 'a'" }
     local server = daemon.start(t, "", contents, { arguments = { "--watch" } })
     server:write("word.lua", "return require 'added'")

@@ -71,7 +71,8 @@ describe("a handler that never waits", function()
 end)
 
 describe("a worker stuck in C", function()
-  local PATHOLOGICAL = [[io.open("entered", "w"):close() string.find(("a"):rep(300), ("a*"):rep(20) .. "b")]]
+  local PATHOLOGICAL =
+    [[io.open("entered", "w"):close() string.find(("a"):rep(300), ("a*"):rep(20) .. "b")]]
 
   local function get_stuck(t, top)
     local server = start(t, top, PATHOLOGICAL)
@@ -100,7 +101,10 @@ end)
 
 describe("a handler that exhausts", function()
   for name, case in pairs {
-    ["memory bit by bit"] = { "local all = {} for i = 1, math.huge do all[i] = ('x'):rep(999) .. i end", "not enough memory" },
+    ["memory bit by bit"] = {
+      "local all = {} for i = 1, math.huge do all[i] = ('x'):rep(999) .. i end",
+      "not enough memory",
+    },
     ["memory at once"] = { "return 200, {}, ('x'):rep(1 << 30)", "not enough memory" },
     ["the Lua stack"] = { "local function dive() return 1 + dive() end dive()", "stack overflow" },
     ["the C stack"] = { "local function dive() ('x'):gsub('.', dive) end dive()", "stack overflow" },

@@ -33,7 +33,8 @@ describe("socket activation", function()
     local folder, web = t:folder(), { address = free_address() }
     local named, unused = folder.path .. "/named", folder.path .. "/unused"
     local config = daemon.config("", [[{ listen = "systemd:lines", protocol = "echo.lua" }]])
-    local app = daemon.app("one", [[assert(not os.getenv "LISTEN_FDS" and not os.getenv "LISTEN_PID")]])
+    local app =
+      daemon.app("one", [[assert(not os.getenv "LISTEN_FDS" and not os.getenv "LISTEN_PID")]])
     config = config:gsub("127.0.0.1:0", web.address, 1)
     for name, text in pairs(daemon.site("", { ["config.lua"] = config, ["app.lua"] = app })) do
       folder:write(name, text)
@@ -51,7 +52,10 @@ describe("socket activation", function()
 
     service:signal "TERM"
     assert.equal(0, service:wait())
-    assert.matches("no server uses the activated socket unix:%S*unused %(systemd:spare%)", service:stderr())
+    assert.matches(
+      "no server uses the activated socket unix:%S*unused %(systemd:spare%)",
+      service:stderr()
+    )
     assert.is_true(daemon.exists(named))
   end)
 

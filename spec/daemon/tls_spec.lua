@@ -10,7 +10,9 @@ local tw = require "tidewheel"
 local it = loop.wrap(it)
 
 local function secure(more)
-  return (daemon.WEB:gsub("}$", (", tls = { cert = 'cert', key = 'key', %s } }"):format(more or "")))
+  return (
+    daemon.WEB:gsub("}$", (", tls = { cert = 'cert', key = 'key', %s } }"):format(more or ""))
+  )
 end
 
 local function keys_of(host)
@@ -36,7 +38,8 @@ end
 
 describe("certificates", function()
   it("rotate under load: new handshakes get the new one, and open connections go on", function(t)
-    local server = start(t, "workers = 2,", secure(), (secure():gsub("\"http\", app = \"app.lua\"", "'echo.lua'")))
+    local server =
+      start(t, "workers = 2,", secure(), (secure():gsub('"http", app = "app.lua"', "'echo.lua'")))
     local open, rotated = t:connect(server[4], true), false
     assert.equal("before", open:ask "before")
     local load = tw.fiber(function()
@@ -79,7 +82,15 @@ for _, version in ipairs { "-tls1_2", "-tls1_3" } do
     local function visit(listener, ...)
       local output = process.run({
         stdin = http.head("GET /pid", "Connection: close"),
-        table.unpack { "openssl", "s_client", version, "-ign_eof", "-connect", listener.address, ... },
+        table.unpack {
+          "openssl",
+          "s_client",
+          version,
+          "-ign_eof",
+          "-connect",
+          listener.address,
+          ...,
+        },
       }).stdout
       return output:find "\nReused, " ~= nil, tonumber(output:match "\r\n\r\n(%d+)")
     end

@@ -17,7 +17,8 @@ local function is_asleep(pid) return files.read(("/proc/%d/stat"):format(pid)):f
 
 describe("the master", function()
   it("runs none of the configuration", function(t)
-    local note = [[assert(io.open("pids", "a")):write(require("tidewheel.core.process").id(), " "):close()]]
+    local note =
+      [[assert(io.open("pids", "a")):write(require("tidewheel.core.process").id(), " "):close()]]
     local server = daemon.start(t, "", { ["config.lua"] = note .. "\n" .. daemon.config() })
     assert.equal(server:workers(1)[1] .. " ", files.read(server:path "pids"))
   end)
@@ -37,26 +38,30 @@ describe("the master", function()
     end
   end)
 
-  it("starts a worker for each core", function(t)
-    daemon.start(t, "workers = 'auto',"):workers(tonumber(process.output { "nproc" }))
-  end)
+  it(
+    "starts a worker for each core",
+    function(t) daemon.start(t, "workers = 'auto',"):workers(tonumber(process.output { "nproc" })) end
+  )
 
-  it("adds a worker on TTIN, drops one on TTOU but never the last, and resets on a reload", function(t)
-    local server = daemon.start(t)
-    server:write("app.lua", daemon.app "unloaded")
-    server.process:signal "TTIN"
-    server:crash(server:workers(2)[1])
-    assert.equal("one", server:fetch())
-    server:workers(2)
-    server.process:signal "TTOU"
-    local last = server:workers(1)
-    server.process:signal "TTOU"
-    assert.same(last, server:workers(1))
-    server.process:signal "TTIN"
-    server:workers(2)
-    server:reload()
-    server:workers(1)
-  end)
+  it(
+    "adds a worker on TTIN, drops one on TTOU but never the last, and resets on a reload",
+    function(t)
+      local server = daemon.start(t)
+      server:write("app.lua", daemon.app "unloaded")
+      server.process:signal "TTIN"
+      server:crash(server:workers(2)[1])
+      assert.equal("one", server:fetch())
+      server:workers(2)
+      server.process:signal "TTOU"
+      local last = server:workers(1)
+      server.process:signal "TTOU"
+      assert.same(last, server:workers(1))
+      server.process:signal "TTIN"
+      server:workers(2)
+      server:reload()
+      server:workers(1)
+    end
+  )
 
   it("replaces a worker that crashes, which takes only its own connections", function(t)
     local server = daemon.start(t, "workers = 2,")
@@ -100,8 +105,10 @@ describe("the master", function()
 
   it("leaves workers that drain if it is killed, and nothing that stops a new one", function(t)
     local routes = [[app:post("/echo", function(req) return 200, {}, req:body() end)]]
-    local config = daemon.config("pid_file = 'pid',", [[{ listen = "unix:s", protocol = "echo.lua" }]])
-    local old = daemon.start(t, "", { ["app.lua"] = daemon.app("one", routes), ["config.lua"] = config })
+    local config =
+      daemon.config("pid_file = 'pid',", [[{ listen = "unix:s", protocol = "echo.lua" }]])
+    local old =
+      daemon.start(t, "", { ["app.lua"] = daemon.app("one", routes), ["config.lua"] = config })
     local client = t:connect(old[1])
     local pid = daemon.pid_behind(client)
     client:write(http.post("/echo", "ab"):sub(1, -2))
@@ -134,9 +141,12 @@ describe("the master", function()
     end)]]
     local server = daemon.start(t, "", { ["app.lua"] = daemon.app("one", routes) })
     local function await_in(name, text)
-      wait.till(text, function()
-        return daemon.exists(server:path(name)) and files.read(server:path(name)):find(text)
-      end)
+      wait.till(
+        text,
+        function()
+          return daemon.exists(server:path(name)) and files.read(server:path(name)):find(text)
+        end
+      )
     end
     server:write("config.lua", daemon.config "log_file = 'log',")
     server:reload()
@@ -168,7 +178,9 @@ describe("stopping", function()
     app:get("/never", function() io.open("entered", "w"):close() tw.await_sleep(1e9) end)
   ]]
 
-  local function start(t, top) return daemon.start(t, top, { ["app.lua"] = daemon.app("one", BACKGROUND) }) end
+  local function start(t, top)
+    return daemon.start(t, top, { ["app.lua"] = daemon.app("one", BACKGROUND) })
+  end
 
   local function hang(t, server)
     local client = t:connect(server[1])
@@ -191,7 +203,10 @@ describe("stopping", function()
     assert.is_false(stop:is_done())
     assert.equal(16 << 20, #download:read_all())
     assert.equal(0, stop:await().status)
-    assert.same({ "app.lua", "config.lua", "echo.lua", "poller", "waiter" }, files.list(server.folder.path))
+    assert.same(
+      { "app.lua", "config.lua", "echo.lua", "poller", "waiter" },
+      files.list(server.folder.path)
+    )
     assert.equal(0, server.process:wait())
     server:check_log()
   end)
@@ -212,7 +227,10 @@ describe("stopping", function()
     local server = start(t, "stop_timeout = 100,")
     local client = hang(t, server)
     server:stop "QUIT"
-    assert.matches("cutting off http 127.0.0.1:" .. select(2, client.socket:getsockname()), server:log())
+    assert.matches(
+      "cutting off http 127.0.0.1:" .. select(2, client.socket:getsockname()),
+      server:log()
+    )
     assert.same({ nil, "closed" }, { client:read_some() })
     assert.is_true(daemon.exists(server:path "poller"))
   end)
@@ -267,7 +285,8 @@ describe("user and group", function()
 
     local options = { config = folder .. "/config.lua", program = daemon.install(t) }
     local server = daemon.start(t, "", contents, options)
-    local uid, gid = process.output { "id", "-u", "nobody" }, process.output { "id", "-g", "nobody" }
+    local uid, gid =
+      process.output { "id", "-u", "nobody" }, process.output { "id", "-g", "nobody" }
     local ids = server:fetch "/ids"
     assert.matches("Uid:" .. ("\t" .. tonumber(uid)):rep(4), ids)
     assert.matches("Gid:" .. ("\t" .. tonumber(gid)):rep(4), ids)

@@ -6,8 +6,10 @@ describe("the deployment guide", function()
   local page = examples.of "docs/deploy.md"
 
   it("has a configuration whose protocol says goodbye", function(t)
-    local server =
-      t:server { ["config.lua"] = page:text "production.lua", ["clock.lua"] = page:text "clock.lua" }
+    local server = t:server {
+      ["config.lua"] = page:text "production.lua",
+      ["clock.lua"] = page:text "clock.lua",
+    }
     for _, step in ipairs { { "reload", "call again" }, { "stop", "closing" } } do
       local command, farewell = table.unpack(step)
       local client = t:connect(server[1])

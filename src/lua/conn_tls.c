@@ -74,8 +74,8 @@ static int l_tls_context(lua_State *L)
 static int l_tls_add_host(lua_State *L)
 {
     char message[TW_TLS_MESSAGE];
-    if (!tw_tls_context_add_host(tw_tls_context_check(L, 1), tw_check_text(L, 2),
-                                 l_opt_pem(L, 3), l_opt_pem(L, 4), message))
+    if (!tw_tls_context_add_host(tw_tls_context_check(L, 1), tw_check_text(L, 2), l_opt_pem(L, 3),
+                                 l_opt_pem(L, 4), message))
         return l_push_problem(L, message);
     lua_pushboolean(L, 1);
     return 1;

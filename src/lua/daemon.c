@@ -120,8 +120,8 @@ static int l_replace_file(lua_State *L)
     if (fd < 0)
         return tw_push_errno(L, path, -errno);
     errno = ENOSPC; /* what a short write means */
-    bool done = write(fd, text, len) == (ssize_t)len && fchmod(fd, 0644) == 0 &&
-                rename(draft, path) == 0;
+    bool done =
+        write(fd, text, len) == (ssize_t)len && fchmod(fd, 0644) == 0 && rename(draft, path) == 0;
     int error = -errno;
     close(fd);
     if (!done) {

@@ -158,14 +158,9 @@ static int l_replace(lua_State *L)
 TW_EXPORT int luaopen_tidewheel_core_link(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"connect", l_connect},
-        {"accept", l_accept},
-        {"peer", l_peer},
-        {"send", l_send},
-        {"receive", l_receive},
-        {"send_datagram", l_send_datagram},
-        {"replace", l_replace},
-        {NULL, NULL},
+        {"connect", l_connect}, {"accept", l_accept},   {"peer", l_peer},
+        {"send", l_send},       {"receive", l_receive}, {"send_datagram", l_send_datagram},
+        {"replace", l_replace}, {NULL, NULL},
     };
     luaL_newlib(L, functions);
     return 1;

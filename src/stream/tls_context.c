@@ -291,8 +291,8 @@ void tw_tls_context_release(tw_tls_context *context)
     free(context);
 }
 
-bool tw_tls_context_add_host(tw_tls_context *context, const char *name, tw_pem cert,
-                             tw_pem key, char message[TW_TLS_MESSAGE])
+bool tw_tls_context_add_host(tw_tls_context *context, const char *name, tw_pem cert, tw_pem key,
+                             char message[TW_TLS_MESSAGE])
 {
     ERR_clear_error();
     snprintf(message, TW_TLS_MESSAGE, "not enough memory");

@@ -31,8 +31,8 @@ void tw_tls_context_retain(tw_tls_context *context);
 void tw_tls_context_release(tw_tls_context *context);
 
 /* Adds the certificate for clients that ask for `name`, which may be "*.example.org". */
-bool tw_tls_context_add_host(tw_tls_context *context, const char *name, tw_pem cert,
-                             tw_pem key, char message[TW_TLS_MESSAGE]);
+bool tw_tls_context_add_host(tw_tls_context *context, const char *name, tw_pem cert, tw_pem key,
+                             char message[TW_TLS_MESSAGE]);
 
 /* A connection's state, or NULL. A client expects `host`, and resumes with it on `port`. */
 SSL *tw_tls_context_open(tw_tls_context *context, const char *host, unsigned port);

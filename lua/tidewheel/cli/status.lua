@@ -3,7 +3,9 @@
 local function size(bytes)
   for power, unit in ipairs { "KiB", "MiB", "GiB" } do
     local scaled = bytes / 1024 ^ power
-    if bytes >= 1024 and (scaled < 1024 or unit == "GiB") then return ("%.1f %s"):format(scaled, unit) end
+    if bytes >= 1024 and (scaled < 1024 or unit == "GiB") then
+      return ("%.1f %s"):format(scaled, unit)
+    end
   end
   return bytes .. " B"
 end
@@ -45,7 +47,13 @@ local function print_workers(workers)
 end
 
 local function print_status(status)
-  print(("tidewheel %s, master %d, up %s"):format(status.version, status.pid, duration(status.uptime_seconds)))
+  print(
+    ("tidewheel %s, master %d, up %s"):format(
+      status.version,
+      status.pid,
+      duration(status.uptime_seconds)
+    )
+  )
   print(("%s %s, generation %d"):format(status.state, status.config, status.generation))
   if status.reload_error then print("the last reload failed: " .. status.reload_error) end
   for _, listener in ipairs(status.listeners) do

@@ -73,7 +73,8 @@ function commands.attach(_, pid, service, ...)
   for _, worker in ipairs(Worker.all) do
     if worker.pid == pid and worker.state ~= "starting" then
       local near, far = assert(system.socket_pair())
-      local ok, problem = pcall(worker.link.call, worker.link, "attach", Link.descriptor(far), service, ...)
+      local ok, problem =
+        pcall(worker.link.call, worker.link, "attach", Link.descriptor(far), service, ...)
       system.close(far)
       tw.fiber(system.close, near) -- once the reply has taken its copy
       return ok and Link.descriptor(near) or error(problem, 0)

@@ -97,7 +97,9 @@ end
 local function load(generation, worker)
   local link = worker.link
   ---@async
-  local function call(...) return tw.with_timeout(generation.start_timeout or nil, link.call, link, ...) end
+  local function call(...)
+    return tw.with_timeout(generation.start_timeout or nil, link.call, link, ...)
+  end
   local settings = call("read", generation.path, worker.slot, generation.trusted)
   worker.privileged = false
   if not generation.settings then adopt_settings(generation, settings) end
@@ -194,9 +196,13 @@ end
 ---@async
 function Generation:serve()
   check_wanted(self)
-  for_slots(self, 1, function(slot)
-    self.labels = tw.with_timeout(self.start_timeout or nil, Worker.serve, self.slots[slot])
-  end)
+  for_slots(
+    self,
+    1,
+    function(slot)
+      self.labels = tw.with_timeout(self.start_timeout or nil, Worker.serve, self.slots[slot])
+    end
+  )
   check_wanted(self)
   for slot = 1, self.size do
     self.keepers[slot] = tw.fiber(keep, self, slot)

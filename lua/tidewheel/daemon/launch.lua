@@ -30,8 +30,6 @@ end
 
 ---In a process that `launch.start` started, its end of the link.
 ---@return integer?
-function launch.parent()
-  return daemon.take_env(MARK) and LINK_FD
-end
+function launch.parent() return daemon.take_env(MARK) and LINK_FD end
 
 return launch

@@ -33,7 +33,11 @@ function privileges.drop(settings, privileged_files)
   if daemon.uid() == before then return end
   for _, path in ipairs(privileged_files) do
     if daemon.can_write(path) then
-      log.warn("%s runs as root at each start and reload, yet %s can change it", path, settings.user)
+      log.warn(
+        "%s runs as root at each start and reload, yet %s can change it",
+        path,
+        settings.user
+      )
     end
   end
 end

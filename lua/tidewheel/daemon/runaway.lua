@@ -47,12 +47,12 @@ function runaway.watch(warning, timeout)
     local overdue = stopped_at and ms > stopped_at + CLEANUP_TICKS * tick
     local next_event = (overdue or not stopped_at) and "instruction" or "return"
     if not is_application(frame) then return next_event end
-    if next_event == "return" and not (is_return and has_caught_error()) then
-      return next_event
-    end
+    if next_event == "return" and not (is_return and has_caught_error()) then return next_event end
     stopped_at = stopped_at or ms
-    local text = "%s:%d: stopped after running for %g s without waiting (call tw.pace in long loops)"
-    return overdue and "instruction" or "return", text:format(frame.short_src, frame.currentline, timeout / 1000)
+    local text =
+      "%s:%d: stopped after running for %g s without waiting (call tw.pace in long loops)"
+    return overdue and "instruction" or "return",
+      text:format(frame.short_src, frame.currentline, timeout / 1000)
   end
 
   assert(watchdog.start(tick, math.ceil(first / tick), decide))

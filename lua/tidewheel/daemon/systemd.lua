@@ -27,7 +27,10 @@ function systemd.sockets()
       error(("socket activation: %s (use ListenStream= and Accept=no)"):format(problem), 0)
     end
     local bound = core.bound_address(fd)
-    table.insert(sockets, { kind = "listener", name = name, fd = fd, bound = bound, activated = true })
+    table.insert(
+      sockets,
+      { kind = "listener", name = name, fd = fd, bound = bound, activated = true }
+    )
   end
   return sockets
 end

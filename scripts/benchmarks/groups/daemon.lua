@@ -98,8 +98,12 @@ local function alone(port)
 end
 
 ---Pipelined, so that the kernel's share hides as little as it can.
-local PIPELINED =
-  { request = "GET /hello HTTP/1.1\r\nHost: localhost\r\n\r\n", reply = REPLY, http = true, depth = 16 }
+local PIPELINED = {
+  request = "GET /hello HTTP/1.1\r\nHost: localhost\r\n\r\n",
+  reply = REPLY,
+  http = true,
+  depth = 16,
+}
 
 ---@type bench.Case[]
 return {
