@@ -42,7 +42,7 @@ local pinned = {}
 ---@param text? string
 function tls.pin(path, text) pinned[path] = text end
 
----The paths in the options, by what each is for. It passes over what the options' check will refuse.
+---The paths in the options, by what each is for. It passes over what their check will refuse.
 ---@param options any
 ---@return table<string, string>
 function tls.files(options)
@@ -91,7 +91,8 @@ local function create(options, server, verify, alpn)
     core.tls_context(server, verify, alpn, pems.cert, pems.key or pems.cert, pems.ca)
   if not context then return nil, problem, code end
   for name in pairs(options.hosts or {}) do
-    local cert, added = pems["cert " .. name], nil
+    local cert = pems["cert " .. name]
+    local added
     added, problem, code = core.tls_add_host(context, name, cert, pems["key " .. name] or cert)
     if not added then return nil, problem, code end
   end

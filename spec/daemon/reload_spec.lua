@@ -118,6 +118,15 @@ describe("a reload", function()
     end
   end)
 
+  it("tells a client to close though the app leaves its body unread", function(t)
+    local server = daemon.start(t)
+    local client = t:connect(server[1])
+    client:write(http.post("/", "ab"):sub(1, 10))
+    wait.till("the client", function() return server:status().workers[1].connections == 1 end)
+    server:reload()
+    assert.equal("close", http.exchange(client, http.post("/", "ab"):sub(11)).headers.connection)
+  end)
+
   it("keeps a connection whose protocol has no goodbye, and then lets the old code go", function(t)
     local server = daemon.start(t)
     local first, client = server:workers(1)[1], t:connect(server[2])
@@ -138,7 +147,10 @@ describe("a reload", function()
       "return Echo",
       [[
       function Echo:on_drain(reason) self:write("draining for ", reason, "\r\n") end
-      function Echo:goodbye(reason) self:write("bye for ", reason, "\r\n") end
+      function Echo:goodbye(reason)
+        self:write("bye for ", reason, "\r\n")
+        require("tidewheel").await_sleep(250)
+      end
       %0]]
     )
     local server = daemon.start(t, "", { ["echo.lua"] = polite })
@@ -290,6 +302,14 @@ describe("a reload that fails", function()
     local free, busy = [[{ listen = "unix:s", protocol = "echo.lua" }]], daemon.ECHO
     local config = daemon.config("", free, (busy:gsub("127.0.0.1:0", taken)))
     assert_changes_nothing(t, { ["config.lua"] = config }, taken .. ".* in use")
+  end)
+
+  it("keeps what the failing code has logged", function(t)
+    local server = daemon.start(t)
+    server:write("app.lua", "require('tidewheel.log').warn 'last words' error 'no luck'")
+    server:run "reload"
+    server:expect_log "reload failed"
+    assert.matches("last words", server:log())
   end)
 
   it("leaves a worker that dies to come back with the last good code", function(t)

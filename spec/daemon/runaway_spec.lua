@@ -18,11 +18,14 @@ describe("a handler that never waits", function()
     ["inside pcall"] = "pcall(function() while true do end end) return 200",
     ["pcall in a loop"] = "while true do pcall(function() while true do end end) end",
     ["xpcall in a loop"] = "while true do xpcall(function() while true do end end, tostring) end",
-    ["a coroutine"] = "while true do coroutine.resume(coroutine.create(function() while true do end end)) end",
-    ["nested coroutines"] = "local function nest(n) while true do if n > 0 then pcall(coroutine.wrap(nest), n - 1) end end end nest(3)",
+    ["a coroutine"] = [[while true do
+      coroutine.resume(coroutine.create(function() while true do end end)) end]],
+    ["nested coroutines"] = [[local function nest(n)
+      while true do if n > 0 then pcall(coroutine.wrap(nest), n - 1) end end end nest(3)]],
     ["a reader for load"] = "while true do load(function() while true do end end) end",
     ["a sort's comparison"] = "table.sort({ 1, 2 }, function() while true do end end)",
-    ["a cleanup that spins too"] = "local _c <close> = setmetatable({}, { __close = function() while true do end end }) while true do end",
+    ["a cleanup that spins too"] = [[local function spin() while true do end end
+      local _c <close> = setmetatable({}, { __close = spin }) spin()]],
     ["calls into Tidewheel"] = "while true do tw.with_timeout(1, tw.now) end",
   } do
     it("has its stack logged, is stopped, and costs only its request: " .. name, function(t)
@@ -30,8 +33,8 @@ describe("a handler that never waits", function()
       local client = t:connect(server[1])
       local pid = daemon.pid_behind(client)
       assert.equal(500, http.get(client, "/run").status)
-      server:expect_log "warn a handler has run for [%d.]+ s without waiting.-app.lua:4:"
-      server:expect_log "app.lua:4: stopped after running for 0.12 s"
+      server:expect_log "warn a handler has run for [%d.]+ s without waiting.-app.lua:[45]:"
+      server:expect_log "app.lua:[45]: stopped after running for 0.12 s"
       assert.equal(pid, daemon.pid_behind(client))
     end)
   end
@@ -40,7 +43,8 @@ describe("a handler that never waits", function()
     local server = start(
       t,
       "runaway_warning = false, runaway_timeout = 200,",
-      [[local _c <close> = setmetatable({}, { __close = function() io.open("cleaned", "w"):close() end })
+      [[local function clean() io.open("cleaned", "w"):close() end
+        local _c <close> = setmetatable({}, { __close = clean })
         if not io.open "cleaned" then while true do end end
         return 200, {}, select(2, pcall(error, "caught", 0))]]
     )
@@ -120,6 +124,20 @@ describe("a handler that exhausts", function()
       assert.equal(pid, daemon.pid_behind(client))
     end)
   end
+
+  it("nearly all its memory for good has its worker drained and replaced", function(t)
+    local body = [[HOARD = {}
+      repeat HOARD[#HOARD + 1] = ("x"):rep(1 << 16) collectgarbage()
+      until collectgarbage "count" > 0.97 * 8192
+      return 204]]
+    local server = start(t, "max_memory = '8MiB',", body)
+    local client = t:connect(server[1])
+    local pid = daemon.pid_behind(client)
+    assert.equal(204, http.get(client, "/run").status)
+    server:expect_log "holds nearly all of max_memory"
+    daemon.await_exit(pid)
+    assert.equal("one", server:fetch())
+  end)
 
   it("memory for good has its worker replaced", function(t)
     local body = "while true do HOARD = { HOARD } end"

@@ -1,5 +1,7 @@
 --- `tidewheel status SOCKET [--json]`
 
+local PATIENCE = 30000
+
 local function size(bytes)
   for power, unit in ipairs { "KiB", "MiB", "GiB" } do
     local scaled = bytes / 1024 ^ power
@@ -64,7 +66,10 @@ local function print_status(status)
 end
 
 ---@async
-local function ask(link) return link:call "status" end
+local function ask(link)
+  local ok, status = link:try(PATIENCE, "status")
+  return ok and status or error(("the master gave no answer: %s"):format(status), 0)
+end
 
 ---@type tw.Command
 return {

@@ -106,7 +106,7 @@ function commands.totals()
   return totals.sum()
 end
 
-function commands.signalled(worker) worker:dismiss "stop" end
+function commands.leaving(worker) worker:dismiss "stop" end
 
 ---@param worker tw.Worker
 local function add_helper(worker, fn, ...) table.insert(worker.helpers, tw.fiber(fn, worker, ...)) end

@@ -23,6 +23,9 @@ local served = {}
 ---@type table<tw.Connection, { state: string, mark: integer?, since: number }>
 local seen = setmetatable({}, { __mode = "k" })
 
+---@type table<tw.Connection, tw.Fiber>
+local dismissals = setmetatable({}, { __mode = "k" })
+
 ---@return tw.Connection[]
 local function clients()
   local found = {}
@@ -70,16 +73,15 @@ local function patience(conn, state)
   if state == "lingering" then return GRACE[reason] end
   if state == "reading" and conn.goodbye then return math.huge end -- in the middle of a request
   if reason == "reload" and not conn.goodbye then return math.huge end
-  if state ~= "silent" then return GRACE[reason] end
-  local greeted = conn.init ~= nil
+  if state == "idle" or state == "reading" then return GRACE[reason] end
+  local greeted = state == "silent" and conn.init ~= nil
   return (greeted or reason == "stop") and FIRST_REQUEST_GRACE or math.huge
 end
 
 ---@async
 ---@param conn tw.Connection
-local function dismiss(conn)
-  local state = core.activity(conn)
-  if state == "busy" or conn:is_closed() then return end -- input came in the meantime
+local function dismiss(conn, state)
+  if core.activity(conn) ~= state then return end -- input came in the meantime
   if conn.goodbye and state ~= "shaking_hands" then conn:goodbye(reason) end
   conn:close()
 end
@@ -94,11 +96,12 @@ local function attend(conn, now)
     last = { state = state, mark = mark, since = now }
     seen[conn] = last
   end
-  if now - last.since < patience(conn, state == "shaking_hands" and "silent" or state) then
+  if now - last.since < patience(conn, state) then
     return false
   end
   if state == "lingering" then return true end
-  conn:spawn(dismiss, conn)
+  local under_way = dismissals[conn] and not dismissals[conn]:is_done()
+  if not under_way then dismissals[conn] = conn:spawn(dismiss, conn, state) end
   return false
 end
 

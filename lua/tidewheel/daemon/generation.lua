@@ -2,6 +2,7 @@
 --- reads the files; every later one is given the same texts, whatever is on disk by then.
 local Link = require "tidewheel.daemon.link"
 local Worker = require "tidewheel.daemon.child"
+local core = require "tidewheel.core"
 local daemon = require "tidewheel.core.daemon"
 local log = require "tidewheel.log"
 local resources = require "tidewheel.daemon.resources"
@@ -121,7 +122,7 @@ local function prepare_worker(generation, slot)
   local died = worker.link:is_closed()
   if not died then worker:kill() end
   check_wanted(generation)
-  if tw.is_cancellation(problem) and problem.kind == "timeout" then
+  if tw.is_cancellation(problem) and not core.interrupted() then
     problem = ("%s did not finish loading in %g s (see start_timeout)"):format(
       generation.path,
       generation.start_timeout / 1000

@@ -167,7 +167,6 @@ function Master:stop()
     worker:dismiss "stop"
   end
   resources.release(function(resource) return resource.kind == "listener" end)
-  if resources.shared then use_control(self, nil) end
   self.stop_asked:resolve()
 end
 

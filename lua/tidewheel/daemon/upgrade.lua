@@ -51,7 +51,7 @@ function upgrade.start(master)
   child:await()
 end
 
----Runs `start` in a new master, with what the old one has handed over. The old one hears the outcome.
+---Runs `start` in a new master, with what the old one has handed over. That hears the outcome.
 ---@async
 ---@param fd integer
 ---@param start async fun()

@@ -1,5 +1,5 @@
---- `serve --watch`: reloads when a file that a worker has read is saved. It compares contents, so it
---- does not matter how an editor saves, or on what kind of file system.
+--- `serve --watch`: reloads when a file that a worker has read is saved. It compares contents, so
+--- it does not matter how an editor saves, or on what kind of file system.
 local tw = require "tidewheel"
 
 local watch = {}

@@ -6,6 +6,7 @@ local drain = require "tidewheel.daemon.drain"
 local launch = require "tidewheel.daemon.launch"
 local log = require "tidewheel.log"
 local privileges = require "tidewheel.daemon.privileges"
+local process = require "tidewheel.core.process"
 local runaway = require "tidewheel.daemon.runaway"
 local snapshot = require "tidewheel.daemon.snapshot"
 local socket = require "tidewheel.core.link"
@@ -16,6 +17,7 @@ local tw = require "tidewheel"
 local watchdog = require "tidewheel.core.watchdog"
 
 local BEAT, LAG_SAMPLES = 500, 20
+local FULL, ROOM_TO_LEAVE = 0.95, 1 << 20
 local CLEANUP_TIME = 5000 -- past the deadline, when there is no master to see to that
 
 ---What the master needs to know of the configuration.
@@ -40,8 +42,21 @@ local serving = false
 local leaving = tw.future()
 
 local function leave(reason, ms)
-  drain.begin(reason, serving and ms or not serving and 0)
+  drain.begin(reason, not serving and 0 or ms)
   if not leaving:is_done() then leaving:resolve() end
+end
+
+local function heap_bytes() return math.floor(collectgarbage "count" * 1024) end
+
+---A worker that keeps nearly all it may have would fail every request from then on.
+local function leave_if_full()
+  local limit = settings.max_memory
+  if not limit or leaving:is_done() or heap_bytes() < limit * FULL then return end
+  collectgarbage()
+  if heap_bytes() < limit * FULL then return end
+  watchdog.limit_memory(limit + math.max(limit // 4, ROOM_TO_LEAVE))
+  log.error("worker %d holds nearly all of max_memory; making way for another", process.id())
+  supervisor.link:post "leaving"
 end
 
 ---Tells the master that the loop still turns, and notes how late it was for that.
@@ -51,8 +66,10 @@ local function beat()
   for count = 0, math.maxinteger do
     local due = tw.now() + interval
     tw.await_sleep(interval)
-    lags[count % LAG_SAMPLES + 1] = tw.now() - due
-    pcall(supervisor.link.post, supervisor.link, "beat")
+    local lag = tw.now() - due
+    leave_if_full()
+    lags[count % LAG_SAMPLES + 1] = lag
+    supervisor.link:post "beat"
   end
 end
 
@@ -65,12 +82,21 @@ local function pin_keys(server)
   end
 end
 
+---A worker that fails to load is killed, so what it has said must be out before it answers.
+local FLUSH = setmetatable({}, {
+  __close = function()
+    io.stdout:flush()
+    log.flush()
+  end,
+})
+
 ---@type table<string, fun(link: tw.Link, ...): ...>
 local commands = {}
 
 ---Runs the configuration file and reads the keys: all that is done with the master's privileges.
 ---@async
 function commands.read(link, path, slot, files)
+  local _flush <close> = FLUSH
   supervisor.slot = slot
   snapshot.install(path:match "^(.*)/", function(...) link:post("loaded", ...) end)
   snapshot.add(files)
@@ -90,6 +116,7 @@ end
 
 ---@async
 function commands.prepare(_, files)
+  local _flush <close> = FLUSH
   local dropped, problem = pcall(privileges.drop, settings, privileged_files)
   if not dropped then error(("%s: %s"):format(settings.path, problem), 0) end
   watchdog.outlive_parent_by(settings.stop_timeout and settings.stop_timeout + CLEANUP_TIME or nil)
@@ -121,8 +148,8 @@ function commands.drain(_, reason, ms) leave(reason, ms) end
 function commands.ping() return true end
 
 function commands.status()
-  local status = tw.stats()
-  status.lua_bytes = math.floor(collectgarbage "count" * 1024)
+  local status = tw.stats() --[[@as table]]
+  status.lua_bytes = heap_bytes()
   status.loop_lag_ms = math.floor(math.max(0, table.unpack(lags)) * 10) / 10
   return status
 end
@@ -155,7 +182,7 @@ local function handle_signals()
   assert(tw.signal({ "TERM", "INT", "QUIT" }, function()
     if asked then os.exit(0) end
     asked = true
-    supervisor.link:post "signalled"
+    supervisor.link:post "leaving"
   end))
 end
 

@@ -86,8 +86,18 @@ local function write_last_response(conn, flags, status, ...)
   return wire.write_response(conn, goes_on and flags or flags | CLOSE, status, ...)
 end
 
----The whole listener drains, so its method is replaced, and no request ever has to ask.
-function Http:on_drain() getmetatable(self).write_response = write_last_response end
+local usual_exchange = exchange
+
+---Unread input may be this request's own body, so one that has a body is always the last.
+---@async
+local function last_exchange(conn, out, method, path, head, flags, source)
+  return usual_exchange(conn, out, method, path, head, source and flags | CLOSE or flags, source)
+end
+
+---The whole process drains, so functions are swapped, and no request ever has to ask.
+function Http:on_drain()
+  getmetatable(self).write_response, exchange = write_last_response, last_exchange
+end
 
 ---HTTP/1.1 has no words for it: an idle connection is just closed.
 function Http.goodbye() end
