@@ -1,10 +1,11 @@
 #include "reactor/outlet.h"
 
+#include "reactor/thread.h"
+
 #include <errno.h>
 #include <limits.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -130,22 +131,6 @@ static void *run_writer(void *outlet)
     return NULL;
 }
 
-/* Signals are the loop's. Blocking them also turns SIGPIPE and SIGXFSZ into failed writes. */
-static void start_writer(tw_outlet *o)
-{
-    sigset_t all, before;
-    pthread_attr_t attributes;
-    pthread_t thread;
-    sigfillset(&all);
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_attr_setstacksize(&attributes, STACK);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    o->running = pthread_create(&thread, &attributes, run_writer, o) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_attr_destroy(&attributes);
-}
-
 static int append(batch *b, const char *line, size_t len)
 {
     if (len > MAX_QUEUED - b->len)
@@ -171,7 +156,7 @@ static void enqueue(tw_outlet *o, const char *line, size_t len)
         o->error = rc;
     }
     if (!o->running)
-        start_writer(o);
+        o->running = tw_thread_start(run_writer, o, STACK) == 0;
 }
 
 static void hurry(tw_outlet *o)

@@ -1,12 +1,12 @@
 #include "reactor/pool.h"
 
 #include "reactor/reactor.h"
+#include "reactor/thread.h"
 #include "reactor/virtual.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <signal.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -78,24 +78,6 @@ static void *thread_main(void *argument)
     pthread_cond_signal(&thread_ended);
     pthread_mutex_unlock(&lock);
     return NULL;
-}
-
-/* A thread is born with its parent's mask, so no signal can slip in before it could set one. */
-static int start_thread(crew *c)
-{
-    sigset_t all, before;
-    pthread_attr_t attributes;
-    pthread_t thread;
-    sigfillset(&all);
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_attr_setstacksize(&attributes, STACK_SIZE);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int rc = pthread_create(&thread, &attributes, thread_main, c);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_attr_destroy(&attributes);
-    c->threads += rc == 0;
-    return -rc;
 }
 
 static int open_bell(void)
@@ -173,8 +155,10 @@ int tw_work_submit(tw_work *work)
     if (rc < 0)
         return rc;
     pthread_mutex_lock(&lock);
-    if (c->busy + c->queued >= c->threads && c->threads < c->size)
-        rc = start_thread(c);
+    if (c->busy + c->queued >= c->threads && c->threads < c->size) {
+        rc = tw_thread_start(thread_main, c, STACK_SIZE);
+        c->threads += rc == 0;
+    }
     if (c->threads > 0) {
         rc = 0;
         work->state = TW_QUEUED;

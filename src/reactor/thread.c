@@ -1,0 +1,21 @@
+#include "reactor/thread.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+/* A thread is born with its parent's mask, so no signal can slip in before it could set one. */
+int tw_thread_start(void *(*run)(void *argument), void *argument, size_t stack_size)
+{
+    sigset_t all, before;
+    pthread_attr_t attributes;
+    pthread_t thread;
+    sigfillset(&all);
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&attributes, stack_size);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int rc = pthread_create(&thread, &attributes, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    return -rc;
+}
