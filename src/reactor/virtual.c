@@ -3,40 +3,50 @@
 #include "reactor/poller.h"
 
 #include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <poll.h>
+#ifdef __linux__
+#include <linux/tcp.h>
+#endif
 
-/* How long a peer may take to acknowledge, in real milliseconds, before it counts as silent. */
-enum { PATIENCE = 250 };
+/* Real milliseconds: for a peer to acknowledge, and for news that its full window has opened. */
+enum { PATIENCE = 250, PATIENCE_WHEN_FULL = 5 };
 
 static int holds;
 
 /* Unix sockets and pipes deliver at once. TCP may not, even on the loopback interface. */
-static bool is_in_flight(int fd)
+static int patience_for(int fd)
 {
 #ifdef __linux__
-    struct tcp_info info;
+    struct tcp_info info = {0};
     socklen_t size = sizeof info;
-    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) < 0 || info.tcpi_state == TCP_LISTEN)
-        return false;
+    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) < 0)
+        return 0;
     /* The sender may be another of our sockets: spare it the delayed acknowledgement. */
     setsockopt(fd, IPPROTO_TCP, TCP_QUICKACK, &(int){1}, sizeof(int));
-    return info.tcpi_unacked > 0;
-#else
-    (void)fd;
-    return false;
+    if (info.tcpi_unacked > 0)
+        return PATIENCE;
+    if (info.tcpi_notsent_bytes > 0) /* held back by pacing, or by the peer's window */
+        return info.tcpi_snd_wnd > 0 ? PATIENCE : PATIENCE_WHEN_FULL;
 #endif
+    (void)fd;
+    return 0;
 }
 
+static bool is_in_flight(int waited)
+{
+    bool in_flight = false;
+    for (int fd = 0; tw_watch_count() > 0 && fd < tw_watch_fd_limit(); fd++)
+        in_flight |= tw_watch_on(fd) && patience_for(fd) > waited;
+    return in_flight;
+}
+
+/* Polls until a task is queued, or until nothing is on its way that might queue one. */
 static void await_delivery(void)
 {
-    for (int waited = 0; waited < PATIENCE; waited++) {
-        bool in_flight = false;
-        for (int fd = 0; fd < tw_watch_fd_limit(); fd++)
-            in_flight |= tw_watch_on(fd) && is_in_flight(fd);
+    for (int waited = 0; !tw_reactor_busy(); waited++) {
+        bool in_flight = is_in_flight(waited);
+        tw_poller_in_use()->wait(in_flight && waited > 0);
         if (!in_flight)
             return;
-        poll(NULL, 0, waited > 0);
     }
 }
 
@@ -47,13 +57,12 @@ void tw_virtual_hold(int change)
 
 void tw_virtual_turn(void)
 {
-    if (!tw_reactor_busy()) {
-        bool may_jump = holds == 0 && tw_timer_count() > 0;
-        if (may_jump && tw_watch_count() > 0)
-            await_delivery();
-        tw_poller_in_use()->wait(may_jump ? 0 : PATIENCE);
-        if (may_jump && !tw_reactor_busy())
+    if (holds == 0 && tw_timer_count() > 0) {
+        await_delivery();
+        if (!tw_reactor_busy())
             tw_clock_advance(tw_timer_next());
+    } else if (!tw_reactor_busy()) {
+        tw_poller_in_use()->wait(PATIENCE);
     }
     if (tw_reactor_busy())
         tw_turn();
