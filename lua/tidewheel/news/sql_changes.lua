@@ -2,6 +2,7 @@
 local Article = require "tidewheel.news.article"
 local mail = require "tidewheel.core.mail"
 local record = require "tidewheel.news.record"
+local threads = require "tidewheel.news.sql_threads"
 
 local MAX_NUMBER = 0x7FFFFFFF -- RFC 3977 section 6
 local MAX_DESCRIPTION = 1024
@@ -83,6 +84,13 @@ function Batch:index(id, article, xref, newsgroups)
   end
 end
 
+---Threads an article in the groups that have just numbered it.
+function Batch:thread(id, article, groups)
+  for _, group in ipairs(groups) do
+    threads.add(self.db, group.id, changes.base(group.id) + group.high, id, article)
+  end
+end
+
 ---@param article tw.news.Record
 function Batch:insert(article, groups)
   local db, xref = self.db, self:take_numbers(groups)
@@ -101,11 +109,12 @@ function Batch:insert(article, groups)
     article.body
   )
   self:index(id, article, xref, newsgroups)
+  self:thread(id, article, groups)
   return { xref = xref }
 end
 
 ---Numbers a stored article in one more group, which changes its generated fields everywhere.
-function Batch:crosspost(copy, group)
+function Batch:crosspost(copy, article, group)
   local db, stored = self.db, nil
   for _, key in self:each_place(copy.xref) do
     stored = db:rows("DELETE FROM overview WHERE place = ?1 RETURNING bytes, lines, fields", key)[1]
@@ -115,6 +124,7 @@ function Batch:crosspost(copy, group)
   local newsgroups = copy.newsgroups and record.newsgroups(xref)
   db:row("UPDATE articles SET xref = ?1, newsgroups = ?2 WHERE id = ?3", xref, newsgroups, copy.id)
   self:index(copy.id, stored, xref, newsgroups)
+  self:thread(copy.id, article, { group })
   return { xref = xref }
 end
 
@@ -166,7 +176,7 @@ function apply.import(batch, change)
     end
     twin = same and copy or twin
   end
-  return twin and batch:crosspost(twin, group) or batch:insert(article, { group })
+  return twin and batch:crosspost(twin, article, group) or batch:insert(article, { group })
 end
 
 function apply.reject(batch, change)
@@ -180,12 +190,13 @@ function apply.remove(batch, change)
   local db, places = batch.db, {}
   local copies = db:rows(
     [[DELETE FROM articles WHERE id IN (SELECT article FROM history WHERE message_id = ?1)
-      RETURNING xref]],
+      RETURNING id, xref]],
     change.message_id
   )
   if not copies[1] then return refuse("not_found", "there is no article %s", change.message_id) end
   for index, copy in ipairs(copies) do
     places[index] = copy.xref
+    threads.remove(db, copy.id, change.message_id)
     for group, key in batch:each_place(copy.xref) do
       db:row("DELETE FROM overview WHERE place = ?1", key)
       local base = changes.base(group.id)

@@ -183,6 +183,32 @@ function SqlStore:first_since(group, time)
   )
 end
 
+local THREADS = ([[
+  SELECT (SELECT min(place) FROM members WHERE thread = threads.id) & %d AS first,
+    last & %d AS last, size
+  FROM threads WHERE threads.last BETWEEN ?1 AND ?2 ORDER BY threads.last DESC LIMIT ?3
+]]):format(MAX_NUMBER, MAX_NUMBER)
+
+function SqlStore:threads(group, before, limit)
+  local from, to = self:keys(group, 1, before - 1)
+  return self.db:rows(THREADS, from, to, limit)
+end
+
+local MEMBERS = [[
+  SELECT place FROM members WHERE place BETWEEN ?1 AND ?2 AND thread = (
+    SELECT thread FROM overview JOIN members USING (article, place) WHERE place = ?3
+  ) ORDER BY place ]]
+local THREAD = { [1] = MEMBERS .. "LIMIT ?4", [-1] = MEMBERS .. "DESC LIMIT ?4" }
+
+function SqlStore:thread(group, number, start, limit, step)
+  local from, to = self:keys(group, step > 0 and start or 1, step > 0 and MAX_NUMBER or start)
+  local numbers = self.db:rows(THREAD[step], from, to, self:keys(group, number, number), limit)
+  for index, row in ipairs(numbers) do
+    numbers[index] = row.place & MAX_NUMBER
+  end
+  return numbers
+end
+
 ---The article as it came, in CRLF lines and without the generated fields.
 function SqlStore:text(group, number)
   local key = self:keys(group, number, number)

@@ -92,6 +92,7 @@ local function connect(path, options)
     return tw.offload("tidewheel.news.sqlite", "commit", real_path, timeout, list)
   end
   local opened = SqlStore.new(db, options.server_name or "localhost", commit, commit_async)
+  opened.location = real_path
   for _, suffix in ipairs { "", "-wal", "-shm", "-lock" } do
     local kind, identity = disk.kind(real_path .. suffix)
     if kind then opened.files[identity] = true end

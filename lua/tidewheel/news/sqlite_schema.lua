@@ -44,6 +44,26 @@ schema.STEPS = {
     number INTEGER NOT NULL, -- the first one given out in that second
     PRIMARY KEY (group_id, time)
   ) WITHOUT ROWID;
+
+  CREATE TABLE threads (
+    id INTEGER PRIMARY KEY, -- the place of the article that it began with
+    last INTEGER NOT NULL,  -- the place of its latest
+    size INTEGER NOT NULL
+  );
+  CREATE INDEX threads_by_last ON threads (last);
+
+  CREATE TABLE members (
+    article INTEGER NOT NULL, group_id INTEGER NOT NULL,
+    thread INTEGER NOT NULL, place INTEGER NOT NULL,
+    PRIMARY KEY (article, group_id)
+  ) WITHOUT ROWID;
+  CREATE INDEX members_by_thread ON members (thread, place);
+
+  CREATE TABLE awaited ( -- ids that a thread refers to, and its group lacks
+    message_id TEXT NOT NULL, group_id INTEGER NOT NULL, thread INTEGER NOT NULL,
+    PRIMARY KEY (message_id, group_id)
+  ) WITHOUT ROWID;
+  CREATE INDEX awaited_by_thread ON awaited (thread);
   ]],
 }
 

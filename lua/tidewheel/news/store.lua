@@ -35,6 +35,7 @@ local ARTICLES_PER_PAGE = 64
 
 ---@class tw.news.Store
 ---@field server_name string # for Xref and Path
+---@field location? string # the same for every store that is open on the same data
 ---@field group fun(self, name: string): tw.news.Group?
 ---Some of the groups whose names sort after `after` ("" to start), in order; none at the end.
 ---@field groups fun(self, after: string): tw.news.Group[]
@@ -159,6 +160,32 @@ function Store:first_since(group, time)
     first = text and number or first
   end
   return first
+end
+
+---Threads whose latest article is before a number, latest first. Finding replies takes an index,
+---so here each article stands alone.
+---@param group string
+---@param before integer
+---@param limit integer
+---@return { first: integer, last: integer, size: integer }[]
+function Store:threads(group, before, limit)
+  local threads, number = {}, self:adjacent(group, before, -1)
+  while number and #threads < limit do
+    threads[#threads + 1] = { first = number, last = number, size = 1 }
+    number = self:adjacent(group, number, -1)
+  end
+  return threads
+end
+
+---The numbers in an article's thread, from `start` upwards (1) or downwards (-1).
+---@param group string
+---@param number integer
+---@param start integer
+---@param _limit integer
+---@param step 1|-1
+---@return integer[]
+function Store:thread(group, number, start, _limit, step)
+  return { (number - start) * step >= 0 and self:text(group, number) and number or nil }
 end
 
 function Store.close(_) end

@@ -1,10 +1,9 @@
 --- A news server's options, and making them ready for its connections.
 local Rights = require "tidewheel.nntp.rights"
-local disk = require "tidewheel.core.disk"
-local news = require "tidewheel.news"
 local passwords = require "tidewheel.passwords"
 local peers = require "tidewheel.nntp.peers"
 local schema = require "tidewheel.schema"
+local served = require "tidewheel.news.served"
 
 local settings = {}
 
@@ -63,23 +62,6 @@ settings.LIMITS = {
 ---@field check_password? async fun(user: string, password: string, conn: tw.Nntp): boolean
 ---@field find_peer? fun(conn: tw.Nntp): tw.nntp.Peer?
 
----Listeners on one file share its cache, its commits and its list of articles under way.
-local open_stores = setmetatable({}, { __mode = "v" })
-
-local function open_store(store, server_name)
-  if type(store) == "table" then
-    if not store.overview then error("store must be a file name, or come from news.store", 0) end
-    return store
-  end
-  local key = select(2, disk.kind(store)) .. " " .. (server_name or "")
-  local opened, problem = open_stores[key], nil
-  if not opened then
-    opened, problem = news.open(store, { server_name = server_name })
-  end
-  open_stores[key] = opened or error(problem, 0)
-  return opened
-end
-
 ---@param class tw.Nntp
 ---@param options table
 function settings.apply(class, options)
@@ -91,7 +73,8 @@ function settings.apply(class, options)
     error("users cannot log in without tls or starttls (or else cleartext_login = true)", 0)
   end
 
-  class.store = open_store(options.store, options.server_name)
+  class.store = served.open(options.store, options.server_name)
+  served.guard(class.store, class.rights)
   class.store.server_name = options.server_name or class.store.server_name
   class.server_name = class.store.server_name
   if (options.posting or options.peers) and not class.store.add then
