@@ -52,11 +52,15 @@ endfunction()
 optional_library(URING liburing "batched system calls")
 optional_library(YAJL yajl "JSON" src/lua/json.c src/lua/json_decode.c src/lua/json_encode.c)
 optional_library(SQLITE sqlite3 "news store" src/lua/sqlite.c src/lua/sqlite_snapshot.c)
-optional_library(ZLIB zlib "compression" src/lua/gzip.c src/lua/deflate.c src/stream/deflate.c)
 optional_library(NGHTTP2 libnghttp2 "HTTP/2" src/lua/http2_session.c src/lua/http2_stream.c
                  src/wire/http2.c src/wire/http2_guard.c src/wire/http2_head.c)
+optional_library(ZLIB zlib "compression" src/lua/gzip.c src/lua/deflate.c src/stream/deflate.c
+                 src/lua/zlib.c)
 optional_library(CRYPT libxcrypt "password files" src/lua/crypt.c)
+optional_library(GMIME gmime-3.0 "web archive" src/lua/mime.c)
 
+# GMime is opened on first use, and must not be loaded at the start for being named here.
+target_link_options(core PUBLIC -Wl,--as-needed)
 target_sources(core PRIVATE ${sources})
 
 # The module takes Lua's symbols from whichever interpreter loads it.

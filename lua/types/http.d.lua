@@ -15,6 +15,7 @@
 ---@field write_response async fun(conn: tw.Connection, flags: integer, status: integer, headers?: tw.Headers, body?: string|integer): integer?, integer?
 ---@field fields fun(head: string): table<string, string>
 ---@field field fun(head: string, name: string): string?
+---@field has_field fun(head: string, ...: string): boolean
 ---@field target fun(head: string): string
 ---@field parse_form fun(text: string, from?: integer, all?: boolean): table
 ---@field unescape fun(text: string): string?

@@ -6,6 +6,7 @@ BUILD_PACKAGES=(
   gcc
   libc6-dev
   libcrypt-dev
+  libgmime-3.0-dev
   liblua5.4-dev
   libnghttp2-dev
   libsqlite3-dev

@@ -190,6 +190,22 @@ static int l_field(lua_State *L)
     return 1;
 }
 
+/* http.has_field(head, lower_case_prefix...) -> whether any field's name starts with one */
+static int l_has_field(lua_State *L)
+{
+    tw_slice fields = l_check_fields(L, 1);
+    for (int i = 2, top = lua_gettop(L); i <= top; i++) {
+        tw_slice prefix = tw_check_slice(L, i), rest = fields;
+        for (const char *lf; (lf = memchr(rest.data, '\n', rest.len)) && rest.len >= prefix.len;) {
+            if (tw_http_equal((tw_slice){rest.data, prefix.len}, prefix))
+                return lua_pushboolean(L, 1), 1;
+            rest = tw_slice_from(rest, (size_t)(lf - rest.data) + 1);
+        }
+    }
+    lua_pushboolean(L, 0);
+    return 1;
+}
+
 /* http.target(head) -> the request target as it was sent */
 static int l_target(lua_State *L)
 {
@@ -250,6 +266,7 @@ TW_EXPORT int luaopen_tidewheel_core_http(lua_State *L)
         {"skip_trailers", l_skip_trailers},
         {"fields", l_fields},
         {"field", l_field},
+        {"has_field", l_has_field},
         {"target", l_target},
         {"parse_form", l_parse_form},
         {"unescape", l_unescape},

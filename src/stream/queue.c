@@ -31,7 +31,7 @@ int64_t tw_spool_total(void)
     return spool_total;
 }
 
-static int open_spool_file(void)
+int tw_spool_open_file(void)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s" SPOOL_NAME, spool_directory);
@@ -179,7 +179,7 @@ static int spool(tw_queue *queue, tw_slice bytes, int64_t file_size)
     while (bytes.len > 0) {
         tw_chunk *last = TW_CONTAINER(queue->chunks.prev, tw_chunk, link);
         if (tw_list_empty(&queue->chunks) || last->kind != TW_SPOOL || last->end >= file_size) {
-            int fd = open_spool_file();
+            int fd = tw_spool_open_file();
             int rc = fd < 0 ? fd : link_chunk(queue, (tw_chunk){.kind = TW_SPOOL, .fd = fd});
             if (rc < 0)
                 return rc;

@@ -82,6 +82,10 @@ int tw_queue_join(tw_queue *queue, tw_queue *from);
 
 /* The worker's spool files. */
 int tw_spool_set_directory(const char *path);
+
+/* A new file there that has no name: its descriptor, or a negative errno. */
+int tw_spool_open_file(void);
+
 int64_t tw_spool_total(void);
 
 #endif

@@ -1,6 +1,7 @@
 --- Letting a worker's connections end. A protocol takes part through two optional methods:
 --- `on_drain(reason)`, called at once, and `goodbye(reason)`, called when the connection is idle.
 local core = require "tidewheel.core"
+local draining = require "tidewheel.draining"
 local log = require "tidewheel.log"
 local net = require "tidewheel.net"
 
@@ -55,6 +56,7 @@ function drain.begin(why, ms)
   reason = reason == "stop" and reason or why
   deadline = math.min(deadline, core.now() + (ms or math.huge))
   if not first then return end
+  draining.begin()
   for _, object in ipairs(core.objects()) do
     if getmetatable(object) == net.Listener then
       served[object.class] = true

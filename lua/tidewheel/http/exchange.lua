@@ -67,6 +67,12 @@ local function answer(conn, out, req, source, flags)
 end
 
 ---@async
+local function answer_with_body(conn, out, req, source, flags)
+  local _uploads <close> = req
+  return answer(conn, out, req, source, flags)
+end
+
+---@async
 ---@param out tw.Outlet
 ---@param req tw.Request
 local function answer_failure(out, req, source, flags, err, started)
@@ -92,7 +98,7 @@ return function(conn, out, method, path, head, flags, source)
   if source then req.body_source = source end
   if flags & ESCAPED ~= 0 then req.escaped = true end
   local started = access_log.any and core.now()
-  local ok, status, sent, more = xpcall(answer, trace, conn, out, req, source, flags)
+  local ok, status, sent, more = xpcall(source and answer_with_body or answer, trace, conn, out, req, source, flags)
   if not ok then status, sent, more = answer_failure(out, req, source, flags, status, started) end
   if started then access.record(req, started, status, sent, more) end
   return sent, more

@@ -10,14 +10,49 @@ local units = require "tidewheel.units"
 ---@alias tw.App (async fun(req: tw.Request): integer, tw.Headers?, tw.Body)|tw.Router
 ---@alias tw.Middleware fun(app: tw.App): tw.App
 
+---@class tw.http
+---@field static fun(root: string, options?: table): tw.App
+---@field archive fun(store: string|tw.news.Store, options?: table): tw.App
+---@field hosts fun(by_name: table<string, tw.App>): tw.App
+---@field redirect fun(location: string, status?: integer): integer, tw.Headers, string
+---@field escape fun(text: string|number): string
+---@field cookie fun(name: string, value: string|number|false, options?: table): string
+---@field gzip tw.Middleware
+---@field gunzip tw.Middleware
+---@field events fun(produce: async fun(send: tw.SendEvent), options?: table): integer, tw.Headers, tw.Body
+---@field template fun(source: string, name?: string): fun(values?: table): string
 local http = {
   protocol = Server,
   router = require "tidewheel.http.router",
   json = reply.json,
+  html = reply.html,
   file = reply.file,
   fail = reply.fail,
   status = reply.status,
 }
+
+---Loaded when first used: a module, or one of its fields.
+local LAZY = {
+  static = { "tidewheel.http.static" },
+  archive = { "tidewheel.archive" },
+  hosts = { "tidewheel.http.hosts" },
+  redirect = { "tidewheel.http.url", "redirect" },
+  escape = { "tidewheel.http.url", "escape" },
+  cookie = { "tidewheel.http.cookies", "format" },
+  gzip = { "tidewheel.http.gzip", "replies" },
+  gunzip = { "tidewheel.http.gzip", "requests" },
+  events = { "tidewheel.http.events" },
+  template = { "tidewheel.http.template" },
+}
+
+setmetatable(http, {
+  __index = function(_, name)
+    if not LAZY[name] then return nil end
+    local module, field = require(LAZY[name][1]), LAZY[name][2]
+    http[name] = field and module[field] or module
+    return http[name]
+  end,
+})
 
 ---`tw.listen` for an app.
 ---@param address string

@@ -15,6 +15,23 @@ function reply.status(status, message)
   return status, headers, (message or wire.reason(status)) .. "\n"
 end
 
+---The answer to a method that a path does not have.
+---@param method string
+---@param allowed string
+---@return integer status, tw.Headers headers, string body
+function reply.only(method, allowed)
+  local status, headers, body = reply.status(method == "OPTIONS" and 204 or 405)
+  headers.allow = allowed
+  return status, headers, body
+end
+
+---@param markup string
+---@param status? integer # 200
+---@return integer status, tw.Headers headers, string body
+function reply.html(markup, status)
+  return status or 200, { ["content-type"] = "text/html; charset=utf-8" }, markup
+end
+
 local json -- loaded when first used, as a build may lack the library
 
 ---@param value any
@@ -64,6 +81,15 @@ function FileBody.__close(body) body.file:close() end
 ---@return boolean
 function reply.is_file(body) return getmetatable(body) == FileBody end
 
+---As `reply.file`, for a caller that knows the range to be sound.
+---@param file file*
+---@param offset integer
+---@param length integer
+---@return tw.FileBody
+function reply.range(file, offset, length)
+  return setmetatable({ file = file, offset = offset, length = length }, FileBody)
+end
+
 ---A body that is sent straight from a file, which the server closes. A path that is not a
 ---readable file fails the request with 404.
 ---@param source string|file*
@@ -84,7 +110,7 @@ function reply.file(source, offset, length)
     file:close()
     error("a file body must be a range within a regular file", 2)
   end
-  return setmetatable({ file = file, offset = offset, length = length }, FileBody)
+  return reply.range(file, offset, length)
 end
 
 return reply

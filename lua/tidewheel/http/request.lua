@@ -16,11 +16,16 @@ local wire = require "tidewheel.core.http"
 ---@field query table<string, string> # each key's first value
 ---@field headers table<string, string> # by lower-case name; repeats are joined
 ---@field params table<string, string> # from the route
+---@field rest? string # what the route's `*` matched
+---@field host string # in lower case, without a port; "" if the request names none
+---@field cookies table<string, string>
 ---@field max_body integer # set it before reading the body
 ---@field conn tw.Connection
 ---@field head string # the request line and header lines
 ---@field escaped? true # the path had a percent sign in it
 ---@field body_source? tw.BodySource
+---@field package owned? any[]
+---@field package parsed_form? table[]
 ---@field package whole_body? string
 local methods = {}
 
@@ -40,6 +45,14 @@ function makers.params() return {} end
 function makers.max_body(req) return req.conn.limits.max_body end
 
 function makers.headers(req) return wire.fields(req.head) end
+
+---A target in absolute form overrules the field (RFC 9112 section 3.2.2).
+function makers.host(req)
+  local authority = req.target:match "^%a+://([^/?]*)" or req:header "host" or ""
+  return (authority:lower():gsub(":%d*$", ""):gsub("%.$", ""))
+end
+
+function makers.cookies(req) return require("tidewheel.http.cookies").parse(req:header "cookie") end
 
 local function parse_query(target, all)
   local mark = target:find("?", 1, true)
@@ -95,7 +108,33 @@ function methods:json()
   return value
 end
 
+---The body as a form: the first value of each name, and the list of all. A file is an upload.
+---@async
+---@param limits? { max_parts: any, max_files: any, max_text: any, max_file: any }
+---@return table<string, string|tw.Upload> first
+---@return table<string, (string|tw.Upload)[]> all
+function methods:form(limits)
+  self.parsed_form = self.parsed_form or { require "tidewheel.http.form"(self, limits) }
+  return self.parsed_form[1], self.parsed_form[2]
+end
+
+---For what is made of a body: has a `<close>` value closed once the reply is queued, or lost.
+---@generic T
+---@param value T
+---@return T
+function methods:own(value)
+  self.owned = self.owned or {}
+  table.insert(self.owned, value)
+  return value
+end
+
 local Request = { __name = "tw.Request", methods = methods, makers = makers }
+
+function Request.__close(req)
+  for _, value in ipairs(rawget(req, "owned") or {}) do
+    local _value <close> = value
+  end
+end
 
 function Request.__index(req, key)
   local make = makers[key]

@@ -91,9 +91,7 @@ local function refuse(method, allowed)
     methods[#methods + 1] = name
   end
   table.sort(methods)
-  local status, headers, body = reply.status(method == "OPTIONS" and 204 or 405)
-  headers.allow = table.concat(methods, ", ")
-  return status, headers, body
+  return reply.only(method, table.concat(methods, ", "))
 end
 
 ---@param router tw.Router
@@ -117,6 +115,16 @@ local function dispatcher(router)
   end
 end
 
+---Tells the app what the `*` matched, whatever the pattern calls it.
+---@param app tw.App
+local function mounted(app, name)
+  ---@async
+  return function(req)
+    req.rest = req.params[name]
+    return app(req)
+  end
+end
+
 ---In a pattern, `:name` matches one segment and a last `*name` all that is left. GET routes
 ---answer HEAD too.
 ---@param method string # "*" for any
@@ -134,6 +142,7 @@ function Router:route(method, pattern, app)
     local kind = ({ [":"] = "parameter", ["*"] = "rest" })[segment:sub(1, 1)]
     local children, key = kind and node or node.literals, kind or segment
     if kind then names[node] = segment == "*" and segment or segment:sub(2) end
+    if kind == "rest" then app = mounted(app, names[node]) end
     children[key] = children[key] or new_node()
     node = children[key]
   end

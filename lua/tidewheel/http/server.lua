@@ -1,7 +1,7 @@
 --- The HTTP/1.1 server (RFC 9112): one request to each step.
 local Body = require "tidewheel.http.body"
 local access = require "tidewheel.http.access"
-local core = require "tidewheel.core"
+local apps = require "tidewheel.http.apps"
 local exchange = require "tidewheel.http.exchange"
 local protocol = require "tidewheel.protocol"
 local reply = require "tidewheel.http.reply"
@@ -21,10 +21,9 @@ local PREFACE = "PRI * HTTP/2.0\r\n" -- how it begins (RFC 9113 section 3.4)
 local Http = protocol.new "http"
 
 Http.patient = true
-Http.schema = {
-  app = schema.code "The [app](http.md): a Lua file, a module or a value",
+Http.schema = schema.merge(apps.SCHEMA, {
   http2 = schema.boolean { "Speak [HTTP/2](http.md#http2) to clients that ask", shown = "`true`" },
-}
+})
 Http.limits = {
   max_line = schema.size { "The request line; 414", default = "8KiB" },
   max_head = schema.size { "The request's head, and likewise its trailers; 431", default = "32KiB" },
@@ -71,8 +70,7 @@ local function refuse(conn, status)
 end
 
 function Http:configure(options)
-  if not core.is_callable(options.app) then error("app must be a router or a function", 0) end
-  self.app, self.write_response = options.app, wire.write_response
+  self.app, self.write_response = apps.make(options), wire.write_response
   self.limits.max_fields = self.limits.max_fields or math.maxinteger
   offer_http2(self, options)
 end

@@ -1,0 +1,93 @@
+--- The options that say what a listener, or one of its hosts, serves.
+local core = require "tidewheel.core"
+local rules = require "tidewheel.http.rules"
+local schema = require "tidewheel.schema"
+
+local apps = {}
+
+---An option that takes a value, or a table with that value first and the app's options beside it.
+---@param options tw.Rule
+local function with_options(meaning, main, options)
+  local fields = schema.merge(options.fields, { schema.derive(main, { required = true }) })
+  return schema.either { meaning, of = { main, schema.record { fields = fields } } }
+end
+
+local function load(module, value)
+  if type(value) ~= "table" or not value[1] then return require(module)(value) end
+  local options = schema.merge(value)
+  options[1] = nil
+  return require(module)(value[1], options)
+end
+
+local function as_store(value) return type(value) == "table" and value.overview and value or nil end
+local STORE = schema.either { of = { schema.path(), schema.kind("store", "a store", as_store)() } }
+
+---Exactly one of these is given. `make` turns its checked value into an app.
+---@type table<string, { rule: tw.Rule, make: fun(value: any): tw.App }>
+local KINDS = {
+  app = {
+    rule = schema.code "The [app](http.md): a Lua file, a module or a value",
+    make = function(app)
+      return core.is_callable(app) and app or error("app must be a router or a function", 0)
+    end,
+  },
+  root = {
+    rule = with_options("A folder of [files](web.md#static-files)", schema.path(), rules.STATIC),
+    make = function(root) return load("tidewheel.http.static", root) end,
+  },
+  archive = {
+    rule = with_options("A news store, [as pages](web.md#the-archive)", STORE, rules.ARCHIVE),
+    make = function(store) return load("tidewheel.archive", store) end,
+  },
+  redirect = {
+    rule = schema.string "A URL that every request is [sent on to](web.md#hosts-and-redirects)",
+    make = function(base) return require("tidewheel.http.url").moved(base) end,
+  },
+}
+
+local function make_hosts(sites)
+  local by_name = {}
+  for name, site in pairs(sites) do
+    local ok, app = pcall(apps.make, site)
+    by_name[name] = ok and app or error(('hosts["%s"]: %s'):format(name, app), 0)
+  end
+  return require "tidewheel.http.hosts"(by_name)
+end
+
+local SITE = {
+  gzip = schema.boolean { "[Compress](web.md#compression) replies", default = false },
+}
+for name, kind in pairs(KINDS) do
+  SITE[name] = kind.rule
+end
+
+KINDS.hosts = {
+  rule = schema.map {
+    "By [host name](web.md#hosts-and-redirects), what each serves",
+    of = schema.record { fields = SITE },
+  },
+  make = make_hosts,
+}
+
+apps.SCHEMA = schema.merge(SITE, { hosts = KINDS.hosts.rule })
+
+---Raises on a mistake.
+---@param options table # checked against `apps.SCHEMA`
+---@return tw.App
+function apps.make(options)
+  local names, given = {}, {}
+  for name in pairs(KINDS) do
+    names[#names + 1] = name
+    given[#given + 1] = options[name] and name or nil
+  end
+  table.sort(names)
+  table.sort(given)
+  if not given[1] then error("one of these is needed: " .. table.concat(names, ", "), 0) end
+  if given[2] then
+    error(table.concat(given, " and ") .. " cannot go together (a router can join apps)", 0)
+  end
+  local app = KINDS[given[1]].make(options[given[1]])
+  return options.gzip and require("tidewheel.http.gzip").replies(app) or app
+end
+
+return apps

@@ -1,0 +1,65 @@
+--- `http.events`: server-sent events (the HTML standard, section 9.2).
+local Channel = require "tidewheel.sync.channel"
+local core = require "tidewheel.core"
+local draining = require "tidewheel.draining"
+local errors = require "tidewheel.errors"
+local pieces = require "tidewheel.http.pieces"
+local schema = require "tidewheel.schema"
+local select = require "tidewheel.sync.select"
+
+local OPTIONS = schema.record {
+  fields = { heartbeat = schema.duration { default = "15s" }, retry = schema.duration() },
+}
+
+---@alias tw.SendEvent async fun(data: any, event?: string, id?: string|integer)
+
+local function field(name, value)
+  if value == nil then return "" end
+  if tostring(value):find "[\0\r\n]" then error(("an event's %s must be one line"):format(name), 4) end
+  return name .. ": " .. value .. "\n"
+end
+
+---Any of the three line ends would start a new field, so each starts more data.
+local function format(data, event, id)
+  if type(data) == "table" then data = require("tidewheel.json").encode(data) end
+  data = tostring(data):gsub("\r\n?", "\n"):gsub("\n", "\ndata: ")
+  return field("event", event) .. field("id", id) .. "data: " .. data .. "\n\n"
+end
+
+---`produce` runs in a fiber of its own, which is cancelled when the client leaves. The stream ends
+---when it returns. `send` waits while the client is behind.
+---@param produce async fun(send: tw.SendEvent)
+---@param options? { heartbeat: any, retry: any }
+---@return integer status, tw.Headers headers, tw.Body body
+return function(produce, options)
+  if not core.is_callable(produce) then error("http.events needs a function", 2) end
+  options = schema.check(OPTIONS, options or {}, "events")
+  local events, producer, failure = Channel.new(0), nil, nil
+  local cases = { { events, "get" }, timeout = options.heartbeat or nil }
+
+  ---@async
+  local function send(data, event, id) events:put(format(data, event, id)) end
+
+  ---@async
+  local function run()
+    local ok, err = xpcall(produce, errors.trace, send)
+    failure = not ok and { err, errors.traceback() }
+    events:shutdown()
+  end
+
+  -- Only a write shows that a client has gone, and proxies close a stream that is silent.
+  ---@async
+  local function next_piece()
+    if not producer then
+      producer = core.fiber(run)
+      draining.shuts(events) -- a browser connects again, to the new worker
+      return options.retry and ("retry: %d\n\n"):format(math.ceil(options.retry)) or ""
+    end
+    local ready, text = select(cases)
+    if not ready or text then return text or ":\n\n" end
+    if failure then errors.rethrow(failure[1], failure[2]) end
+  end
+
+  local headers = { ["content-type"] = "text/event-stream", ["cache-control"] = "no-store" }
+  return 200, headers, pieces.closing(next_piece, events, function() return producer and producer:cancel() end)
+end

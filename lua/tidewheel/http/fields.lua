@@ -1,0 +1,67 @@
+--- The values of header fields (RFC 9110 section 5.6).
+local fields = {}
+
+---Browsers write a backslash in a file name as it is, so it escapes only a quote or another.
+---@return string? value, integer? after
+local function quoted(text, at)
+  local start = at + 1
+  repeat
+    at = text:find('["\\]', at + 1)
+    if not at then return nil end
+    local closed = text:sub(at, at) == '"'
+    if not closed and text:find('^["\\]', at + 1) then at = at + 1 end
+  until closed
+  return text:sub(start, at - 1):gsub('\\(["\\])', "%1"), at + 1
+end
+
+---Takes `text/html; charset="utf-8"` apart. The parameters end at one that is malformed.
+---@param text? string
+---@return string value # in lower case
+---@return table<string, string> parameters # by lower-case name; the first of each
+function fields.parse(text)
+  text = text or ""
+  local value, at = text:match "^[ \t]*([^; \t]*)()"
+  local parameters = {}
+  while at do
+    local name, start = text:match("^[ \t]*;[ \t]*([^=; \t]+)=()", at)
+    if not name then break end
+    local found
+    if text:sub(start, start) == '"' then
+      found, at = quoted(text, start)
+    else
+      found, at = text:match("^([^; \t]*)()", start)
+    end
+    parameters[name:lower()] = parameters[name:lower()] or found
+  end
+  return value:lower(), parameters
+end
+
+---Whether the client takes a content coding, such as "gzip".
+---@param req tw.Request
+---@param coding string
+---@return boolean
+function fields.accepts(req, coding)
+  local by_default = false
+  for item in (req:header "accept-encoding" or ""):gmatch "[^,]+" do
+    local name, parameters = fields.parse(item)
+    local wanted = (tonumber(parameters.q or "1") or 0) > 0
+    if name == coding then return wanted end
+    if name == "*" then by_default = wanted end
+  end
+  return by_default
+end
+
+---@param time integer # Unix time
+---@return string
+function fields.date(time)
+  return os.date("!%a, %d %b %Y %H:%M:%S GMT", time) --[[@as string]]
+end
+
+---A sender's name for a file, less any folder, control character or leading dot.
+---@param name string
+---@return string # may be empty
+function fields.file_name(name)
+  return name:gsub("%c", ""):gsub("^.*[/\\]", ""):match "^[. ]*(.*)"
+end
+
+return fields

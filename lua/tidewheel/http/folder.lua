@@ -1,0 +1,107 @@
+--- The files beneath one root. What is known of a file is kept for a moment, and a small one's
+--- content with it, but each use first asks the system whether that is still the same file.
+local core = require "tidewheel.core"
+local fields = require "tidewheel.http.fields"
+local media_type = require "tidewheel.http.media_types"
+local open = require "tidewheel.core.open"
+local reply = require "tidewheel.http.reply"
+
+local SMALL = 16 * 1024
+local MAX_KEPT = 4 * 1024 * 1024
+local ENTRY_COST = 1024
+local LIFETIME = 1000 -- bounds what file times do not show, such as writes through a mapping
+
+---In order of preference.
+local CODINGS = { { "br", ".br" }, { "zstd", ".zst" }, { "gzip", ".gz" } }
+
+local is_unchanged, now = open.is_unchanged, core.now
+
+---@class tw.StaticFile: tw.FileFacts
+---@field name string # beneath the root
+---@field path string
+---@field type string
+---@field etag string
+---@field date string
+---@field content? string
+---@field copies? { coding: string, name: string }[]|false # once they have been looked for
+
+---@class tw.Folder
+---@field private root string
+---@field private options tw.StaticOptions
+---@field private known table<string, tw.StaticFile>
+---@field private kept integer # bytes
+---@field private expiry number
+local Folder = {}
+Folder.__index = Folder
+
+---@param root string
+---@param options tw.StaticOptions
+---@return tw.Folder
+function Folder.new(root, options)
+  return setmetatable({ root = root, options = options, known = {}, kept = 0, expiry = 0 }, Folder)
+end
+
+---@private
+---@param found tw.StaticFile
+function Folder:keep(found)
+  local cost = ENTRY_COST + 2 * #found.path + #(found.content or "")
+  if now() >= self.expiry or self.kept + cost > MAX_KEPT then
+    self.known, self.kept, self.expiry = {}, 0, now() + LIFETIME
+  end
+  self.known[found.name], self.kept = found, self.kept + cost
+end
+
+---@param name string
+---@return tw.StaticFile? found
+---@return file*|"folder"|"not_found"|"denied" file # or why there is none
+function Folder:open(name)
+  local file, found, code = open.beneath(self.root, name, self.options.symlinks)
+  if not file then
+    if code == "folder" or code == "not_found" or code == "denied" then return nil, code end
+    if code == "no_descriptors" then reply.fail(503) end
+    error(found, 0)
+  end
+  local known = self.known[name]
+  if known and known.inode == found.inode and known.changed == found.changed then
+    if now() < self.expiry then return known, file end
+  end
+
+  found.name, found.path = name, self.root .. "/" .. name
+  found.type = media_type(name, self.options.types)
+  found.etag = ('"%x-%x"'):format(found.changed, found.size)
+  found.date = fields.date(math.max(math.min(found.modified, os.time()), 0))
+  local content = found.size <= SMALL and (file:read(found.size) or "")
+  found.content = content and #content == found.size and content or nil
+  if found.settled then self:keep(found) end
+  return found, file
+end
+
+---As `open`, but gives no open file if the content is at hand.
+---@param name string
+---@return tw.StaticFile? found
+---@return any file
+function Folder:find(name)
+  local known = self.known[name]
+  if known and known.content and now() < self.expiry then
+    if is_unchanged(known.path, known.inode, known.changed) then return known end
+  end
+  return self:open(name)
+end
+
+---The compressed copies beside a file. One that is older than the file is left over, and ignored.
+---@param found tw.StaticFile
+---@return { coding: string, name: string }[]|false
+function Folder:copies(found)
+  found.copies = false
+  for _, kind in ipairs(self.options.precompressed and CODINGS or {}) do
+    local name = found.name .. kind[2]
+    local file <close>, facts = open.beneath(self.root, name, self.options.symlinks)
+    if file and facts.modified >= found.modified then
+      found.copies = found.copies or {}
+      table.insert(found.copies, { coding = kind[1], name = name })
+    end
+  end
+  return found.copies
+end
+
+return Folder

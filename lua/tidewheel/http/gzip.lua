@@ -1,0 +1,152 @@
+--- gzip for replies, and for requests' bodies.
+local core = require "tidewheel.core"
+local fields = require "tidewheel.http.fields"
+local pieces = require "tidewheel.http.pieces"
+local reply = require "tidewheel.http.reply"
+local zlib = require "tidewheel.core.zlib"
+
+local LEVEL = 2 -- the default, 6, takes several times as long to save about a tenth more
+local MIN_SIZE = 256
+local ONE_STEP = 32 * 1024
+
+local gzip = {}
+
+---A body that compresses another. It holds no compressor until it is first called.
+---@param next_piece tw.NextPiece
+---@param source? any # is closed with it
+---@param prompt? boolean # each piece reaches the client at once, for a little more size
+---@return tw.NextPiece
+function gzip.body(next_piece, source, prompt)
+  local deflater, ended
+  local waiting = function() end ---@type fun(): string?
+
+  ---@async
+  local function compress()
+    if ended then return nil end
+    deflater = deflater or zlib.deflater(LEVEL)
+    local piece = waiting() or next_piece()
+    if piece and type(piece) ~= "string" then return piece end -- for the server to refuse
+    if piece and #piece > ONE_STEP then
+      waiting = pieces.of { piece }
+      piece = waiting()
+    end
+    ended = not piece
+    return deflater:feed(piece or "", ended and "finish" or prompt and "flush" or "more")
+  end
+  return pieces.closing(compress, source, function() return deflater and deflater:close() end)
+end
+
+local TEXTUAL = { json = true, xml = true, javascript = true, wasm = true, ndjson = true }
+
+---Event streams are left alone, as each would hold a compressor for as long as it lasts.
+local function is_compressible(status, headers)
+  local media_type = fields.parse(headers["content-type"] or "text/plain")
+  return (status ~= 101 and status ~= 204 and status ~= 206)
+    and (media_type:find "^text/" or TEXTUAL[media_type:match "%a*$"])
+    and media_type ~= "text/event-stream"
+    and not headers["content-encoding"]
+    and not (headers["cache-control"] or ""):lower():find("no-transform", 1, true)
+end
+
+local function joined(value) return type(value) == "table" and table.concat(value, ", ") or value end
+
+---The app's table may be shared between replies, and may use capitals.
+local function own_copy(headers)
+  local copy = {}
+  for name, value in pairs(headers or {}) do
+    copy[tostring(name):lower()] = value
+  end
+  copy.vary, copy["cache-control"] = joined(copy.vary), joined(copy["cache-control"])
+  return copy
+end
+
+local function compressed(body)
+  if reply.is_file(body) then return gzip.body(pieces.of { body }, body) end
+  if type(body) ~= "string" then return gzip.body(body, body, true) end
+  if #body > ONE_STEP then return gzip.body(pieces.of { body }) end
+  local deflater <close> = zlib.deflater(LEVEL)
+  return deflater:feed(body, "finish")
+end
+
+local function is_worthwhile(body)
+  if type(body) == "string" then return #body >= MIN_SIZE end
+  if reply.is_file(body) then return body.length >= MIN_SIZE end
+  return core.is_callable(body)
+end
+
+---Middleware that compresses text for the clients that take it.
+---@param app tw.App
+---@return tw.App
+function gzip.replies(app)
+  ---@async
+  return function(req)
+    local status, given, body = app(req)
+    local headers = own_copy(given)
+    if not is_compressible(status, headers) then return status, given, body end
+    if not (headers.vary or ""):lower():find("accept-encoding", 1, true) then
+      headers.vary = (headers.vary and headers.vary .. ", " or "") .. "accept-encoding"
+    end
+    if io.type(body) then body = reply.file(body) end
+    if not is_worthwhile(body) or not fields.accepts(req, "gzip") then return status, headers, body end
+
+    headers["content-encoding"], headers["content-length"] = "gzip", nil
+    headers["accept-ranges"] = nil
+    headers.etag = headers.etag and headers.etag:gsub('^"', 'W/"') -- these are other bytes
+    return status, headers, compressed(body)
+  end
+end
+
+---@class tw.InflatedBody: tw.BodySource
+---@field source tw.BodySource
+---@field inflater tw.Inflater
+---@field input string
+---@field offset integer
+---@field total integer
+---@field whole? boolean # the data could end here
+local Inflated = {}
+Inflated.__index = Inflated
+
+---Inflates a step at a time, so that a small body that swells is stopped at the limit.
+---@async
+function Inflated:read(max_body)
+  while self.total <= max_body do
+    core.pace()
+    local text, offset, whole = self.inflater:feed(self.input, self.offset)
+    if not text then reply.fail(400, "The gzip data is damaged") end
+    self.offset, self.total = offset, self.total + #text
+    if text ~= "" and self.total <= max_body then return text end
+    if text == "" and offset == #self.input then
+      local input = self.source:read(max_body)
+      if not input then return not whole and reply.fail(400, "The gzip data is cut short") or nil end
+      self.input, self.offset = input, 0
+    end
+  end
+  reply.fail(413)
+end
+
+---Middleware that takes requests with `content-encoding: gzip`. The body limit holds both before
+---and after inflation.
+---@param app tw.App
+---@return tw.App
+function gzip.requests(app)
+  ---@async
+  ---@param req tw.Request
+  return function(req)
+    local source, coding = rawget(req, "body_source"), req:header "content-encoding"
+    if not source or not coding then return app(req) end
+    coding = coding:lower()
+    if coding == "gzip" or coding == "x-gzip" then
+      local state = { source = source, inflater = req:own(zlib.inflater()), input = "" }
+      state.offset, state.total = 0, 0
+      req.body_source = setmetatable(state, Inflated)
+    elseif coding ~= "identity" then
+      local status, headers, body = reply.status(415, "The body's encoding is unknown")
+      headers["accept-encoding"] = "gzip"
+      return status, headers, body
+    end
+    req.headers["content-encoding"], req.headers["content-length"] = nil, nil
+    return app(req)
+  end
+end
+
+return gzip

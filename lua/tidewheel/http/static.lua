@@ -1,0 +1,130 @@
+--- `http.static`: an app that serves the files beneath a folder.
+local Folder = require "tidewheel.http.folder"
+local conditions = require "tidewheel.http.conditions"
+local fields = require "tidewheel.http.fields"
+local ranges = require "tidewheel.http.ranges"
+local reply = require "tidewheel.http.reply"
+local rules = require "tidewheel.http.rules"
+local schema = require "tidewheel.schema"
+local system = require "tidewheel.core.system"
+local url = require "tidewheel.http.url"
+local wire = require "tidewheel.core.http"
+
+local SLASH = ("/"):byte()
+local byte, find, sub, rawget = string.byte, string.find, string.sub, rawget
+
+---@class tw.StaticOptions
+---@field index string|false
+---@field precompressed boolean
+---@field symlinks boolean
+---@field cache_control? string
+---@field types? table<string, string>
+
+---The name beneath the root, unless a segment starts with a dot, is empty or has an encoded slash.
+---@param req tw.Request
+---@return string?
+local function name_in(req)
+  local rest = rawget(req, "rest")
+  local path = rest and "/" .. rest or req.path
+  if byte(path) ~= SLASH or find(path, "//", 1, true) or find(path, "\0", 1, true) then
+    return nil
+  end
+  if find(path, "/.", 1, true) and find(path:gsub("/%.well%-known/", "/", 1), "/.", 1, true) then
+    return nil
+  end
+  if rawget(req, "escaped") and url.split(req):find "%%2[Ff]" then return nil end
+  return sub(path, 2)
+end
+
+---The best compressed copy that the client takes, or else the file itself.
+---@param folder tw.Folder
+---@param found tw.StaticFile
+local function negotiate(folder, req, found, file, headers)
+  headers.vary = "accept-encoding"
+  for _, copy in ipairs(found.copies or {}) do
+    if fields.accepts(req, copy.coding) then
+      local compressed, its_file = folder:find(copy.name)
+      if compressed then
+        if file then file:close() end
+        headers["content-encoding"] = copy.coding
+        headers.etag = compressed.etag:sub(1, -2) .. "-" .. copy.coding .. '"'
+        return compressed, its_file
+      end
+    end
+  end
+  return found, file
+end
+
+---@param found tw.StaticFile
+local function whole(found, file, headers)
+  if not found.content then return 200, headers, reply.range(file, 0, found.size) end
+  if file then file:close() end
+  return 200, headers, found.content
+end
+
+---@param folder tw.Folder
+---@param req tw.Request
+---@param found tw.StaticFile
+local function conditional(folder, req, found, file, headers, modified)
+  local status = conditions.check(req, headers.etag, modified)
+  if status then
+    if file then file:close() end
+    if status ~= 304 then return reply.status(status) end
+    headers["content-type"], headers["content-encoding"] = nil, nil
+    return status, headers
+  end
+
+  local field = req.method == "GET" and req.headers.range
+  local list = field and conditions.allow_range(req, headers.etag, modified)
+  list = list and ranges.parse(field, found.size)
+  if not list or list[2] and headers["content-encoding"] then return whole(found, file, headers) end
+  if not file then
+    local current, reopened = folder:open(found.name)
+    local _other <close> = current and current.etag ~= found.etag and reopened or nil
+    if not current or _other then return whole(found, nil, headers) end
+    file = reopened
+  end
+  return ranges.reply(list, file, found.size, headers)
+end
+
+---@param root string
+---@param options? table
+---@return tw.App
+return function(root, options)
+  options = schema.check(rules.STATIC, options or {}, "static")
+  local info, problem = system.stat(schema.check(schema.path { required = true }, root, "root"))
+  if not info or info.kind ~= "directory" then
+    error("root " .. (problem or root .. ": not a folder"), 0)
+  end
+  local folder, index = Folder.new(root, options), options.index
+
+  ---@param req tw.Request
+  return function(req)
+    if req.method ~= "GET" and req.method ~= "HEAD" then
+      return reply.only(req.method, "GET, HEAD, OPTIONS")
+    end
+    local name = name_in(req)
+    local is_index = name and (name == "" or byte(name, -1) == SLASH)
+    if is_index then name = index and name .. index end
+    if not name then return reply.status(404) end
+
+    local found, file = folder:find(name)
+    if not found then
+      if file == "folder" and not is_index then return url.add_slash(req) end
+      return reply.status(file == "denied" and 403 or 404)
+    end
+    local modified = found.modified
+    local headers = {
+      ["content-type"] = found.type,
+      ["last-modified"] = found.date,
+      ["accept-ranges"] = "bytes",
+      etag = found.etag,
+    }
+    if options.cache_control then headers["cache-control"] = options.cache_control end
+    if found.copies or found.copies == nil and folder:copies(found) then
+      found, file = negotiate(folder, req, found, file, headers)
+    end
+    if not wire.has_field(req.head, "if-", "range:") then return whole(found, file, headers) end
+    return conditional(folder, req, found, file, headers, modified)
+  end
+end
