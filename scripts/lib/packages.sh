@@ -9,6 +9,7 @@ BUILD_PACKAGES=(
   libgmime-3.0-dev
   liblua5.4-dev
   libnghttp2-dev
+  libpq-dev
   libsqlite3-dev
   libssl-dev
   liburing-dev
@@ -35,6 +36,7 @@ TEST_PACKAGES=(
   lua-zlib
   lua5.4
   man-db
+  postgresql
   public-inbox
   systemd
   python3-prometheus-client
@@ -67,6 +69,7 @@ BENCH_PACKAGES=(
   lua5.4
   nghttp2-client
   nginx-light
+  postgresql
   public-inbox
   wrk
 )
@@ -90,6 +93,7 @@ is_provided() {
     lib*-dev) pkg-config "${1%-dev}" || pkg-config "${1:3:-4}" ;;
     libnginx-mod-http-lua | nginx-light) command -v nginx ;;
     nghttp2-client) command -v h2load ;;
+    postgresql) test -x "$(pg_config --bindir)/postgres" ;;
     public-inbox) command -v public-inbox-init ;;
     libio-socket-ssl-perl) perl -MIO::Socket::SSL -e 1 ;;
     systemd) command -v systemd-socket-activate ;;

@@ -1,0 +1,108 @@
+--- A real PostgreSQL in a temporary folder, on loopback. One serves a whole spec file:
+---
+---     local cluster = postgres.start()
+---     teardown(function() cluster:close() end)
+---     local url = cluster:database()
+local files = require "spec.support.files"
+local lfs = require "lfs"
+local process = require "spec.support.process"
+local socket = require "socket"
+local wait = require "spec.support.wait"
+
+local postgres = { USER = "tester", PASSWORD = "spec-only-secret" }
+
+local function program(name)
+  postgres.programs = postgres.programs or process.output({ "pg_config", "--bindir" }):match "[^\n]+"
+  return postgres.programs .. "/" .. name
+end
+
+local Cluster = {}
+Cluster.__index = Cluster
+
+---A command line for the cluster's owner, who may not be root. It does not outlive the spec.
+function Cluster:command(name, ...)
+  local argv = { "setpriv", "--pdeathsig=QUIT", program(name), ... }
+  if self.as_nobody then
+    table.insert(argv, 2, "--reuid=nobody")
+    table.insert(argv, 2, "--regid=nogroup")
+    table.insert(argv, 2, "--clear-groups")
+  end
+  argv.cwd = self.folder.path
+  return argv
+end
+
+---Starts the server, on the same port each time, and waits until it takes queries.
+function Cluster:start()
+  self.process = process.start(self:command("postgres", "-D", "data", "-p", self.port))
+  wait.till("PostgreSQL to start", function()
+    local log = self.process:stderr()
+    assert(self.process:is_running(), log)
+    return log:find "ready to accept connections"
+  end)
+end
+
+---Stops it at once, as a crash would: the next start has to recover from the log.
+function Cluster:stop()
+  local running <close> = self.process
+  self.process = nil
+  if not running then return end
+  running:signal "QUIT"
+  running:wait()
+end
+
+function Cluster:restart()
+  self:stop()
+  self:start()
+end
+
+function Cluster:url(name)
+  local format = "postgresql://%s:%s@127.0.0.1:%d/%s"
+  return format:format(postgres.USER, postgres.PASSWORD, self.port, name or "postgres")
+end
+
+---What psql prints for a statement, without headings or the last line end.
+function Cluster:sql(statement, url)
+  local argv = { program "psql", "-XAtq", "-c", statement, url or self:url() }
+  return (process.output(argv):gsub("\n$", ""))
+end
+
+---The URL of a new, empty database.
+function Cluster:database()
+  self.databases = self.databases + 1
+  self:sql("CREATE DATABASE spec" .. self.databases)
+  return self:url("spec" .. self.databases)
+end
+
+function Cluster:close()
+  self:stop()
+  self.folder:close()
+end
+Cluster.__close = Cluster.close
+
+local SETTINGS = [[
+listen_addresses = '127.0.0.1'
+unix_socket_directories = ''
+shared_buffers = 16MB
+dynamic_shared_memory_type = mmap
+fsync = off
+]]
+
+---`settings` is more lines for postgresql.conf.
+function postgres.start(settings)
+  local folder = files.folder { password = postgres.PASSWORD }
+  local cluster = setmetatable({ folder = folder, databases = 0 }, Cluster)
+  cluster.as_nobody = lfs.attributes(folder.path, "uid") == 0
+  if cluster.as_nobody then process.output { "chown", "-R", "nobody", folder.path } end
+  -- stylua: ignore
+  process.output(cluster:command("initdb", "-D", "data", "--no-sync", "--locale=C", "-E", "UTF8",
+    "-U", postgres.USER, "--pwfile=password", "--auth=scram-sha-256"))
+  folder:write("data/postgresql.conf", SETTINGS .. (settings or ""))
+
+  local reserved = assert(socket.bind("127.0.0.1", 0))
+  cluster.port = math.tointeger(select(2, reserved:getsockname()))
+  reserved:close()
+  cluster:start()
+  return cluster
+end
+
+return postgres
