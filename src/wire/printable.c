@@ -52,38 +52,65 @@ static char *put_character(char *out, tw_slice bytes, unsigned point, tw_setting
     return out;
 }
 
+enum { RUN = 16 };
+
+static bool is_plain(unsigned char byte, unsigned char least)
+{
+    return (byte >= least) & (byte < 0x7F) & (byte != '"') & (byte != '\\');
+}
+
+/* Without branches, so that the compiler can test all the bytes at once. */
+static bool is_plain_run(const char *bytes, unsigned char least)
+{
+    unsigned char odd = 0;
+    for (int i = 0; i < RUN; i++)
+        odd |= !is_plain((unsigned char)bytes[i], least);
+    return !odd;
+}
+
+static size_t plain_span(tw_slice text, unsigned char least)
+{
+    size_t at = 0;
+    while (text.len - at >= RUN && is_plain_run(text.data + at, least))
+        at += RUN;
+    if (at > 0 && text.len - at < RUN && is_plain_run(text.data + text.len - RUN, least))
+        return text.len;
+    while (at < text.len && is_plain((unsigned char)text.data[at], least))
+        at++;
+    return at;
+}
+
 char *tw_printable(char *out, tw_slice text, tw_setting setting)
 {
-    const unsigned char least = setting == TW_IN_WORD ? '!' : ' ';
-    for (size_t at = 0; at < text.len;) {
-        unsigned char byte = (unsigned char)text.data[at];
-        if (byte >= least && byte < 0x7F && byte != '"' && byte != '\\') {
-            *out++ = text.data[at++];
-            continue;
-        }
+    for (;;) {
+        size_t plain = plain_span(text, setting == TW_IN_WORD ? '!' : ' ');
+        out = mempcpy(out, text.data, plain);
+        text = tw_slice_from(text, plain);
+        if (text.len == 0)
+            return out;
         unsigned point = 0;
-        size_t len = decode(tw_slice_from(text, at), &point);
-        out = len > 0 ? put_character(out, (tw_slice){text.data + at, len}, point, setting)
-                      : put_hex(out, setting == TW_IN_JSON ? "\\\\x" : "\\x", byte, 2);
-        at += len > 0 ? len : 1;
+        size_t len = decode(text, &point);
+        const char *prefix = setting == TW_IN_JSON ? "\\\\x" : "\\x";
+        out = len > 0 ? put_character(out, (tw_slice){text.data, len}, point, setting)
+                      : put_hex(out, prefix, (unsigned char)text.data[0], 2);
+        text = tw_slice_from(text, len > 0 ? len : 1);
     }
-    return out;
 }
 
 static bool has_at(tw_slice text, size_t at, tw_slice lower)
 {
     return lower.len <= text.len && at <= text.len - lower.len &&
+           tw_http_lower(text.data[at]) == lower.data[0] &&
            tw_http_equal((tw_slice){text.data + at, lower.len}, lower);
 }
 
 static bool names_a_secret(tw_slice key)
 {
-    static const char *const endings[] = {"pass", "phrase", "pwd", "secret", "token", "key"};
-    for (size_t i = 0; i < sizeof endings / sizeof *endings; i++) {
-        tw_slice ending = {endings[i], strlen(endings[i])};
-        if (has_at(key, key.len - ending.len, ending))
+    const tw_slice endings[] = {TW_SLICE("pass"), TW_SLICE("phrase"), TW_SLICE("pwd"),
+                                TW_SLICE("secret"), TW_SLICE("token"), TW_SLICE("key")};
+    for (size_t i = 0; i < sizeof endings / sizeof *endings; i++)
+        if (has_at(key, key.len - endings[i].len, endings[i]))
             return true;
-    }
     for (size_t at = 0; at < key.len; at++)
         if (has_at(key, at, TW_SLICE("passw")))
             return true;
@@ -98,39 +125,60 @@ static size_t find(tw_slice text, size_t at, const char *stops)
     return at;
 }
 
-/* What is to be hidden after the byte at `at`, as [*from, *to). */
-static void find_secret(tw_slice text, size_t at, size_t *from, size_t *to)
+/* A copy in the making, which has reached `at` in the text. */
+typedef struct copy {
+    tw_slice text;
+    size_t at;
+    char *end;
+} copy;
+
+static void hide(copy *c, size_t from, size_t to)
 {
-    char byte = text.data[at];
-    if (byte == ':' && has_at(text, at, TW_SLICE("://"))) {
-        size_t start = at + strlen("://");
-        const char *sign = memrchr(text.data + start, '@', find(text, start, "/?# ") - start);
-        *from = start;
-        *to = sign ? (size_t)(sign - text.data) : start;
-    } else if (byte == '?' || byte == '&' || byte == ';') {
-        size_t end = find(text, at + 1, "=?&; ");
-        if (has_at(text, end, TW_SLICE("=")) &&
-            names_a_secret((tw_slice){text.data + at + 1, end - at - 1})) {
-            *from = end + 1;
-            *to = find(text, *from, "& ");
+    if (from == to)
+        return;
+    c->end = mempcpy(c->end, c->text.data + c->at, from - c->at);
+    *c->end++ = '*';
+    c->at = to;
+}
+
+static void hide_user(copy *c)
+{
+    tw_slice text = c->text;
+    const char *mark = memchr(text.data, '@', text.len) ? memmem(text.data, text.len, "://", 3) : NULL;
+    if (!mark)
+        return;
+    size_t start = (size_t)(mark - text.data) + strlen("://");
+    const char *sign = memrchr(text.data + start, '@', find(text, start, "/?# ") - start);
+    if (sign && !memchr(text.data, '?', start))
+        hide(c, start, (size_t)(sign - text.data));
+}
+
+static bool ends_key(char byte)
+{
+    return byte == '?' || byte == '&' || byte == ';' || byte == '=' || byte == '/';
+}
+
+static void hide_values(copy *c)
+{
+    tw_slice text = c->text;
+    const char *sign;
+    for (size_t at = c->at; (sign = memchr(text.data + at, '=', text.len - at));) {
+        const char *key = sign;
+        while (key > text.data + at && !ends_key(key[-1]))
+            key--;
+        at = (size_t)(sign + 1 - text.data);
+        if (names_a_secret((tw_slice){key, (size_t)(sign - key)})) {
+            size_t end = find(text, at, "& ");
+            hide(c, at, end);
+            at = end;
         }
     }
 }
 
 size_t tw_mask_secrets(char *out, tw_slice text)
 {
-    char *end = out;
-    size_t copied = 0;
-    bool may_have_any = memchr(text.data, '=', text.len) || memchr(text.data, '@', text.len);
-    for (size_t at = 0; may_have_any && at < text.len; at++) {
-        size_t from = 0, to = 0;
-        find_secret(text, at, &from, &to);
-        if (from < to) {
-            end = mempcpy(end, text.data + copied, from - copied);
-            *end++ = '*';
-            copied = to;
-            at = to - 1;
-        }
-    }
-    return (size_t)((char *)mempcpy(end, text.data + copied, text.len - copied) - out);
+    copy c = {text, 0, out};
+    hide_user(&c);
+    hide_values(&c);
+    return (size_t)((char *)mempcpy(c.end, text.data + c.at, text.len - c.at) - out);
 }
