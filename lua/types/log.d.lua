@@ -19,8 +19,8 @@ function LogFile:write(conn, request, status, bytes, started, user) end
 ---@param status? integer
 ---@param bytes? integer
 ---@param started? number|false
----@param user? any
-function LogFile:write_http(conn, head, status, bytes, started, user) end
+---@param req table # its own `user` is logged
+function LogFile:write_http(conn, head, status, bytes, started, req) end
 
 ---@param line string
 ---@return boolean written

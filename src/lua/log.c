@@ -50,24 +50,37 @@ static void l_complain(lua_State *L, log_file *file)
            (unsigned long long)file->reported, cause_of(error));
 }
 
-/* Both kinds of entry begin with: log, conn, request, status, bytes, started, user. */
+/* Both kinds of entry begin with: log, conn, request, status, bytes, started. */
 enum { CONN = 2, REQUEST, STATUS, BYTES, STARTED, USER };
+
+/* Empty unless it is a string or a number. */
+static tw_slice l_to_slice(lua_State *L, int index)
+{
+    tw_slice text;
+    text.data = lua_tolstring(L, index, &text.len);
+    return text.data ? text : TW_SLICE("");
+}
+
+static int64_t l_to_count(lua_State *L, int arg)
+{
+    int given;
+    lua_Integer count = lua_tointegerx(L, arg, &given);
+    luaL_argexpected(L, given || !lua_toboolean(L, arg), arg, "integer");
+    return given ? count : -1;
+}
 
 static tw_access l_check_entry(lua_State *L)
 {
-    tw_access entry = {
+    int timed;
+    double taken = (double)tw_now() / 1e3 - lua_tonumberx(L, STARTED, &timed) * 1e3;
+    return (tw_access){
         .peer = &tw_conn_check(L, CONN)->stream.peer,
-        .request = l_opt_slice(L, REQUEST),
-        .status = luaL_optinteger(L, STATUS, -1),
-        .bytes = luaL_optinteger(L, BYTES, -1),
-        .user = lua_isstring(L, USER) ? l_opt_slice(L, USER) : TW_SLICE(""),
-        .microseconds = -1,
+        .request = l_to_slice(L, REQUEST),
+        .status = l_to_count(L, STATUS),
+        .bytes = l_to_count(L, BYTES),
+        .user = l_to_slice(L, USER),
+        .microseconds = timed && taken >= 0 && taken < 1e18 ? (int64_t)taken : -1,
     };
-    if (lua_toboolean(L, STARTED)) {
-        double taken = (double)tw_now() / 1e3 - luaL_checknumber(L, STARTED) * 1e3;
-        entry.microseconds = taken > 0 && taken < 1e18 ? (int64_t)taken : 0;
-    }
-    return entry;
 }
 
 static int l_add_entry(lua_State *L, log_file *file, const tw_access *entry)
@@ -103,20 +116,25 @@ static tw_slice next_line(tw_slice *head)
     return line;
 }
 
-static void take_field(tw_slice line, tw_slice prefix, tw_slice *value)
+static inline void take_field(tw_slice line, tw_slice prefix, tw_slice *value)
 {
-    if (line.len < prefix.len || !tw_http_equal((tw_slice){line.data, prefix.len}, prefix))
+    if (line.len < prefix.len || tw_http_lower(line.data[0]) != prefix.data[0] ||
+        !tw_http_equal((tw_slice){line.data, prefix.len}, prefix))
         return;
     *value = tw_slice_from(line, prefix.len);
     while (value->len > 0 && (value->data[0] == ' ' || value->data[0] == '\t'))
         *value = tw_slice_from(*value, 1);
 }
 
-/* file:write_http(conn, head, ...): the same, for a request line followed by its fields */
+/* file:write_http(conn, head, status, bytes, started, req). The user is req's own `user`. */
 static int l_write_http(lua_State *L)
 {
     static char request[TW_ACCESS_FIELD], referer[TW_ACCESS_FIELD];
     log_file *file = l_check_log(L);
+    luaL_checktype(L, USER, LUA_TTABLE);
+    lua_pushvalue(L, lua_upvalueindex(2));
+    lua_rawget(L, USER);
+    lua_replace(L, USER);
     tw_access entry = l_check_entry(L);
     tw_slice head = entry.request;
     entry.request = masked(request, next_line(&head));
@@ -205,7 +223,8 @@ TW_EXPORT int luaopen_tidewheel_core_log(lua_State *L)
     luaL_newmetatable(L, LOG_TYPE);
     luaL_newlibtable(L, methods);
     lua_pushvalue(L, -2);
-    luaL_setfuncs(L, methods, 1);
+    lua_pushliteral(L, "user");
+    luaL_setfuncs(L, methods, 2);
     lua_setfield(L, -2, "__index");
     luaL_newlib(L, functions);
     return 1;

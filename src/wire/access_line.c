@@ -12,16 +12,30 @@ static char *put(char *out, tw_slice text)
     return mempcpy(out, text.data, text.len);
 }
 
+static char *put_three_digits(char *out, unsigned value)
+{
+    *out++ = (char)('0' + value / 100);
+    *out++ = (char)('0' + value / 10 % 10);
+    *out++ = (char)('0' + value % 10);
+    return out;
+}
+
+/* Most of a line's numbers are small. */
 static char *put_number(char *out, int64_t value)
 {
-    return out + tw_decimal_from_integer(out, value);
+    if (value >= 1000)
+        return out + tw_decimal_from_integer(out, value);
+    if (value >= 100)
+        return put_three_digits(out, (unsigned)value);
+    if (value >= 10)
+        *out++ = (char)('0' + value / 10);
+    *out++ = (char)('0' + value % 10);
+    return out;
 }
 
 static char *put_thousandths(char *out, int64_t value)
 {
-    char *point = put_number(out, value / 1000), *end = put_number(point, 1000 + value % 1000);
-    *point = '.';
-    return end;
+    return put_three_digits(put(put_number(out, value / 1000), TW_SLICE(".")), value % 1000);
 }
 
 static char *put_text(char *out, tw_slice text, tw_setting setting)

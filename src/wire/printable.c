@@ -97,7 +97,7 @@ char *tw_printable(char *out, tw_slice text, tw_setting setting)
     }
 }
 
-static bool has_at(tw_slice text, size_t at, tw_slice lower)
+static inline bool has_at(tw_slice text, size_t at, tw_slice lower)
 {
     return lower.len <= text.len && at <= text.len - lower.len &&
            tw_http_lower(text.data[at]) == lower.data[0] &&
@@ -106,8 +106,8 @@ static bool has_at(tw_slice text, size_t at, tw_slice lower)
 
 static bool names_a_secret(tw_slice key)
 {
-    const tw_slice endings[] = {TW_SLICE("pass"), TW_SLICE("phrase"), TW_SLICE("pwd"),
-                                TW_SLICE("secret"), TW_SLICE("token"), TW_SLICE("key")};
+    static const tw_slice endings[] = {{"pass", 4},   {"phrase", 6}, {"pwd", 3},
+                                       {"secret", 6}, {"token", 5},  {"key", 3}};
     for (size_t i = 0; i < sizeof endings / sizeof *endings; i++)
         if (has_at(key, key.len - endings[i].len, endings[i]))
             return true;
@@ -144,7 +144,8 @@ static void hide(copy *c, size_t from, size_t to)
 static void hide_user(copy *c)
 {
     tw_slice text = c->text;
-    const char *mark = memchr(text.data, '@', text.len) ? memmem(text.data, text.len, "://", 3) : NULL;
+    const char *mark =
+        memchr(text.data, '@', text.len) ? memmem(text.data, text.len, "://", 3) : NULL;
     if (!mark)
         return;
     size_t start = (size_t)(mark - text.data) + strlen("://");

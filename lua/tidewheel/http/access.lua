@@ -6,7 +6,6 @@ local wire = require "tidewheel.core.http"
 local CLIENT_LEFT = 499 -- as in nginx
 
 local NO_BODY = wire.HEAD_ONLY | wire.SWITCHED
-local rawget = rawget
 
 local access = {}
 
@@ -26,14 +25,7 @@ function access.record(req, started, status, sent, length)
   local file = conn.access_log
   if not file then return end
   local bytes = sent and sent & NO_BODY == 0 and length or 0
-  file:write_http(
-    conn,
-    req.head,
-    sent and status or CLIENT_LEFT,
-    bytes,
-    started,
-    rawget(req, "user")
-  )
+  file:write_http(conn, req.head, sent and status or CLIENT_LEFT, bytes, started, req)
 end
 
 ---Logs what was refused before it became a request.
