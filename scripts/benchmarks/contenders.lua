@@ -63,12 +63,13 @@ end
 
 ---nginx, on a template in servers/ with ${LISTEN} and ${MODULES} to fill in. `access_log` is that
 ---directive's value, in place of "off".
+---@param tls? boolean|"http2"
 function contenders.nginx(template, tls, access_log)
   return contenders.server("nginx", function(port)
     need_certificate()
     local build = process.run({ "nginx", "-V" }, 10)
     local config = files.read(files.SERVERS .. "/" .. template):gsub("%${([%u]+)}", {
-      LISTEN = "127.0.0.1:" .. port .. (tls and " ssl" or ""),
+      LISTEN = "127.0.0.1:" .. port .. (tls and " ssl" or "") .. (tls == "http2" and " http2" or ""),
       MODULES = build:match "%-%-modules%-path=(%S+)",
     })
     config = config:gsub(

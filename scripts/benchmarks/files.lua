@@ -32,4 +32,16 @@ function files.list(folder)
   return names
 end
 
+---A scratch file in which no piece can pass for another, for servers to read.
+---@return string text
+---@return string path
+function files.numbered_lines(name, size)
+  local lines = {}
+  for i = 1, size // 64 do
+    lines[i] = ("%063d\n"):format(i)
+  end
+  local text = table.concat(lines)
+  return text, files.scratch(name, text)
+end
+
 return files

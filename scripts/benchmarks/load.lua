@@ -7,6 +7,8 @@ local process = require "benchmarks.process"
 ---@field reply? string # with `http`, the body
 ---@field http? boolean
 ---@field tls? boolean
+---@field http2? boolean # for h2load
+---@field upload? string # a file that h2load posts
 ---@field depth? integer # requests sent at once on each connection
 ---@field reconnect? boolean # the server closes after each reply
 ---@field connections? integer
@@ -52,6 +54,8 @@ local function spawn(...)
   end
   return process.spawn(process.LOAD_CORE, command, { OPENSSL_CONF })
 end
+
+load.start = spawn
 
 local function figures(output)
   local found = {}
@@ -140,18 +144,19 @@ local function logged_p99(path)
   return p99
 end
 
----Sends its own GET for the workload's path, over HTTP/1.1.
+---Sends its own request for the workload's path.
 ---@return bench.Traffic
 function load.h2load(port, work, seconds)
   local log = files.scratch("h2load.log", "")
   local child <close> = spawn(
     "h2load",
-    "--h1",
+    work.http2 and "--npn-list=h2" or "--h1",
     "-c" .. (work.connections or load.CONNECTIONS),
     "-m" .. (work.depth or 1),
     "-D" .. seconds,
     "--log-file=" .. log,
-    url(port, work)
+    url(port, work),
+    work.upload and "--data=" .. work.upload
   )
   local output = child:finish(seconds + load.GRACE)
   local requests = tonumber(output:match "(%d+) succeeded, 0 failed, 0 errored, 0 timeout")

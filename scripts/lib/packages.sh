@@ -35,6 +35,7 @@ TEST_PACKAGES=(
   lua-system
   lua-zlib
   lua5.4
+  nghttp2-client
   man-db
   postgresql
   public-inbox
@@ -62,6 +63,7 @@ LINT_PACKAGES=(
 )
 
 BENCH_PACKAGES=(
+  curl
   libnginx-mod-http-lua
   lua-cjson
   lua-cqueues

@@ -26,18 +26,7 @@ local BROWSER_FIELDS = table.concat({
   "",
 }, "\r\n")
 
----Numbered lines, so that no piece can pass for another. The servers read it from the file.
-local function body_file(name, size)
-  local lines = {}
-  for i = 1, size // 64 do
-    lines[i] = ("%063d\n"):format(i)
-  end
-  local body = table.concat(lines)
-  files.scratch(name, body)
-  return body
-end
-
-local MEDIUM, LARGE = body_file("medium", MIB), body_file("large", 8 * MIB)
+local MEDIUM, LARGE = files.numbered_lines("medium", MIB), files.numbered_lines("large", 8 * MIB)
 
 ---Completes a workload, which by default asks for /hello.
 local function workload(work)
