@@ -177,6 +177,18 @@ describe("a reload", function()
     assert.matches("^400 ", greeted:read_all())
   end)
 
+  it("sends GOAWAY to an HTTP/2 client, and finishes its stream", function(t)
+    local server = daemon.start(t, "", { ["app.lua"] = daemon.app("one", GATED) })
+    local client =
+      t:own(process.start { "nghttp", "--verbose", "http://" .. server[1].address .. "/gated" })
+    wait.till("the handler", function() return daemon.exists(server:path "entered") end)
+    server:reload()
+    wait.till("GOAWAY", function() return client:stdout():find "recv GOAWAY" end)
+    server:write("gate", "")
+    assert.equal(0, client:wait())
+    assert.matches("error_code=NO_ERROR.*through", client:stdout())
+  end)
+
   it("cuts off stragglers at the deadline, and names them", function(t)
     local server = daemon.start(t, "drain_timeout = 100,")
     local client = t:connect(server[2])
