@@ -249,6 +249,7 @@ describe("stopping", function()
     hang(t, server)
     server.process:signal "INT"
     server:expect_log "stopping on SIGINT"
+    tw.await_sleep(100)
     server:stop "INT"
   end)
 

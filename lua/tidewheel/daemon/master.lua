@@ -7,6 +7,7 @@ local core = require "tidewheel.core"
 local daemon = require "tidewheel.core.daemon"
 local launch = require "tidewheel.daemon.launch"
 local log = require "tidewheel.log"
+local on_stop_signals = require "tidewheel.daemon.stop_signals"
 local pid_file = require "tidewheel.daemon.pid_file"
 local printable = require("tidewheel.core.log").printable
 local resources = require "tidewheel.daemon.resources"
@@ -197,29 +198,32 @@ local function in_turn(change)
   end
 end
 
----@param master tw.Master
-local function stop_on_signal(master, name)
-  if not master.stopping then
-    log.info("stopping on SIG%s", name)
-    return master:stop()
-  end
+local function stop_at_once(name)
   log.warn("stopping at once on SIG%s", name)
   for _, worker in ipairs(Worker.all) do
     worker:kill()
   end
 end
 
----@type table<string, async fun(master: tw.Master, name: string)>
+---@type table<string, async fun(master: tw.Master)>
 local SIGNALS = {
-  TERM = stop_on_signal,
-  INT = stop_on_signal,
-  QUIT = stop_on_signal,
   HUP = function(master) pcall(master.reload, master) end,
   USR1 = in_turn(reopen_logs),
   USR2 = in_turn(function(master) tw.fiber(upgrade.start, master) end),
   TTIN = in_turn(function(master) master.current:grow() end),
   TTOU = in_turn(function(master) master.current:shrink() end),
 }
+
+---@param master tw.Master
+local function handle_signals(master)
+  for name, action in pairs(SIGNALS) do
+    assert(tw.signal(name, function() tw.fiber(action, master) end))
+  end
+  on_stop_signals(function(name)
+    log.info("stopping on SIG%s", name)
+    master:stop()
+  end, stop_at_once)
+end
 
 ---@async
 local function rotate_tickets()
@@ -276,9 +280,7 @@ return function(path, watches)
   }, Master)
   local predecessor = launch.parent()
   resources.held = systemd.sockets()
-  for name, action in pairs(SIGNALS) do
-    assert(tw.signal(name, function() tw.fiber(action, master, name) end))
-  end
+  handle_signals(master)
 
   local ok, problem = pcall(start, master, predecessor)
   local failed = not ok and not master.stopping

@@ -5,6 +5,7 @@ local core = require "tidewheel.core"
 local drain = require "tidewheel.daemon.drain"
 local launch = require "tidewheel.daemon.launch"
 local log = require "tidewheel.log"
+local on_stop_signals = require "tidewheel.daemon.stop_signals"
 local privileges = require "tidewheel.daemon.privileges"
 local process = require "tidewheel.core.process"
 local runaway = require "tidewheel.daemon.runaway"
@@ -178,12 +179,7 @@ end
 ---A terminal sends its signals to every process of ours, and most are for the master alone.
 local function handle_signals()
   assert(tw.signal({ "HUP", "USR1", "USR2" }, function() end))
-  local asked = false
-  assert(tw.signal({ "TERM", "INT", "QUIT" }, function()
-    if asked then os.exit(0) end
-    asked = true
-    supervisor.link:post "leaving"
-  end))
+  on_stop_signals(function() supervisor.link:post "leaving" end, function() os.exit(0) end)
 end
 
 ---@async
