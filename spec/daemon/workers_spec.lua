@@ -299,6 +299,10 @@ describe("user and group", function()
     process.output { "chown", "nobody", folder .. "/config.lua" }
     server.process:signal "HUP"
     server:expect_log "config.lua runs as root .* nobody can change it"
+
+    process.output { "chmod", "700", options.program:match "^(.*)/" }
+    server.process:signal "HUP"
+    server:expect_log "reload failed: .*nobody must be able to read Tidewheel's modules"
   end)
 end)
 

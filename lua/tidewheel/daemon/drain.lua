@@ -68,13 +68,12 @@ function drain.begin(why, ms)
   end
 end
 
----A reload leaves alone a protocol that has no way to say goodbye: its clients go when they like.
+---How long the connection may stay as it is.
 ---@param conn tw.Connection
 ---@return number ms
 local function patience(conn, state)
   if state == "lingering" then return GRACE[reason] end
   if state == "reading" and conn.goodbye then return math.huge end -- in the middle of a request
-  if reason == "reload" and not conn.goodbye then return math.huge end
   if state == "idle" or state == "reading" then return GRACE[reason] end
   local greeted = state == "silent" and conn.init ~= nil
   return (greeted or reason == "stop") and FIRST_REQUEST_GRACE or math.huge
@@ -91,6 +90,8 @@ end
 ---@param conn tw.Connection
 ---@return boolean finished
 local function attend(conn, now)
+  -- A reload leaves alone a protocol that has no way to say goodbye: its clients go when they like.
+  if reason == "reload" and not conn.goodbye then return false end
   local state, mark = core.activity(conn)
   if state == "busy" then return false end
   local last = seen[conn]

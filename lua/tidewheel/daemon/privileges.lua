@@ -4,6 +4,8 @@ local log = require "tidewheel.log"
 
 local privileges = {}
 
+local OUR_FILE = debug.getinfo(1, "S").source:sub(2)
+
 ---Raises if either does not exist.
 ---@param settings { user: string?, group: string? }
 ---@return integer? uid
@@ -31,6 +33,10 @@ function privileges.drop(settings, privileged_files)
   local changed, problem = daemon.become(gid, uid, settings.user)
   if not changed then error(problem .. " (that takes starting as root)", 0) end
   if daemon.uid() == before then return end
+  local readable <close>, refusal = io.open(OUR_FILE)
+  if not readable then
+    error(("%s must be able to read Tidewheel's modules: %s"):format(settings.user, refusal), 0)
+  end
   for _, path in ipairs(privileged_files) do
     if daemon.can_write(path) then
       log.warn(
