@@ -350,6 +350,19 @@ describe("a reload that fails", function()
   end)
 end)
 
+describe("a configuration that reads other files", function()
+  it("never gives a new worker's server another's socket", function(t)
+    local fickle = daemon.config():gsub("return", "local config =")
+      .. "if io.open 'swap' then table.remove(config.servers, 1) end return config"
+    local server = daemon.start(t, "", { ["config.lua"] = fickle })
+    server:write("swap", "")
+    server:crash(server:workers(1)[1])
+    server:expect_log "cannot start a worker: .*lists other servers"
+    os.remove(server:path "swap")
+    assert.equal("one", server:fetch())
+  end)
+end)
+
 describe("serve --watch", function()
   it("reloads when a module is saved, and gets over a mistake", function(t)
     local app = daemon.app(

@@ -109,12 +109,10 @@ static void on_orphaned(int number)
 static int l_outlive_parent_by(lua_State *L)
 {
     tw_time length = tw_opt_duration(L, 1);
-    if (length == TW_NEVER)
-        return 0;
     orphan_seconds = (unsigned)(length / (1000 * TW_MS)) + 1;
     struct sigaction action = {.sa_handler = on_orphaned, .sa_flags = SA_RESTART};
     sigaction(ORPHAN_SIGNAL, &action, NULL);
-    prctl(PR_SET_PDEATHSIG, ORPHAN_SIGNAL);
+    prctl(PR_SET_PDEATHSIG, length == TW_NEVER ? 0 : ORPHAN_SIGNAL);
     return 0;
 }
 

@@ -104,6 +104,9 @@ local function load(generation, worker)
   local settings = call("read", generation.path, worker.slot, generation.trusted)
   worker.privileged = false
   if not generation.settings then adopt_settings(generation, settings) end
+  if table.concat(settings.addresses, " ") ~= table.concat(generation.settings.addresses, " ") then
+    error(generation.path .. " lists other servers than when it was loaded; reload it", 0)
+  end
   link:post("stderr", Link.descriptor(generation:stderr()))
   call("prepare", generation.untrusted)
 end
@@ -197,13 +200,10 @@ end
 ---@async
 function Generation:serve()
   check_wanted(self)
-  for_slots(
-    self,
-    1,
-    function(slot)
-      self.labels = tw.with_timeout(self.start_timeout or nil, Worker.serve, self.slots[slot])
-    end
-  )
+  for_slots(self, 1, function(slot)
+    local worker = self.slots[slot]
+    self.labels = tw.with_timeout(self.start_timeout or nil, worker.serve, worker)
+  end)
   check_wanted(self)
   for slot = 1, self.size do
     self.keepers[slot] = tw.fiber(keep, self, slot)

@@ -109,7 +109,7 @@ function commands.read(link, path, slot, files)
     plan[name] = settings[name]
   end
   for i, server in ipairs(settings.servers) do
-    plan.addresses[i] = type(server.listen) == "string" and server.listen or nil
+    plan.addresses[i] = tostring(server.listen)
     pin_keys(server)
   end
   return plan
@@ -192,6 +192,7 @@ end
 ---@async
 local function work()
   local fd = launch.parent() or error("a worker can only be started by `tidewheel serve`", 0)
+  watchdog.outlive_parent_by(CLEANUP_TIME)
   supervisor.active = true
   supervisor.link = Link.open(fd, { commands = commands, takes_descriptors = true })
   handle_signals()
