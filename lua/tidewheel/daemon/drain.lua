@@ -99,9 +99,7 @@ local function attend(conn, now)
     last = { state = state, mark = mark, since = now }
     seen[conn] = last
   end
-  if now - last.since < patience(conn, state) then
-    return false
-  end
+  if now - last.since < patience(conn, state) then return false end
   if state == "lingering" then return true end
   local under_way = dismissals[conn] and not dismissals[conn]:is_done()
   if not under_way then dismissals[conn] = conn:spawn(dismiss, conn, state) end
