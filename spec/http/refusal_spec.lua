@@ -5,6 +5,7 @@ local loop = require "spec.support.loop"
 local tw = require "tidewheel"
 
 local it = loop.wrap(it)
+local both = client_side.both_versions(it)
 local serve, get, exchange = client_side.serve, client_side.get, client_side.exchange
 local head, post, read = client_side.head, client_side.post, client_side.read
 
@@ -144,7 +145,7 @@ describe("the server", function()
     assert.equal(400, read(client).status)
   end)
 
-  it("takes a line of nearly 8 KiB, a head of nearly 32 KiB and 100 fields", function(t)
+  both("takes a line of nearly 8 KiB, a head of nearly 32 KiB and 100 fields", function(t)
     local client, long = serve(t, echo), ("x"):rep(8000)
     assert.equal(200, get(client, "/" .. long, "A: " .. long, "B: " .. long, "C: " .. long).status)
     assert.equal(200, get(client, "/", fields(99)).status)
@@ -169,7 +170,7 @@ describe("the server", function()
     assert.equal(413, (refusal(t, chunked "7fffffff\r\n")))
   end)
 
-  it("takes its limits from the listener", function(t)
+  both("takes its limits from the listener", function(t)
     local limits = { max_line = 100, max_fields = 2, max_body = "1KiB" }
     for status, text in pairs {
       [200] = post("/", ("x"):rep(1024)),
@@ -220,7 +221,7 @@ describe("a slow client", function()
     end)
   end
 
-  it("gets 408 when its body stalls", function(t)
+  both("gets 408 when its body stalls", function(t)
     local client = impatient(t, { body_timeout = 20 })
     assert.equal(408, exchange(client, head("POST /", "Content-Length: 9") .. "x").status)
   end)
@@ -233,7 +234,7 @@ describe("a slow client", function()
     end
   end)
 
-  it("may take longer than that deadline if it keeps up the rate", function(t)
+  both("may take longer than that deadline if it keeps up the rate", function(t)
     local client = impatient(t, { body_timeout = 300, line_timeout = 300, first_timeout = 300 })
     client:write(head("POST /", "Content-Length: 20000"))
     for _ = 1, 20 do

@@ -6,6 +6,7 @@ local tw = require "tidewheel"
 local wait = require "spec.support.wait"
 
 local it = loop.wrap(it)
+local both = client_side.both_versions(it)
 local serve, get, exchange = client_side.serve, client_side.get, client_side.exchange
 local head, post, read = client_side.head, client_side.post, client_side.read
 
@@ -27,14 +28,14 @@ local function request_for(t, text)
 end
 
 describe("a request", function()
-  it("has its method, version, peer, raw target and decoded path", function(t)
+  both("has its method, version, peer, raw target and decoded path", function(t)
     local req, client = request_for(t, head "PATCH /a%20b+c/%C3%A9?x=%41")
-    assert.same({ "PATCH", "1.1", "http" }, { req.method, req.version, req.scheme })
+    assert.same({ "PATCH", t.http2 and "2.0" or "1.1", "http" }, { req.method, req.version, req.scheme })
     assert.same({ "/a%20b+c/%C3%A9?x=%41", "/a b+c/é" }, { req.target, req.path })
     assert.equal(("%s:%s"):format(client.socket:getsockname()), req.peer)
   end)
 
-  it("has a decoded query, with the first of repeated keys and all on request", function(t)
+  both("has a decoded query, with the first of repeated keys and all on request", function(t)
     local req = request_for(t, head "GET /?a=1&b=x+y%26z&a=2&flag&empty=&k%20=a=b&&q=?")
     local expected = { a = "1", b = "x y&z", flag = "", empty = "", ["k "] = "a=b", q = "?" }
     for key, value in pairs(expected) do
@@ -45,7 +46,7 @@ describe("a request", function()
     assert.same({}, req:query_all "missing")
   end)
 
-  it("has trimmed headers under lower-case names, repeats joined", function(t)
+  both("has trimmed headers under lower-case names, repeats joined", function(t)
     local req = request_for(
       t,
       head(
@@ -81,7 +82,7 @@ describe("a request", function()
     assert.same({ "/a", "c" }, { req.path, req.query.b })
   end)
 
-  it("keeps its fields to itself, from the requests before and after", function(t)
+  both("keeps its fields to itself, from the requests before and after", function(t)
     local requests = {}
     local client = serve(t, function(req)
       table.insert(requests, req)
@@ -101,14 +102,14 @@ describe("a request", function()
 end)
 
 describe("a request body", function()
-  it("is read whole, as often as asked, and is empty if there is none", function(t)
+  both("is read whole, as often as asked, and is empty if there is none", function(t)
     local client = serve(t, function(req) return 200, {}, req:body() .. req:body() end)
     assert.equal("abab", exchange(client, post("/", "ab")).body)
     assert.equal("", exchange(client, head "POST /").body)
     assert.equal("", exchange(client, post("/", "")).body)
   end)
 
-  it("may be 1 MiB by default, and more on a route that says so", function(t)
+  both("may be 1 MiB by default, and more on a route that says so", function(t)
     local app = http.router()
     app:post("/", echo)
     app:post("/large", http.max_body("2MiB", echo))
@@ -183,7 +184,7 @@ describe("a request body", function()
     assert.equal("", client:read_all())
   end)
 
-  it("cannot be read from the next request by a stale one", function(t)
+  both("cannot be read from the next request by a stale one", function(t)
     local stale
     local client = serve(t, function(req)
       if stale then pcall(stale.body, stale) end
@@ -194,7 +195,7 @@ describe("a request body", function()
     assert.equal("private", exchange(client, post("/second", "private")).body)
   end)
 
-  it("is JSON with integers, floats and empty arrays intact, or a 400", function(t)
+  both("is JSON with integers, floats and empty arrays intact, or a 400", function(t)
     local client = serve(t, function(req) return http.json(req:json(), 201) end)
     local text = '[9007199254740993,3,0.1,[],{},null,"é"]'
     local response = exchange(client, post("/", text))

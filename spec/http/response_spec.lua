@@ -8,6 +8,7 @@ local tw = require "tidewheel"
 local wait = require "spec.support.wait"
 
 local it = loop.wrap(it)
+local both = client_side.both_versions(it)
 local serve, get, exchange = client_side.serve, client_side.get, client_side.exchange
 local head, read, read_head = client_side.head, client_side.read, client_side.read_head
 
@@ -29,10 +30,11 @@ end
 local function shows_path(req) return 200, {}, req.path end
 
 describe("a response", function()
-  it("has a reason, a date, a length, and a line for each value in a list", function(t)
+  both("has a reason, a date, a length, and a line for each value in a list", function(t)
     local headers = { ["set-cookie"] = { "a=1", "b=2" }, ["X-Count"] = 3 }
     local response = get(answering(t, 201, headers, "made"), "/")
-    assert.same({ 201, "Created", "made" }, { response.status, response.reason, response.body })
+    assert.same({ 201, "made" }, { response.status, response.body })
+    assert.equal(not t.http2 and "Created" or nil, response.reason)
     assert.matches("^%u%l%l, %d%d %u%l%l %d%d%d%d %d%d:%d%d:%d%d GMT$", response.headers.date)
     assert.equal("4", response.headers["content-length"])
     assert.equal("a=1\nb=2", response.headers["set-cookie"])
@@ -40,17 +42,17 @@ describe("a response", function()
     assert.same({ ["set-cookie"] = { "a=1", "b=2" }, ["X-Count"] = 3 }, headers)
   end)
 
-  it("does not repeat a field that the app gave, in any letter case", function(t)
+  both("does not repeat a field that the app gave, in any letter case", function(t)
     local response = get(answering(t, 200, { Date = "then", ["Content-Length"] = "2" }, "ok"), "/")
     assert.same({ "then", "2" }, { response.headers.date, response.headers["content-length"] })
   end)
 
-  it(
+  both(
     "needs only a status",
     function(t) assert.equal("0", get(answering(t, 299), "/").headers["content-length"]) end
   )
 
-  it("has no body for HEAD, 204 or 304, whatever the app gives", function(t)
+  both("has no body for HEAD, 204 or 304, whatever the app gives", function(t)
     local path = t:file "a file"
     local bodies = {
       string = function() return ("x"):rep(40) end,
@@ -74,7 +76,7 @@ describe("a response", function()
     assert.equal("piece", get(client, "/?status=200&body=iterator").body)
   end)
 
-  it("sends a file, a range of one, or an open Lua file", function(t)
+  both("sends a file, a range of one, or an open Lua file", function(t)
     local content = bytes.noise(300000)
     local path = t:file(content)
     bytes.assert_equal(content, get(answering(t, 200, {}, http.file(path)), "/").body)
@@ -111,7 +113,7 @@ describe("a response", function()
     assert.is_true(calls > stalled_at)
   end)
 
-  it("can stream the request's body back", function(t)
+  both("can stream the request's body back", function(t)
     local client = serve(t, function(req)
       return 200, {}, function() return req:read() end
     end)
@@ -151,7 +153,7 @@ describe("a connection", function()
     assert.is_true(tw.stats().spool_bytes + tw.stats().buffer_bytes < bytes.MiB)
   end)
 
-  it("holds no fiber or buffer between requests", function(t)
+  both("holds no fiber or buffer between requests", function(t)
     local fibers = tw.stats().fibers
     get(serve(t, shows_path), "/")
     assert.same({ fibers, 0 }, { tw.stats().fibers, tw.stats().buffer_bytes })
@@ -196,7 +198,7 @@ end)
 describe("a failing app", function()
   local function fail() error "private detail" end
 
-  it("gives a 500, with the traceback in the log only", function(t)
+  both("gives a 500, with the traceback in the log only", function(t)
     local response = get(serve(t, function() fail() end), "/")
     assert.equal(500, response.status)
     assert.not_matches("private", response.body)
@@ -204,7 +206,7 @@ describe("a failing app", function()
     assert.equal(1, #t:logged "private detail")
   end)
 
-  it("does not cost earlier pipelined requests their responses", function(t)
+  both("does not cost earlier pipelined requests their responses", function(t)
     local client = serve(
       t,
       function(req) return 200, {}, req.path == "/bad" and fail() or "good" end
@@ -214,13 +216,13 @@ describe("a failing app", function()
     t:expect_log "private detail"
   end)
 
-  it("still gets the client an answer when its own deadline goes uncaught", function(t)
+  both("still gets the client an answer when its own deadline goes uncaught", function(t)
     local client = serve(t, function() tw.with_timeout(1, tw.await_sleep, 60000) end)
     assert.is_true(get(client, "/").status >= 500)
     t:expect_log "await_sleep"
   end)
 
-  it("chooses its status with http.fail, which is no error", function(t)
+  both("chooses its status with http.fail, which is no error", function(t)
     local client = serve(t, function() http.fail(403, "<b>members only</b>") end)
     local response = get(client, "/")
     assert.equal(403, response.status)
@@ -244,7 +246,7 @@ describe("a failing app", function()
       "four",
     },
   } do
-    it("gives a 500 and nothing of a reply with " .. name, function(t)
+    both("gives a 500 and nothing of a reply with " .. name, function(t)
       local response = get(answering(t, table.unpack(reply)), "/")
       assert.equal(500, response.status)
       assert.is_nil(response.headers.injected)
@@ -257,7 +259,7 @@ describe("a failing app", function()
     ["falls short of its length"] = { { ["content-length"] = 10 }, "part" },
     ["runs past its length"] = { { ["content-length"] = 6 }, "part", "too much" },
   } do
-    it("never looks complete when its body " .. name, function(t)
+    both("never looks complete when its body " .. name, function(t)
       local client = answering(t, 200, case[1], iterator(table.unpack(case, 2)))
       local complete, response = pcall(get, client, "/")
       assert.is_true(not complete or response.status == 500)

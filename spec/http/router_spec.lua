@@ -3,7 +3,7 @@ local http = require "tidewheel.http"
 local json = require "tidewheel.json"
 local loop = require "spec.support.loop"
 
-local it = loop.wrap(it)
+local it = client_side.both_versions(loop.wrap(it))
 local serve, get, exchange, head =
   client_side.serve, client_side.get, client_side.exchange, client_side.head
 

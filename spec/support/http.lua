@@ -1,12 +1,26 @@
 --- A strict HTTP/1.1 client over a peer, and a way to serve an app to it.
+local http2 = require "spec.support.http2"
 local tidewheel_http = require "tidewheel.http"
 
 local http = {}
 
 ---Serves `app` on an ephemeral port for the length of the spec: peer, listener.
 function http.serve(t, app, options)
+  if t.http2 then return http2.serve(t, app, options) end
   local listener = t:own(tidewheel_http.listen("127.0.0.1:0", app, options))
   return t:connect(listener, options and options.tls and true), listener
+end
+
+---Turns an `it` from spec.support.loop into one that runs its body again with `t.http2` set. Then
+---`serve` gives an HTTP/2 client, which the functions here take as they do a peer.
+function http.both_versions(it)
+  return function(name, body)
+    it(name, body)
+    it(name .. " (HTTP/2)", function(t)
+      t.http2 = true
+      body(t)
+    end)
+  end
 end
 
 ---The text of a request head. `line` is "METHOD target"; the rest are field lines.
@@ -21,6 +35,7 @@ end
 
 ---Reads a response head: { status, reason, headers }. Repeated fields are joined by LF.
 function http.read_head(client)
+  if client.in_turn then return client:in_turn(client.head) end
   local line = assert(client:read_line(), "the input ended before a response")
   local status, reason = line:match "^HTTP/1%.[01] (%d%d%d) (.*)$"
   assert(status, "not a status line: " .. line)
@@ -48,6 +63,7 @@ end
 
 ---Reads a whole response: its head, and `body`.
 function http.read(client)
+  if client.in_turn then return client:in_turn(client.response) end
   local response = http.read_head(client)
   local length, coding = response.headers["content-length"], response.headers["transfer-encoding"]
   assert(not (length and coding), "both Content-Length and Transfer-Encoding")

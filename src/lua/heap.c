@@ -1,67 +1,22 @@
 #include "lua/heap.h"
 
+#include "reactor/blocks.h"
+
 #include <stdbool.h>
 #include <stdio.h>
-#include <stdlib.h>
-
-/*
- * The collector frees small objects by the thousand and the next requests want the same sizes
- * back, but malloc keeps only seven of each at hand. So spare blocks wait here, up to a bound.
- */
-enum { GRAIN = 16, MALLOC_HEADER = 8, CLASSES = 32 };
-#ifdef __SANITIZE_ADDRESS__
-enum { MAX_SPARE = 0 };
-#else
-enum { MAX_SPARE = 512 * 1024 / GRAIN };
-#endif
 
 enum { USUAL_PAUSE = 200 }; /* Lua's own: collect when the heap has doubled */
 
-static void *spare[CLASSES];
-static size_t spare_grains;
 static int pause_set; /* 0 if the pace is not ours to set */
-
-static size_t class_of(size_t size)
-{
-    return (size + MALLOC_HEADER + GRAIN - 1) / GRAIN;
-}
-
-static size_t size_of(size_t class)
-{
-    return class * GRAIN - MALLOC_HEADER;
-}
-
-static void *take(size_t size)
-{
-    size_t class = class_of(size);
-    void *block = class < CLASSES ? spare[class] : NULL;
-    if (!block)
-        return malloc(size_of(class));
-    spare[class] = *(void **)block;
-    spare_grains -= class;
-    return block;
-}
-
-static void give_back(void *block, size_t size)
-{
-    size_t class = class_of(size);
-    if (class >= CLASSES || spare_grains + class > MAX_SPARE) {
-        free(block);
-        return;
-    }
-    *(void **)block = spare[class];
-    spare[class] = block;
-    spare_grains += class;
-}
 
 static void *allocate(void *data, void *block, size_t old_size, size_t size)
 {
     (void)data;
     if (!block)
-        return size ? take(size) : NULL;
+        return size ? tw_block_take(size) : NULL;
     if (size)
-        return realloc(block, size_of(class_of(size)));
-    give_back(block, old_size);
+        return tw_block_resize(block, size);
+    tw_block_give_back(block, old_size);
     return NULL;
 }
 

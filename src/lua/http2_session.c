@@ -175,7 +175,7 @@ static bool awaits_client(const tw_exchange *x)
 /* Section 8.1. Some clients lose a reply that the reset follows at once, so it comes later. */
 static void check_linger(tw_session *s, tw_exchange *x, tw_time now)
 {
-    if (now - x->last_data >= s->conn->stream.profile->limits.linger_timeout)
+    if (s->input_ended || now - x->last_data >= s->conn->stream.profile->limits.linger_timeout)
         tw_h2_abandon(&s->wire, &x->wire, NGHTTP2_NO_ERROR);
 }
 
@@ -263,7 +263,7 @@ static void run(tw_task *task)
         tw_log(tw_host, "warn", "a reply was cut off: %s", tw_error_text(s->file_error));
         s->file_error = 0;
     }
-    if (is_over(s))
+    if (is_over(s) || s->wire.paused)
         ask_for_step(s);
     else if (can_start(s))
         tw_requeue(task);
@@ -337,7 +337,7 @@ static int l_step_again(lua_State *L, int status, lua_KContext ctx)
         lua_pushboolean(L, 1);
         return 1;
     }
-    if (tw_buf_len(&stream->in) < TW_H2_FRAME_HEADER)
+    if (!s->wire.paused)
         note_end_of_input(s);
     return tw_wait(L, &s->conn->object.waiters, TW_NEVER, l_step_again, 0);
 }

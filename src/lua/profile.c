@@ -106,7 +106,7 @@ static int l_set_profile(lua_State *L)
     conn->object.started = conn->object.saw_eof = false;
     conn->stream.profile = &profile->stream;
     conn->stream.opening = false;
-    conn->stream.fresh = true; /* all that is unread is news to the new handler */
+    conn->stream.fresh = conn->stream.in.block != NULL; /* it is news to the new handler */
     tw_stream_touch(&conn->stream);
     tw_stream_requeue(&conn->stream);
     return 0;

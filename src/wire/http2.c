@@ -1,5 +1,7 @@
 #include "wire/http2.h"
 
+#include "wire/http2_memory.h"
+
 enum {
     CONNECTION_WINDOW = 16 << 20, /* given back on receipt: only the streams' own hold a client */
     MAX_WIDENED = 4,
@@ -244,7 +246,7 @@ void tw_h2_open(tw_h2 *h2, const tw_h2_settings *settings)
     const nghttp2_settings_entry ours[] = {
         {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, settings->max_streams}};
     if (!callbacks() || !options() ||
-        nghttp2_session_server_new2(&h2->library, callbacks(), h2, options()) != 0) {
+        nghttp2_session_server_new3(&h2->library, callbacks(), h2, options(), &tw_h2_memory) != 0) {
         h2->library = NULL;
         check(h2, NGHTTP2_ERR_NOMEM);
         return;
@@ -313,22 +315,23 @@ size_t tw_h2_receive(tw_h2 *h2, tw_slice in, tw_time now)
 {
     const uint8_t *bytes = (const uint8_t *)in.data;
     size_t used = 0;
+    h2->paused = false;
     tw_h2_guard_pass_time(&h2->guard, now);
     while (!h2->arrived && in.len - used >= (h2->frame_left ? 1 : TW_H2_FRAME_HEADER)) {
-        if (h2->frame_left == 0)
+        if (h2->state < TW_H2_FAILING && h2->frame_left == 0) {
+            h2->paused = nghttp2_session_get_outbound_queue_size(h2->library) >= MAX_QUEUED;
+            if (h2->paused)
+                break;
             begin_frame(h2, bytes + used);
+        }
         if (h2->state >= TW_H2_FAILING)
             return in.len;
         size_t len = in.len - used < h2->frame_left ? in.len - used : h2->frame_left;
         check(h2, nghttp2_session_mem_recv(h2->library, bytes + used, len));
         h2->frame_left -= len;
         used += len;
-        if (tw_h2_in_block(h2))
-            continue;
-        if (h2->frame_is_fields)
+        if (h2->frame_is_fields && !tw_h2_in_block(h2))
             end_block(h2);
-        if (nghttp2_session_get_outbound_queue_size(h2->library) >= MAX_QUEUED)
-            break;
     }
     return used;
 }

@@ -36,6 +36,7 @@ typedef struct tw_h2 {
     tw_h2_guard guard;
     size_t frame_left; /* of the frame, or the preface, that is being received */
     bool frame_is_fields;
+    bool paused; /* input was left, as there is much to send */
     int32_t last_begun, last_accepted, last_dropped; /* stream numbers */
 
     tw_h2_head head;
@@ -58,7 +59,7 @@ void tw_h2_close(tw_h2 *h2);
 
 /*
  * Returns how much of `in` it has used. It stops when a request has `arrived`, which must then be
- * accepted, and when there is much to send.
+ * accepted, or when it has `paused`.
  */
 size_t tw_h2_receive(tw_h2 *h2, tw_slice in, tw_time now);
 

@@ -1,0 +1,325 @@
+local bytes = require "spec.support.bytes"
+local certs = require "spec.support.certs"
+local client_side = require "spec.support.http"
+local files = require "spec.support.files"
+local h2 = require "spec.support.http2"
+local http = require "tidewheel.http"
+local loop = require "spec.support.loop"
+local tw = require "tidewheel"
+local wait = require "spec.support.wait"
+
+local it = loop.wrap(it)
+local serve, KiB, MiB = h2.serve, bytes.KiB, bytes.MiB
+
+local function echo(req) return 200, {}, req:body() end
+
+local function sized(req) return 200, {}, bytes.noise(tonumber(req.path:sub(2))) end
+
+describe("a listener", function()
+  local function protocol_for(t, offer, options)
+    options.tls = options.tls or certs.server()
+    local listener = t:own(http.listen("127.0.0.1:0", echo, options))
+    return t:connect(listener, { alpn = offer }).socket:getalpn()
+  end
+
+  it("prefers HTTP/2 by ALPN, unless told otherwise", function(t)
+    local tls = certs.server()
+    assert.equal("h2", protocol_for(t, { "http/1.1", "h2" }, { tls = tls }))
+    assert.is_nil(tls.alpn)
+    assert.equal("http/1.1", protocol_for(t, { "http/1.1" }, {}))
+    assert.is_nil(protocol_for(t, { "h2", "http/1.1" }, { http2 = false }))
+  end)
+
+  it("refuses the preface if HTTP/2 is off, or was not agreed in the handshake", function(t)
+    for _, options in ipairs { { http2 = false }, { tls = certs.server() } } do
+      local client = client_side.serve(t, echo, options)
+      assert.equal(505, client_side.exchange(client, h2.PREFACE).status)
+    end
+  end)
+
+  it("speaks no HTTP/1.1 once HTTP/2 is agreed", function(t)
+    local listener = t:own(http.listen("127.0.0.1:0", echo, { tls = certs.server() }))
+    local client = t:connect(listener, { alpn = "h2" })
+    client:write(client_side.head "GET /")
+    assert.not_matches("HTTP", client:read_all())
+  end)
+
+  it("takes a connection that comes a byte at a time", function(t)
+    local client = serve(t, echo)
+    local stream = client:new_stream()
+    local frames = h2.headers(1, h2.request "POST /", true) .. h2.frame("DATA", 1, 1, "slow")
+    client.peer:trickle(frames, 0.1)
+    assert.equal("slow", client:response(stream).body)
+  end)
+end)
+
+describe("a request", function()
+  it("has its authority as host, and its cookies in one field however many", function(t)
+    local client = serve(t, function(req) return http.json(req.headers) end)
+    local crumbs = { "host", "example.org" }
+    for i = 1, 150 do
+      table.move({ "cookie", "a=" .. i }, 1, 2, #crumbs + 1, crumbs)
+    end
+    local headers = require("tidewheel.json").decode(client:get("/", table.unpack(crumbs)).body)
+    assert.equal("example.org", headers.host)
+    assert.matches("^a=1; a=2; .*; a=150$", headers.cookie)
+  end)
+
+  it("is refused as in HTTP/1.1, and the connection goes on", function(t)
+    local client = serve(t, echo)
+    assert.equal(400, client:get("/", "host", "other.example.org").status)
+    assert.equal(400, client:get("/%00").status)
+    assert.equal(414, client:get("/" .. ("x"):rep(8192)).status)
+    assert.equal(417, client:get("/", "expect", "miracles").status)
+    assert.equal(431, client:get("/", "a", ("x"):rep(33 * KiB)).status)
+    local tunnel = client:new_stream()
+    client:send(h2.headers(tunnel.id, h2.fields(":method", "CONNECT", ":authority", "a.test:1")))
+    assert.equal(501, client:response(tunnel).status)
+    assert.equal(200, client:get("/").status)
+  end)
+
+  for name, request in pairs {
+    ["a line break in a value"] = { "GET /", "a", "b\r\nadmin: yes" },
+    ["a colon in a name"] = { "GET /", "admin: yes", "b" },
+    ["a line break in the path"] = { "GET / HTTP/2.0\r\nadmin: yes\r\nx: y" },
+    ["a NUL in a value"] = { "GET /", "a", "b\0" },
+    ["a transfer coding"] = { "GET /", "transfer-encoding", "chunked" },
+    ["a length and no body"] = { "POST /", "content-length", "5" },
+  } do
+    it("never reaches the app with " .. name, function(t)
+      local calls = 0
+      local client = serve(t, function()
+        calls = calls + 1
+        return 204
+      end)
+      assert.equal("PROTOCOL_ERROR", client:await_reset(client:start(table.unpack(request))))
+      assert.same({ 204, 1 }, { client:get("/").status, calls })
+    end)
+  end
+
+  it("may have a body of no stated length, and trailers", function(t)
+    local client = serve(t, echo, { limits = { max_body = 10 } })
+    local stream = client:open "POST /"
+    client:upload(stream, "one")
+    client:send(h2.headers(stream.id, h2.fields("x-sum", "1")))
+    assert.equal("one", client:response(stream).body)
+    stream = client:open "POST /"
+    client:upload(stream, "eleven byte")
+    assert.equal(413, client:response(stream).status)
+  end)
+
+  it("never gives the app a body that breaks its length, or is cut off", function(t)
+    local taken
+    local client = serve(t, function(req) taken = req:body() end)
+    for _, body in ipairs { "abc", "abcde" } do
+      local stream = client:open("POST /", "content-length", "4")
+      client:upload(stream, body, true)
+      assert.equal("PROTOCOL_ERROR", client:await_reset(stream))
+    end
+    local stream = client:open "POST /"
+    client:upload(stream, "abc")
+    client:sync()
+    client.peer:shutdown()
+    assert.same({ 400 }, { client:response(stream).status, taken })
+    assert.equal("NO_ERROR", client:ending())
+  end)
+
+  it("gets its 100 when the app reads, and none over the limit", function(t)
+    local client = serve(t, echo)
+    local stream = client:open("POST /", "expect", "100-continue")
+    assert.equal(100, client:response(stream).status)
+    client:upload(stream, "body", true)
+    assert.equal("body", client:response(stream).body)
+    stream = client:open("POST /", "expect", "100-continue", "content-length", tostring(2 * MiB))
+    assert.equal(413, client:response(stream).status)
+  end)
+
+  it("is told to stop, in time, if it goes on after its reply", function(t)
+    local client = serve(t, sized, { limits = { linger_timeout = 10, send_timeout = 100 } })
+    local stream = client:open "POST /3"
+    assert.equal(3, #client:response(stream).body)
+    assert.equal("NO_ERROR", client:await_reset(stream))
+    client:send(h2.frame("DATA", 0, stream.id, "was on its way"))
+    assert.equal(200, client:get("/1").status)
+  end)
+end)
+
+describe("a reply", function()
+  it("has lower-case names, and no field about the connection", function(t)
+    local headers = { ["X-Note"] = " spaced ", Upgrade = "x", ["keep-alive"] = "1", te = "x" }
+    headers.long = ("x"):rep(100 * KiB)
+    local pieces = ("a"):gmatch "."
+    local response = serve(t, function() return 200, headers, pieces end):get "/"
+    response.headers.date, response.headers["content-type"] = nil, nil
+    assert.same({ ["x-note"] = "spaced", long = headers.long }, response.headers)
+  end)
+
+  it("ends the connection gracefully if it says close", function(t)
+    local client = serve(t, function() return 200, { connection = "close" }, "bye" end)
+    assert.same({ "bye", "NO_ERROR" }, { client:get("/").body, client:ending() })
+  end)
+
+  it("cannot be a 101", function(t)
+    assert.equal(500, serve(t, function() return 101, {}, print end):get("/").status)
+    t:expect_log "HTTP/2.0 cannot switch"
+  end)
+
+  it("is reset if its function fails midway, and the connection goes on", function(t)
+    local client = serve(t, function(req)
+      if req.path == "/good" then return 204 end
+      local calls = 0
+      return 200, {}, function()
+        calls = calls + 1
+        tw.await_sleep(1)
+        return assert(calls == 1 and "part", "midway")
+      end
+    end)
+    local stream = client:start "GET /"
+    assert.same({ "INTERNAL_ERROR", false }, { client:await_reset(stream), stream.ended })
+    assert.equal(204, client:get("/good").status)
+    t:expect_log "midway"
+  end)
+
+  it("is reset if its file shrinks", function(t)
+    local path = t:file(bytes.noise(MiB))
+    local client = serve(t, function() return 200, {}, http.file(path) end, nil, 0)
+    local stream = client:start "GET /"
+    client:head(stream)
+    files.write(path, "short")
+    client:send(h2.window(stream.id, MiB))
+    assert.same({ "INTERNAL_ERROR", false }, { client:await_reset(stream), stream.ended })
+    t:expect_log "cut off"
+  end)
+end)
+
+describe("streams", function()
+  it("run side by side, and one that is reset cancels only its own fiber", function(t)
+    local gate, ended = tw.future(), {}
+    local client = serve(t, function(req)
+      local _note <close> = loop.on_exit(function() table.insert(ended, req.path) end)
+      return 200, {}, req.path == "/quick" and "quick" or gate:await()
+    end)
+    local kept, dropped = client:start "GET /kept", client:start "GET /dropped"
+    assert.equal("quick", client:get("/quick").body)
+    client:send(h2.reset(dropped.id))
+    wait.till("the cancellation", function() return ended[2] end)
+    gate:resolve "slow"
+    assert.equal("slow", client:response(kept).body)
+    assert.same({ "/quick", "/dropped", "/kept" }, ended)
+  end)
+
+  for _, leave in ipairs { "close", "reset" } do
+    it(("are cancelled when the client %ss"):format(leave), function(t)
+      local running = 0
+      local client = serve(t, function()
+        running = running + 1
+        local _note <close> = loop.on_exit(function() running = running - 1 end)
+        tw.await_sleep(60000)
+      end)
+      client:start "GET /"
+      client:start "GET /"
+      client:sync()
+      assert.equal(2, running)
+      client.peer[leave](client.peer)
+      wait.till("the cancellation", function() return running == 0 end)
+    end)
+  end
+
+  it("are answered whole after a half-close, without spinning", function(t)
+    local client = serve(t, sized)
+    client:sync()
+    local stream = client:start("GET /" .. bytes.STALL)
+    client.peer:shutdown()
+    wait.steady(function() return tw.stats().buffer_bytes end)
+    wait.assert_idle()
+    bytes.assert_equal(bytes.noise(bytes.STALL), client:response(stream).body)
+    assert.equal("NO_ERROR", client:ending())
+  end)
+
+  it("let a small reply overtake a large one", function(t)
+    local client = serve(t, sized)
+    local large = client:start("GET /" .. 4 * bytes.STALL)
+    client:head(large)
+    client:get "/1"
+    assert.is_true(large.size < 2 * bytes.STALL)
+  end)
+end)
+
+describe("flow control", function()
+  it("calls a body function only as its stream's window opens", function(t)
+    local calls = 0
+    local client = serve(t, function()
+      return 200, {}, function()
+        calls = calls + 1
+        return ("x"):rep(KiB)
+      end
+    end, nil, 0)
+    local stream = client:start "GET /"
+    assert.is_true(wait.steady(function() return calls end) <= 64)
+    client:send(h2.window(stream.id, MiB))
+    client:await(function() return stream.size == MiB end)
+    assert.is_true(wait.steady(function() return calls end) <= 1024 + 64)
+  end)
+
+  it("lets others proceed past a shut window, and resets it at the send timeout", function(t)
+    local client = serve(t, sized, { limits = { send_timeout = 300 } }, 10)
+    local stuck, slow = client:start "GET /100", client:start "GET /100"
+    while not slow.ended do
+      assert.equal(5, #client:get("/5").body)
+      client:send(h2.window(slow.id, 5))
+      tw.await_sleep(25)
+    end
+    assert.same({ "CANCEL", 10 }, { client:await_reset(stuck), stuck.size })
+    assert.same({ 100 }, { slow.size, slow.reset })
+  end)
+
+  it("moves a large reply that waits to the spool", function(t)
+    local client = serve(t, sized, nil, 1000)
+    local stream = client:start("GET /" .. MiB)
+    wait.till("the spool", function() return tw.stats().spool_bytes == MiB - 1000 end)
+    client:send(h2.window(stream.id, MiB))
+    bytes.assert_equal(bytes.noise(MiB), client:response(stream).body)
+    assert.equal(0, tw.stats().spool_bytes)
+  end)
+
+  it("starts no more requests while the replies that wait are over max_spool", function(t)
+    local client = serve(t, sized, { limits = { max_spool = 4000 } }, 0)
+    for _ = 1, 20 do
+      client:start "GET /1000"
+    end
+    client:sync()
+    assert.same({ 1, 0 }, { #client:stream(9).heads, #client:stream(11).heads })
+    for id = 1, 39, 2 do
+      client:send(h2.window(id, 1000))
+      assert.equal(1000, #client:response(client:stream(id)).body)
+    end
+  end)
+
+  it("holds back a body that is not being read, and no other", function(t)
+    local gate = tw.future()
+    local client = serve(t, function(req)
+      if req.path == "/later" then gate:await() end
+      return echo(req)
+    end)
+    local body, later = bytes.noise(MiB), client:open "POST /later"
+    client:upload(later, body:sub(1, 65535))
+    local now = client:open "POST /"
+    client:upload(now, body, true)
+    bytes.assert_equal(body, client:response(now).body)
+    assert.equal(0, later.window)
+    gate:resolve()
+    client:upload(later, body:sub(65536), true)
+    bytes.assert_equal(body, client:response(later).body)
+  end)
+
+  it("makes no frames for a client that does not read", function(t)
+    local path = t:file(bytes.noise(bytes.STALL))
+    local client = serve(t, function() return 200, {}, http.file(path) end)
+    for _ = 1, 20 do
+      client:start "GET /"
+    end
+    assert.is_true(wait.steady(function() return tw.stats().buffer_bytes end) < MiB)
+    assert.equal(0, tw.stats().spool_bytes)
+    wait.assert_idle()
+  end)
+end)
