@@ -56,6 +56,12 @@ describe("tidewheel check", function()
     )
   end)
 
+  it("names the likely cause of a character that Lua cannot read", function(t)
+    for _, text in ipairs { top "workers =\u{a0}2", top "user = “www”", "\xff\xfer\0e\0" } do
+      assert.matches("config.lua:1: .*no%-break space", check(t, text).stderr)
+    end
+  end)
+
   it("refuses a key that is not the certificate's", function(t)
     local tls = ("tls = { cert = %q, key = %q }"):format(
       certs.server().cert,

@@ -1,3 +1,4 @@
+local certs = require "spec.support.certs"
 local files = require "spec.support.files"
 local http = require "spec.support.http"
 local it = require("spec.support.loop").wrap(it)
@@ -84,6 +85,18 @@ describe("the HTTP access log", function()
       "nil 400 12",
     }, outcomes(server, 7))
     assert.is_true(entries(server, 7)[5].ms >= 29)
+  end)
+
+  it("has HTTP/2 requests too, which the metrics also count", function(t)
+    local config = [[return { access_log = "access.log", access_log_format = "json",
+      metrics = "127.0.0.1:0", servers = { %s } }]]
+    local pair = certs.server()
+    local secure = WEB:gsub(" }", (", tls = { cert = %q, key = %q } }"):format(pair.cert, pair.key))
+    local server = t:server({ ["config.lua"] = config:format(secure), ["app.lua"] = APP }, { listeners = 2 })
+    process.curl("--http2", "--cacert", certs.ca(), "-A", "spec", "https://" .. server[1].address .. "/pieces")
+    assert.same({ "GET /pieces HTTP/2.0 200 3" }, outcomes(server, 1))
+    assert.equal("spec", entries(server, 1)[1].agent)
+    assert.equal(1, support.scrape(server[2])["tidewheel_http_responses_total status=200"])
   end)
 
   it("has 499 for a client that left first", function(t)

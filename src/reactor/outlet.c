@@ -12,7 +12,9 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { BATCH = 64 * 1024, MAX_QUEUED = 4 * 1024 * 1024, STACK = 256 * 1024 };
+enum { BATCH = 256 * 1024, MAX_QUEUED = 4 * 1024 * 1024, STACK = 256 * 1024 };
+
+enum { IDLE_ROUNDS = 20 }; /* of GATHER, after which the thread ends */
 
 static const int64_t SECOND = 1000000000, GATHER = SECOND / 10, PATIENCE = SECOND / 100;
 
@@ -115,13 +117,13 @@ static void *run_writer(void *outlet)
     tw_outlet *o = outlet;
     batch spare = {0};
     pthread_mutex_lock(&lock);
-    for (;;) {
+    for (int idle = 0; idle < IDLE_ROUNDS;) {
         int64_t deadline = now() + GATHER;
         while (!o->urgent && wait_until(&o->work, deadline))
             continue;
-        if (o->queued.len == 0)
-            break;
-        write_queued(o, &spare);
+        idle = o->queued.len == 0 ? idle + 1 : 0;
+        if (idle == 0)
+            write_queued(o, &spare);
     }
     free(spare.data);
     free(o->queued.data);

@@ -14,6 +14,8 @@ local supervisor = require "tidewheel.daemon.supervisor"
 local system = require "tidewheel.core.system"
 local tls = require "tidewheel.tls"
 
+local NOT_ASCII = " (a no-break space, a curly quote, or a file that is not UTF-8?)"
+
 local config = {}
 
 ---@class tw.PreparedServer
@@ -165,7 +167,7 @@ local function place(settings, i) return ("%s: servers[%d]"):format(settings.pat
 function config.read(path)
   local scope = setmetatable({}, { __newindex = _G })
   local chunk, problem = loadfile(path, "t", scope)
-  if not chunk then error(problem, 0) end
+  if not chunk then error(problem .. (problem:find "near '<\\%d+>'" and NOT_ASCII or ""), 0) end
   local folder = assert(system.chdir(path:match "^(.*/)" or "."))
   package.path = ("%s/?.lua;%s/?/init.lua;%s"):format(folder, folder, package.path)
 
