@@ -13,7 +13,7 @@ local function sorted_names(fields)
   for name in pairs(fields) do
     names[#names + 1] = name
   end
-  table.sort(names)
+  table.sort(names, function(a, b) return tostring(a) < tostring(b) end)
   return names
 end
 
@@ -40,25 +40,34 @@ end
 local print_rows
 
 ---TLS has a table of its own.
-local function print_inner_rows(rule, key)
+local function print_inner_rows(rule, key, top)
   if rule.kind == "record" and rule.fields ~= options.TLS_SERVER.fields then
-    print_rows(rule.fields, key .. ".")
+    print_rows(rule.fields, key .. ".", top)
   elseif rule.kind == "list" or rule.kind == "map" then
-    print_inner_rows(rule.of, key .. (rule.kind == "list" and "[]" or "[name]"))
+    print_inner_rows(rule.of, key .. (rule.kind == "list" and "[]" or "[name]"), top)
   elseif rule.kind == "either" then
     for _, choice in ipairs(rule.of) do
-      print_inner_rows(choice, key)
+      print_inner_rows(choice, key, top)
     end
   end
 end
 
-function print_rows(fields, prefix)
+---Inner keys that repeat those at the `top` of the section get one row between them.
+function print_rows(fields, prefix, top)
+  local repeated = {}
   for _, name in ipairs(sorted_names(fields)) do
-    local rule, key = fields[name], prefix .. name
-    if rule[1] then
+    local rule = fields[name]
+    local key = math.type(name) and ("%s[%d]"):format(prefix:gsub("%.$", ""), name)
+      or prefix .. name
+    if top and top[name] == rule then
+      repeated[#repeated + 1] = "`" .. name .. "`"
+    elseif rule[1] then
       print(("| `%s` | %s | %s | %s |"):format(key, type_of(rule), default_of(rule), rule[1]))
-      print_inner_rows(rule, key)
+      print_inner_rows(rule, key, top or fields)
     end
+  end
+  if repeated[1] then
+    print(("| `%s*` | | | As for the server: %s |"):format(prefix, table.concat(repeated, ", ")))
   end
 end
 

@@ -92,8 +92,18 @@ describe("the HTTP access log", function()
       metrics = "127.0.0.1:0", servers = { %s } }]]
     local pair = certs.server()
     local secure = WEB:gsub(" }", (", tls = { cert = %q, key = %q } }"):format(pair.cert, pair.key))
-    local server = t:server({ ["config.lua"] = config:format(secure), ["app.lua"] = APP }, { listeners = 2 })
-    process.curl("--http2", "--cacert", certs.ca(), "-A", "spec", "https://" .. server[1].address .. "/pieces")
+    local server = t:server(
+      { ["config.lua"] = config:format(secure), ["app.lua"] = APP },
+      { listeners = 2 }
+    )
+    process.curl(
+      "--http2",
+      "--cacert",
+      certs.ca(),
+      "-A",
+      "spec",
+      "https://" .. server[1].address .. "/pieces"
+    )
     assert.same({ "GET /pieces HTTP/2.0 200 3" }, outcomes(server, 1))
     assert.equal("spec", entries(server, 1)[1].agent)
     assert.equal(1, support.scrape(server[2])["tidewheel_http_responses_total status=200"])
