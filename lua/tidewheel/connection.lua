@@ -39,6 +39,20 @@ function Connection:defer(fn)
   table.insert(self[DEFERRED], fn)
 end
 
+---For a `for` loop over the lines up to the end of input, an unfinished last one included. Any
+---other failure, such as a line that is too long, raises.
+---@param max? integer # limits.max_line
+---@return async fun(): string?
+function Connection:lines(max)
+  ---@async
+  return function()
+    local line, problem, code = self:read_line(max)
+    if line or code == "closed" then return line end
+    if code ~= "eof" and (code ~= "truncated" or self:unread() > 0) then error(problem, 2) end
+    return (self:read_some())
+  end
+end
+
 ---@async
 ---@param conn tw.Connection
 local function shake_hands(conn, context, host)

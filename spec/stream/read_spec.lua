@@ -181,3 +181,23 @@ describe("a reader", function()
     assert.equal("two", conn:read_line())
   end)
 end)
+
+describe("lines", function()
+  local function collect(conn, max)
+    local lines = {}
+    for line in conn:lines(max) do
+      lines[#lines + 1] = line
+    end
+    return lines
+  end
+
+  it("gives every line, an unfinished last one included", function(t)
+    assert.same({ "a", "", "b" }, collect(reading(t, "a\r\n\nb")))
+    assert.same({ "a" }, collect(reading(t, "a\n")))
+  end)
+
+  it(
+    "raises rather than pass over a line that is too long",
+    function(t) assert.matches("too long", raised(collect, reading(t, "a\nlonger\nb\n"), 3)) end
+  )
+end)
