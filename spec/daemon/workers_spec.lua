@@ -271,7 +271,7 @@ describe("user and group", function()
   it("apply before any handler loads, or stop the start if they cannot", function(t)
     local secure = daemon.WEB:gsub("}$", ", tls = { cert = 'secret/cert', key = 'secret/key' } }")
     local contents = {
-      ["config.lua"] = daemon.config("user = 'nobody',", secure),
+      ["config.lua"] = daemon.config(IS_ROOT and "user = 'nobody'," or "user = 'root',", secure),
       ["app.lua"] = daemon.app("one", IDS),
       ["secret/cert"] = files.read(certs.server().cert),
       ["secret/key"] = files.read(certs.server().key),

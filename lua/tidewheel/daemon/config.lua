@@ -167,7 +167,8 @@ local function place(settings, i) return ("%s: servers[%d]"):format(settings.pat
 function config.read(path)
   local scope = setmetatable({}, { __newindex = _G })
   local chunk, problem = loadfile(path, "t", scope)
-  if not chunk then error(problem .. (problem:find "near '<\\%d+>'" and NOT_ASCII or ""), 0) end
+  if problem and problem:find "near '<\\%d+>'" then problem = problem .. NOT_ASCII end
+  if not chunk then error(problem, 0) end
   local folder = assert(system.chdir(path:match "^(.*/)" or "."))
   package.path = ("%s/?.lua;%s/?/init.lua;%s"):format(folder, folder, package.path)
 
