@@ -49,6 +49,9 @@ static inline tw_exchange *tw_exchange_of(tw_h2_stream *stream)
     return TW_CONTAINER(stream, tw_exchange, wire);
 }
 
+/* The exchange whose own fiber this is, or NULL. */
+tw_exchange *tw_exchange_run_by(const tw_fiber *fiber);
+
 /* Has the session's task run when this pass is over. */
 void tw_session_schedule(tw_session *session);
 

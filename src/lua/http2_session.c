@@ -91,6 +91,11 @@ static int l_next_call(lua_State *L, tw_fiber *fiber)
     return 2;
 }
 
+tw_exchange *tw_exchange_run_by(const tw_fiber *fiber)
+{
+    return fiber->job->next_call == l_next_call ? TW_CONTAINER(fiber->job, tw_exchange, job) : NULL;
+}
+
 static void fiber_ended(tw_fiber *fiber, bool failed)
 {
     (void)failed;
@@ -142,6 +147,8 @@ static void start_fibers(tw_session *s)
 static void ask_for_step(tw_session *s)
 {
     tw_stream *stream = &s->conn->stream;
+    if (stream->over || stream->closing)
+        return;
     s->conn->object.requeued = true;
     if (tw_output_stuck(stream))
         stream->wants_drain = true;
@@ -220,7 +227,7 @@ static void on_timer(tw_timer *timer)
     tw_requeue(&TW_CONTAINER(timer, tw_session, timer)->task);
 }
 
-/* The timer moves only forwards in the queue, so it may find that nothing is due. */
+/* The timer is never put off, so it may find that nothing is due. */
 static void set_deadlines(tw_session *s)
 {
     if (!tw_list_empty(&s->started) || !tw_list_empty(&s->waiting))

@@ -7,13 +7,14 @@
 #include <errno.h>
 #include <unistd.h>
 
+#define STREAM_TYPE "tw.Http2Stream"
+
 enum {
     COPIED = 4 * 1024, /* smaller pieces are gathered, and larger ones sent from where they are */
     MIN_REPLIES = 4,   /* however large, this many may be under way */
 };
 
-/* Every method has the metatable as its upvalue, which is quicker to check than a name. */
-static int metatable_ref = LUA_NOREF;
+static int metatable_ref = LUA_NOREF; /* quicker to find than by its name */
 
 tw_exchange *tw_exchange_new(lua_State *L)
 {
@@ -27,11 +28,8 @@ tw_exchange *tw_exchange_new(lua_State *L)
 
 static tw_exchange *l_check_exchange(lua_State *L)
 {
-    tw_exchange *x = lua_touserdata(L, 1);
-    luaL_argexpected(L, x && lua_getmetatable(L, 1) && lua_rawequal(L, -1, lua_upvalueindex(1)), 1,
-                     "stream");
-    lua_pop(L, 1);
-    return x;
+    tw_exchange *own = tw_current ? tw_exchange_run_by(tw_current) : NULL;
+    return own && own == lua_touserdata(L, 1) ? own : luaL_checkudata(L, 1, STREAM_TYPE);
 }
 
 static bool is_open(const tw_exchange *x)
@@ -336,10 +334,8 @@ void tw_open_exchanges(lua_State *L)
         {"abort", l_abort},
         {NULL, NULL},
     };
-    luaL_newmetatable(L, "tw.Http2Stream");
-    lua_newtable(L);
-    lua_pushvalue(L, -2);
-    luaL_setfuncs(L, methods, 1);
+    luaL_newmetatable(L, STREAM_TYPE);
+    luaL_newlib(L, methods);
     lua_setfield(L, -2, "__index");
     metatable_ref = luaL_ref(L, LUA_REGISTRYINDEX);
 }

@@ -54,7 +54,7 @@ static size_t value_span(tw_slice text)
     }
 }
 
-static tw_slice trim(tw_slice text)
+tw_slice tw_http_trim(tw_slice text)
 {
     while (text.len > 0 && is_blank(text.data[0]))
         text = tw_slice_from(text, 1);
@@ -83,7 +83,7 @@ bool tw_http_list_has(tw_slice list, tw_slice lower)
     for (;;) {
         const char *comma = memchr(list.data, ',', list.len);
         size_t len = comma ? (size_t)(comma - list.data) : list.len;
-        if (tw_http_equal(trim((tw_slice){list.data, len}), lower))
+        if (tw_http_equal(tw_http_trim((tw_slice){list.data, len}), lower))
             return true;
         if (!comma)
             return false;
@@ -120,7 +120,7 @@ int tw_http_next_field(tw_slice *fields, tw_slice *name, tw_slice *value)
     size_t len = value_span(rest);
     if (!starts_with_crlf(tw_slice_from(rest, len)))
         return -1;
-    *value = trim((tw_slice){rest.data, len});
+    *value = tw_http_trim((tw_slice){rest.data, len});
     *fields = tw_slice_from(rest, len + 2);
     return 1;
 }
@@ -278,7 +278,7 @@ int64_t tw_http_parse_chunk_line(tw_slice line)
             return -1;
         size = size * 16 + hex_value(line.data[len]);
     }
-    tw_slice rest = tw_slice_from(line, len), extension = trim(rest);
+    tw_slice rest = tw_slice_from(line, len), extension = tw_http_trim(rest);
     bool valid = rest.len == 0 ||
                  (extension.len > 1 && extension.data[0] == ';' && tw_http_is_field_value(rest));
     return len > 0 && valid ? size : -1;

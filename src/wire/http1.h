@@ -45,6 +45,7 @@ int64_t tw_http_parse_chunk_line(tw_slice line);
 /* Plain decimal digits. Returns the length, or -1. */
 int64_t tw_http_parse_length(tw_slice digits);
 
+tw_slice tw_http_trim(tw_slice text);
 bool tw_http_is_token(tw_slice text);
 bool tw_http_is_field_value(tw_slice text);
 

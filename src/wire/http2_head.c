@@ -113,6 +113,19 @@ static bool is_about_the_connection(tw_slice name)
            tw_http_equal(name, TW_SLICE("upgrade"));
 }
 
+/* The head is ours, so it needs no checking. */
+static bool next_field(tw_slice *rest, tw_slice *name, tw_slice *value)
+{
+    const char *colon = memchr(rest->data, ':', rest->len);
+    if (!colon)
+        return false;
+    const char *end = memchr(colon, '\r', rest->len - (size_t)(colon - rest->data));
+    *name = (tw_slice){rest->data, (size_t)(colon - rest->data)};
+    *value = tw_http_trim((tw_slice){colon + 1, (size_t)(end - colon) - 1});
+    *rest = tw_slice_from(*rest, (size_t)(end - rest->data) + 2);
+    return true;
+}
+
 const nghttp2_nv *tw_h2_reply_fields(tw_slice head, size_t *count)
 {
     static nghttp2_nv *fields;
@@ -133,6 +146,6 @@ const nghttp2_nv *tw_h2_reply_fields(tw_slice head, size_t *count)
         }
         fields[(*count)++] = (nghttp2_nv){(uint8_t *)name.data, (uint8_t *)value.data, name.len,
                                           value.len, NGHTTP2_NV_FLAG_NONE};
-    } while (tw_http_next_field(&rest, &name, &value) > 0);
+    } while (next_field(&rest, &name, &value));
     return fields;
 }

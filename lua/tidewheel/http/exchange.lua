@@ -58,18 +58,20 @@ end
 ---@async
 ---@param conn tw.Http
 ---@param out tw.Outlet
-local function answer(conn, out, req, source, flags)
+local function answer(conn, out, req, flags)
   local status, headers, body = conn.app(req)
-  if source or status == 101 or type(body) ~= "string" then
-    return status, respond(out, req, source, flags, status, headers, body)
+  if status == 101 or type(body) ~= "string" then
+    return status, respond(out, req, nil, flags, status, headers, body)
   end
   return status, out:write_response(flags, status, headers, body)
 end
 
 ---@async
-local function answer_with_body(conn, out, req, source, flags)
-  local _uploads <close> = req
-  return answer(conn, out, req, source, flags)
+---@param conn tw.Http
+local function answer_with_body(conn, out, req, flags)
+  local _uploads <close>, source = req, req.body_source
+  local status, headers, body = conn.app(req)
+  return status, respond(out, req, source, flags, status, headers, body)
 end
 
 ---@async
@@ -95,10 +97,13 @@ end
 ---@return any successor # with `SWITCHED`, the connection's next handler
 return function(conn, out, method, path, head, flags, source)
   local req = setmetatable({ method = method, path = path, head = head, conn = conn }, Request)
-  if source then req.body_source = source end
+  local run = answer
+  if source then
+    req.body_source, run = source, answer_with_body
+  end
   if flags & ESCAPED ~= 0 then req.escaped = true end
   local started = access_log.any and core.now()
-  local ok, status, sent, more = xpcall(source and answer_with_body or answer, trace, conn, out, req, source, flags)
+  local ok, status, sent, more = xpcall(run, trace, conn, out, req, flags)
   if not ok then status, sent, more = answer_failure(out, req, source, flags, status, started) end
   if started then access.record(req, started, status, sent, more) end
   return sent, more

@@ -11,6 +11,9 @@ local wire = require "tidewheel.core.http"
 
 local CLOSE, CONTINUE = wire.CLOSE, wire.CONTINUE
 
+---Where a connection keeps its session, out of the way of an app's fields.
+local SESSION = setmetatable({}, { __name = "session" })
+
 ---A request's body, read as if whatever has arrived were a chunk.
 ---@class tw.Http2Body: tw.Http1Body
 ---@field conn tw.Http2Stream
@@ -49,7 +52,6 @@ function StreamBody.skippable() return true end
 
 ---@class tw.Http2: tw.Protocol
 ---@field origin tw.Http
----@field session? tw.Http2Session
 local Http2 = protocol.new "http2"
 
 Http2.limits = { idle_timeout = false } -- the session keeps it, so that a PING renews nothing
@@ -79,16 +81,16 @@ local function serve(conn, stream)
 end
 
 ---@param conn tw.Http2
-local function close_session(conn) conn.session:close() end
+local function close_session(conn) conn[SESSION]:close() end
 
 function Http2:init()
-  self.session = http2.session(self, self.origin.limits, serve)
+  self[SESSION] = http2.session(self, self.origin.limits, serve)
   self:defer(close_session)
 end
 
 ---@async
 function Http2:event_step()
-  local open, problem = self.session:step()
+  local open, problem = self[SESSION]:step()
   if open then return end
   if problem then log.debug("%s dropped: %s", self, problem) end
   self:close()
@@ -96,7 +98,7 @@ end
 
 ---The connection closes once the requests that the client has sent by now are answered.
 function Http2:on_drain()
-  if self.session then self.session:go_away() end
+  if self[SESSION] then self[SESSION]:go_away() end
 end
 
 ---A reply can be waiting for its window with no fiber left, so the closing is left to the session.

@@ -100,6 +100,24 @@ end
 ---HTTP/1.1 has no words for it: an idle connection is just closed.
 function Http.goodbye() end
 
+---Decides what becomes of the connection after a reply.
+---@async
+---@param conn tw.Http
+---@param source? tw.Http1Body
+---@param sent? integer # the reply's flags
+local function conclude(conn, flags, source, sent, successor)
+  local all_read = not source or source.done
+  local reusable = sent and sent & CLOSE == 0 or false
+  if source then reusable = source:finish(reusable) end
+  if reusable then
+    if sent & SWITCHED ~= 0 then conn:become(successor) end
+  elseif all_read and flags & CLOSE ~= 0 then
+    conn:hang_up()
+  else
+    conn:close()
+  end
+end
+
 ---@async
 function Http:event_step()
   local limits = self.limits
@@ -110,18 +128,12 @@ function Http:event_step()
     return self:close()
   end
 
-  local source = length and Body.new(self, length, flags & CONTINUE ~= 0)
-  local sent, successor = exchange(self, self, method, path, head, flags, source)
-
-  local all_read = not source or source.done
-  local reusable = sent and sent & CLOSE == 0
-  if source then reusable = source:finish(reusable) end
-  if reusable then
-    if sent & SWITCHED ~= 0 then self:become(successor) end
-    return
+  if length then
+    local source = Body.new(self, length, flags & CONTINUE ~= 0)
+    return conclude(self, flags, source, exchange(self, self, method, path, head, flags, source))
   end
-  if all_read and flags & CLOSE ~= 0 then return self:hang_up() end
-  self:close()
+  local sent, successor = exchange(self, self, method, path, head, flags)
+  if sent ~= 0 then return conclude(self, flags, nil, sent, successor) end
 end
 
 return Http
