@@ -69,7 +69,10 @@ function contenders.nginx(template, tls, access_log)
     need_certificate()
     local build = process.run({ "nginx", "-V" }, 10)
     local config = files.read(files.SERVERS .. "/" .. template):gsub("%${([%u]+)}", {
-      LISTEN = "127.0.0.1:" .. port .. (tls and " ssl" or "") .. (tls == "http2" and " http2" or ""),
+      LISTEN = "127.0.0.1:"
+        .. port
+        .. (tls and " ssl" or "")
+        .. (tls == "http2" and " http2" or ""),
       MODULES = build:match "%-%-modules%-path=(%S+)",
     })
     config = config:gsub(

@@ -30,7 +30,10 @@ end
 describe("a request", function()
   both("has its method, version, peer, raw target and decoded path", function(t)
     local req, client = request_for(t, head "PATCH /a%20b+c/%C3%A9?x=%41")
-    assert.same({ "PATCH", t.http2 and "2.0" or "1.1", "http" }, { req.method, req.version, req.scheme })
+    assert.same(
+      { "PATCH", t.http2 and "2.0" or "1.1", "http" },
+      { req.method, req.version, req.scheme }
+    )
     assert.same({ "/a%20b+c/%C3%A9?x=%41", "/a b+c/é" }, { req.target, req.path })
     assert.equal(("%s:%s"):format(client.socket:getsockname()), req.peer)
   end)

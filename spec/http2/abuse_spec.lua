@@ -174,7 +174,9 @@ end)
 describe("frames at random", function()
   local function app(req)
     if req.path == "/wait" then tw.await_sleep(1) end
-    if req.path == "/echo" then return 200, {}, function() return req:read() end end
+    if req.path == "/echo" then
+      return 200, {}, function() return req:read() end
+    end
     return 200, {}, bytes.noise(req.path == "/large" and 200000 or 10) .. req:body()
   end
 

@@ -28,11 +28,13 @@ app:post("/echo", function(req) return 200, { ["x-version"] = req.version }, req
 app:post("/ignore", function() return 200, {}, "ignored" end)
 app:get("/broken", function()
   local calls = 0
-  return 200, {}, function()
-    calls = calls + 1
-    tw.await_sleep(5)
-    return assert(calls == 1 and "part", "midway")
-  end
+  return 200,
+    {},
+    function()
+      calls = calls + 1
+      tw.await_sleep(5)
+      return assert(calls == 1 and "part", "midway")
+    end
 end)
 
 local function url_of(t, tls)
@@ -109,7 +111,9 @@ app:get("/never", function() tw.await_sleep(600000) end)
 app:post("/echo", function(req) return 200, {}, req:body() end)
 ]]
 
-  local function start(t, top) return daemon.start(t, top, { ["app.lua"] = daemon.app("one", MORE) }) end
+  local function start(t, top)
+    return daemon.start(t, top, { ["app.lua"] = daemon.app("one", MORE) })
+  end
 
   it("warns, takes what was on its way, finishes it, and only then closes", function(t)
     local server = start(t)

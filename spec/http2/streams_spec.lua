@@ -168,11 +168,13 @@ describe("a reply", function()
     local client = serve(t, function(req)
       if req.path == "/good" then return 204 end
       local calls = 0
-      return 200, {}, function()
-        calls = calls + 1
-        tw.await_sleep(1)
-        return assert(calls == 1 and "part", "midway")
-      end
+      return 200,
+        {},
+        function()
+          calls = calls + 1
+          tw.await_sleep(1)
+          return assert(calls == 1 and "part", "midway")
+        end
     end)
     local stream = client:start "GET /"
     assert.same({ "INTERNAL_ERROR", false }, { client:await_reset(stream), stream.ended })

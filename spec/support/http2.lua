@@ -169,7 +169,8 @@ function Client:close() self.peer:close() end
 
 ---What is known of a stream: { id, heads, pieces, size, window, ended, reset }.
 function Client:stream(id)
-  self.streams[id] = self.streams[id] or { id = id, heads = {}, pieces = {}, size = 0, window = 65535 }
+  self.streams[id] = self.streams[id]
+    or { id = id, heads = {}, pieces = {}, size = 0, window = 65535 }
   return self.streams[id]
 end
 
@@ -308,7 +309,11 @@ local function begin_request(self, head)
     if name == "content-length" then length = tonumber(value) end
     if name ~= "host" then table.move({ name, value }, 1, 2, #fields + 1, fields) end
   end
-  local stream = (length > 0 and self.open or self.start)(self, head:match "^%S+ %S+", table.unpack(fields))
+  local stream = (length > 0 and self.open or self.start)(
+    self,
+    head:match "^%S+ %S+",
+    table.unpack(fields)
+  )
   stream.owed, self.writing = length, length > 0 and stream or nil
 end
 

@@ -121,8 +121,8 @@ static void fiber_ended(tw_fiber *fiber, bool failed)
 static bool can_start(const tw_session *s)
 {
     return !tw_list_empty(&s->waiting) && s->running < s->wire.settings.max_streams &&
-           s->held <= s->conn->stream.profile->limits.max_spool &&
-           s->wire.state < TW_H2_FAILING && tw_session_is_usable(s);
+           s->held <= s->conn->stream.profile->limits.max_spool && s->wire.state < TW_H2_FAILING &&
+           tw_session_is_usable(s);
 }
 
 static void start_fibers(tw_session *s)

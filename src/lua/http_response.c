@@ -167,7 +167,8 @@ static int64_t l_make_head(lua_State *L, draft *r, int64_t length)
     if (lua_istable(L, TW_REPLY_HEADERS))
         l_add_fields(L, r, status);
     else if (!lua_isnil(L, TW_REPLY_HEADERS))
-        luaL_error(L, "an app must return headers in a table, not a %s", luaL_typename(L, TW_REPLY_HEADERS));
+        luaL_error(L, "an app must return headers in a table, not a %s",
+                   luaL_typename(L, TW_REPLY_HEADERS));
     length = l_add_framing(L, r, status, length);
     if (!r->has_date)
         l_add(L, r, date_field());
@@ -183,7 +184,8 @@ tw_reply tw_make_reply(lua_State *L)
 {
     draft r = {.flags = (int)luaL_checkinteger(L, TW_REPLY_FLAGS), .declared = UNKNOWN};
     bool whole = lua_type(L, TW_REPLY_BODY) == LUA_TSTRING;
-    int64_t length = whole ? (int64_t)lua_rawlen(L, TW_REPLY_BODY) : luaL_optinteger(L, TW_REPLY_BODY, UNKNOWN);
+    int64_t length =
+        whole ? (int64_t)lua_rawlen(L, TW_REPLY_BODY) : luaL_optinteger(L, TW_REPLY_BODY, UNKNOWN);
     length = l_make_head(L, &r, length);
     return (tw_reply){.head = {head, r.len},
                       .flags = r.flags,

@@ -36,7 +36,7 @@ typedef struct tw_h2 {
     tw_h2_guard guard;
     size_t frame_left; /* of the frame, or the preface, that is being received */
     bool frame_is_fields;
-    bool paused; /* input was left, as there is much to send */
+    bool paused;                                     /* input was left, as there is much to send */
     int32_t last_begun, last_accepted, last_dropped; /* stream numbers */
 
     tw_h2_head head;

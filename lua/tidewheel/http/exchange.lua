@@ -28,7 +28,9 @@ local setmetatable, trace, type, xpcall = setmetatable, errors.trace, type, xpca
 local function switch(out, req, flags, headers, handler)
   if req.version ~= "1.1" then
     error(("HTTP/%s cannot switch protocols with a 101"):format(req.version), 0)
-  elseif not core.is_callable(handler) and not (type(handler) == "table" and handler.event_step) then
+  elseif
+    not core.is_callable(handler) and not (type(handler) == "table" and handler.event_step)
+  then
     error("the body of a 101 must be the handler that takes the connection", 0)
   end
   req:body() -- it comes before the new protocol's bytes
@@ -104,7 +106,9 @@ return function(conn, out, method, path, head, flags, source)
   if flags & ESCAPED ~= 0 then req.escaped = true end
   local started = access_log.any and core.now()
   local ok, status, sent, more = xpcall(run, trace, conn, out, req, flags)
-  if not ok then status, sent, more = answer_failure(out, req, source, flags, status, started) end
+  if not ok then
+    status, sent, more = answer_failure(out, req, source, flags, status, started)
+  end
   if started then access.record(req, started, status, sent, more) end
   return sent, more
 end

@@ -78,8 +78,7 @@ return function(out, flags, status, headers, body)
     error(("a body must be a string, a file or a function, not a %s"):format(type(body)), 0)
   end
 
-  local sent, length =
-    out:write_response(flags, status, headers, is_file and body.length or nil)
+  local sent, length = out:write_response(flags, status, headers, is_file and body.length or nil)
   if not sent or sent & HEAD_ONLY ~= 0 then return sent end
   local chunked = sent & CHUNKS ~= 0
   local owed <close> = setmetatable({ out = out, framed = chunked or length }, Unfinished)

@@ -12,7 +12,9 @@ local function url(server, work) return ("https://127.0.0.1:%d%s"):format(server
 ---h2load goes by status and length, so curl compares the bytes.
 local function check_reply(server, work)
   local command = { "curl", "-qsSk", "--noproxy", "*", "-w", "%{http_version}", url(server, work) }
-  if work.upload then table.move({ "--data-binary", "@" .. work.upload }, 1, 2, #command + 1, command) end
+  if work.upload then
+    table.move({ "--data-binary", "@" .. work.upload }, 1, 2, #command + 1, command)
+  end
   assert(process.run(command, load.GRACE) == work.reply .. "2", "a wrong reply, or not HTTP/2")
 end
 
@@ -63,24 +65,44 @@ end
 local MEDIUM, MEDIUM_PATH = files.numbered_lines("medium", 1 << 20)
 
 return {
-  case("hello", "HTTP/2, 16 streams a connection", 3, cpu { path = "/hello", reply = HELLO, depth = 16 }),
+  case(
+    "hello",
+    "HTTP/2, 16 streams a connection",
+    3,
+    cpu { path = "/hello", reply = HELLO, depth = 16 }
+  ),
   case("single", "HTTP/2, one stream at a time", 1, cpu { path = "/hello", reply = HELLO }),
-  case("download", "HTTP/2, a 1 MiB response body", 1, cpu {
-    path = "/body/medium",
-    reply = MEDIUM,
-    connections = 16,
-    depth = 4,
-  }),
-  case("upload", "HTTP/2, a 1 MiB request body", 1, cpu {
-    path = "/length",
-    upload = MEDIUM_PATH,
-    reply = tostring(#MEDIUM),
-    connections = 16,
-    depth = 4,
-  }),
-  case("idle", "HTTP/2, each of 2,000 idle connections", 1, idle_memory {
-    path = "/hello",
-    reply = HELLO,
-    connections = 2000,
-  }),
+  case(
+    "download",
+    "HTTP/2, a 1 MiB response body",
+    1,
+    cpu {
+      path = "/body/medium",
+      reply = MEDIUM,
+      connections = 16,
+      depth = 4,
+    }
+  ),
+  case(
+    "upload",
+    "HTTP/2, a 1 MiB request body",
+    1,
+    cpu {
+      path = "/length",
+      upload = MEDIUM_PATH,
+      reply = tostring(#MEDIUM),
+      connections = 16,
+      depth = 4,
+    }
+  ),
+  case(
+    "idle",
+    "HTTP/2, each of 2,000 idle connections",
+    1,
+    idle_memory {
+      path = "/hello",
+      reply = HELLO,
+      connections = 2000,
+    }
+  ),
 }
