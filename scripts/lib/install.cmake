@@ -11,7 +11,7 @@ install(DIRECTORY lua/tidewheel DESTINATION ${TW_LUA_DIR})
 install(DIRECTORY lua/types DESTINATION share/tidewheel)
 install(DIRECTORY docs/ DESTINATION share/doc/tidewheel)
 install(DIRECTORY conf/ DESTINATION share/doc/tidewheel/examples
-        FILES_MATCHING PATTERN *.lua PATTERN *.html PATTERN systemd EXCLUDE)
+        FILES_MATCHING PATTERN *.lua PATTERN *.html PATTERN *.mbox PATTERN systemd EXCLUDE)
 install(FILES LICENSE DESTINATION share/doc/tidewheel RENAME copyright)
 
 # Files are made here as they are installed, when the command runs and the prefix is known. Each is
@@ -68,6 +68,10 @@ set(CPACK_DEBIAN_PACKAGE_SECTION httpd)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "lua-argparse (>= 0.7)")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ca-certificates)
+# dpkg-shlibdeps cannot see a library that is opened on first use.
+if(GMIME_FOUND)
+  string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libgmime-3.0-0")
+endif()
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS lua5.4)
 set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
     OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
