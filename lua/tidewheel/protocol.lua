@@ -33,7 +33,8 @@ local SUCCESSORS = setmetatable({}, { __name = "successors" })
 ---@return tw.Protocol
 function protocol.new(name, parent)
   if type(name) ~= "string" then error("bad argument #1 to 'protocol' (a name expected)", 2) end
-  return setmetatable({ protocol_name = name }, { __index = parent or Connection })
+  local class = setmetatable({ protocol_name = name }, { __index = parent or Connection })
+  return class --[[@as tw.Protocol]]
 end
 
 ---@param handler? tw.Handler

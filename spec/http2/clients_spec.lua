@@ -144,7 +144,7 @@ app:post("/echo", function(req) return 200, {}, req:body() end)
     server:expect_log "cutting off"
   end)
 
-  it("loses no request of clients under load, time after time", function(t)
+  it("loses no request of clients under load, a hundred times over", function(t)
     local server, reloading, goaways = start(t), true, 0
     ---Keeps eight requests going until it is told to go away.
     local function use_connection()
@@ -166,11 +166,11 @@ app:post("/echo", function(req) return 200, {}, req:body() end)
           end
         end)
       end
-      for _ = 1, 20 do
+      for _ = 1, 100 do
         server:reload()
       end
       reloading = false
     end)
-    assert.is_true(goaways >= 20)
+    assert.is_true(goaways >= 100)
   end)
 end)

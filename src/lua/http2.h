@@ -65,7 +65,7 @@ tw_exchange *tw_exchange_new(lua_State *L);
 bool tw_exchange_fill(tw_h2_stream *stream, char *out, size_t len);
 
 /* Moves a large string that is being sent slowly to the spool, if the quotas allow. */
-void tw_exchange_spool(tw_exchange *exchange);
+void tw_exchange_spool(tw_exchange *x);
 
 void tw_open_exchanges(lua_State *L);
 

@@ -377,7 +377,7 @@ static int l_close(lua_State *L)
         return 0;
     tw_list_splice(&s->started, &s->waiting);
     while (!tw_list_empty(&s->started))
-        release(exchange_at(s->started.next));
+        release(exchange_at(tw_list_shift(&s->started)));
     tw_h2_close(&s->wire);
     tw_timer_stop(&s->timer);
     tw_unlink(&s->task.link);

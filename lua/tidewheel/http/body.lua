@@ -21,7 +21,6 @@ local MAX_SKIPPED = 64 * 1024 -- past this, a new connection is cheaper than rea
 ---@field in_trailers? boolean
 ---@field done? boolean
 ---@field abandoned? boolean
----@field failure? integer # the status that every further read fails with
 local Body = {}
 Body.__index = Body
 

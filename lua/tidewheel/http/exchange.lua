@@ -13,7 +13,7 @@ local setmetatable, trace, type, xpcall = setmetatable, errors.trace, type, xpca
 
 ---Where a reply goes: an HTTP/1.1 connection or an HTTP/2 stream. The methods are a connection's.
 ---@class tw.Outlet
----@field write_response async fun(self, flags: integer, status: integer, headers?: tw.Headers, body?: string|integer): integer?, integer?
+---@field write_response async fun(self, flags: integer, ...): integer?, integer?
 ---@field write async fun(self, ...: string): true?
 ---@field write_file async fun(self, file: file*, offset: integer, length: integer): true?, string?
 ---@field flush async fun(self): true?

@@ -5,6 +5,9 @@ local wire = require "tidewheel.core.http"
 ---Where a request's body comes from.
 ---@class tw.BodySource
 ---@field read async fun(self, max_body: integer, whole?: boolean): string?
+---@field invite async fun(self) # sends the 100 Continue that the client may be waiting for
+---@field skippable fun(self): boolean # the connection can go on though the rest is unread
+---@field failure? integer # the status that every further read fails with
 
 ---@class tw.Request
 ---@field method string
