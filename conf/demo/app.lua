@@ -1,15 +1,17 @@
--- An HTTP app: a page, a parameter and a query as JSON, a request body, and a streamed reply.
+-- An HTTP app: the news archive, static files, JSON, a request body, and a streamed reply.
 local http = require "tidewheel.http"
+local news = require "demo.news"
 local tw = require "tidewheel"
 
 local app = http.router()
 
-app:get(
-  "/",
-  function()
-    return 200, { ["content-type"] = "text/html; charset=utf-8" }, http.file "demo/index.html"
-  end
-)
+app:get("/*page", http.archive(news, {
+  title = "Tidewheel",
+  about = "This is the demo's news store. Post to it on port 1119, and the article appears here.",
+  links = { { text = "More examples", href = "/examples/" } },
+}))
+
+app:get("/examples/*file", http.static "demo/public")
 
 app:get("/hello", function() return 200, { ["content-type"] = "text/plain" }, "Hello, World!" end)
 

@@ -8,7 +8,7 @@ local PATIENCE = 600
 -- public-inbox at its fastest for NNTP: version 2, no search index, one process for the one core.
 local INBOX_IMPORT = [[
 use PublicInbox::Config; use PublicInbox::InboxWritable; use PublicInbox::MboxReader;
-my $inbox = PublicInbox::InboxWritable->new(PublicInbox::Config->new->lookup_name("bench"));
+my $inbox = PublicInbox::InboxWritable->new(PublicInbox::Config->new->lookup_name($ARGV[1]));
 my $importer = $inbox->importer(0);
 open my $mbox, "<", $ARGV[0] or die "$ARGV[0]: $!";
 my $added = 0;
@@ -94,9 +94,9 @@ function archives.public_inbox()
   -- stylua: ignore
   process.run({
     "public-inbox-init", "-V2", "--indexlevel=basic", "--newsgroup=" .. corpus.GROUP,
-    "bench", archive.folder .. "/inbox", "http://lists.example.org/bench", corpus.ADDRESS,
+    corpus.GROUP, archive.folder .. "/inbox", "http://lists.example.org/bench", corpus.ADDRESS,
   }, PATIENCE, environment)
-  return timed_import(archive, { "perl", "-e", INBOX_IMPORT, corpus_file() }, environment)
+  return timed_import(archive, { "perl", "-e", INBOX_IMPORT, corpus_file(), corpus.GROUP }, environment)
 end
 
 ---@return bench.Contender
