@@ -5,22 +5,22 @@ local schema = require "tidewheel.schema"
 
 local apps = {}
 
----An option that takes a value, or a table with that value first and the app's options beside it.
+---An option that takes a value, or a table with that value under `key` and the app's options.
 ---@param options tw.Rule
-local function with_options(meaning, main, options)
-  local fields = schema.merge(options.fields, { schema.derive(main, { required = true }) })
+local function with_options(meaning, key, main, options)
+  local fields = schema.merge(options.fields, { [key] = schema.derive(main, { required = true }) })
   return schema.either { meaning, of = { main, schema.record { fields = fields } } }
 end
 
-local function load(module, value)
-  if type(value) ~= "table" or not value[1] then return require(module)(value) end
+local function load(module, key, value)
+  if type(value) ~= "table" or getmetatable(value) then return require(module)(value) end
   local options = schema.merge(value)
-  options[1] = nil
-  return require(module)(value[1], options)
+  options[key] = nil
+  return require(module)(value[key], options)
 end
 
 local function as_store(value) return type(value) == "table" and value.overview and value or nil end
-local STORE = schema.either { of = { schema.path(), schema.kind("store", "a store", as_store)() } }
+local STORE = schema.either { "Its file, or one made in Lua", of = { schema.path(), schema.kind("store", "a store", as_store)() } }
 
 ---Exactly one of these is given. `make` turns its checked value into an app.
 ---@type table<string, { rule: tw.Rule, make: fun(value: any): tw.App }>
@@ -32,12 +32,12 @@ local KINDS = {
     end,
   },
   root = {
-    rule = with_options("A folder of [files](web.md#static-files)", schema.path(), rules.STATIC),
-    make = function(root) return load("tidewheel.http.static", root) end,
+    rule = with_options("A folder of [files](web.md#static-files)", "path", schema.path "The folder", rules.STATIC),
+    make = function(root) return load("tidewheel.http.static", "path", root) end,
   },
   archive = {
-    rule = with_options("A news store, [as pages](web.md#the-archive)", STORE, rules.ARCHIVE),
-    make = function(store) return load("tidewheel.archive", store) end,
+    rule = with_options("A news store, [as pages](web.md#the-archive)", "store", STORE, rules.ARCHIVE),
+    make = function(store) return load("tidewheel.archive", "store", store) end,
   },
   redirect = {
     rule = schema.string "A URL that every request is [sent on to](web.md#hosts-and-redirects)",
@@ -61,10 +61,15 @@ for name, kind in pairs(KINDS) do
   SITE[name] = kind.rule
 end
 
+local HOST = {} -- without their meanings, so that the reference lists them once
+for name, rule in pairs(SITE) do
+  HOST[name] = schema.derive(rule, { [1] = false })
+end
+
 KINDS.hosts = {
   rule = schema.map {
-    "By [host name](web.md#hosts-and-redirects), what each serves",
-    of = schema.record { fields = SITE },
+    "By [host name](web.md#hosts-and-redirects), what each serves: the same keys",
+    of = schema.record { fields = HOST },
   },
   make = make_hosts,
 }
