@@ -11,7 +11,8 @@
 #define LIBRARY "libgmime-3.0.so.0"
 #define HELD_TYPE "tidewheel.mime"
 
-enum { MAX_DEPTH = 20, MAX_PARTS = 1000 };
+/* An enclosed message counts for more, since each level is another copy of all that is within. */
+enum { MAX_DEPTH = 20, ENCLOSED_DEPTH = 5, MAX_PARTS = 1000 };
 
 // clang-format off
 #define SYMBOLS(X) \
@@ -127,13 +128,15 @@ static void l_describe_leaf(lua_State *L, held *h, GMimePart *part)
     }
 }
 
-static void l_describe_enclosed(lua_State *L, held *h, GMimeMessagePart *part)
+/* Returns the body of the message within, if it has one. */
+static GMimeObject *l_describe_enclosed(lua_State *L, held *h, GMimeMessagePart *part)
 {
     GMimeMessage *message = lib.g_mime_message_part_get_message(part);
     h->bytes = lib.g_mime_stream_mem_new();
     if (message)
         lib.g_mime_object_write_to_stream((GMimeObject *)message, NULL, h->bytes);
     l_set_content(L, h);
+    return message ? lib.g_mime_message_get_mime_part(message) : NULL;
 }
 
 static void l_push_part(lua_State *L, held *h, GMimeObject *part, int depth)
@@ -144,22 +147,24 @@ static void l_push_part(lua_State *L, held *h, GMimeObject *part, int depth)
     lua_pushfstring(L, "%s/%s", lib.g_mime_content_type_get_media_type(type),
                     lib.g_mime_content_type_get_media_subtype(type));
     lua_setfield(L, -2, "type");
+    GMimeObject *enclosed = NULL;
     if (IS_A(part, part))
         l_describe_leaf(L, h, (GMimePart *)part);
     else if (IS_A(part, message_part))
-        l_describe_enclosed(L, h, (GMimeMessagePart *)part);
+        enclosed = l_describe_enclosed(L, h, (GMimeMessagePart *)part);
     release_part(h);
 
     GMimeMultipart *multipart = (GMimeMultipart *)part;
-    int count = IS_A(part, multipart) ? lib.g_mime_multipart_get_count(multipart) : 0;
+    int count = IS_A(part, multipart) ? lib.g_mime_multipart_get_count(multipart) : enclosed != NULL;
     for (int i = 0; i < count; i++) {
-        if (depth == MAX_DEPTH || h->parts >= MAX_PARTS) {
+        if (depth >= MAX_DEPTH || h->parts >= MAX_PARTS) {
             lua_pushboolean(L, 1);
             lua_setfield(L, -2, "cut");
             break;
         }
         h->parts++;
-        l_push_part(L, h, lib.g_mime_multipart_get_part(multipart, i), depth + 1);
+        l_push_part(L, h, enclosed ? enclosed : lib.g_mime_multipart_get_part(multipart, i),
+                    depth + (enclosed ? ENCLOSED_DEPTH : 1));
         lua_rawseti(L, -2, i + 1);
     }
 }

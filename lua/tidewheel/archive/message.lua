@@ -28,12 +28,7 @@ end
 
 ---@param node tw.MimePart
 ---@param found tw.archive.Message
-local function add_parts(node, found)
-  found.cut = found.cut or node.cut
-  for _, child in ipairs(node) do
-    add_parts(child, found)
-  end
-  if not node.content then return end
+local function add_part(node, found)
   local name, shown = fields.file_name(node.name or ""), is_readable(node)
   local unnamed = node.type:lower() == "text/html" and "part-%d.html"
     or node.type:lower() == "message/rfc822" and "part-%d.eml"
@@ -46,6 +41,16 @@ local function add_parts(node, found)
     -- The decoded text ends at a NUL.
     offered = not shown or node.attached or name ~= "" or node.content:find("\0", 1, true) ~= nil,
   })
+end
+
+---@param node tw.MimePart
+---@param found tw.archive.Message
+local function add_parts(node, found)
+  found.cut = found.cut or node.cut
+  if node.content then add_part(node, found) end
+  for _, child in ipairs(node) do
+    add_parts(child, found)
+  end
 end
 
 ---@async

@@ -15,7 +15,7 @@ local OPTIONS = schema.record {
 
 local function field(name, value)
   if value == nil then return "" end
-  if tostring(value):find "[\0\r\n]" then error(("an event's %s must be one line"):format(name), 4) end
+  if tostring(value):find "[\0\r\n]" then error(("an %s must be one line"):format(name == "id" and "event id" or "event name"), 4) end
   return name .. ": " .. value .. "\n"
 end
 
