@@ -5,11 +5,14 @@ local tw = require "tidewheel"
 
 local app = http.router()
 
-app:get("/*page", http.archive(news, {
-  title = "Tidewheel",
-  about = "This is the demo's news store. Post to it on port 1119, and the article appears here.",
-  links = { { text = "More examples", href = "/examples/" } },
-}))
+app:get(
+  "/*page",
+  http.archive(news, {
+    title = "Tidewheel",
+    about = "This is the demo's news store. Post to it on port 1119, and the article appears here.",
+    links = { { text = "More examples", href = "/examples/" } },
+  })
+)
 
 app:get("/examples/*file", http.static "demo/public")
 

@@ -36,7 +36,9 @@ local MIXED = table.concat({
   "",
 }, "\n")
 
-local function reply(name, to, body) return support.message(name, body, "In-Reply-To: " .. support.id(to) .. "\n") end
+local function reply(name, to, body)
+  return support.message(name, body, "In-Reply-To: " .. support.id(to) .. "\n")
+end
 
 ---Serves the messages as the group "list": client, listener, site.
 local function archive(t, messages, options)
@@ -79,15 +81,20 @@ describe("the archive", function()
     local got = get(client, "/list/1/part/2")
     assert.equal("<script>\0\xFF", got.body)
     assert.equal("application/octet-stream", got.headers["content-type"])
-    assert.equal([[attachment; filename="___.html"; filename*=UTF-8''%C3%A9%22.html]], got.headers["content-disposition"])
+    assert.equal(
+      [[attachment; filename="___.html"; filename*=UTF-8''%C3%A9%22.html]],
+      got.headers["content-disposition"]
+    )
     assert.equal("nosniff", got.headers["x-content-type-options"])
     has(got.headers["content-security-policy"], "sandbox")
     assert.equal(404, get(client, "/list/1/part/3").status)
   end)
 
   it("keeps a sender's markup as text in Chromium, and in a feed that it can parse", function(t)
-    local head = "From: %s\nSubject: %s\x1B\xFF\nMessage-ID: <\"<&@x>\nTo: %s\n\n"
-    local text = head:format(ATTACK, ATTACK, ATTACK) .. ATTACK .. '\f http://a.example/"onclick="x javascript:x\n'
+    local head = 'From: %s\nSubject: %s\x1B\xFF\nMessage-ID: <"<&@x>\nTo: %s\n\n'
+    local text = head:format(ATTACK, ATTACK, ATTACK)
+      .. ATTACK
+      .. '\f http://a.example/"onclick="x javascript:x\n'
     local _, _, site = archive(t, { text })
     local page = [[<body><script>(async () => {
       for (const path of ["", "1", "1/thread", "feed.atom", "1/thread.atom"]) {
@@ -98,13 +105,16 @@ describe("the archive", function()
       }
     })()</script>]]
     local app = http.router():get("/*any", http.archive(site.store))
-    local client, listener = client_of.serve(t, app:get("/~check", function() return http.html(page) end))
+    local client, listener =
+      client_of.serve(t, app:get("/~check", function() return http.html(page) end))
     has(process.chromium("http://" .. listener.address .. "/~check"), "</script>+++++<")
     has(get(client, "/list/1").headers["content-security-policy"], "default-src 'none'")
   end)
 
   it("shows broken, deep and large messages, or points to their source", function(t)
-    local nested = ("x"):rep(2000):gsub("()x", "Content-Type: multipart/mixed; boundary=b%1.\n\n--b%1.\n")
+    local nested = ("x")
+      :rep(2000)
+      :gsub("()x", "Content-Type: multipart/mixed; boundary=b%1.\n\n--b%1.\n")
     local client = archive(t, {
       support.message("deep", "", nested),
       support.message("no-boundary", "words\n", "Content-Type: multipart/mixed; boundary=b\n"),
@@ -113,14 +123,25 @@ describe("the archive", function()
       support.message("html", "<b>bold</b>\n", "Content-Type: TEXT/HTML\n"),
       support.message("forward", MIXED, "Content-Type: message/rfc822\n"),
     })
-    for number, expected in ipairs { "only in its", "only in its", "words", "line\nend", "part-1.html", "5 €" } do
+    for number, expected in ipairs {
+      "only in its",
+      "only in its",
+      "words",
+      "line\nend",
+      "part-1.html",
+      "5 €",
+    } do
       has(get(client, "/list/" .. number).body, expected)
     end
   end)
 
   it("puts replies under their parents, even if references go round", function(t)
-    local client = archive(t, { reply("c", "b"), reply("a", "c"), reply("d", "a"), reply("b", "a") })
-    assert.same({ "4", "1", "2", "3" }, all(get(client, "/list/3/thread").body, '<article id="m(%d+)"'))
+    local client =
+      archive(t, { reply("c", "b"), reply("a", "c"), reply("d", "a"), reply("b", "a") })
+    assert.same(
+      { "4", "1", "2", "3" },
+      all(get(client, "/list/3/thread").body, '<article id="m(%d+)"')
+    )
   end)
 
   it("reaches every thread and every message of a long one through its pages", function(t)
@@ -152,7 +173,8 @@ describe("the archive", function()
 
   it("gives curl the mbox that export writes, until it changes", function(t)
     local client, listener, site = archive(t, { MIXED, support.message("b", ">From here\n.\n") })
-    local packed = process.curl("--http2-prior-knowledge", listener.address .. "/list/all.mbox.gz").stdout
+    local packed =
+      process.curl("--http2-prior-knowledge", listener.address .. "/list/all.mbox.gz").stdout
     assert.equal(site:run({ "export", "list" }).stdout, gunzip(packed))
     local condition = "If-None-Match: " .. get(client, "/list/all.mbox.gz").headers.etag
     assert.equal(304, get(client, "/list/all.mbox.gz", condition).status)
@@ -162,17 +184,21 @@ describe("the archive", function()
   end)
 
   it("makes an mbox of any size only as the client reads, and pages of a few articles", function(t)
-    local reads, group = 0, { name = "big", low = 1, high = 10000000, count = 10000000, created = 0 }
+    local reads, group =
+      0, { name = "big", low = 1, high = 10000000, count = 10000000, created = 0 }
     local body = bytes.noise(40000):gsub("%c", "x")
-    local client = client_of.serve(t, http.archive(news.store {
-      group = function() return group end,
-      groups = function() return {} end,
-      find = function() return nil end,
-      text = function(_, _, number)
-        reads = reads + 1
-        return support.message(number, body)
-      end,
-    }))
+    local client = client_of.serve(
+      t,
+      http.archive(news.store {
+        group = function() return group end,
+        groups = function() return {} end,
+        find = function() return nil end,
+        text = function(_, _, number)
+          reads = reads + 1
+          return support.message(number, body)
+        end,
+      })
+    )
     has(get(client, "/big/").body, "10,000,000 messages")
     has(get(client, "/big/5/thread").body, 'id="m5"')
     assert.is_true(reads < 200)
@@ -187,7 +213,11 @@ describe("the archive", function()
     local _, _, site = archive(t, { MIXED })
     local _, listener = client_of.serve(t, http.router():get("/a/b/*c", http.archive(site.path)))
     local base = "http://" .. listener.address .. "/a/b/"
-    for path, final in pairs { ["~id/a%2Fb%3Fc@example.org"] = "list/1", ["~id/%3Ca/b%3Fc@example.org%3E"] = "list/1", list = "list/" } do
+    for path, final in pairs {
+      ["~id/a%2Fb%3Fc@example.org"] = "list/1",
+      ["~id/%3Ca/b%3Fc@example.org%3E"] = "list/1",
+      list = "list/",
+    } do
       local result = process.curl("-fLo", "/dev/null", "-w", "%{url_effective}", base .. path)
       assert.same({ 0, base .. final }, { result.status, result.stdout })
     end
@@ -209,7 +239,9 @@ describe("the archive", function()
       } }]]):format(site.path, site.path, site.folder.path .. "/./news.db"),
     }
     local client = t:connect(server[1])
-    for path in ("/ /feed.atom /all.mbox.gz /1 /1/raw /1/part/1 /1/thread /1/thread.atom /1/thread.mbox.gz ?"):gmatch "%S+" do
+    for path in
+      ("/ /feed.atom /all.mbox.gz /1 /1/raw /1/part/1 /1/thread /1/thread.atom /1/thread.mbox.gz ?"):gmatch "%S+"
+    do
       local absent = get(client, "/absent" .. path)
       assert.equal(404, absent.status)
       assert.equal(absent.body, get(client, "/staff" .. path).body)

@@ -24,7 +24,13 @@ describe("the web guide", function()
       ["public/index.html"] = "home",
     }
     local function fetch(index, host, path)
-      return process.curl("-i", "--compressed", "-H", "Host: " .. host, server[index].address .. path).stdout
+      return process.curl(
+        "-i",
+        "--compressed",
+        "-H",
+        "Host: " .. host,
+        server[index].address .. path
+      ).stdout
     end
     assert.matches("home$", fetch(1, "any", "/"))
     assert.matches("content%-encoding: gzip.*<h1>list</h1>", fetch(2, "any", "/list/"))
@@ -33,14 +39,18 @@ describe("the web guide", function()
     assert.matches("308.*location: https://example.org//a%?b\r", fetch(3, "other", "//a?b"))
   end)
 
-  it("has files under a route", function(t)
-    assert.equal("text", http.get(t:connect(serve_app(t, "assets.lua")[1]), "/assets/a.txt").body)
-  end)
+  it(
+    "has files under a route",
+    function(t)
+      assert.equal("text", http.get(t:connect(serve_app(t, "assets.lua")[1]), "/assets/a.txt").body)
+    end
+  )
 
   it("has a form that saves a file and sets a cookie", function(t)
     local server = serve_app(t, "forms.lua")
     local photo = "photo=@" .. t:file "pixels"
-    local result = process.curl("-Lb", "", "--form-string", "name=<b>", "-F", photo, server[1].address)
+    local result =
+      process.curl("-Lb", "", "--form-string", "name=<b>", "-F", photo, server[1].address)
     assert.matches("Hello, &lt;b&gt;.", result.stdout, 1, true)
     assert.equal("pixels", files.read(server.folder.path .. "/latest-photo"))
   end)
@@ -49,7 +59,10 @@ describe("the web guide", function()
     local client = t:connect(serve_app(t, "clock.lua")[1])
     client:write(http.head("GET /", "Last-Event-ID: 4"))
     http.read_head(client)
-    assert.equal('event: tick\nid: 5\ndata: {"tick":5}\n\n', client:read(tonumber(client:read_line(), 16)))
+    assert.equal(
+      'event: tick\nid: 5\ndata: {"tick":5}\n\n',
+      client:read(tonumber(client:read_line(), 16))
+    )
   end)
 
   it("has no other example", function() page:check_all_used() end)

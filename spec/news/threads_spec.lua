@@ -59,9 +59,17 @@ describe("a store's threads", function()
   end)
 
   it("are each group's own, and join replies to an article that is missing", function()
-    local function reply(name, to) return support.message(name, nil, "References: " .. support.id(to) .. "\n") end
+    local function reply(name, to)
+      return support.message(name, nil, "References: " .. support.id(to) .. "\n")
+    end
     local site <close> = support.site {
-      all = support.mbox { reply("a", "lost"), reply("b", "a"), reply("c", "b"), reply("d", "lost"), reply("self", "self") },
+      all = support.mbox {
+        reply("a", "lost"),
+        reply("b", "a"),
+        reply("c", "b"),
+        reply("d", "lost"),
+        reply("self", "self"),
+      },
       some = support.mbox { reply("a", "lost"), reply("c", "b") },
     }
     site:import { "all" }

@@ -16,7 +16,9 @@ local ENCODED = "Content-Type: application/x-www-form-urlencoded"
 
 local function part(name, content, filename)
   local head = '--XX\r\nContent-Disposition: form-data; name="%s"%s\r\n\r\n'
-  return head:format(name, filename and '; filename="' .. filename .. '"' or "") .. content .. "\r\n"
+  return head:format(name, filename and '; filename="' .. filename .. '"' or "")
+    .. content
+    .. "\r\n"
 end
 
 local function plain(all)
@@ -35,7 +37,8 @@ local function echo(limits)
 end
 
 local function post(t, body, field, limits)
-  local response = client_of.exchange(client_of.serve(t, echo(limits)), client_of.post("/", body, field))
+  local response =
+    client_of.exchange(client_of.serve(t, echo(limits)), client_of.post("/", body, field))
   return response.status == 200 and json.decode(response.body) or response.status
 end
 
@@ -68,8 +71,17 @@ describe("a form", function()
     .. "--XX--\r\nepilogue"
   local FORM = { a = { "1\r\n--X\r\n-", "" }, f = { { '"q".txt', 8, "\r\r\n--Xx\r" } } }
 
-  it("may be URL-encoded", function(t)
-    assert.same({ a = { "1 é", "2" }, b = { "" } }, post(t, "a=1+%C3%A9&b&a=2", ENCODED))
+  it(
+    "may be URL-encoded",
+    function(t)
+      assert.same({ a = { "1 é", "2" }, b = { "" } }, post(t, "a=1+%C3%A9&b&a=2", ENCODED))
+    end
+  )
+
+  it("can be read after the whole body was", function(t)
+    local client = client_of.serve(t, function(req) return echo()(req:body() and req) end)
+    local response = client_of.exchange(client, client_of.post("/", BODY, MULTIPART))
+    assert.same(FORM, json.decode(response.body))
   end)
 
   it("in parts is the same however it is split", function()
@@ -82,7 +94,9 @@ describe("a form", function()
     local random = bytes.random(7)
     for _ = 1, 300 do
       local at, singles = random(1, #BODY), {}
-      local text = BODY:sub(1, at - 1) .. ({ "", "\r\n", "-", '"', "\0", "\r\n--XX" })[random(1, 6)] .. BODY:sub(at + random(0, 3))
+      local text = BODY:sub(1, at - 1)
+        .. ({ "", "\r\n", "-", '"', "\0", "\r\n--XX" })[random(1, 6)]
+        .. BODY:sub(at + random(0, 3))
       for i = 1, #text do
         singles[i] = text:sub(i, i)
       end
@@ -118,14 +132,17 @@ describe("a form", function()
   it("from curl is saved, by HTTP/1.1 and HTTP/2, without being held in memory", function(t)
     local content, folder, growth = bytes.noise(8 << 20), t:folder(), nil
     local function heap() return collectgarbage() and collectgarbage "count" end
-    local _, listener = client_of.serve(t, http.max_body("9MiB", function(req)
-      local before = heap()
-      local upload = req:form().f
-      growth = heap() - before
-      assert.equal("io", loop.code(upload:save(folder.path .. "/no/where")))
-      assert(upload:save(folder.path .. "/" .. upload.filename))
-      return 200, {}, upload.type
-    end))
+    local _, listener = client_of.serve(
+      t,
+      http.max_body("9MiB", function(req)
+        local before = heap()
+        local upload = req:form().f
+        growth = heap() - before
+        assert.equal("io", loop.code(upload:save(folder.path .. "/no/where")))
+        assert(upload:save(folder.path .. "/" .. upload.filename))
+        return 200, {}, upload.type
+      end)
+    )
     for _, version in ipairs { "--http1.1", "--http2-prior-knowledge" } do
       local field = ("f=@%s;filename=../é.bin;type=image/png"):format(t:file(content))
       assert.equal("image/png", process.curl(version, "-F", field, listener.address).stdout)
@@ -143,7 +160,10 @@ describe("a form", function()
       if req.path == "/fail" then http.fail(422) end
       return 200, {}, upload.file
     end)
-    assert.equal("\r\r\n--Xx\r", client_of.exchange(client, client_of.post("/", BODY, MULTIPART)).body)
+    assert.equal(
+      "\r\r\n--Xx\r",
+      client_of.exchange(client, client_of.post("/", BODY, MULTIPART)).body
+    )
     assert.equal(422, client_of.exchange(client, client_of.post("/fail", BODY, MULTIPART)).status)
     assert.equal(0, temporary_files())
     client:write(client_of.post("/", BODY, MULTIPART):sub(1, -25))

@@ -24,7 +24,12 @@ describe("gzip for replies", function()
       local left = { large }
       return function() return table.remove(left) end
     end
-    for expected, body in pairs { [TEXT] = TEXT, [large .. "s"] = large .. "s", [large] = once(), [large .. "f"] = http.file(t:file(large .. "f")) } do
+    for expected, body in pairs {
+      [TEXT] = TEXT,
+      [large .. "s"] = large .. "s",
+      [large] = once(),
+      [large .. "f"] = http.file(t:file(large .. "f")),
+    } do
       local _, listener = answering(t, 200, { ["Content-Length"] = #expected }, body)
       local result = process.curl("--compressed", "-v", listener.address)
       assert.matches("< content%-encoding: gzip", result.stderr)
@@ -36,8 +41,14 @@ describe("gzip for replies", function()
     local headers = { ETag = '"1"', Vary = { "cookie" }, ["content-type"] = "image/svg+xml" }
     local client = answering(t, 200, headers, TEXT)
     local packed, plain = get(client, "/", ACCEPT), get(client, "/", ACCEPT .. ";q=0")
-    assert.same({ 'W/"1"', "cookie, accept-encoding" }, { packed.headers.etag, packed.headers.vary })
-    assert.same({ '"1"', "cookie, accept-encoding", TEXT }, { plain.headers.etag, plain.headers.vary, plain.body })
+    assert.same(
+      { 'W/"1"', "cookie, accept-encoding" },
+      { packed.headers.etag, packed.headers.vary }
+    )
+    assert.same(
+      { '"1"', "cookie, accept-encoding", TEXT },
+      { plain.headers.etag, plain.headers.vary, plain.body }
+    )
   end)
 
   it("passes over what would gain nothing or must not change", function(t)
@@ -101,20 +112,34 @@ describe("gzip for requests", function()
   it("stops a bomb from curl at the limit, and lets other fibers run", function(t)
     local bomb = t:file(pack(("\0"):rep(10 << 20)):rep(90))
     local turns = {}
-    local _, listener = client_of.serve(t, http.max_body("64MiB", http.gunzip(function(req)
-      local other = tw.fiber(function()
-        while true do
-          turns[seen] = true
-          tw.yield()
-        end
-      end)
-      local _stop <close> = loop.on_exit(function() other:cancel() end)
-      seen = 0
-      for piece in req.read, req do
-        seen = seen + #piece
-      end
-    end)))
-    local result = process.curl("-H", "Content-Encoding: gzip", "-T", bomb, "-w", "%{http_code}", listener.address)
+    local _, listener = client_of.serve(
+      t,
+      http.max_body(
+        "64MiB",
+        http.gunzip(function(req)
+          local other = tw.fiber(function()
+            while true do
+              turns[seen] = true
+              tw.yield()
+            end
+          end)
+          local _stop <close> = loop.on_exit(function() other:cancel() end)
+          seen = 0
+          for piece in req.read, req do
+            seen = seen + #piece
+          end
+        end)
+      )
+    )
+    local result = process.curl(
+      "-H",
+      "Content-Encoding: gzip",
+      "-T",
+      bomb,
+      "-w",
+      "%{http_code}",
+      listener.address
+    )
     assert.matches("413$", result.stdout)
     assert.is_true(seen <= 64 << 20)
     assert.is_not_nil(next(turns, (next(turns))))

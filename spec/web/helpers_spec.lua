@@ -29,8 +29,12 @@ describe("cookies", function()
   it("are closed to scripts and other sites unless opened", function()
     assert.equal("a=1; Path=/; SameSite=Lax; HttpOnly", http.cookie("a", 1))
     assert.matches("; Secure$", http.cookie("__Host-a", 1))
-    local options = { same_site = "none", http_only = false, domain = "example.org", max_age = "2m" }
-    assert.equal("a=; Path=/; Domain=example.org; Max-Age=120; SameSite=None; Secure", http.cookie("a", "", options))
+    local options =
+      { same_site = "none", http_only = false, domain = "example.org", max_age = "2m" }
+    assert.equal(
+      "a=; Path=/; Domain=example.org; Max-Age=120; SameSite=None; Secure",
+      http.cookie("a", "", options)
+    )
   end)
 
   it("refuse what would change their meaning", function()
@@ -70,7 +74,10 @@ describe("hosts", function()
       ["xa.test"] = "Misdirected Request\n",
     } do
       for _, version in ipairs { "--http1.1", "--http2-prior-knowledge" } do
-        assert.equal(expected, process.curl(version, "-H", "Host: " .. host, listener.address).stdout)
+        assert.equal(
+          expected,
+          process.curl(version, "-H", "Host: " .. host, listener.address).stdout
+        )
       end
     end
     assert.equal("A.test", client_of.get(t:connect(listener), "http://a.test/").body)

@@ -20,7 +20,9 @@ local function site(t, contents, options)
   return client, folder, listener
 end
 
-local function link(folder, target, name) assert(lfs.link(target, folder.path .. "/public/" .. name, true)) end
+local function link(folder, target, name)
+  assert(lfs.link(target, folder.path .. "/public/" .. name, true))
+end
 
 describe("static files", function()
   it("come whole at any size, to curl by HTTP/1.1 and HTTP/2", function(t)
@@ -28,7 +30,10 @@ describe("static files", function()
     local _, _, listener = site(t, contents)
     for _, version in ipairs { "--http1.1", "--http2-prior-knowledge" } do
       for name, content in pairs(contents) do
-        bytes.assert_equal(content, process.curl("-f", version, listener.address .. "/" .. name).stdout)
+        bytes.assert_equal(
+          content,
+          process.curl("-f", version, listener.address .. "/" .. name).stdout
+        )
       end
     end
   end)
@@ -71,7 +76,10 @@ describe("static files", function()
     local client = client_of.serve(t, http.router():get("/:v/*any", http.static(folder.path)))
     assert.equal("in", get(client, "/1/d/").body)
     assert.equal("./d/", get(client, "/1/d").headers.location)
-    assert.same({ 404, 404 }, { get(client, "/1/.env").status, get(client, "/1//etc/passwd").status })
+    assert.same(
+      { 404, 404 },
+      { get(client, "/1/.env").status, get(client, "/1//etc/passwd").status }
+    )
   end)
 
   for _, symlinks in ipairs { true, false } do
@@ -91,7 +99,13 @@ describe("static files", function()
         /.well-known/../.env /.well-known/../../secret ]] .. ("/long"):rep(1000) .. " /" .. folder.path .. "/secret"
       for path in paths:gmatch "%S+" do
         local options = { "--path-as-is", "-w", "%{http_code}", listener.address .. path }
-        assert.matches("^[%a ]+\n40[04]$", process.curl(table.unpack(options)).stdout, nil, nil, path)
+        assert.matches(
+          "^[%a ]+\n40[04]$",
+          process.curl(table.unpack(options)).stdout,
+          nil,
+          nil,
+          path
+        )
       end
       assert.equal("0123456789", get(client, "/a.txt", "Accept-Encoding: gzip").body)
       assert.equal("token", get(client, "/.well-known/acme").body)
@@ -173,7 +187,10 @@ describe("static files", function()
       [("0-,"):rep(1000)] = "200 nil 0123456789",
     } do
       local got = get(client, "/a.txt", "Range: bytes=" .. field)
-      assert.equal(expected, ("%d %s %s"):format(got.status, got.headers["content-range"], got.body))
+      assert.equal(
+        expected,
+        ("%d %s %s"):format(got.status, got.headers["content-range"], got.body)
+      )
     end
     local many = ("x"):rep(17):gsub("()x", "%1-%1,")
     assert.equal(200, get(client, "/large", "Range: bytes=" .. many).status)
@@ -181,7 +198,8 @@ describe("static files", function()
 
   it("give several ranges as parts", function(t)
     local got = get(site(t, { large = LARGE }), "/large", "Range: bytes=0-49999,-1")
-    local boundary = "\r\n--" .. got.headers["content-type"]:match "^multipart/byteranges; boundary=(%x+)$"
+    local boundary = "\r\n--"
+      .. got.headers["content-type"]:match "^multipart/byteranges; boundary=(%x+)$"
     local head = boundary .. "\r\ncontent-type: application/octet-stream\r\ncontent-range: bytes "
     local first = head .. "0-49999/100000\r\n\r\n" .. LARGE:sub(1, 50000)
     local second = head .. "99999-99999/100000\r\n\r\n" .. LARGE:sub(-1)
@@ -208,7 +226,8 @@ describe("static files", function()
   end)
 
   it("use a compressed copy that is fresh, for a client that takes it", function(t)
-    local copies = { ["a.txt.gz"] = "GZ", ["a.txt.br"] = "BR", ["b.txt"] = "b", ["b.txt.gz"] = "old" }
+    local copies =
+      { ["a.txt.gz"] = "GZ", ["a.txt.br"] = "BR", ["b.txt"] = "b", ["b.txt.gz"] = "old" }
     local client, folder = site(t, copies)
     lfs.touch(folder.path .. "/public/b.txt.gz", 1)
     local tags = {}

@@ -155,7 +155,8 @@ static void l_push_part(lua_State *L, held *h, GMimeObject *part, int depth)
     release_part(h);
 
     GMimeMultipart *multipart = (GMimeMultipart *)part;
-    int count = IS_A(part, multipart) ? lib.g_mime_multipart_get_count(multipart) : enclosed != NULL;
+    int count =
+        IS_A(part, multipart) ? lib.g_mime_multipart_get_count(multipart) : enclosed != NULL;
     for (int i = 0; i < count; i++) {
         if (depth >= MAX_DEPTH || h->parts >= MAX_PARTS) {
             lua_pushboolean(L, 1);
@@ -188,7 +189,8 @@ static int l_parse(lua_State *L)
 TW_EXPORT int luaopen_tidewheel_core_mime(lua_State *L)
 {
     static const luaL_Reg functions[] = {{"header", l_header}, {"parse", l_parse}, {NULL, NULL}};
-    static const luaL_Reg metamethods[] = {{"__close", l_release}, {"__gc", l_release}, {NULL, NULL}};
+    static const luaL_Reg metamethods[] = {
+        {"__close", l_release}, {"__gc", l_release}, {NULL, NULL}};
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_library);
     if (!lib.loaded)

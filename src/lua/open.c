@@ -85,7 +85,8 @@ static int open_beneath(const char *root_path, const char *path, bool follows)
     if (root < 0)
         return -errno;
     if (follows) {
-        struct open_how how = {.flags = READING, .resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS};
+        struct open_how how = {.flags = READING,
+                               .resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS};
         fd = (int)syscall(SYS_openat2, root, path, &how, sizeof how);
         fd = fd < 0 ? -errno : fd;
     }
@@ -98,7 +99,8 @@ static int open_beneath(const char *root_path, const char *path, bool follows)
 
 static lua_Integer nanoseconds(struct timespec time)
 {
-    return (lua_Integer)((uint64_t)time.tv_sec * 1000 * TW_MS + (uint64_t)time.tv_nsec);
+    uint64_t total = (uint64_t)time.tv_sec * 1000 * TW_MS + (uint64_t)time.tv_nsec; /* may wrap */
+    return (lua_Integer)total;
 }
 
 static void l_set_integer(lua_State *L, const char *name, lua_Integer value)

@@ -18,7 +18,10 @@ local function as_file(name, media_type)
   local disposition = [[attachment; filename="%s"; filename*=UTF-8''%s]] -- RFC 6266
   return {
     ["content-type"] = media_type,
-    ["content-disposition"] = disposition:format(name:gsub("[^A-Za-z0-9._+-]", "_"), url.escape(name)),
+    ["content-disposition"] = disposition:format(
+      name:gsub("[^A-Za-z0-9._+-]", "_"),
+      url.escape(name)
+    ),
     ["content-security-policy"] = "sandbox; default-src 'none'",
   }
 end
@@ -45,7 +48,9 @@ local function as_mbox(view, name, next_number)
   return 200, headers, gzip.body(mbox.pieces(view.store, view.group.name, next_number))
 end
 
-function downloads.group(view) return as_mbox(view, view.group.name, mbox.numbers(view.store, view.group)) end
+function downloads.group(view)
+  return as_mbox(view, view.group.name, mbox.numbers(view.store, view.group))
+end
 
 ---Each step asks by the last article that it saw, in case an earlier one is removed meanwhile.
 function downloads.thread(view)

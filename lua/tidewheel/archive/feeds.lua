@@ -30,8 +30,8 @@ local function feed(view, numbers, about)
 
   local items, latest, index = summary.all(view, numbers), nil, -1
   for _, item in ipairs(items) do
-    item.time = item.time or view.group.created
-    latest = math.max(latest or item.time, item.time)
+    local time = item.time or view.group.created
+    item.time, latest = time, math.max(latest or time, time)
   end
   about.updated = stamp(latest or view.group.created)
 
@@ -39,16 +39,20 @@ local function feed(view, numbers, about)
   local function next_piece()
     index = index + 1
     local item = items[index]
-    if not item then return index == 0 and views.feed(about) or index == #items + 1 and "</feed>\n" or nil end
+    if not item then
+      return index == 0 and views.feed(about) or index == #items + 1 and "</feed>\n" or nil
+    end
     local found = message.load(view, item.number)
-    return found and views.entry {
-      id = "mid:" .. url.escape(item.id:sub(2, -2)):gsub("%%40", "@"), -- RFC 2392
-      page = view.top .. view.group.name .. "/" .. item.number,
-      updated = stamp(item.time),
-      item = item,
-      found = found,
-      prose = prose,
-    } or ""
+    return found
+        and views.entry {
+          id = "mid:" .. url.escape(item.id:sub(2, -2)):gsub("%%40", "@"), -- RFC 2392
+          page = view.top .. view.group.name .. "/" .. item.number,
+          updated = stamp(item.time),
+          item = item,
+          found = found,
+          prose = prose,
+        }
+      or ""
   end
   return 200, headers, next_piece
 end
@@ -68,7 +72,11 @@ function feeds.thread(view)
   if not item then return nil end
   local numbers = view.store:thread(group.name, view.number, group.high, ENTRIES, -1)
   local id = feed_id(group.name .. " " .. item.id)
-  return feed(view, numbers, { id = id, title = item.subject, self = "thread.atom", page = "thread" })
+  return feed(
+    view,
+    numbers,
+    { id = id, title = item.subject, self = "thread.atom", page = "thread" }
+  )
 end
 
 return feeds

@@ -69,14 +69,24 @@ end
 local function route(view, path)
   local name, rest = path:match "^([^/]*)(.*)"
   if not Article.is_group_name(name) then return first_match(AT_TOP, view, path) end
-  view.group = view.shows(name) and view.store:group(name)
-  if not view.group then return nil end
+  local group = view.shows(name) and view.store:group(name)
+  if not group then return nil end
+  view.group = group
 
   local digits, tail = rest:match "^/([1-9]%d*)(.*)"
   if not digits then return first_match(IN_GROUP, view, rest) end
-  view.number = math.tointeger(tonumber(digits))
-  if not view.number or not view.store:article(name, view.number, "stat") then return nil end
+  local number = math.tointeger(tonumber(digits))
+  if not number or not view.store:article(name, number, "stat") then return nil end
+  view.number = number
   return first_match(OF_ARTICLE, view, tail)
+end
+
+---@async
+local function complete(view, status, headers, body)
+  if not status then return complete(view, pages.missing(view)) end
+  headers["content-security-policy"] = headers["content-security-policy"] or POLICY
+  headers["x-content-type-options"], headers["referrer-policy"] = "nosniff", "same-origin"
+  return status, headers, body
 end
 
 ---Links are relative, so that they hold under a route or behind a proxy. A browser does not count
@@ -111,12 +121,6 @@ return function(source, options)
     local path = req.rest or req.path:sub(2)
     local view = { req = req, store = store, options = options, shows = shows }
     view.top = way_up(req, path)
-    local status, headers, body = route(view, path)
-    if not status then
-      status, headers, body = pages.missing(view)
-    end
-    headers["content-security-policy"] = headers["content-security-policy"] or POLICY
-    headers["x-content-type-options"], headers["referrer-policy"] = "nosniff", "same-origin"
-    return status, headers, body
+    return complete(view, route(view, path))
   end
 end

@@ -16,18 +16,29 @@ local STYLE_TAG = '"' .. mail.digest(style):sub(1, 16) .. '"'
 local pages = {}
 
 local function opening(view, title, feed)
-  return views.opening { top = view.top, site = view.options, group = view.group, title = title, feed = feed }
+  return views.opening {
+    top = view.top,
+    site = view.options,
+    group = view.group,
+    title = title,
+    feed = feed,
+  }
 end
 
+---@return any
 local function number_in(view, key, default)
   local digits = view.req.query[key]
   if not digits then return default end
-  return digits:find "^%d+$" and math.tointeger(tonumber(digits)) or reply.fail(400, key .. " must be a number")
+  return digits:find "^%d+$" and math.tointeger(tonumber(digits))
+    or reply.fail(400, key .. " must be a number")
 end
 
 function pages.missing(view)
   view.group = nil
-  return reply.html(opening(view, "Not found") .. views.missing { top = view.top } .. views.CLOSING, 404)
+  return reply.html(
+    opening(view, "Not found") .. views.missing { top = view.top } .. views.CLOSING,
+    404
+  )
 end
 
 function pages.style(view)
@@ -133,12 +144,16 @@ function pages.thread(view)
   local values, index = { items = items, start = start, later = later }, -1
   local status, headers = reply.html ""
   ---@async
-  return status, headers, function()
-    index = index + 1
-    if index == 0 then return opening(view, items[1].subject, "thread.atom") .. views.thread(values) end
-    if items[index] then return render_message(view, items[index], items[1].subject) end
-    return index == #items + 1 and views.thread_end(values) .. views.CLOSING or nil
-  end
+  return status,
+    headers,
+    function()
+      index = index + 1
+      if index == 0 then
+        return opening(view, items[1].subject, "thread.atom") .. views.thread(values)
+      end
+      if items[index] then return render_message(view, items[index], items[1].subject) end
+      return index == #items + 1 and views.thread_end(values) .. views.CLOSING or nil
+    end
 end
 
 return pages

@@ -28,6 +28,7 @@ function helpers.strays(subject, topic)
   return bare(subject) ~= bare(topic)
 end
 
+---@type table<string, any>
 local views = { CLOSING = "</main>\n</body>\n</html>\n" }
 
 local function define(name, source)
@@ -120,7 +121,8 @@ SOURCES.thread = [[
 <% if items[2] then %>
 <ol class="outline">
 <% for _, item in ipairs(items) do %>
-<li><span><%= indent(item.depth) %><a href="#m<%= item.number %>"><bdi><%= item.name %></bdi></a></span>
+<li><span><%= indent(item.depth) %><a
+  href="#m<%= item.number %>"><bdi><%= item.name %></bdi></a></span>
 <small><%= minute(item.time) %></small></li>
 <% end %>
 </ol>

@@ -20,7 +20,10 @@ local function load(module, key, value)
 end
 
 local function as_store(value) return type(value) == "table" and value.overview and value or nil end
-local STORE = schema.either { "Its file, or one made in Lua", of = { schema.path(), schema.kind("store", "a store", as_store)() } }
+local STORE = schema.either {
+  "Its file, or one made in Lua",
+  of = { schema.path(), schema.kind("store", "a store", as_store)() },
+}
 
 ---Exactly one of these is given. `make` turns its checked value into an app.
 ---@type table<string, { rule: tw.Rule, make: fun(value: any): tw.App }>
@@ -32,11 +35,21 @@ local KINDS = {
     end,
   },
   root = {
-    rule = with_options("A folder of [files](web.md#static-files)", "path", schema.path "The folder", rules.STATIC),
+    rule = with_options(
+      "A folder of [files](web.md#static-files)",
+      "path",
+      schema.path "The folder",
+      rules.STATIC
+    ),
     make = function(root) return load("tidewheel.http.static", "path", root) end,
   },
   archive = {
-    rule = with_options("A news store, [as pages](web.md#the-archive)", "store", STORE, rules.ARCHIVE),
+    rule = with_options(
+      "A news store, [as pages](web.md#the-archive)",
+      "store",
+      STORE,
+      rules.ARCHIVE
+    ),
     make = function(store) return load("tidewheel.archive", "store", store) end,
   },
   redirect = {
@@ -63,7 +76,8 @@ end
 
 local HOST = {} -- without their meanings, so that the reference lists them once
 for name, rule in pairs(SITE) do
-  HOST[name] = schema.derive(rule, { [1] = false })
+  HOST[name] = schema.derive(rule, {})
+  HOST[name][1] = nil
 end
 
 KINDS.hosts = {

@@ -58,7 +58,10 @@ function cookies.format(name, value, options)
   add(true, "SameSite=" .. options.same_site:gsub("^.", string.upper))
   add(options.http_only, "HttpOnly")
   -- Browsers refuse the other three without it.
-  add(options.secure or options.same_site == "none" or prefix == "host" or prefix == "secure", "Secure")
+  add(
+    options.secure or options.same_site == "none" or prefix == "host" or prefix == "secure",
+    "Secure"
+  )
   return table.concat(parts, "; ")
 end
 

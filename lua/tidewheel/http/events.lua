@@ -12,10 +12,13 @@ local OPTIONS = schema.record {
 }
 
 ---@alias tw.SendEvent async fun(data: any, event?: string, id?: string|integer)
+---@alias tw.Producer async fun(send: tw.SendEvent)
 
 local function field(name, value)
   if value == nil then return "" end
-  if tostring(value):find "[\0\r\n]" then error(("an %s must be one line"):format(name == "id" and "event id" or "event name"), 4) end
+  if tostring(value):find "[\0\r\n]" then
+    error(("an %s must be one line"):format(name == "id" and "event id" or "event name"), 4)
+  end
   return name .. ": " .. value .. "\n"
 end
 
@@ -28,7 +31,7 @@ end
 
 ---`produce` runs in a fiber of its own, which is cancelled when the client leaves. The stream ends
 ---when it returns. `send` waits while the client is behind.
----@param produce async fun(send: tw.SendEvent)
+---@param produce tw.Producer
 ---@param options? { heartbeat: any, retry: any }
 ---@return integer status, tw.Headers headers, tw.Body body
 return function(produce, options)
@@ -61,5 +64,7 @@ return function(produce, options)
   end
 
   local headers = { ["content-type"] = "text/event-stream", ["cache-control"] = "no-store" }
-  return 200, headers, pieces.closing(next_piece, events, function() return producer and producer:cancel() end)
+  return 200,
+    headers,
+    pieces.closing(next_piece, events, function() return producer and producer:cancel() end)
 end

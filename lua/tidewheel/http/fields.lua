@@ -60,8 +60,6 @@ end
 ---A sender's name for a file, less any folder, control character or leading dot.
 ---@param name string
 ---@return string # may be empty
-function fields.file_name(name)
-  return name:gsub("%c", ""):gsub("^.*[/\\]", ""):match "^[. ]*(.*)"
-end
+function fields.file_name(name) return name:gsub("%c", ""):gsub("^.*[/\\]", ""):match "^[. ]*(.*)" end
 
 return fields

@@ -25,7 +25,7 @@ local DEFAULTS = schema.check(LIMITS, {})
 ---@field private req tw.Request
 ---@field private limits table<string, integer|false|nil>
 ---@field private used table<string, integer> # of each limit
----@field private part? { name: string, upload: tw.Upload?, [integer]: string }
+---@field private part? table # the one being read: its name, and its upload or its pieces of text
 local Form = {}
 Form.__index = Form
 
@@ -102,14 +102,19 @@ end
 ---@param boundary string
 function Form:read_parts(boundary)
   if #boundary == 0 or #boundary > MAX_BOUNDARY then reply.fail(400, "The form has no boundary") end
-  local delimiter, text, at = "\r\n--" .. boundary, "\r\n", 0
+  local taken = rawget(self.req, "whole_body") or "" -- by a middleware, perhaps
+  local delimiter, text, at = "\r\n--" .. boundary, "\r\n" .. taken, 0
   repeat
     local kind, length = multipart.next(text, at, delimiter, MAX_PART_HEAD)
     if kind == "bad" then reply.fail(400, "A part's head is malformed or too long") end
     if kind then
       local bytes = length == #text and text or text:sub(at + 1, at + length)
       at = at + length
-      if kind == "content" then self:add_content(bytes) else self:end_part() end
+      if kind == "content" then
+        self:add_content(bytes)
+      else
+        self:end_part()
+      end
       if kind == "head" then self:begin_part(bytes) end
     else
       local more = self.req:read() or reply.fail(400, "The form is cut short")

@@ -80,14 +80,16 @@ end
 function gzip.replies(app)
   ---@async
   return function(req)
-    local status, given, body = app(req)
+    local status, given, body = app(req) ---@type integer, tw.Headers?, any
     local headers = own_copy(given)
     if not is_compressible(status, headers) then return status, given, body end
     if not (headers.vary or ""):lower():find("accept-encoding", 1, true) then
       headers.vary = (headers.vary and headers.vary .. ", " or "") .. "accept-encoding"
     end
     if io.type(body) then body = reply.file(body) end
-    if not is_worthwhile(body) or not fields.accepts(req, "gzip") then return status, headers, body end
+    if not is_worthwhile(body) or not fields.accepts(req, "gzip") then
+      return status, headers, body
+    end
 
     headers["content-encoding"], headers["content-length"] = "gzip", nil
     headers["accept-ranges"] = nil
@@ -117,7 +119,9 @@ function Inflated:read(max_body)
     if text ~= "" and self.total <= max_body then return text end
     if text == "" and offset == #self.input then
       local input = self.source:read(max_body)
-      if not input then return not whole and reply.fail(400, "The gzip data is cut short") or nil end
+      if not input then
+        return not whole and reply.fail(400, "The gzip data is cut short") or nil
+      end
       self.input, self.offset = input, 0
     end
   end

@@ -19,7 +19,7 @@ local units = require "tidewheel.units"
 ---@field cookie fun(name: string, value: string|number|false, options?: table): string
 ---@field gzip tw.Middleware
 ---@field gunzip tw.Middleware
----@field events fun(produce: async fun(send: tw.SendEvent), options?: table): integer, tw.Headers, tw.Body
+---@field events fun(produce: tw.Producer, options?: table): integer, tw.Headers, tw.Body
 ---@field template fun(source: string, name?: string): fun(values?: table): string
 local http = {
   protocol = Server,

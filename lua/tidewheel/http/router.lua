@@ -1,6 +1,7 @@
 --- Routes: a tree of path segments, with a table in front for paths that have no parameter.
 local core = require "tidewheel.core"
 local reply = require "tidewheel.http.reply"
+local url = require "tidewheel.http.url"
 local wire = require "tidewheel.core.http"
 
 local SLASH = ("/"):byte()
@@ -41,7 +42,7 @@ local function new_node() return { literals = {}, routes = {} } end
 ---@param req tw.Request
 ---@return string? path
 local function escaped_path(req)
-  local path = req.target:gsub("^%a+://[^/?]*", ""):match "^[^?]*"
+  local path = url.split(req)
   return unescape(path) == req.path and path or nil
 end
 
@@ -58,14 +59,14 @@ end
 
 ---Matches `path` from the slash at `at`. A literal wins over a parameter, and that over the rest.
 ---@param node tw.RouteNode
----@param escaped boolean # the path is still to be decoded
+---@param escaped any # the path is still to be decoded
 ---@return tw.Route? route
 ---@return any params
 local function find(node, path, at, escaped, method, allowed)
   if at > #path then return route_for(node.routes, method, allowed) end
   local after = find_text(path, "/", at + 1, true) or #path + 1
   local value = sub(path, at + 1, after - 1)
-  if escaped then value = unescape(value) end
+  if escaped then value = unescape(value) or value end
 
   local child, route, params = node.literals[value], nil, nil
   if child then
@@ -103,7 +104,7 @@ local function dispatcher(router)
     local escaped = rawget(req, "escaped") and escaped_path(req)
     local path, method = escaped or req.path, req.method
     local routes = not escaped and exact[path]
-    local route = routes and routes[method]
+    local route = routes and routes[method] or nil ---@type tw.Route?
     if route then return route.app(req) end
 
     if byte(path) ~= SLASH then return reply.status(method == "OPTIONS" and 204 or 404) end

@@ -29,7 +29,10 @@ rules.ARCHIVE = schema.record {
     links = schema.list {
       "For the top of every page, each `{ text = ..., href = ... }`",
       of = schema.record {
-        fields = { text = schema.string { required = true }, href = schema.string { required = true } },
+        fields = {
+          text = schema.string { required = true },
+          href = schema.string { required = true },
+        },
       },
     },
     groups = schema.string { "A wildmat: only these are shown", shown = "All" },

@@ -75,8 +75,9 @@ local function conditional(folder, req, found, file, headers, modified)
   end
 
   local field = req.method == "GET" and req.headers.range
-  local list = field and conditions.allow_range(req, headers.etag, modified)
-  list = list and ranges.parse(field, found.size)
+  local list = field
+    and conditions.allow_range(req, headers.etag, modified)
+    and ranges.parse(field, found.size)
   if not list or list[2] and headers["content-encoding"] then return whole(found, file, headers) end
   if not file then
     local current, reopened = folder:open(found.name)

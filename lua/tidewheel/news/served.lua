@@ -9,7 +9,7 @@ local served = {}
 local open_stores = setmetatable({}, { __mode = "v" })
 
 ---Raises on failure.
----@param store string|tw.news.Store
+---@param store any # its file, or the store itself
 ---@param server_name? string
 ---@return tw.news.Store
 function served.open(store, server_name)
@@ -22,7 +22,8 @@ function served.open(store, server_name)
   if not opened then
     opened, problem = news.open(store, { server_name = server_name })
   end
-  open_stores[key] = opened or error(problem, 0)
+  if not opened then error(problem, 0) end
+  open_stores[key] = opened
   return opened
 end
 

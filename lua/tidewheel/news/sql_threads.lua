@@ -14,7 +14,9 @@ local GROW = [[
 
 local AWAIT = "INSERT INTO awaited VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING"
 
-local function size_of(db, thread) return db:row("SELECT size FROM threads WHERE id = ?1", thread) or 0 end
+local function size_of(db, thread)
+  return db:row("SELECT size FROM threads WHERE id = ?1", thread) or 0
+end
 
 ---The smaller joins the larger, so that no article moves more than a few times.
 ---@param db tw.news.Database
@@ -50,8 +52,11 @@ end
 ---@param article tw.news.Record
 function threads.add(db, group_id, place, id, article)
   local own = article.message_id
-  local thread = db:row("SELECT thread FROM awaited WHERE message_id = ?1 AND group_id = ?2", own, group_id)
-  if thread then db:row("DELETE FROM awaited WHERE message_id = ?1 AND group_id = ?2", own, group_id) end
+  local thread =
+    db:row("SELECT thread FROM awaited WHERE message_id = ?1 AND group_id = ?2", own, group_id)
+  if thread then
+    db:row("DELETE FROM awaited WHERE message_id = ?1 AND group_id = ?2", own, group_id)
+  end
 
   local missing = {}
   for _, ancestor in ipairs(ancestors(article.fields)) do
@@ -75,7 +80,9 @@ end
 ---@param id integer
 ---@param message_id string
 function threads.remove(db, id, message_id)
-  for _, member in ipairs(db:rows("DELETE FROM members WHERE article = ?1 RETURNING group_id, thread", id)) do
+  for _, member in
+    ipairs(db:rows("DELETE FROM members WHERE article = ?1 RETURNING group_id, thread", id))
+  do
     db:row(AWAIT, message_id, member.group_id, member.thread)
     local last = db:row("SELECT max(place) FROM members WHERE thread = ?1", member.thread)
     if last then

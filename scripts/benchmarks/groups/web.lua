@@ -84,7 +84,15 @@ local function small_store() return archives.tidewheel().path end
 
 local PUBLIC_INBOX = contenders.server("public-inbox", function(port)
   local config = "PI_CONFIG=" .. archives.public_inbox().path
-  return { config, "public-inbox-httpd", "-W0", "-1", "/dev/null", "-l", "http://127.0.0.1:" .. port }
+  return {
+    config,
+    "public-inbox-httpd",
+    "-W0",
+    "-1",
+    "/dev/null",
+    "-l",
+    "http://127.0.0.1:" .. port,
+  }
 end)
 
 local function page(name, title, path)
@@ -120,9 +128,10 @@ return {
   {
     name = "web.large_file",
     title = "A 100 MB static file",
-    contenders = file_servers("large.bin", function()
-      return SMALL:rep(LARGE_SIZE // #SMALL + 1):sub(1, LARGE_SIZE)
-    end),
+    contenders = file_servers(
+      "large.bin",
+      function() return SMALL:rep(LARGE_SIZE // #SMALL + 1):sub(1, LARGE_SIZE) end
+    ),
     measure = download("/large.bin", DOWNLOADS, is_large_file),
     ratios = { nginx = 1 },
   },

@@ -10,9 +10,10 @@ app:get("/hello", function() return 200, { ["content-type"] = "text/plain" }, "H
 
 app:get("/json", function() return http.json { message = "Hello, World!" } end)
 
-app:get("/users/:id", function(req)
-  return http.json { req.params.id, req.query.q, req.headers["user-agent"] }
-end)
+app:get(
+  "/users/:id",
+  function(req) return http.json { req.params.id, req.query.q, req.headers["user-agent"] } end
+)
 
 app:post(
   "/length",
