@@ -14,7 +14,7 @@ typedef struct tw_session {
     tw_h2 wire;
     tw_conn *conn; /* NULL once it is closed */
     int ref, serve_ref;
-    tw_task task; /* starts fibers, sends, and sees to the deadlines */
+    tw_task task; /* receives, starts fibers, sends, and sees to the deadlines */
     tw_timer timer;
     tw_link waiting, started; /* its exchanges */
     uint32_t running;         /* a fiber counts even when its stream has been reset */
@@ -24,6 +24,7 @@ typedef struct tw_session {
     tw_time idle_deadline, head_deadline, warning_deadline, stall_check;
     tw_time last_data; /* when any stream last sent some */
     bool in_task, input_ended;
+    bool input_due;   /* the connection has been stepped */
     bool awaits_room; /* nothing is sent until the connection has been stepped */
     int file_error;   /* yet to be logged */
 } tw_session;

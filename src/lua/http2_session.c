@@ -253,11 +253,75 @@ static bool is_over(const tw_session *s)
            (tw_h2_is_over(&s->wire) && (s->running == 0 || s->wire.problem));
 }
 
+static void l_accept(lua_State *L, tw_session *s)
+{
+    tw_exchange *x = tw_exchange_new(L);
+    tw_push_slice(L, tw_buf_bytes(&s->wire.head.text));
+    lua_setiuservalue(L, -2, 1);
+    x->ref = luaL_ref(L, LUA_REGISTRYINDEX);
+    x->session = s;
+    x->refusal = s->wire.head.refusal;
+    tw_list_append(&s->waiting, &x->link);
+    tw_h2_accept(&s->wire, &x->wire);
+    s->idle_deadline = s->head_deadline = TW_NEVER;
+}
+
+static int l_receive(lua_State *L)
+{
+    tw_session *s = lua_touserdata(L, 1);
+    tw_stream *stream = &s->conn->stream;
+    if (tw_buf_len(&stream->in) >= LARGE_INPUT && s->wire.widened && tw_input_available(stream))
+        tw_input_fill(stream, s->wire.settings.upload_window / 4);
+    for (;;) {
+        size_t used = tw_h2_receive(&s->wire, tw_buf_bytes(&stream->in), tw_recently());
+        if (used > 0)
+            tw_input_consume(stream, used);
+        if (!s->wire.arrived)
+            break;
+        l_accept(L, s);
+    }
+    if (tw_h2_in_block(&s->wire))
+        tw_buf_trim(&s->wire.head.text);
+    else
+        s->head_deadline = TW_NEVER;
+    tw_buf_trim(&stream->in);
+    return 0;
+}
+
+/* Whole requests are still answered. If the client has left, the GOAWAY brings its reset. */
+static void note_end_of_input(tw_session *s)
+{
+    if (tw_h2_in_block(&s->wire))
+        tw_h2_fail(&s->wire, NGHTTP2_PROTOCOL_ERROR, "the input ended inside a request's head");
+    tw_h2_refuse_more(&s->wire);
+    if (s->input_ended)
+        return;
+    s->input_ended = true;
+    tw_list_each (link, &s->started)
+        tw_wake_all(&exchange_at(link)->waiters);
+}
+
+static void receive(tw_session *s)
+{
+    s->input_due = false;
+    lua_pushcfunction(tw_host, l_receive);
+    lua_pushlightuserdata(tw_host, s);
+    if (lua_pcall(tw_host, 1, 0, 0) != LUA_OK) {
+        lua_pop(tw_host, 1);
+        tw_h2_fail(&s->wire, NGHTTP2_INTERNAL_ERROR, "not enough memory");
+    }
+    if (s->conn->stream.eof && !s->wire.paused)
+        note_end_of_input(s);
+}
+
+/* All of a request's life is in one go where it can be, while its memory is in the cache. */
 static void run(tw_task *task)
 {
     tw_session *s = TW_CONTAINER(task, tw_session, task);
     if (tw_session_is_usable(s)) {
         s->in_task = true;
+        if (s->input_due)
+            receive(s);
         check_deadlines(s);
         start_fibers(s);
         if (!s->awaits_room && tw_session_is_usable(s))
@@ -276,51 +340,6 @@ static void run(tw_task *task)
         tw_requeue(task);
 }
 
-static void l_accept(lua_State *L, tw_session *s)
-{
-    tw_exchange *x = tw_exchange_new(L);
-    tw_push_slice(L, tw_buf_bytes(&s->wire.head.text));
-    lua_setiuservalue(L, -2, 1);
-    x->ref = luaL_ref(L, LUA_REGISTRYINDEX);
-    x->session = s;
-    x->refusal = s->wire.head.refusal;
-    tw_list_append(&s->waiting, &x->link);
-    tw_h2_accept(&s->wire, &x->wire);
-    s->idle_deadline = s->head_deadline = TW_NEVER;
-}
-
-static void l_receive(lua_State *L, tw_session *s)
-{
-    tw_stream *stream = &s->conn->stream;
-    if (tw_buf_len(&stream->in) >= LARGE_INPUT && s->wire.widened && tw_input_available(stream))
-        tw_input_fill(stream, s->wire.settings.upload_window / 4);
-    for (;;) {
-        size_t used = tw_h2_receive(&s->wire, tw_buf_bytes(&stream->in), tw_recently());
-        if (used > 0)
-            tw_input_consume(stream, used);
-        if (!s->wire.arrived)
-            break;
-        l_accept(L, s);
-    }
-    if (tw_h2_in_block(&s->wire))
-        tw_buf_trim(&s->wire.head.text);
-    else
-        s->head_deadline = TW_NEVER;
-}
-
-/* Whole requests are still answered. If the client has left, the GOAWAY brings its reset. */
-static void note_end_of_input(tw_session *s)
-{
-    if (tw_h2_in_block(&s->wire))
-        tw_h2_fail(&s->wire, NGHTTP2_PROTOCOL_ERROR, "the input ended inside a request's head");
-    tw_h2_refuse_more(&s->wire);
-    if (s->input_ended)
-        return;
-    s->input_ended = true;
-    tw_list_each (link, &s->started)
-        tw_wake_all(&exchange_at(link)->waiters);
-}
-
 static tw_session *l_check_session(lua_State *L)
 {
     return luaL_checkudata(L, 1, SESSION_TYPE);
@@ -335,18 +354,14 @@ static int l_step_again(lua_State *L, int status, lua_KContext ctx)
         lua_pushstring(L, s->wire.problem);
         return 2;
     }
-    const tw_stream *stream = &s->conn->stream;
     s->awaits_room = false;
-    l_receive(L, s);
+    s->input_due = true;
     tw_session_schedule(s);
     /* A step that returned at the end of input would close the connection. */
-    if (!stream->eof || stream->fresh) {
-        lua_pushboolean(L, 1);
-        return 1;
-    }
-    if (!s->wire.paused)
-        note_end_of_input(s);
-    return tw_wait(L, &s->conn->object.waiters, TW_NEVER, l_step_again, 0);
+    if (s->conn->stream.eof)
+        return tw_wait(L, &s->conn->object.waiters, TW_NEVER, l_step_again, 0);
+    lua_pushboolean(L, 1);
+    return 1;
 }
 
 /* session:step() -> true | nil, [what went wrong], once it is over. May wait. */
