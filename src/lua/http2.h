@@ -29,7 +29,10 @@ typedef struct tw_session {
     int file_error;   /* yet to be logged */
 } tw_session;
 
-/* A stream and its fiber: a userdata that is kept until both are over. It keeps the head. */
+/*
+ * A stream and its fiber: a userdata that is kept until both are over. Its user value is the
+ * request's head, and later a short reply's body.
+ */
 typedef struct tw_exchange {
     tw_h2_stream wire;
     tw_session *session; /* NULL once it is over */

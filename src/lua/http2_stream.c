@@ -121,11 +121,15 @@ static void offer(tw_exchange *x, int rc, int64_t len, bool last)
     tw_session_schedule(x->session);
 }
 
-static void l_offer_string(lua_State *L, tw_exchange *x, int index, bool last)
+static void l_offer_string(lua_State *L, tw_exchange *x, int index, bool whole)
 {
     tw_slice bytes = tw_check_slice(L, index);
     int rc = 0;
-    if (bytes.len >= COPIED || (last && bytes.len > 0)) {
+    if (whole && bytes.len < COPIED) {
+        lua_pushvalue(L, index);
+        lua_setiuservalue(L, 1, 1);
+        x->body.lent = bytes;
+    } else if (bytes.len >= COPIED) {
         tw_chunk chunk = {.kind = TW_PINNED, .pinned = bytes.data, .end = (int64_t)bytes.len};
         lua_pushvalue(L, index);
         chunk.token = luaL_ref(L, LUA_REGISTRYINDEX);
@@ -133,7 +137,7 @@ static void l_offer_string(lua_State *L, tw_exchange *x, int index, bool last)
     } else if (bytes.len > 0) {
         rc = tw_queue_append(&x->body, bytes);
     }
-    offer(x, rc, (int64_t)bytes.len, last);
+    offer(x, rc, (int64_t)bytes.len, whole);
 }
 
 static void hold(tw_exchange *x, int64_t len)
@@ -147,7 +151,7 @@ static void hold(tw_exchange *x, int64_t len)
 static int l_request(lua_State *L)
 {
     const tw_exchange *x = l_check_exchange(L);
-    luaL_argcheck(L, x->session, 1, "the stream is over");
+    luaL_argcheck(L, x->session && !x->replied, 1, "the request is over");
     lua_getiuservalue(L, 1, 1);
     tw_http_request request;
     int status = x->refusal ? x->refusal
