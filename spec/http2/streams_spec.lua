@@ -45,10 +45,16 @@ describe("a listener", function()
   end)
 
   it("takes a connection that comes a byte at a time", function(t)
-    local client = serve(t, echo)
-    local stream = client:new_stream()
-    local frames = h2.headers(1, h2.request "POST /", true) .. h2.frame("DATA", 1, 1, "slow")
-    client.peer:trickle(frames, 0.1)
+    local peer = client_side.serve(t, echo)
+    function peer:write(...)
+      for byte in table.concat({ ... }):gmatch "." do
+        assert(self.socket:send(byte))
+        tw.await_sleep(0.1)
+      end
+    end
+    local client = h2.client(peer)
+    local stream = client:open "POST /"
+    client:upload(stream, "slow", true)
     assert.equal("slow", client:response(stream).body)
   end)
 end)

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <time.h>
 
-enum { MAX_HEAD = 256 * 1024, UNKNOWN = -1 };
+enum { MAX_HEAD = 256 * 1024, SHORT_BODY = 512, UNKNOWN = -1 };
 
 typedef struct draft {
     int flags, status;
@@ -17,7 +17,7 @@ typedef struct draft {
 } draft;
 
 /* Nothing that runs while a head is being put together can begin another. */
-static char head[MAX_HEAD];
+static char head[MAX_HEAD + SHORT_BODY];
 
 static void l_add(lua_State *L, draft *r, tw_slice text)
 {
@@ -212,6 +212,11 @@ static int l_write_response_step(lua_State *L, int status, lua_KContext ctx)
     tw_reply reply = tw_make_reply(L);
     if (!tw_conn_can_write(conn, reply.head.len + (reply.has_body ? (size_t)reply.length : 0)))
         return tw_conn_await_room(L, conn, l_write_response_step);
+    if (reply.has_body && reply.length <= SHORT_BODY) { /* a copy costs less than a write */
+        memcpy(head + reply.head.len, lua_tostring(L, TW_REPLY_BODY), (size_t)reply.length);
+        reply.head.len += (size_t)reply.length;
+        reply.has_body = false;
+    }
     tw_conn_write_bytes(L, conn, reply.head);
     if (reply.has_body)
         tw_conn_write_string(L, conn, TW_REPLY_BODY);
