@@ -89,6 +89,43 @@ describe("a real client", function()
   end)
 end)
 
+describe("an app's helpers", function()
+  local function curl(t, handler, path, ...)
+    local listener = t:own(http.listen("127.0.0.1:0", handler))
+    return process.curl("--http2-prior-knowledge", "http://" .. listener.address .. path, ...).stdout
+  end
+
+  it("serve a file, a range of it, and a compressed reply", function(t)
+    local text = ("a line of text\n"):rep(50000)
+    local static = http.static(t:folder({ ["a.txt"] = text }).path)
+    bytes.assert_equal(text, curl(t, static, "/a.txt"))
+    assert.equal("line", curl(t, static, "/a.txt", "--range", "2-5"))
+    local inflated = curl(t, http.gzip(static), "/a.txt", "--compressed", "-w", "%{size_download}")
+    bytes.assert_equal(text, inflated:sub(1, #text))
+    assert.is_true(tonumber(inflated:sub(#text + 1)) < #text / 10)
+  end)
+
+  it("take a form", function(t)
+    local function greet(req) return 200, {}, "hello " .. req:form().name end
+    assert.equal("hello moon", curl(t, greet, "/", "--form", "name=moon"))
+  end)
+
+  it("send events, until the stream is reset", function(t)
+    local ended
+    local client = h2.serve(t, function()
+      return http.events(function(send)
+        local _note <close> = loop.on_exit(function() ended = true end)
+        send "tide"
+        tw.await_sleep(60000)
+      end)
+    end)
+    local stream = client:start "GET /"
+    client:await(function() return table.concat(stream.pieces):find "data: tide\n\n" end)
+    client:send(h2.reset(stream.id))
+    wait.till("the producer to end", function() return ended end)
+  end)
+end)
+
 describe("the access log", function()
   it("has what was answered, refused and given up", function(t)
     local server = daemon.start(t, "access_log = 'access.log',", {
@@ -120,7 +157,7 @@ app:post("/echo", function(req) return 200, {}, req:body() end)
     local client = h2.client(t:connect(server[1]), 2)
     local unread, unsent = client:start "GET /", client:open "POST /echo"
     client:sync()
-    server:reload()
+    server.process:signal "HUP"
     client:await(function() return client.goaways[1] end)
     local late = client:start "GET /"
     client:await(function() return client.goaways[2] end)

@@ -270,12 +270,12 @@ describe("flow control", function()
   end)
 
   it("lets others proceed past a shut window, and resets it at the send timeout", function(t)
-    local client = serve(t, sized, { limits = { send_timeout = 300 } }, 10)
+    local client = serve(t, sized, { limits = { send_timeout = 1000 } }, 10)
     local stuck, slow = client:start "GET /100", client:start "GET /100"
     while not slow.ended do
       assert.equal(5, #client:get("/5").body)
       client:send(h2.window(slow.id, 5))
-      tw.await_sleep(25)
+      tw.await_sleep(70)
     end
     assert.same({ "CANCEL", 10 }, { client:await_reset(stuck), stuck.size })
     assert.same({ 100 }, { slow.size, slow.reset })
