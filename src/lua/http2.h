@@ -46,6 +46,7 @@ typedef struct tw_exchange {
     int64_t held, spooled;
     tw_time last_data;
     bool replied;
+    bool has_reader; /* the request's body source refers to it, and the app may keep that */
 } tw_exchange;
 
 static inline tw_exchange *tw_exchange_of(tw_h2_stream *stream)
@@ -62,8 +63,9 @@ void tw_session_schedule(tw_session *session);
 /* False once nothing more can be sent. */
 bool tw_session_is_usable(const tw_session *session);
 
-/* Pushes an exchange that is zeroed but for its body. */
-tw_exchange *tw_exchange_new(lua_State *L);
+/* Pushes a blank exchange, which lives until it is given back. */
+tw_exchange *tw_exchange_push(lua_State *L);
+void tw_exchange_give_back(tw_exchange *x);
 
 /* The session's `fill`. */
 bool tw_exchange_fill(tw_h2_stream *stream, char *out, size_t len);

@@ -59,7 +59,7 @@ static void release(tw_exchange *x)
     tw_unlink(&x->link);
     tw_wake_all(&x->waiters);
     x->session = NULL;
-    tw_unref(x->ref);
+    tw_exchange_give_back(x);
 }
 
 static void on_input(tw_h2_stream *stream)
@@ -255,10 +255,11 @@ static bool is_over(const tw_session *s)
 
 static void l_accept(lua_State *L, tw_session *s)
 {
-    tw_exchange *x = tw_exchange_new(L);
     tw_push_slice(L, tw_buf_bytes(&s->wire.head.text));
+    tw_exchange *x = tw_exchange_push(L);
+    lua_pushvalue(L, -2);
     lua_setiuservalue(L, -2, 1);
-    x->ref = luaL_ref(L, LUA_REGISTRYINDEX);
+    lua_pop(L, 2);
     x->session = s;
     x->refusal = s->wire.head.refusal;
     tw_list_append(&s->waiting, &x->link);

@@ -12,18 +12,38 @@
 enum {
     COPIED = 4 * 1024, /* smaller pieces are gathered, and larger ones sent from where they are */
     MIN_REPLIES = 4,   /* however large, this many may be under way */
+    MAX_SPARE = 128,
 };
 
-static int metatable_ref = LUA_NOREF; /* quicker to find than by its name */
+/* They are large for garbage, so those that no app has seen are used again. */
+static tw_exchange *spare[MAX_SPARE];
+static size_t spare_count;
 
-tw_exchange *tw_exchange_new(lua_State *L)
+tw_exchange *tw_exchange_push(lua_State *L)
 {
-    tw_exchange *x = lua_newuserdatauv(L, sizeof *x, 1);
-    *x = (tw_exchange){.usage.release = tw_unref};
+    tw_exchange *x;
+    int ref;
+    if (spare_count > 0) {
+        x = spare[--spare_count];
+        lua_rawgeti(L, LUA_REGISTRYINDEX, ref = x->ref);
+    } else {
+        x = lua_newuserdatauv(L, sizeof *x, 1);
+        *x = (tw_exchange){0};
+        luaL_setmetatable(L, STREAM_TYPE);
+        lua_pushvalue(L, -1);
+        ref = luaL_ref(L, LUA_REGISTRYINDEX);
+    }
+    *x = (tw_exchange){.ref = ref, .usage.release = tw_unref};
     tw_queue_init(&x->body, &x->usage);
-    lua_rawgeti(L, LUA_REGISTRYINDEX, metatable_ref);
-    lua_setmetatable(L, -2);
     return x;
+}
+
+void tw_exchange_give_back(tw_exchange *x)
+{
+    if (x->has_reader || spare_count == MAX_SPARE)
+        tw_unref(x->ref);
+    else
+        spare[spare_count++] = x;
 }
 
 static tw_exchange *l_check_exchange(lua_State *L)
@@ -150,7 +170,7 @@ static void hold(tw_exchange *x, int64_t len)
 /* stream:request() -> as http.read_request, but the length is -1 if it was not announced */
 static int l_request(lua_State *L)
 {
-    const tw_exchange *x = l_check_exchange(L);
+    tw_exchange *x = l_check_exchange(L);
     luaL_argcheck(L, x->session && !x->replied, 1, "the request is over");
     lua_getiuservalue(L, 1, 1);
     tw_http_request request;
@@ -161,6 +181,7 @@ static int l_request(lua_State *L)
         return tw_push_refusal(L, status);
     if (request.length <= 0 && (!x->wire.in_ended || x->wire.in.block))
         request.length = TW_HTTP_CHUNKED;
+    x->has_reader = request.length > 0 || request.length == TW_HTTP_CHUNKED;
     return tw_push_request(L, &request, tw_check_slice(L, -1), lua_gettop(L));
 }
 
@@ -341,5 +362,5 @@ void tw_open_exchanges(lua_State *L)
     luaL_newmetatable(L, STREAM_TYPE);
     luaL_newlib(L, methods);
     lua_setfield(L, -2, "__index");
-    metatable_ref = luaL_ref(L, LUA_REGISTRYINDEX);
+    lua_pop(L, 1);
 }
