@@ -58,6 +58,7 @@ optional_library(NGHTTP2 libnghttp2 "HTTP/2" src/lua/http2_session.c src/lua/htt
 optional_library(ZLIB zlib "compression" src/lua/gzip.c src/lua/deflate.c src/stream/deflate.c
                  src/lua/zlib.c)
 optional_library(CRYPT libxcrypt "password files" src/lua/crypt.c)
+optional_library(HIREDIS hiredis "Redis" src/lua/redis.c)
 optional_library(GMIME gmime-3.0 "web archive" src/lua/mime.c)
 
 # GMime is opened on first use, and must not be loaded at the start for being named here.

@@ -7,6 +7,7 @@ BUILD_PACKAGES=(
   libc6-dev
   libcrypt-dev
   libgmime-3.0-dev
+  libhiredis-dev
   liblua5.4-dev
   libnghttp2-dev
   libpq-dev
@@ -25,6 +26,7 @@ TEST_PACKAGES=(
   curl
   faketime
   git
+  haproxy
   libio-socket-ssl-perl
   lua-busted
   lua-cqueues
@@ -39,6 +41,7 @@ TEST_PACKAGES=(
   man-db
   postgresql
   public-inbox
+  redis-server
   systemd
   python3-prometheus-client
   xz-utils
@@ -73,6 +76,7 @@ BENCH_PACKAGES=(
   nginx-light
   postgresql
   public-inbox
+  redis-server
   wrk
 )
 

@@ -32,12 +32,12 @@ end
 function Page:load(name) return assert(load(self:text(name), "@" .. name))() end
 
 ---Runs a script with `tidewheel run`, beside the page's other examples, and checks what it prints.
-function Page:run(name)
+function Page:run(name, env)
   local expected = {}
   for line in self:text(name):gmatch "%-%-> ([^\n]*)" do
     expected[#expected + 1] = line:gsub("%s+", " ") .. "\n"
   end
-  local printed = process.output { process.TIDEWHEEL, "run", name, cwd = self.folder.path }
+  local printed = process.output { process.TIDEWHEEL, "run", name, cwd = self.folder.path, env = env }
   require("luassert").equal(table.concat(expected), (printed:gsub("[\t ]+", " ")))
 end
 

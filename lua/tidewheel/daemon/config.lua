@@ -175,6 +175,7 @@ function config.read(path)
   local settings = within(path, evaluate, chunk, scope)
   log.level, log.format = settings.log_level, settings.log_format
   settings.path = path
+  if settings.shared then within(path, require("tidewheel.shared").configure, settings.shared) end
   if settings.metrics then
     local server = { listen = settings.metrics, protocol = "http", app = metrics.app }
     table.insert(settings.servers, schema.merge(server, { access_log = false }))

@@ -30,6 +30,7 @@ options.KNOWN = schema.merge(limits.WORKER, {
   user = schema.string "Workers run as this user once the sockets are bound",
   group = schema.string { "Workers run as this group", shown = "the user's" },
   max_memory = schema.size "A worker's Lua heap. Past it, an allocation raises",
+  shared = require("tidewheel.shared.settings").SHARED,
 
   access_log = path "For every server that names no other and does not say `false`",
   access_log_format = schema.derive(common.LISTEN.access_log_format, { "Likewise for its form" }),

@@ -121,10 +121,16 @@ local function clean_up(test)
   if not ok then error(failure, 0) end
 end
 
+local function forget_shared_state()
+  local shared = package.loaded["tidewheel.shared"]
+  if shared then shared.close() end
+end
+
 ---@async
 ---@param test tw.Test
 local function root(test, body)
   local baseline = leaks.measure()
+  test:defer(forget_shared_state)
   local results = table.pack(body(test))
   clean_up(test)
   if not poll(test, function() return not leaks.since(baseline) end) then
