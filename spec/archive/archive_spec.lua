@@ -98,10 +98,12 @@ describe("the archive", function()
     local _, _, site = archive(t, { text })
     local page = [[<body><script>(async () => {
       for (const path of ["", "1", "1/thread", "feed.atom", "1/thread.atom"]) {
-        const reply = await fetch("/list/" + path), type = path.endsWith("atom") ? "text/xml" : "text/html"
+        const reply = await fetch("/list/" + path)
+        const type = path.endsWith("atom") ? "text/xml" : "text/html"
         const dom = new DOMParser().parseFromString(await reply.text(), type)
         const clean = !dom.querySelector("script, parsererror, [onclick], [href^=javascript]")
-        document.body.append(clean && dom.documentElement.textContent.includes('"owned"</scr') ? "+" : "-")
+        const shown = dom.documentElement.textContent.includes('"owned"</scr')
+        document.body.append(clean && shown ? "+" : "-")
       }
     })()</script>]]
     local app = http.router():get("/*any", http.archive(site.store))
@@ -239,9 +241,9 @@ describe("the archive", function()
       } }]]):format(site.path, site.path, site.folder.path .. "/./news.db"),
     }
     local client = t:connect(server[1])
-    for path in
-      ("/ /feed.atom /all.mbox.gz /1 /1/raw /1/part/1 /1/thread /1/thread.atom /1/thread.mbox.gz ?"):gmatch "%S+"
-    do
+    local paths = [[/ ? /feed.atom /all.mbox.gz /1 /1/raw /1/part/1
+      /1/thread /1/thread.atom /1/thread.mbox.gz]]
+    for path in paths:gmatch "%S+" do
       local absent = get(client, "/absent" .. path)
       assert.equal(404, absent.status)
       assert.equal(absent.body, get(client, "/staff" .. path).body)

@@ -10,7 +10,9 @@ describe("the web guide", function()
 
   local function serve_app(t, name)
     return t:server {
-      ["config.lua"] = 'return { servers = { { listen = "127.0.0.1:0", protocol = "http", app = "a.lua" } } }',
+      ["config.lua"] = [[return { servers = {
+        { listen = "127.0.0.1:0", protocol = "http", app = "a.lua" },
+      } }]],
       ["a.lua"] = page:text(name),
       ["public/a.txt"] = "text",
     }

@@ -77,7 +77,8 @@ describe("server-sent events", function()
     local server = t:server {
       ["config.lua"] = [[return { stop_timeout = "1h", servers = { {
         listen = "127.0.0.1:0", protocol = "http", app = function()
-          return require("tidewheel.http").events(function() require("tidewheel").await_sleep(1e9) end)
+          local tw, http = require "tidewheel", require "tidewheel.http"
+          return http.events(function() tw.await_sleep(1e9) end)
         end } } }]],
     }
     local client = t:connect(server[1])

@@ -176,7 +176,8 @@ describe("a form", function()
     local page = [[<meta charset=utf-8><body><script>
       const form = new FormData()
       form.append('a"b', "é"); form.append("f", new Blob(["data"]), 'r;"s".txt')
-      fetch("/", { method: "POST", body: form }).then((r) => r.text()).then((s) => document.body.append("=" + s + "="))
+      fetch("/", { method: "POST", body: form })
+        .then((r) => r.text()).then((s) => document.body.append("=" + s + "="))
     </script>]]
     local app = http.router():get("/", function() return http.html(page) end):post("/", echo())
     local _, listener = client_of.serve(t, app)

@@ -96,7 +96,8 @@ describe("static files", function()
       process.output { "mkfifo", folder.path .. "/public/fifo" }
       local paths = [[/../secret /%2e%2e/secret /d/..%2f..%2fsecret /d%2Ff /a.txt%00 /up /absolute
         /parent/secret /loop /fifo /.env /%2eenv /d/.git/config /.well-known/.key /a.txt/
-        /.well-known/../.env /.well-known/../../secret ]] .. ("/long"):rep(1000) .. " /" .. folder.path .. "/secret"
+        /.well-known/../.env /.well-known/../../secret]]
+      paths = ("%s %s /%s/secret"):format(paths, ("/long"):rep(1000), folder.path)
       for path in paths:gmatch "%S+" do
         local options = { "--path-as-is", "-w", "%{http_code}", listener.address .. path }
         assert.matches(
