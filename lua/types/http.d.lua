@@ -15,9 +15,11 @@
 ---@field write_response async fun(conn: tw.Connection, flags: integer, status: integer, headers?: tw.Headers, body?: string|integer): integer?, integer?
 ---@field fields fun(head: string): table<string, string>
 ---@field field fun(head: string, name: string): string?
----@field has_field fun(head: string, ...: string): boolean
+---@field is_conditional fun(head: string): boolean
 ---@field target fun(head: string): string
----@field parse_form fun(text: string, from?: integer, all?: boolean): table
+---@field parse_form fun(text: string, all?: boolean): table
+---@field query fun(head: string, all?: boolean): table
+---@field segment fun(path: string, slash: integer): string, integer?
 ---@field unescape fun(text: string): string?
 ---@field reason fun(status: integer): string
 local wire = {}

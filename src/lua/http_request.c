@@ -190,41 +190,44 @@ static int l_field(lua_State *L)
     return 1;
 }
 
-/* http.has_field(head, lower_case_prefix...) -> whether any field's name starts with one */
-static int l_has_field(lua_State *L)
+static inline bool starts_with(tw_slice text, tw_slice lower)
 {
-    tw_slice fields = l_check_fields(L, 1);
-    for (int i = 2, top = lua_gettop(L); i <= top; i++) {
-        tw_slice prefix = tw_check_slice(L, i), rest = fields;
-        for (const char *lf; (lf = memchr(rest.data, '\n', rest.len)) && rest.len >= prefix.len;) {
-            if (tw_http_equal((tw_slice){rest.data, prefix.len}, prefix))
-                return lua_pushboolean(L, 1), 1;
-            rest = tw_slice_from(rest, (size_t)(lf - rest.data) + 1);
-        }
+    return text.len >= lower.len && tw_http_equal((tw_slice){text.data, lower.len}, lower);
+}
+
+/* http.is_conditional(head) -> whether it has Range or an If- field */
+static int l_is_conditional(lua_State *L)
+{
+    tw_slice rest = tw_check_slice(L, 1);
+    bool found = false;
+    for (const char *lf; !found && (lf = memchr(rest.data, '\n', rest.len));) {
+        rest = tw_slice_from(rest, (size_t)(lf - rest.data) + 1);
+        found = starts_with(rest, TW_SLICE("if-")) || starts_with(rest, TW_SLICE("range:"));
     }
-    lua_pushboolean(L, 0);
+    lua_pushboolean(L, found);
     return 1;
+}
+
+static tw_slice l_check_target(lua_State *L, int arg)
+{
+    tw_slice head = tw_check_slice(L, arg);
+    const char *start = memchr(head.data, ' ', head.len);
+    luaL_argcheck(L, start, arg, "not a request head");
+    return (tw_slice){start + 1, strcspn(start + 1, " ")};
 }
 
 /* http.target(head) -> the request target as it was sent */
 static int l_target(lua_State *L)
 {
-    tw_slice head = tw_check_slice(L, 1);
-    const char *start = memchr(head.data, ' ', head.len);
-    luaL_argcheck(L, start, 1, "not a request head");
-    lua_pushlstring(L, start + 1, strcspn(start + 1, " "));
+    tw_push_slice(L, l_check_target(L, 1));
     return 1;
 }
 
-/* http.parse_form(text, [from], [all]) -> table of first values, or with `all` of lists */
-static int l_parse_form(lua_State *L)
+static int l_push_form(lua_State *L, tw_slice text, bool all)
 {
-    tw_slice text = tw_check_slice(L, 1);
-    size_t from = (size_t)luaL_optinteger(L, 2, 1) - 1;
-    bool all = lua_toboolean(L, 3);
-    lua_newtable(L);
+    lua_createtable(L, 0, text.len == 0 ? 0 : memchr(text.data, '&', text.len) ? 4 : 1);
     int table = lua_gettop(L);
-    for (size_t len; from < text.len; from += len + 1) {
+    for (size_t from = 0, len; from < text.len; from += len + 1) {
         tw_slice pair = tw_slice_from(text, from);
         const char *end = memchr(pair.data, '&', pair.len);
         len = pair.len = end ? (size_t)(end - pair.data) : pair.len;
@@ -251,6 +254,36 @@ static int l_parse_form(lua_State *L)
     return 1;
 }
 
+/* http.parse_form(text, [all]) -> table of first values, or with `all` of lists */
+static int l_parse_form(lua_State *L)
+{
+    return l_push_form(L, tw_check_slice(L, 1), lua_toboolean(L, 2));
+}
+
+/* http.query(head, [all]) -> the target's query, as from parse_form */
+static int l_query(lua_State *L)
+{
+    tw_slice target = l_check_target(L, 1);
+    const char *mark = memchr(target.data, '?', target.len);
+    size_t start = mark ? (size_t)(mark - target.data) + 1 : target.len;
+    return l_push_form(L, tw_slice_from(target, start), lua_toboolean(L, 2));
+}
+
+/* http.segment(path, slash) -> what follows that position up to the next slash, [its position] */
+static int l_segment(lua_State *L)
+{
+    tw_slice path = tw_check_slice(L, 1);
+    size_t start = (size_t)luaL_checkinteger(L, 2);
+    luaL_argcheck(L, start <= path.len, 2, "out of range");
+    tw_slice rest = tw_slice_from(path, start);
+    const char *slash = memchr(rest.data, '/', rest.len);
+    lua_pushlstring(L, rest.data, slash ? (size_t)(slash - rest.data) : rest.len);
+    if (!slash)
+        return 1;
+    lua_pushinteger(L, slash - path.data + 1);
+    return 2;
+}
+
 /* http.unescape(text) -> decoded path text | nil */
 static int l_unescape(lua_State *L)
 {
@@ -266,9 +299,11 @@ TW_EXPORT int luaopen_tidewheel_core_http(lua_State *L)
         {"skip_trailers", l_skip_trailers},
         {"fields", l_fields},
         {"field", l_field},
-        {"has_field", l_has_field},
+        {"is_conditional", l_is_conditional},
         {"target", l_target},
         {"parse_form", l_parse_form},
+        {"query", l_query},
+        {"segment", l_segment},
         {"unescape", l_unescape},
         {NULL, NULL},
     };

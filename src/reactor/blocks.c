@@ -6,7 +6,7 @@ enum { GRAIN = 16, MALLOC_HEADER = 8, CLASSES = 32 };
 #ifdef __SANITIZE_ADDRESS__
 enum { MAX_SPARE = 0 };
 #else
-enum { MAX_SPARE = 512 * 1024 / GRAIN };
+enum { MAX_SPARE = 2 * 1024 * 1024 / GRAIN };
 #endif
 
 static void *spare[CLASSES];

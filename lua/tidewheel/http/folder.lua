@@ -17,7 +17,7 @@ local CODINGS = { { "br", ".br" }, { "zstd", ".zst" }, { "gzip", ".gz" } }
 local is_unchanged, now = open.is_unchanged, core.now
 
 ---@class tw.StaticFile: tw.FileFacts
----@field name string # beneath the root
+---@field name string # from the root, such as "/a/b.css"
 ---@field path string
 ---@field type string
 ---@field etag string
@@ -41,6 +41,14 @@ function Folder.new(root, options)
   return setmetatable({ root = root, options = options, known = {}, kept = 0, expiry = 0 }, Folder)
 end
 
+---False if a segment starts with a dot or is empty.
+local function is_public(name)
+  return name:find "^/"
+    and not name:find("//", 1, true)
+    and not name:find("\0", 1, true)
+    and not name:gsub("/%.well%-known/", "/", 1):find("/.", 1, true)
+end
+
 ---@private
 ---@param found tw.StaticFile
 function Folder:keep(found)
@@ -55,7 +63,8 @@ end
 ---@return tw.StaticFile? found
 ---@return file*|"folder"|"not_found"|"denied" file # or why there is none
 function Folder:open(name)
-  local file, found, code = open.beneath(self.root, name, self.options.symlinks)
+  if not is_public(name) then return nil, "not_found" end
+  local file, found, code = open.beneath(self.root, "." .. name, self.options.symlinks)
   if not file then
     if code == "folder" or code == "not_found" or code == "denied" then return nil, code end
     if code == "no_descriptors" then reply.fail(503) end
@@ -66,7 +75,7 @@ function Folder:open(name)
     if now() < self.expiry then return known, file end
   end
 
-  found.name, found.path = name, self.root .. "/" .. name
+  found.name, found.path = name, self.root .. name
   found.type = media_type(name, self.options.types)
   found.etag = ('"%x-%x"'):format(found.changed, found.size)
   found.date = fields.date(math.max(math.min(found.modified, os.time()), 0))
@@ -95,7 +104,7 @@ function Folder:copies(found)
   found.copies = false
   for _, kind in ipairs(self.options.precompressed and CODINGS or {}) do
     local name = found.name .. kind[2]
-    local file <close>, facts = open.beneath(self.root, name, self.options.symlinks)
+    local file <close>, facts = open.beneath(self.root, "." .. name, self.options.symlinks)
     if file and facts.modified >= found.modified then
       found.copies = found.copies or {}
       table.insert(found.copies, { coding = kind[1], name = name })

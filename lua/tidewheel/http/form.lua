@@ -51,7 +51,7 @@ function Form:read_encoded()
   for _ in text:gmatch "[^&]+" do
     self:spend("max_parts", 1)
   end
-  self.values = wire.parse_form(text, 1, true)
+  self.values = wire.parse_form(text, true)
 end
 
 ---Browsers escape these three in a part's names, and not the percent sign itself.

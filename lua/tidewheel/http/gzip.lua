@@ -5,7 +5,7 @@ local pieces = require "tidewheel.http.pieces"
 local reply = require "tidewheel.http.reply"
 local zlib = require "tidewheel.core.zlib"
 
-local LEVEL = 2 -- the default, 6, takes several times as long to save about a tenth more
+local LEVEL = 4 -- on mail, zlib's default takes twice as long to save 5% more
 local MIN_SIZE = 256
 local ONE_STEP = 32 * 1024
 

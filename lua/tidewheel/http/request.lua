@@ -57,17 +57,12 @@ end
 
 function makers.cookies(req) return require("tidewheel.http.cookies").parse(req:header "cookie") end
 
-local function parse_query(target, all)
-  local mark = target:find("?", 1, true)
-  return mark and wire.parse_form(target, mark + 1, all) or {}
-end
-
-function makers.query(req) return parse_query(wire.target(req.head)) end
+function makers.query(req) return wire.query(req.head) end
 
 ---Every value of a query key, in order.
 ---@param key string
 ---@return string[]
-function methods:query_all(key) return parse_query(self.target, true)[key] or {} end
+function methods:query_all(key) return wire.query(self.head, true)[key] or {} end
 
 ---One header, without making the table of all of them.
 ---@param name string

@@ -5,8 +5,8 @@ local url = require "tidewheel.http.url"
 local wire = require "tidewheel.core.http"
 
 local SLASH = ("/"):byte()
-local byte, find_text, sub = string.byte, string.find, string.sub
-local rawget, unescape = rawget, wire.unescape
+local byte, sub = string.byte, string.sub
+local rawget, segment, unescape = rawget, wire.segment, wire.unescape
 
 ---@class tw.Route
 ---@field app tw.App
@@ -46,12 +46,12 @@ local function escaped_path(req)
   return unescape(path) == req.path and path or nil
 end
 
----@param routes table<string, tw.Route>
+---@param node tw.RouteNode
 ---@param allowed? table<string, true> # collects the methods, if the request's is not among them
-local function route_for(routes, method, allowed)
+local function route_for(node, method, allowed)
+  local routes = node.routes
   local route = routes[method] or (method == "HEAD" and routes.GET) or routes["*"]
-  if route then return route, {} end
-  if not allowed then return nil end
+  if route or not allowed then return route end
   for other in pairs(routes) do
     allowed[other] = true
   end
@@ -62,25 +62,27 @@ end
 ---@param escaped any # the path is still to be decoded
 ---@return tw.Route? route
 ---@return any params
-local function find(node, path, at, escaped, method, allowed)
-  if at > #path then return route_for(node.routes, method, allowed) end
-  local after = find_text(path, "/", at + 1, true) or #path + 1
-  local value = sub(path, at + 1, after - 1)
+local function find(node, method, allowed, path, at, escaped)
+  local value, after = segment(path, at)
   if escaped then value = unescape(value) or value end
 
-  local child, route, params = node.literals[value], nil, nil
+  local route, params
+  local child = node.literals[value] ---@type tw.RouteNode?
   if child then
-    route, params = find(child, path, after, escaped, method, allowed)
+    route, params = (after and find or route_for)(child, method, allowed, path, after, escaped)
     if route then return route, params end
   end
-  if node.parameter and value ~= "" then
-    route, params = find(node.parameter, path, after, escaped, method, allowed)
+  child = value ~= "" and node.parameter or nil
+  if child then
+    route, params = (after and find or route_for)(child, method, allowed, path, after, escaped)
   end
   if not route and node.rest then
     value = escaped and unescape(sub(path, at + 1)) or sub(path, at + 1)
-    route, params = route_for(node.rest.routes, method, allowed)
+    route = route_for(node.rest, method, allowed)
   end
-  if route then params[route.names[node]] = value end
+  if not route then return nil end
+  if not params then return route, { [route.names[node]] = value } end
+  params[route.names[node]] = value
   return route, params
 end
 
@@ -108,10 +110,10 @@ local function dispatcher(router)
     if route then return route.app(req) end
 
     if byte(path) ~= SLASH then return reply.status(method == "OPTIONS" and 204 or 404) end
-    route, req.params = find(root, path, 1, escaped, method)
+    route, req.params = find(root, method, nil, path, 1, escaped)
     if route then return route.app(req) end
     local allowed = {}
-    find(root, path, 1, escaped, method, allowed)
+    find(root, method, allowed, path, 1, escaped)
     return refuse(method, allowed)
   end
 end
@@ -139,10 +141,10 @@ function Router:route(method, pattern, app)
   if not core.is_callable(app) then error("the route " .. pattern .. " needs a function", 2) end
 
   local node, names = self.root, {}
-  for segment in pattern:gmatch "/([^/]*)" do
-    local kind = ({ [":"] = "parameter", ["*"] = "rest" })[segment:sub(1, 1)]
-    local children, key = kind and node or node.literals, kind or segment
-    if kind then names[node] = segment == "*" and segment or segment:sub(2) end
+  for part in pattern:gmatch "/([^/]*)" do
+    local kind = ({ [":"] = "parameter", ["*"] = "rest" })[part:sub(1, 1)]
+    local children, key = kind and node or node.literals, kind or part
+    if kind then names[node] = part == "*" and part or part:sub(2) end
     if kind == "rest" then app = mounted(app, names[node]) end
     children[key] = children[key] or new_node()
     node = children[key]

@@ -11,7 +11,7 @@ local url = require "tidewheel.http.url"
 local wire = require "tidewheel.core.http"
 
 local SLASH = ("/"):byte()
-local byte, find, sub, rawget = string.byte, string.find, string.sub, rawget
+local byte, rawget = string.byte, rawget
 
 ---@class tw.StaticOptions
 ---@field index string|false
@@ -19,22 +19,6 @@ local byte, find, sub, rawget = string.byte, string.find, string.sub, rawget
 ---@field symlinks boolean
 ---@field cache_control? string
 ---@field types? table<string, string>
-
----The name beneath the root, unless a segment starts with a dot, is empty or has an encoded slash.
----@param req tw.Request
----@return string?
-local function name_in(req)
-  local rest = rawget(req, "rest")
-  local path = rest and "/" .. rest or req.path
-  if byte(path) ~= SLASH or find(path, "//", 1, true) or find(path, "\0", 1, true) then
-    return nil
-  end
-  if find(path, "/.", 1, true) and find(path:gsub("/%.well%-known/", "/", 1), "/.", 1, true) then
-    return nil
-  end
-  if rawget(req, "escaped") and url.split(req):find "%%2[Ff]" then return nil end
-  return sub(path, 2)
-end
 
 ---The best compressed copy that the client takes, or else the file itself.
 ---@param folder tw.Folder
@@ -104,10 +88,11 @@ return function(root, options)
     if req.method ~= "GET" and req.method ~= "HEAD" then
       return reply.only(req.method, "GET, HEAD, OPTIONS")
     end
-    local name = name_in(req)
-    local is_index = name and (name == "" or byte(name, -1) == SLASH)
-    if is_index then name = index and name .. index end
-    if not name then return reply.status(404) end
+    if rawget(req, "escaped") and url.split(req):find "%%2[Ff]" then return reply.status(404) end
+    local rest = rawget(req, "rest")
+    local name = rest and "/" .. rest or req.path
+    local is_index = byte(name, -1) == SLASH
+    if is_index and index then name = name .. index end
 
     local found, file = folder:find(name)
     if not found then
@@ -125,7 +110,7 @@ return function(root, options)
     if found.copies or found.copies == nil and folder:copies(found) then
       found, file = negotiate(folder, req, found, file, headers)
     end
-    if not wire.has_field(req.head, "if-", "range:") then return whole(found, file, headers) end
+    if not wire.is_conditional(req.head) then return whole(found, file, headers) end
     return conditional(folder, req, found, file, headers, modified)
   end
 end
