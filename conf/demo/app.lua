@@ -14,6 +14,7 @@ app:get(
   })
 )
 
+app:get("/examples", function() return http.redirect "/examples/" end)
 app:get("/examples/*file", http.static "demo/public")
 
 app:get("/hello", function() return 200, { ["content-type"] = "text/plain" }, "Hello, World!" end)
