@@ -102,6 +102,8 @@ local function within(ms, what, fn, ...)
   return nil, what .. ": timed out", "timeout"
 end
 
+net.within = within
+
 ---@class tw.Dial
 ---@field what string
 ---@field profile tw.Profile

@@ -44,6 +44,7 @@ TEST_PACKAGES=(
   redis-server
   systemd
   python3-prometheus-client
+  python3-websockets
   xz-utils
 )
 
@@ -74,6 +75,8 @@ BENCH_PACKAGES=(
   lua5.4
   nghttp2-client
   nginx-light
+  node-ws
+  nodejs
   postgresql
   public-inbox
   redis-server
@@ -106,6 +109,9 @@ is_provided() {
     python3-prometheus-client) /usr/bin/python3 -c 'import prometheus_client' ;;
     man-db) command -v man ;;
     dpkg-dev) command -v dpkg-shlibdeps ;;
+    python3-websockets) /usr/bin/python3 -c 'import websockets' ;;
+    node-ws) node -e 'require("ws")' ;;
+    nodejs) command -v node ;;
     xz-utils) command -v xz ;;
     lua-check) command -v luacheck ;;
     lua-filesystem) lua5.4 -e 'require "lfs"' ;;

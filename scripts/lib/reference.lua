@@ -108,3 +108,6 @@ for _, name in ipairs(sorted_names(config.BUILT_IN)) do
   print_rows(protocol.declared(class, "schema") or {}, "")
   print_rows(own, "limits.")
 end
+
+print_section("WebSocket", "The options of [a WebSocket](websocket.md), at either end.")
+print_rows(require("tidewheel.http.rules").WEBSOCKET, "")

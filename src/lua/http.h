@@ -28,6 +28,11 @@ static inline void tw_push_slice(lua_State *L, tw_slice slice)
     lua_pushlstring(L, slice.data, slice.len);
 }
 
+/* The field lines of the head at `arg`. */
+tw_slice tw_check_fields(lua_State *L, int arg);
+
+void tw_push_lower_case(lua_State *L, tw_slice text);
+
 /* Each pushes results of read_request. `kept` is the index of the head as a string, or 0. */
 int tw_push_request(lua_State *L, const tw_http_request *request, tw_slice head, int kept);
 int tw_push_refusal(lua_State *L, int status);

@@ -135,14 +135,14 @@ static int l_skip_trailers(lua_State *L)
     return tw_conn_scan(L, &scanner);
 }
 
-static tw_slice l_check_fields(lua_State *L, int arg)
+tw_slice tw_check_fields(lua_State *L, int arg)
 {
     tw_slice head = tw_check_slice(L, arg);
     const char *lf = memchr(head.data, '\n', head.len);
     return tw_slice_from(head, lf ? (size_t)(lf - head.data) + 1 : head.len);
 }
 
-static void l_push_lower_case(lua_State *L, tw_slice text)
+void tw_push_lower_case(lua_State *L, tw_slice text)
 {
     luaL_Buffer buffer;
     char *lower = luaL_buffinitsize(L, &buffer, text.len);
@@ -167,10 +167,10 @@ static void l_join_value(lua_State *L, tw_slice name, tw_slice value)
 /* http.fields(head) -> table by lower-case name */
 static int l_fields(lua_State *L)
 {
-    tw_slice fields = l_check_fields(L, 1), name, value;
+    tw_slice fields = tw_check_fields(L, 1), name, value;
     lua_createtable(L, 0, fields.len < 128 ? 4 : fields.len < 320 ? 8 : 16);
     while (tw_http_next_field(&fields, &name, &value) > 0) {
-        l_push_lower_case(L, name);
+        tw_push_lower_case(L, name);
         lua_pushvalue(L, -1);
         lua_rawget(L, -3);
         l_join_value(L, name, value);
@@ -182,7 +182,7 @@ static int l_fields(lua_State *L)
 /* http.field(head, lower_case_name) -> value | nil */
 static int l_field(lua_State *L)
 {
-    tw_slice fields = l_check_fields(L, 1), wanted = tw_check_slice(L, 2), name, value;
+    tw_slice fields = tw_check_fields(L, 1), wanted = tw_check_slice(L, 2), name, value;
     lua_pushnil(L);
     while (tw_http_next_field(&fields, &name, &value) > 0)
         if (tw_http_equal(name, wanted))

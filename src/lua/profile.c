@@ -96,8 +96,8 @@ static int l_set_profile(lua_State *L)
 {
     tw_conn *conn = tw_conn_check(L, 1);
     tw_conn_profile *profile = luaL_checkudata(L, 2, TW_PROFILE_TYPE);
-    if (tw_conn_profile_of(conn)->mode == TW_PASSIVE || profile->mode == TW_PASSIVE)
-        return luaL_error(L, "only a connection that has a handler can be given another");
+    if (tw_conn_profile_of(conn)->mode != TW_PASSIVE && profile->mode == TW_PASSIVE)
+        return luaL_error(L, "a connection that has a handler can only be given another");
     if (conn->stream.over || conn->stream.closing)
         return 0;
     lua_getiuservalue(L, 2, 1);
@@ -108,7 +108,10 @@ static int l_set_profile(lua_State *L)
     conn->stream.opening = false;
     conn->stream.fresh = conn->stream.in.block != NULL; /* it is news to the new handler */
     tw_stream_touch(&conn->stream);
-    tw_stream_requeue(&conn->stream);
+    if (profile->mode != TW_PASSIVE) {
+        tw_object_hold_loop(&conn->object);
+        tw_stream_requeue(&conn->stream);
+    }
     return 0;
 }
 

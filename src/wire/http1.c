@@ -220,29 +220,37 @@ typedef struct findings {
     bool host, close, keep_alive;
 } findings;
 
+/* The fields that requests and responses have in common. */
+static inline int note_framing(tw_slice name, tw_slice value, int minor, int64_t *length,
+                               findings *found)
+{
+    if (tw_http_equal(name, TW_SLICE("content-length"))) {
+        if (*length != TW_HTTP_NO_BODY || (*length = tw_http_parse_length(value)) < 0)
+            return BAD;
+    } else if (tw_http_equal(name, TW_SLICE("transfer-encoding"))) {
+        if (*length != TW_HTTP_NO_BODY || minor == 0 || !tw_http_equal(value, TW_SLICE("chunked")))
+            return BAD;
+        *length = TW_HTTP_CHUNKED;
+    } else if (tw_http_equal(name, TW_SLICE("connection"))) {
+        found->close |= tw_http_list_has(value, TW_SLICE("close"));
+        found->keep_alive |= tw_http_list_has(value, TW_SLICE("keep-alive"));
+    }
+    return 0;
+}
+
 static int note_field(tw_slice name, tw_slice value, tw_http_request *request, findings *found)
 {
     if (tw_http_equal(name, TW_SLICE("host"))) {
         if (found->host || !is_host(value))
             return BAD;
         found->host = true;
-    } else if (tw_http_equal(name, TW_SLICE("content-length"))) {
-        if (request->length != TW_HTTP_NO_BODY ||
-            (request->length = tw_http_parse_length(value)) < 0)
-            return BAD;
-    } else if (tw_http_equal(name, TW_SLICE("transfer-encoding"))) {
-        if (request->length != TW_HTTP_NO_BODY || request->minor == 0 ||
-            !tw_http_equal(value, TW_SLICE("chunked")))
-            return BAD;
-        request->length = TW_HTTP_CHUNKED;
-    } else if (tw_http_equal(name, TW_SLICE("connection"))) {
-        found->close |= tw_http_list_has(value, TW_SLICE("close"));
-        found->keep_alive |= tw_http_list_has(value, TW_SLICE("keep-alive"));
-    } else if (request->minor > 0 && tw_http_equal(name, TW_SLICE("expect"))) {
+        return 0;
+    }
+    if (request->minor > 0 && tw_http_equal(name, TW_SLICE("expect"))) {
         request->expects_continue = true;
         return tw_http_equal(value, TW_SLICE("100-continue")) ? 0 : 417;
     }
-    return 0;
+    return note_framing(name, value, request->minor, &request->length, found);
 }
 
 int tw_http_parse_request(tw_slice head, const tw_http_limits *limits, tw_http_request *request)
@@ -267,6 +275,35 @@ int tw_http_parse_request(tw_slice head, const tw_http_limits *limits, tw_http_r
     }
     request->keep_alive = !found.close && (request->minor > 0 || found.keep_alive);
     return status ? status : request->minor > 0 && !found.host ? BAD : 0;
+}
+
+int tw_http_parse_response(tw_slice head, bool answers_head, tw_http_response *response)
+{
+    const size_t fixed = strlen("HTTP/1.1 200");
+    tw_slice line = {head.data, value_span(head)};
+    if (line.len < fixed || !starts_with_crlf(tw_slice_from(head, line.len)) ||
+        memcmp(line.data, "HTTP/1.", 7) != 0 || !is_digit(line.data[7]) || line.data[8] != ' ' ||
+        (line.len > fixed && line.data[fixed] != ' '))
+        return BAD;
+    int minor = line.data[7] != '0', status = (int)tw_http_parse_length((tw_slice){line.data + 9, 3});
+    if (status < 100 || status > 599)
+        return BAD;
+
+    findings found = {0};
+    int64_t length = TW_HTTP_NO_BODY;
+    tw_slice fields = tw_slice_from(head, line.len + 2), name, value;
+    for (int next; (next = tw_http_next_field(&fields, &name, &value));)
+        if (next < 0 || note_framing(name, value, minor, &length, &found))
+            return BAD;
+    /* Section 6.3. */
+    if (answers_head || status < 200 || status == 204 || status == 304)
+        length = 0;
+    *response = (tw_http_response){
+        .status = status,
+        .length = length == TW_HTTP_NO_BODY ? TW_HTTP_UNTIL_CLOSE : length,
+        .keep_alive = length != TW_HTTP_NO_BODY && !found.close && (minor > 0 || found.keep_alive),
+    };
+    return 0;
 }
 
 int64_t tw_http_parse_chunk_line(tw_slice line)

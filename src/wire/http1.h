@@ -9,7 +9,7 @@
 
 #include <stdint.h>
 
-enum { TW_HTTP_NO_BODY = -2, TW_HTTP_CHUNKED = -1 };
+enum { TW_HTTP_UNTIL_CLOSE = -3, TW_HTTP_NO_BODY = -2, TW_HTTP_CHUNKED = -1 };
 
 typedef struct tw_http_limits {
     size_t max_line, max_head, max_fields;
@@ -20,9 +20,15 @@ typedef struct tw_http_request {
     tw_slice method, target;
     tw_slice path;  /* still encoded, without scheme, host or query */
     int minor;      /* 0 or 1 */
-    int64_t length; /* of the body, or one of the two above */
+    int64_t length; /* of the body, or TW_HTTP_NO_BODY or TW_HTTP_CHUNKED */
     bool keep_alive, expects_continue;
 } tw_http_request;
+
+typedef struct tw_http_response {
+    int status;
+    int64_t length; /* of the body, or TW_HTTP_CHUNKED or TW_HTTP_UNTIL_CLOSE */
+    bool keep_alive;
+} tw_http_response;
 
 /*
  * Finds the end of a block of CRLF lines that ends with an empty one. `*seen` starts at 0 and
@@ -35,6 +41,8 @@ int tw_http_check_start(tw_slice in, const tw_http_limits *limits);
 
 /* `head` is a whole block. */
 int tw_http_parse_request(tw_slice head, const tw_http_limits *limits, tw_http_request *request);
+
+int tw_http_parse_response(tw_slice head, bool answers_head, tw_http_response *response);
 
 /* Takes the next field off `fields`. Returns 1, 0 at the empty line, or -1 if it is malformed. */
 int tw_http_next_field(tw_slice *fields, tw_slice *name, tw_slice *value);

@@ -52,6 +52,10 @@ local KINDS = {
     ),
     make = function(store) return load("tidewheel.archive", "store", store) end,
   },
+  proxy = {
+    rule = with_options("A URL to [pass requests on to](client.md#the-proxy)", schema.string(), rules.PROXY),
+    make = function(upstream) return load("tidewheel.http.proxy", upstream) end,
+  },
   redirect = {
     rule = schema.string "A URL that every request is [sent on to](web.md#hosts-and-redirects)",
     make = function(base) return require("tidewheel.http.url").moved(base) end,

@@ -21,6 +21,9 @@ local units = require "tidewheel.units"
 ---@field gunzip tw.Middleware
 ---@field events fun(produce: tw.Producer, options?: table): integer, tw.Headers, tw.Body
 ---@field template fun(source: string, name?: string): fun(values?: table): string
+---@field proxy fun(url: string, options?: tw.ProxyOptions): tw.App
+---@field command async fun(argv: (string|number)[], options?: tw.ChildOptions): tw.Body
+---@field websocket fun(handler: tw.WebSocketHandler, options?: tw.WebSocketServerOptions): tw.App
 local http = {
   protocol = Server,
   router = require "tidewheel.http.router",
@@ -43,6 +46,9 @@ local LAZY = {
   gunzip = { "tidewheel.http.gzip", "requests" },
   events = { "tidewheel.http.events" },
   template = { "tidewheel.http.template" },
+  proxy = { "tidewheel.http.proxy" },
+  command = { "tidewheel.http.command" },
+  websocket = { "tidewheel.websocket.server" },
 }
 
 setmetatable(http, {

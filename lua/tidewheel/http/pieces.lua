@@ -48,6 +48,7 @@ end
 ---@return tw.NextPiece
 function pieces.closing(next_piece, source, finish)
   local body = setmetatable({ next_piece = next_piece, source = source, finish = finish }, Closing)
+  body.spools = type(source) == "table" and rawget(source, "spools")
   return body --[[@as tw.NextPiece]]
 end
 

@@ -160,6 +160,15 @@ for _, method in ipairs { "get", "head", "post", "put", "patch", "delete", "opti
   rawset(Router, method, function(self, pattern, app) return self:route(method, pattern, app) end)
 end
 
+---A route whose requests become WebSockets.
+---@param pattern string
+---@param handler tw.WebSocketHandler
+---@param options? tw.WebSocketServerOptions
+---@return tw.Router
+function Router:websocket(pattern, handler, options)
+  return self:route("GET", pattern, require("tidewheel.websocket").app(handler, options))
+end
+
 ---Wraps every route, and the 404 and 405 replies. The first middleware given is the outermost.
 ---@param middleware tw.Middleware
 ---@return tw.Router

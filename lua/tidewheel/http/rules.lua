@@ -1,5 +1,6 @@
 --- The options of the ready-made apps. They stand apart, so that a listener can check them
 --- without loading apps that it does not use.
+local options = require "tidewheel.options"
 local schema = require "tidewheel.schema"
 
 local rules = {}
@@ -36,6 +37,94 @@ rules.ARCHIVE = schema.record {
       },
     },
     groups = schema.string { "A wildmat: only these are shown", shown = "All" },
+  },
+}
+
+---@class tw.UpstreamOptions
+---@field headers? tw.Headers
+---@field tls? tw.TlsOptions
+---@field address? string # to connect to, in place of the URL's host
+---@field connect_timeout? number|string|false
+---@field read_timeout? number|string|false
+---@field idle_timeout? number|string|false
+---@field max_idle? integer
+---@field max_head? integer|string
+
+local function request_headers(given)
+  local headers = require("tidewheel.http.client.fields").normalize(given)
+  for _, name in ipairs { "connection", "keep-alive", "transfer-encoding", "upgrade", "te" } do
+    if headers[name] then return nil, "cannot set " .. name .. ", which is the connection's" end
+  end
+  return headers
+end
+
+local function client_tls(tls) return schema.check(options.TLS_CLIENT, tls, "tls") end
+
+---How a server is reached, for the client and for the proxy.
+---@type tw.Fields
+rules.UPSTREAM = {
+  headers = schema.table { "Request headers to set; `false` removes one", check = request_headers },
+  tls = schema.table { "A [client's](handlers.md#tls), for https", check = client_tls },
+  address = schema.string 'To connect to in place of the URL\'s host, such as `"unix:/path"`',
+  connect_timeout = schema.duration { "To connect, TLS included", default = "10s" },
+  read_timeout = schema.duration { "For the head, and each piece of the body", default = "60s" },
+  idle_timeout = schema.duration { "How long an idle connection is kept", default = "30s" },
+  max_idle = schema.integer { "Idle connections kept for one server", min = 0, default = 256 },
+  max_head = schema.size { "Of a response", default = "64KiB" },
+}
+
+local function prefix(path) return path:match "^/.*", "must start with /" end
+
+rules.PROXY = schema.record {
+  fields = schema.merge(rules.UPSTREAM, {
+    strip = schema.string { "A prefix to take off each path", check = prefix },
+    trust = schema.list { "Networks whose `x-forwarded` fields are believed", of = schema.string() },
+  }),
+}
+
+---@class tw.WebSocketOptions
+---@field protocols? string[] # subprotocols, best first
+---@field compress? boolean
+---@field max_message? integer|string
+---@field max_spool? integer|string
+---@field ping_interval? number|string|false
+---@field ping_timeout? number|string|false
+---@field close_timeout? number|string|false
+
+local function word(name) return name:match "^[%w!#$%%&'*+.^_`|~-]+$", "must be one word" end
+
+local function message_size(size) return size <= 512 << 20 and size or nil, "must be at most 512 MiB" end
+
+local function not_zero(ms)
+  if ms ~= 0 then return ms end
+  return nil, "must be more than 0, or false for none"
+end
+
+---For either end.
+---@type tw.Fields
+rules.WEBSOCKET = {
+  protocols = schema.list {
+    "Subprotocols, best first",
+    of = schema.string { check = word },
+    mistaken = { "subprotocols" },
+  },
+  compress = schema.boolean {
+    "Agree to permessage-deflate",
+    default = true,
+    mistaken = { "deflate", "compression" },
+  },
+  max_message = schema.size {
+    "Received, once inflated; 1009",
+    default = "1MiB",
+    check = message_size,
+    mistaken = { "max_size" },
+  },
+  max_spool = schema.size { "How far the peer may fall behind", default = "4MiB" },
+  ping_interval = schema.duration { "Of silence before a ping", default = "30s", check = not_zero },
+  ping_timeout = schema.duration { "To answer it", default = "30s", check = not_zero },
+  close_timeout = schema.duration {
+    "For the peer to answer a close, and then for the handler to return",
+    default = "10s",
   },
 }
 

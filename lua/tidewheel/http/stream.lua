@@ -2,9 +2,9 @@
 local core = require "tidewheel.core"
 local reply = require "tidewheel.http.reply"
 local wire = require "tidewheel.core.http"
+local write_pieces = require "tidewheel.http.write_pieces"
 
 local CHUNKS, HEAD_ONLY = wire.CHUNKS, wire.HEAD_ONLY
-local WINDOW = 32 * 1024 -- how far a body function may run ahead of the client
 
 ---Open while a body is owed. A client must never take a part for the whole, and where only the
 ---end of the connection marks the end of the body, that takes a reset.
@@ -14,46 +14,6 @@ function Unfinished.__close(body)
   if body.finished then return end
   if body.framed then return body.out:close() end
   body.out:abort()
-end
-
----@async
----@param out tw.Outlet
-local function write_piece(out, piece, chunked)
-  local written
-  if chunked then
-    written = out:write(("%x\r\n"):format(#piece), piece, "\r\n")
-  else
-    written = out:write(piece)
-  end
-  if out:unsent() >= WINDOW then return out:flush() end
-  core.pace()
-  return written
-end
-
----@async
----@param out tw.Outlet
----@param next_piece async fun(): string?
----@param length? integer
----@return integer? bytes # nil unless it finished
-local function write_pieces(out, next_piece, length, chunked)
-  local total, last = 0, nil
-  for piece in next_piece do
-    if type(piece) ~= "string" then error("a body function returned a " .. type(piece), 0) end
-    total = total + #piece
-    if length and total > length then
-      error(("the body is longer than its content-length of %d"):format(length), 0)
-    elseif #piece == 0 then
-      core.pace()
-    elseif total == length then
-      last = piece -- held back until the function has agreed that it is the last
-    elseif not write_piece(out, piece, chunked) then
-      return nil
-    end
-  end
-  if length and total < length then
-    error(("the body ended at %d of its content-length of %d"):format(total, length), 0)
-  end
-  return out:write(chunked and "0\r\n\r\n" or last or "") and total
 end
 
 local function closable(body)

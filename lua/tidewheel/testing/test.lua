@@ -133,7 +133,12 @@ local function root(test, body)
   test:defer(forget_shared_state)
   local results = table.pack(body(test))
   clean_up(test)
-  if not poll(test, function() return not leaks.since(baseline) end) then
+  local function is_clean()
+    local pool = package.loaded["tidewheel.http.client.pool"]
+    if pool then pool.close_idle() end -- kept on purpose, so no leak
+    return not leaks.since(baseline)
+  end
+  if not poll(test, is_clean) then
     error("left behind: " .. leaks.since(baseline), 0)
   end
   return results

@@ -1,0 +1,206 @@
+--- One request and its response, on a pooled connection. Until the response has been read to its
+--- end the connection is the call's alone, and closing the call then resets it.
+local Body = require "tidewheel.http.client.body"
+local Connection = require "tidewheel.connection"
+local core = require "tidewheel.core"
+local errors = require "tidewheel.errors"
+local pool = require "tidewheel.http.client.pool"
+local reply = require "tidewheel.http.reply"
+local scopes = require "tidewheel.scopes"
+local wire = require "tidewheel.core.http_client"
+local write_pieces = require "tidewheel.http.write_pieces"
+
+local MAX_INTERIM = 16
+
+---RFC 9110 section 9.2.2.
+local IDEMPOTENT = { GET = true, HEAD = true, PUT = true, DELETE = true, OPTIONS = true, TRACE = true }
+local STALE = { eof = true, reset = true, truncated = true }
+
+local read_response, with_timeout = wire.read_response, scopes.with_timeout
+
+---@class tw.Call
+---@field upstream tw.Upstream
+---@field conn? tw.Connection
+---@field status integer
+---@field head string
+---@field length integer # of the body, or CHUNKED or UNTIL_CLOSE
+---@field keep_alive boolean
+---@field package body? tw.ResponseBody
+---@field package upload? tw.Fiber
+---@field package fault? { [1]: any, [2]: string? } # the error of a body function, and its traceback
+---@field package failure? string[] # the message and code that every further read gives
+local Call = { __name = "tw.Call" }
+Call.__index = Call
+
+---@param upstream tw.Upstream
+---@return tw.Call
+function Call.new(upstream)
+  -- Every field is named, so that the table is made at its size.
+  local call = { upstream = upstream, conn = nil, status = 0, head = "", length = 0, keep_alive = false }
+  return setmetatable(call, Call)
+end
+
+function Call:close()
+  if self.conn then self.conn:abort() end
+  self.conn = nil
+end
+
+Call.__close = Call.close
+
+---A new call in this one's place, for whoever is to read on after this one has been closed.
+---@return tw.Call
+function Call:hand_over()
+  local heir = setmetatable({}, Call)
+  for name, value in pairs(self) do
+    heir[name] = value
+  end
+  self.conn = nil
+  return heir
+end
+
+---@param call tw.Call
+local function is_uploading(call) return call.upload and not call.upload:is_done() end
+
+---@param call tw.Call
+local function release(call)
+  local conn = call.conn --[[@as tw.Connection]]
+  if is_uploading(call) then return call:close() end
+  call.conn = nil
+  if call.keep_alive then return pool.give_back(call.upstream, conn) end
+  conn:hang_up()
+end
+
+---A failure that a body function has caused is that function's error.
+---@param call tw.Call
+local function fail(call, message, code)
+  call:close()
+  call.failure = { message, code }
+  if call.fault and call.fault[1] ~= nil then errors.rethrow(call.fault[1], call.fault[2]) end
+  return nil, message, code
+end
+
+---Runs beside the reading, since a server may answer before it has read everything.
+---@async
+---@param conn tw.Connection
+local function upload(conn, fault, body, length)
+  local ok, err = xpcall(write_pieces, errors.trace, conn, body, length, not length)
+  if ok or core.interrupted() then return end
+  fault[1], fault[2] = err, errors.traceback()
+  conn:abort()
+end
+
+---@async
+---@param conn tw.Connection
+local function read_final_head(conn, max_head, answers_head)
+  for _ = 0, MAX_INTERIM do
+    local status, head, length, keep_alive = read_response(conn, max_head, answers_head)
+    if not status or status >= 200 or status == 101 then return status, head, length, keep_alive end
+  end
+  return nil, 400
+end
+
+---The server's time does not run out while it is still being sent the request.
+---@async
+---@param call tw.Call
+local function await_head(call, answers_head)
+  local conn, upstream = call.conn --[[@as tw.Connection]], call.upstream
+  local timeout, max_head = upstream.read_timeout or nil, upstream.limits.max_head
+  local was_sending = false
+  while true do
+    local ok, status, head, length, keep_alive =
+      pcall(with_timeout, timeout, read_final_head, conn, max_head, answers_head)
+    if ok then return status, head, length, keep_alive end
+    if core.interrupted() or not errors.is_cancellation(status) then error(status, 0) end
+    local sending = is_uploading(call) or conn:unsent() > 0
+    if not sending and not was_sending then return nil, "no response came in time", "timeout" end
+    was_sending = sending
+  end
+end
+
+local function explain(problem, code)
+  if problem == 431 then return "the response's head is too large", "too_long" end
+  if problem == 400 then return "the response is not valid HTTP", "bad_reply" end
+  if code == "eof" or code == "truncated" then return "the server hung up without a response", "eof" end
+  return problem, code
+end
+
+---Sends the request and reads the head of its response. An idle connection may turn out to have
+---been closed just then; a request that is safe to repeat is then sent on a new one.
+---@async
+---@param method string
+---@param head string # whole, with the fields that frame the body
+---@param body? string|async fun(): string?
+---@param length? integer # of a body function, unless it goes in chunks
+---@return true? ok
+---@return string? message
+---@return string? code
+function Call:send(method, head, body, length)
+  local streams = body and type(body) ~= "string"
+  local conn, problem, code = pool.take(self.upstream), nil, nil
+  local may_retry = conn and IDEMPOTENT[method] and not streams
+  while true do
+    if not conn then
+      conn, problem, code = pool.dial(self.upstream)
+      if not conn then return nil, problem, code end
+    end
+    self.conn = conn
+    if streams then
+      conn:write(head)
+      self.fault = {}
+      self.upload = conn:spawn(upload, conn, self.fault, body, length)
+    else
+      conn:write(head, body or "")
+    end
+
+    local status, text, size, keep_alive = await_head(self, method == "HEAD")
+    if status then
+      self.status, self.head, self.length, self.keep_alive = status, text, size, keep_alive
+      return true
+    end
+    if not (may_retry and STALE[size] and conn:unread() == 0) then return fail(self, explain(text, size)) end
+    conn:abort()
+    conn, may_retry = nil, false
+  end
+end
+
+---The whole body if it has come already, as that of most small responses has.
+---@async
+---@return string?
+function Call:arrived()
+  local conn, length = self.conn --[[@as tw.Connection]], self.length
+  local body = length >= 0 and Connection.unread(conn) >= length and conn:read(length) or nil
+  if body then release(self) end
+  return body
+end
+
+local BODY_FAILURES = {
+  [408] = { "the response's body has stalled", "timeout" },
+  [413] = { "the response's body is too large", "too_long" },
+}
+local CUT_OFF = { "the response's body is cut off or malformed", "truncated" }
+
+---The next piece of the body; nothing at its end. One that is interrupted loses nothing.
+---@async
+---@param max_body number
+---@param whole? boolean # the caller keeps every piece
+---@return string? piece
+---@return string? message
+---@return string? code
+function Call:read(max_body, whole)
+  if self.failure then return nil, self.failure[1], self.failure[2] end
+  if not self.conn then
+    if self.length == 0 or self.body and self.body.done then return nil end
+    return nil, "the response has been closed", "closed"
+  end
+  if self.length == 0 then return release(self) and nil end
+  self.body = self.body or Body.new(self.conn, self.length, self.upstream.limits)
+  local ok, result = pcall(self.body.read, self.body, max_body, whole)
+  if not ok then
+    if not reply.is_failure(result) then error(result, 0) end
+    return fail(self, table.unpack(BODY_FAILURES[result.status] or CUT_OFF))
+  end
+  if self.body.done then release(self) end
+  return result
+end
+
+return Call

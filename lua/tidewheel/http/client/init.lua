@@ -1,0 +1,249 @@
+--- The HTTP/1.1 client.
+local Call = require "tidewheel.http.client.call"
+local Response = require "tidewheel.http.client.response"
+local base64 = require "tidewheel.core.base64"
+local client_wire = require "tidewheel.core.http_client"
+local core = require "tidewheel.core"
+local fields = require "tidewheel.http.client.fields"
+local net = require "tidewheel.net"
+local pieces = require "tidewheel.http.pieces"
+local pool = require "tidewheel.http.client.pool"
+local reply = require "tidewheel.http.reply"
+local rules = require "tidewheel.http.rules"
+local schema = require "tidewheel.schema"
+local url = require "tidewheel.http.client.url"
+local wire = require "tidewheel.core.http"
+
+local USER_AGENT = "tidewheel/" .. require "tidewheel.core.version"
+local MAX_BODY = 64 << 20
+
+local REDIRECTS = { [301] = true, [302] = true, [303] = true, [307] = true, [308] = true }
+
+---Any header might be a credential, so only these follow a redirect to another origin.
+local HARMLESS = {
+  "accept",
+  "accept-encoding",
+  "accept-language",
+  "content-encoding",
+  "content-type",
+  "range",
+  "user-agent",
+}
+
+---@class tw.ClientOptions: tw.UpstreamOptions
+---@field body? string|file*|tw.FileBody|async fun(): string?
+---@field json? any
+---@field form? table<string, any>
+---@field query? table<string, any>
+---@field stream? boolean # return at the head, and leave the body to be read
+---@field upgrade? string # a protocol to ask to switch to
+---@field timeout? number|string|false
+---@field redirects? integer
+---@field max_body? integer|string
+
+local SETTINGS = schema.record {
+  fields = schema.merge(rules.UPSTREAM, {
+    body = schema.any { mistaken = { "data" } },
+    json = schema.any(),
+    form = schema.table(),
+    query = schema.table { mistaken = { "params" } },
+    stream = schema.boolean(),
+    upgrade = schema.string(),
+    timeout = schema.duration { default = "30s" },
+    redirects = schema.integer { min = 0, default = 10, mistaken = { "max_redirects" } },
+    max_body = schema.size(),
+  }),
+}
+local DEFAULTS = schema.check(SETTINGS, {})
+
+local client = { close_idle = pool.close_idle }
+
+---A request, as redirects change it.
+---@class tw.Errand
+---@field method string
+---@field url tw.Url
+---@field headers tw.Headers
+---@field body? string|function
+---@field length? integer # of a body function
+---@field settings table
+
+---@return string|function|nil body
+---@return string? media_type
+---@return integer? length
+local function content_of(settings, source)
+  if (source and 1 or 0) + (settings.form and 1 or 0) + (settings.json ~= nil and 1 or 0) > 1 then
+    error("a request can have only one of body, form and json", 0)
+  elseif settings.json ~= nil then
+    return require("tidewheel.json").encode(settings.json), "application/json"
+  elseif settings.form then
+    return url.encode_form(settings.form), "application/x-www-form-urlencoded"
+  elseif reply.is_file(source) then
+    return pieces.of { source }, nil, source.length
+  elseif source and type(source) ~= "string" and not core.is_callable(source) then
+    error(("a body must be a string, a file or a function, not a %s"):format(type(source)), 0)
+  end
+  return source or nil
+end
+
+---@param place tw.Url
+---@return tw.Errand
+local function plan(method, place, settings, source)
+  local headers = schema.merge({ ["user-agent"] = USER_AGENT }, settings.headers)
+  local body, media_type, length = content_of(settings, source)
+  if headers["content-type"] == nil then headers["content-type"] = media_type end
+  if place.user and headers.authorization == nil then
+    local user = wire.unescape(place.user) or place.user
+    headers.authorization = "Basic " .. base64.encode(user:find ":" and user or user .. ":")
+  end
+  if settings.upgrade then
+    headers.connection, headers.upgrade = "Upgrade", settings.upgrade
+  end
+
+  local declared = headers["content-length"]
+  if declared then
+    local known = length or not core.is_callable(body) and #(body or "")
+    length = tostring(declared):find "^%d+$" and math.tointeger(tonumber(declared)) or nil
+    if not length or known and known ~= length then error("content-length is not the body's length", 0) end
+  end
+  headers["content-length"] = nil
+
+  local query = settings.query and url.encode_form(settings.query) or ""
+  if query ~= "" then place.target = place.target .. (place.target:find "?" and "&" or "?") .. query end
+  return { method = method, url = place, headers = headers, body = body, length = length, settings = settings }
+end
+
+---@param errand tw.Errand
+local function head_of(errand)
+  local headers = errand.headers
+  return ("%s %s HTTP/1.1\r\n%s%s%s\r\n"):format(
+    errand.method,
+    errand.url.target,
+    headers.host and "" or "host: " .. errand.url.authority .. "\r\n",
+    fields.format(headers),
+    fields.framing(errand.method, errand.body, errand.length)
+  )
+end
+
+---@param errand tw.Errand
+local function shed_credentials(errand)
+  local headers, tls = {}, errand.settings.tls
+  for _, name in ipairs(HARMLESS) do
+    headers[name] = errand.headers[name]
+  end
+  errand.headers = headers
+  errand.settings = schema.merge(errand.settings, { tls = tls and { ca = tls.ca, verify = tls.verify } })
+  errand.settings.address = nil
+end
+
+---Points the request at where a response redirects it (RFC 9110 section 15.4).
+---@param errand tw.Errand
+---@param call tw.Call
+---@return boolean? followed # false if the response stands
+---@return string? problem
+local function redirect(errand, call)
+  local status, method = call.status, errand.method
+  local location = REDIRECTS[status] and errand.settings.redirects > 0 and wire.field(call.head, "location")
+  if not location then return false end
+  if status == 303 and method ~= "HEAD" or status < 303 and method == "POST" then
+    errand.method, errand.body = "GET", nil
+    errand.headers["content-type"], errand.headers["content-encoding"] = nil, nil
+  elseif errand.body and type(errand.body) ~= "string" then
+    return nil, "it is redirected, but its body cannot be sent again"
+  end
+
+  local place, problem = url.resolve(errand.url, location)
+  if not place then return nil, "it is redirected to a bad URL: " .. problem end
+  if errand.url.secure and not place.secure then return nil, "it is redirected from https to http" end
+  if place.origin ~= errand.url.origin then shed_credentials(errand) end
+  errand.url = place
+  return true
+end
+
+---@async
+---@param call tw.Call
+local function read_all(call, max_body)
+  local whole, parts = call.length <= max_body and call:arrived(), {}
+  if whole then return whole end
+  repeat
+    local piece, problem, code = call:read(max_body, true)
+    if problem then return nil, problem, code end
+    parts[#parts + 1] = piece
+  until not piece
+  return #parts == 1 and parts[1] or table.concat(parts)
+end
+
+---@async
+---@param errand tw.Errand
+---@param call tw.Call
+local function conclude(errand, call)
+  local settings, place = errand.settings, errand.url
+  local response = { status = call.status, head = call.head, url = place.origin .. place.target }
+  if call.status == 101 then
+    if not errand.headers.upgrade then return nil, "the server switched protocols unasked", "bad_reply" end
+    response.conn, call.conn = call.conn, nil
+  elseif settings.stream then
+    if call.length == 0 then call:arrived() end
+    response.call, response.max_body = call:hand_over(), settings.max_body or math.huge
+  else
+    local body, problem, code = read_all(call, settings.max_body or MAX_BODY)
+    if not body then return nil, problem, code end
+    response.body = body
+  end
+  return setmetatable(response, Response)
+end
+
+---@async
+---@param errand tw.Errand
+local function perform(errand)
+  for _ = 0, errand.settings.redirects do
+    local call <close> = Call.new(pool.upstream(errand.url, errand.settings))
+    local ok, problem, code = call:send(errand.method, head_of(errand), errand.body, errand.length)
+    if not ok then return nil, problem, code end
+    ok, problem = redirect(errand, call)
+    if problem then return nil, problem, "bad_redirect" end
+    if not ok then return conclude(errand, call) end
+    call:arrived() -- then the connection can be used again
+  end
+  return nil, "it is redirected too many times", "bad_redirect"
+end
+
+---Makes a request. Any status is a response; a failure is `nil, message, code`.
+---@async
+---@param method string
+---@param address string # a URL
+---@param options? tw.ClientOptions
+---@return tw.Response? response
+---@return string? message
+---@return string? code
+function client.request(method, address, options)
+  if type(method) ~= "string" or not client_wire.is_token(method) then
+    error('a request\'s method must be a word such as "GET"', 2)
+  end
+  if type(address) ~= "string" then error("a request's URL must be a string", 2) end
+  local settings = options and schema.check(SETTINGS, options) or DEFAULTS
+  local source = io.type(settings.body) and reply.file(settings.body) or settings.body
+  local _file <close> = reply.is_file(source) and source or nil
+  local place, fault = url.parse(address)
+  if not place then return nil, "cannot use the URL: " .. fault, "bad_url" end
+
+  -- A message names neither the user nor the query, since either may hold a secret.
+  method = method:upper()
+  local what = ("%s %s%s"):format(method, place.origin, place.target:match "^[^?]*")
+  local response, problem, code =
+    net.within(settings.timeout or nil, "the request", perform, plan(method, place, settings, source))
+  if response then return response end
+  return nil, what .. ": " .. problem, code
+end
+
+---@alias tw.ClientShorthand async fun(url: string, options?: tw.ClientOptions): tw.Response?, string?, string?
+
+---@return tw.ClientShorthand
+local function shorthand(method)
+  ---@async
+  return function(address, options) return client.request(method, address, options) end
+end
+
+client.get, client.head, client.delete = shorthand "GET", shorthand "HEAD", shorthand "DELETE"
+client.post, client.put, client.patch = shorthand "POST", shorthand "PUT", shorthand "PATCH"
+
+return client

@@ -1,0 +1,201 @@
+--- The reverse proxy.
+local Call = require "tidewheel.http.client.call"
+local client_wire = require "tidewheel.core.http_client"
+local fields = require "tidewheel.http.client.fields"
+local log = require "tidewheel.log"
+local networks = require "tidewheel.networks"
+local pool = require "tidewheel.http.client.pool"
+local reply = require "tidewheel.http.reply"
+local rules = require "tidewheel.http.rules"
+local schema = require "tidewheel.schema"
+local tunnel = require "tidewheel.http.tunnel"
+local url = require "tidewheel.http.client.url"
+local wire = require "tidewheel.core.http"
+
+local SMALL_BODY = 64 * 1024 -- is read before the upstream is troubled
+local UPGRADE = "connection: Upgrade\r\nupgrade: websocket\r\n"
+
+local field, find, rawget = wire.field, string.find, rawget
+
+---@class tw.ProxyOptions: tw.UpstreamOptions
+---@field strip? string # a prefix to take off each path
+---@field trust? string[] # the networks of proxies in front of this one
+
+local function set_of(names, base)
+  local set = schema.merge(base)
+  for name in names:lower():gmatch "[^%s,]+" do
+    set[name] = true
+  end
+  return set
+end
+
+---RFC 9110 section 7.6.1.
+local HOP_BY_HOP = set_of [[connection keep-alive proxy-connection te trailer transfer-encoding
+  upgrade proxy-authenticate proxy-authorization]]
+
+---We write these ourselves. CGI would take a Proxy field for the proxy that it should use.
+local REWRITTEN = set_of("host content-length expect proxy x-forwarded-for x-forwarded-proto", HOP_BY_HOP)
+
+---What only a proxy may say.
+local CLAIMS = "forwarded x-real-ip x-forwarded-host x-forwarded-port x-forwarded-prefix"
+
+---The fields of `dropped`, and those that a head's Connection field names.
+local function with_named(dropped, connection)
+  local usual = not connection or connection == "keep-alive" or connection == "close"
+  return usual and dropped or set_of(connection, dropped)
+end
+
+---@class tw.Proxy
+---@field upstream tw.Upstream
+---@field url tw.Url
+---@field base string # the URL's path, without a last slash
+---@field strip? string
+---@field host? string # to send in place of the client's
+---@field added string # field lines
+---@field dropped table<boolean, table<string, true>> # by whether the client is trusted
+---@field is_trusted? fun(peer: string): boolean
+---@field addresses table<tw.Connection, string> # of the clients
+---@field last_warning number
+local Proxy = {}
+Proxy.__index = Proxy
+
+---An upstream would resolve a dot segment, and so leave the route that let the request in.
+---@param req tw.Request
+function Proxy:target_of(req)
+  local path, target = req.path, rawget(req, "target") or wire.target(req.head)
+  if find(path, "..", 1, true) and find(path .. "/", "[/\\]%.%.[/\\;]") then reply.fail(400) end
+  if rawget(req, "target") and find(target, "[%c ]") then error("req.target is not encoded", 0) end
+  if target:byte() ~= 47 then -- "/"
+    if target == "*" then return target end
+    target = target:gsub("^%a+://[^/?]*/?", "/")
+  end
+  local strip = self.strip
+  if strip and target:sub(1, #strip) == strip and find(target, "^%f[/?\0]", #strip + 1) then
+    target = target:sub(#strip + 1):gsub("^/?", "/", 1)
+  end
+  return self.base == "" and target or self.base .. target
+end
+
+---The request's field lines, as the upstream is to see them.
+---@param req tw.Request
+function Proxy:fields_of(req)
+  local head, changed = req.head, rawget(req, "headers")
+  if changed then head = "\n" .. fields.format(fields.normalize(changed)) .. "\r\n" end
+  local conn = req.conn
+  local address = self.addresses[conn] or req.peer:match "^%[?(.-)%]?:%d*$"
+  self.addresses[conn] = address
+
+  local scheme = conn:is_secure() and "https" or "http"
+  local trusted = self.is_trusted ~= nil and self.is_trusted(req.peer)
+  if trusted then
+    local earlier = field(head, "x-forwarded-for")
+    address = earlier and earlier .. ", " .. address or address
+    scheme = field(head, "x-forwarded-proto") or scheme
+  end
+  local host = field(head, "host")
+  local original = self.host and host and not (trusted and field(head, "x-forwarded-host"))
+  return "host: "
+    .. (self.host or host or self.url.authority)
+    .. "\r\n"
+    .. client_wire.kept_lines(head, with_named(self.dropped[trusted], field(head, "connection")))
+    .. (original and "x-forwarded-host: " .. host .. "\r\n" or "")
+    .. self.added
+    .. "x-forwarded-for: "
+    .. address
+    .. "\r\nx-forwarded-proto: "
+    .. scheme
+    .. "\r\n"
+end
+
+---@async
+---@param req tw.Request
+---@return string|function|nil body
+---@return integer? length
+local function body_of(req)
+  if not rawget(req, "body_source") then return nil end
+  local length = math.tointeger(tonumber(req:header "content-length"))
+  if rawget(req, "whole_body") or length and length <= SMALL_BODY then return req:body() end
+  if length and length > req.max_body then reply.fail(413) end
+  ---@async
+  return function() return req:read() end, length
+end
+
+---One a second, or an upstream that is down would fill the log.
+function Proxy:warn(problem)
+  local now = os.time()
+  if now ~= self.last_warning then log.warn("proxy to %s: %s", self.url.origin, problem) end
+  self.last_warning = now
+end
+
+---The rest of a response, taken as fast as the upstream sends it.
+local Relay = { __name = "tw.Relay" }
+
+---@async
+function Relay.__call(relay)
+  local piece, problem = relay.call:read(math.huge)
+  if problem then error(("proxy to %s: %s"):format(relay.origin, problem), 0) end
+  return piece
+end
+
+function Relay.__close(relay) relay.call:close() end
+
+---@async
+---@param req tw.Request
+function Proxy:forward(req)
+  local method, wanted = req.method, field(req.head, "upgrade")
+  local upgrades = wanted and wanted:lower() == "websocket" and method == "GET" and req.version == "1.1"
+  local line = method .. " " .. self:target_of(req) .. " HTTP/1.1\r\n"
+  local body, length = body_of(req)
+  local head = line .. self:fields_of(req) .. (upgrades and UPGRADE or "") .. fields.framing(method, body, length) .. "\r\n"
+
+  local call <close> = Call.new(self.upstream)
+  local ok, problem, code = call:send(method, head, body, length)
+  if not ok or call.status == 101 and not upgrades then
+    self:warn(problem or "it switched protocols unasked")
+    return reply.status(code == "timeout" and 504 or 502)
+  end
+
+  local status = call.status
+  local headers = client_wire.kept_fields(call.head, with_named(HOP_BY_HOP, field(call.head, "connection")))
+  if status == 101 then
+    headers.connection, headers.upgrade = "Upgrade", "websocket"
+    return status, headers, tunnel(req.conn, call:hand_over().conn)
+  end
+  local whole = call:arrived()
+  if whole and (method ~= "HEAD" or headers["content-length"]) then return status, headers, whole end
+  local relay = { call = call:hand_over(), origin = self.url.origin, spools = true }
+  return status, headers, setmetatable(relay, Relay)
+end
+
+---Makes an app that passes its requests on to another server.
+---@param address string # a URL
+---@param options? tw.ProxyOptions
+---@return tw.App
+return function(address, options)
+  local settings = schema.check(rules.PROXY, options or {})
+  local place, problem = url.parse(tostring(address))
+  if not place then error("the proxy's URL cannot be used: " .. problem, 0) end
+  if place.user or find(place.target, "?", 1, true) then
+    error("the proxy's URL can have neither a user nor a query", 0)
+  end
+
+  local added, dropped = settings.headers or {}, schema.merge(REWRITTEN)
+  if added["content-length"] then error("headers cannot set content-length", 0) end
+  fields.format { host = added.host }
+  for name in pairs(added) do
+    dropped[name] = true
+  end
+  local proxy = setmetatable({
+    upstream = pool.upstream(place, settings),
+    url = place,
+    base = place.target:gsub("/$", ""),
+    strip = settings.strip and settings.strip:gsub("/$", ""),
+    host = added.host == false and place.authority or added.host,
+    added = fields.format(schema.merge(added, { host = false })),
+    dropped = { [true] = dropped, [false] = set_of(CLAIMS, dropped) },
+    is_trusted = settings.trust and networks.matcher(settings.trust),
+    addresses = setmetatable({}, { __mode = "k" }),
+  }, Proxy)
+  ---@async
+  return function(req) return proxy:forward(req) end
+end

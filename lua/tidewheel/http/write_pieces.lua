@@ -1,0 +1,45 @@
+--- Writing a body that a function gives piece by piece, in a request or a reply.
+local core = require "tidewheel.core"
+
+local WINDOW = 32 * 1024 -- how far a body function may run ahead of the client, unless it `spools`
+
+---@async
+---@param out tw.Outlet|tw.Connection
+local function write_piece(out, piece, chunked, window)
+  local written
+  if chunked then
+    written = out:write(("%x\r\n"):format(#piece), piece, "\r\n")
+  else
+    written = out:write(piece)
+  end
+  if out:unsent() >= window then return out:flush() end
+  core.pace()
+  return written
+end
+
+---@async
+---@param out tw.Outlet|tw.Connection
+---@param next_piece async fun(): string?
+---@param length? integer
+---@return integer? bytes # nil unless it finished
+return function(out, next_piece, length, chunked)
+  local total, last = 0, nil
+  local window = type(next_piece) == "table" and rawget(next_piece, "spools") and math.huge or WINDOW
+  for piece in next_piece do
+    if type(piece) ~= "string" then error("a body function returned a " .. type(piece), 0) end
+    total = total + #piece
+    if length and total > length then
+      error(("the body is longer than its content-length of %d"):format(length), 0)
+    elseif #piece == 0 then
+      core.pace()
+    elseif total == length then
+      last = piece -- held back until the function has agreed that it is the last
+    elseif not write_piece(out, piece, chunked, window) then
+      return nil
+    end
+  end
+  if length and total < length then
+    error(("the body ended at %d of its content-length of %d"):format(total, length), 0)
+  end
+  return out:write(chunked and "0\r\n\r\n" or last or "") and total
+end

@@ -1,0 +1,76 @@
+--- Pings the WebSockets that have gone quiet, and drops those that stay so. Sockets with the same
+--- times share one fiber, so an idle one costs no timer.
+local core = require "tidewheel.core"
+
+local LOOKS = 4 -- in the shorter of the two times
+
+local keepalive = {}
+
+---@class tw.KeepaliveGroup
+---@field interval number
+---@field timeout number
+---@field sockets table<tw.WebSocket, true>
+---@field size integer
+---@field fiber tw.Fiber
+
+---@type table<string, tw.KeepaliveGroup>
+local groups = {}
+
+local function name_of(settings) return ("%s %s"):format(settings.ping_interval, settings.ping_timeout) end
+
+---An answer cannot be expected from behind input or output that is waiting its turn.
+---@param ws tw.WebSocket
+local function look_at(ws, group, elapsed)
+  local before = ws.silence
+  ws.silence = (ws.busy or ws.conn:unsent() > 0) and 0 or before + elapsed
+  -- The first look may come at once after the last traffic, and so does not count.
+  if before > group.interval + group.timeout - elapsed then
+    ws.conn:abort()
+  elseif ws.silence > group.interval and before <= group.interval then
+    ws:ping()
+  end
+  if group.timeout == math.huge and ws.silence > group.interval then ws.silence = elapsed end
+end
+
+---@async
+---@param group tw.KeepaliveGroup
+local function sweep(group)
+  local pause = math.min(group.interval, group.timeout) / LOOKS
+  while true do
+    core.await_sleep(pause)
+    local sockets = {}
+    for ws in pairs(group.sockets) do
+      sockets[#sockets + 1] = ws
+    end
+    for _, ws in ipairs(sockets) do
+      look_at(ws, group, pause)
+      core.pace()
+    end
+  end
+end
+
+---@param ws tw.WebSocket
+function keepalive.add(ws)
+  local interval, name = ws.settings.ping_interval, name_of(ws.settings)
+  if not interval then return end
+  local group = groups[name]
+  if not group then
+    group = { interval = interval, timeout = ws.settings.ping_timeout or math.huge }
+    group.sockets, group.size, group.fiber = {}, 0, core.fiber(sweep, group)
+    groups[name] = group
+  end
+  group.sockets[ws], group.size = true, group.size + 1
+end
+
+---@param ws tw.WebSocket
+function keepalive.remove(ws)
+  local name = name_of(ws.settings)
+  local group = groups[name]
+  if not (group and group.sockets[ws]) then return end
+  group.sockets[ws], group.size = nil, group.size - 1
+  if group.size > 0 then return end
+  groups[name] = nil
+  group.fiber:cancel()
+end
+
+return keepalive

@@ -1,0 +1,121 @@
+--- The connection beneath a WebSocket. A fiber in `receive` reads from it directly. Its steps come
+--- only while none does, and answer pings and close frames for an app that is busy elsewhere.
+local core = require "tidewheel.core"
+local errors = require "tidewheel.errors"
+local keepalive = require "tidewheel.websocket.keepalive"
+local protocol = require "tidewheel.protocol"
+local scopes = require "tidewheel.scopes"
+local wire = require "tidewheel.core.websocket"
+
+local CONTINUATION, FIRST_CLOSE_CODE = 0, 1000
+local GOING_AWAY, LOST, INTERNAL_ERROR = 1001, 1006, 1011
+local FAREWELLS = { reload = "the server is reloading", stop = "the server is stopping" }
+
+local poll = wire.poll
+
+---@class tw.WebSocketStepper
+---@field init? async fun(ws: tw.WebSocket)
+---@field event_step? async fun(ws: tw.WebSocket, data: string, kind: "text"|"binary")
+
+---@alias tw.WebSocketHandler (async fun(ws: tw.WebSocket))|tw.WebSocketStepper
+
+---@class tw.WebSocketConnection: tw.Protocol
+---@field websocket tw.WebSocket
+---@field stepper? tw.WebSocketStepper
+---@field body? async fun(ws: tw.WebSocket)
+local Base = protocol.new "websocket"
+
+---Calls the app. Its error is logged, and the peer is told only that there was one.
+---@async
+---@param ws tw.WebSocket
+local function call(fn, ws, ...)
+  local ok, err = xpcall(fn, errors.trace, ws, ...)
+  if ok then return end
+  if not errors.is_cancellation(err) or not core.interrupted() then
+    errors.report(err, errors.traceback(), ws.conn)
+  end
+  ws:close(INTERNAL_ERROR)
+end
+
+---@async
+---@param ws tw.WebSocket
+local function run(body, ws)
+  call(body, ws)
+  ws:close()
+end
+
+---A handler is given time to finish with the last message, and for what follows its loop.
+---@async
+---@param conn tw.WebSocketConnection
+local function wind_up(conn)
+  local ws = conn.websocket
+  keepalive.remove(ws)
+  ws:note_end(LOST, "")
+  if not ws.fiber or ws.fiber:is_done() then return end
+  pcall(scopes.with_timeout, ws.settings.close_timeout or nil, ws.fiber.await, ws.fiber)
+  ws.fiber:cancel()
+end
+
+---@async
+function Base:init()
+  local ws = self.websocket
+  keepalive.add(ws)
+  self:defer(wind_up)
+  if self.body then ws.fiber = core.fiber(run, self.body, ws) end
+  if not (self.stepper and self.stepper.init) then return end
+  ws.busy = true
+  call(self.stepper.init, ws)
+  ws.busy = nil
+end
+
+---A message is left for `receive`. This waits for that, since the end of input behind it would
+---otherwise close the connection.
+---@async
+function Base:event_step()
+  local ws = self.websocket
+  while not ws.close_code do
+    local payload, event = poll(self, ws.reader, not ws.deaf)
+    if payload == nil then return end
+    if payload or event == CONTINUATION or event >= FIRST_CLOSE_CODE then
+      ws:take(payload, event)
+      core.pace()
+    else
+      ws.busy = core.current()
+      core.park "a message is waiting for receive"
+      ws.busy = nil
+    end
+  end
+end
+
+function Base:on_drain(reason) self.websocket:send_close(GOING_AWAY, FAREWELLS[reason]) end
+
+---@param step? async fun(ws: tw.WebSocket, data: string, kind: string)
+local function stepping(step)
+  ---@async
+  ---@param conn tw.WebSocketConnection
+  return function(conn)
+    local ws = conn.websocket
+    local payload, event = poll(conn, ws.reader)
+    if payload == nil then return end
+    local data, kind = ws:take(payload, event)
+    if not (data and step) then return end
+    ws.busy = true
+    call(step, ws, data, kind)
+    ws.busy = nil
+  end
+end
+
+---The class for connections whose `websocket` field has been set.
+---@param max_spool integer
+---@param handler? tw.WebSocketHandler # none for a client
+---@return tw.Protocol
+return function(max_spool, handler)
+  local class = protocol.new("websocket", Base) --[[@as tw.WebSocketConnection]]
+  class.limits = { idle_timeout = false, max_spool = max_spool }
+  if core.is_callable(handler) then
+    class.body = handler --[[@as function]]
+  elseif handler then
+    class.stepper, class.event_step = handler --[[@as table]], stepping(handler.event_step)
+  end
+  return class
+end

@@ -1,0 +1,101 @@
+--- The app that accepts WebSockets (RFC 6455 section 4.2).
+local WebSocket = require "tidewheel.websocket.socket"
+local base64 = require "tidewheel.core.base64"
+local class_for = require "tidewheel.websocket.protocol"
+local core = require "tidewheel.core"
+local handshake = require "tidewheel.websocket.handshake"
+local reply = require "tidewheel.http.reply"
+local rules = require "tidewheel.http.rules"
+local schema = require "tidewheel.schema"
+local url = require "tidewheel.http.client.url"
+
+local KEY_SIZE = 16
+
+---@class tw.WebSocketServerOptions: tw.WebSocketOptions
+---@field origins? string[]|"*" # whose pages may connect, besides the server's own
+
+local function origin(text)
+  local parsed = url.parse(text)
+  local bare = parsed and parsed.target == "/" and not parsed.user and parsed.origin
+  return bare or nil, 'must be an origin, such as "https://example.org"'
+end
+
+local ORIGINS = schema.either {
+  of = { schema.choice { of = { "*" } }, schema.list { of = schema.string { check = origin } } },
+  mistaken = { "origin", "allowed_origins" },
+}
+
+local SETTINGS = schema.record { fields = schema.merge(rules.WEBSOCKET, { origins = ORIGINS }) }
+
+---A browser sends a user's cookies whichever site's page asks, and names that site in Origin.
+---A page from https is let into plain HTTP, since a proxy in front may have ended TLS.
+---@param req tw.Request
+local function is_welcome(req, origins)
+  local named = req:header "origin"
+  if not named or origins == "*" then return true end
+  local page = url.parse(named)
+  if not page then return false end
+  for _, allowed in ipairs(origins or {}) do
+    if allowed == page.origin then return true end
+  end
+  local own = url.parse(page.scheme .. "://" .. (req:header "host" or ""))
+  return own and own.origin == page.origin and (page.secure or req.scheme == "http")
+end
+
+local function demand_upgrade(message)
+  local status, headers, body = reply.status(426, message)
+  headers.upgrade, headers["sec-websocket-version"] = "websocket", handshake.VERSION
+  return status, headers, body
+end
+
+---@param req tw.Request
+local function choose_protocol(req, ours)
+  local offered = ours and handshake.items(req:header "sec-websocket-protocol")
+  for _, name in ipairs(ours or {}) do
+    if offered[name] then return name end
+  end
+end
+
+---@param req tw.Request
+local function accept(req, settings, class)
+  if req.method ~= "GET" or req.version ~= "1.1" or not handshake.upgrades(req) then
+    return demand_upgrade "this address is a WebSocket"
+  elseif req:header "sec-websocket-version" ~= handshake.VERSION then
+    return demand_upgrade "this version of WebSocket is not spoken"
+  end
+  local key = req:header "sec-websocket-key" or ""
+  if #(base64.decode(key) or "") ~= KEY_SIZE then return reply.status(400, "bad WebSocket key") end
+  if not is_welcome(req, settings.origins) then
+    return reply.status(403, "pages from this origin may not connect")
+  end
+
+  local extension, window_bits
+  if settings.compress and handshake.CAN_COMPRESS then
+    extension, window_bits = handshake.answer_deflate(req:header "sec-websocket-extensions")
+  end
+  local ws = WebSocket.new(req.conn, settings, window_bits)
+  ws.request, ws.protocol = req, choose_protocol(req, settings.protocols)
+  req.conn.websocket = ws
+  local headers = {
+    connection = "Upgrade",
+    upgrade = "websocket",
+    ["sec-websocket-accept"] = handshake.accept(key),
+    ["sec-websocket-protocol"] = ws.protocol,
+    ["sec-websocket-extensions"] = extension,
+  }
+  return 101, headers, class
+end
+
+---Makes an app whose requests become WebSockets.
+---@param handler tw.WebSocketHandler
+---@param options? tw.WebSocketServerOptions
+---@return tw.App
+return function(handler, options)
+  local steps = type(handler) == "table" and (handler.init or handler.event_step)
+  if not steps and not core.is_callable(handler) then
+    error("a WebSocket's handler must be a function, or a table with init or event_step", 2)
+  end
+  local settings = schema.check(SETTINGS, options or {})
+  local class = class_for(settings.max_spool, handler)
+  return function(req) return accept(req, settings, class) end
+end

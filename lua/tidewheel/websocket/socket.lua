@@ -1,0 +1,318 @@
+--- An open WebSocket, at either end.
+local Connection = require "tidewheel.connection"
+local core = require "tidewheel.core"
+local log = require "tidewheel.log"
+local wire = require "tidewheel.core.websocket"
+
+local CONTINUATION, TEXT, BINARY, CLOSE, PING, COMPRESSED = 0, 1, 2, 8, 9, 0x40
+local PONG, MAX_CONTROL = 10, 125
+local NORMAL, PROTOCOL_ERROR, NO_CODE, LOST, BAD_TEXT, TOO_BIG = 1000, 1002, 1005, 1006, 1007, 1009
+
+local KINDS = { [TEXT] = "text", [BINARY] = "binary" }
+local OPCODES = { text = TEXT, binary = BINARY }
+local FAILURES = {
+  [PROTOCOL_ERROR] = "bad frame",
+  [BAD_TEXT] = "text is not UTF-8",
+  [TOO_BIG] = "message too large",
+}
+
+local WORTH_COMPRESSING = 1024 -- below this, it saves no packet
+local BURST = 64 * 1024 -- of output, after which a sender may have to give up its turn
+
+local make_frame, read, try_write, type = wire.frame, wire.read, Connection.try_write, type
+
+---@class tw.WebSocket
+---@field conn tw.Connection
+---@field request? tw.Request # on a server
+---@field response? tw.Response # on a client
+---@field protocol? string # the subprotocol that was agreed
+---@field close_code? integer # once it has closed
+---@field close_reason? string
+---@field settings table
+---@field reader tw.WebSocketReader
+---@field is_client? true
+---@field window_bits? integer # if compression was agreed
+---@field fiber? tw.Fiber # that runs its handler
+---@field silence number # how long nothing has come, as far as the keepalive has seen
+---@field busy? tw.Fiber|true # input waits for the app; a fiber is to be woken when it is taken
+---@field closing? true # our close frame has been sent
+---@field deaf? true # the app has closed it, and wants no more messages
+---@field package burst integer # bytes sent since the last message came
+---@field [any] any # fields of your own
+local WebSocket = { __name = "tw.WebSocket" }
+WebSocket.__index = WebSocket
+
+---@param conn tw.Connection
+---@param settings table # checked options
+---@param window_bits? integer
+---@param is_client? true
+---@return tw.WebSocket
+function WebSocket.new(conn, settings, window_bits, is_client)
+  local reader = wire.reader(settings.max_message, not is_client, window_bits ~= nil)
+  local ws = { conn = conn, settings = settings, reader = reader, silence = 0, burst = 0 }
+  ws.window_bits, ws.is_client = window_bits, is_client
+  return setmetatable(ws, WebSocket)
+end
+
+local function zlib() return require "tidewheel.core.message_deflate" end
+
+---@param ws tw.WebSocket
+local function wake_step(ws)
+  if type(ws.busy) == "userdata" then core.wake(ws.busy --[[@as tw.Fiber]]) end
+end
+
+---Section 7.4, and the codes that have been registered since.
+local function may_be_sent(code)
+  return code >= 3000 and code <= 4999 or code >= NORMAL and code <= 1014 and (code < 1004 or code > LOST)
+end
+
+---The peer's time to answer runs from when the kernel has our close frame.
+---@async
+---@param ws tw.WebSocket
+local function await_farewell(ws, unsent_frame)
+  local conn, timeout = ws.conn, ws.settings.close_timeout
+  if unsent_frame then conn:write(unsent_frame) end
+  if not (conn:flush() and timeout) then return end
+  core.await_sleep(timeout)
+  conn:close()
+end
+
+---Begins the closing handshake, or answers it. Messages that are on their way still arrive.
+---@param code integer
+---@param reason string
+function WebSocket:send_close(code, reason)
+  if self.closing or self.close_code then return end
+  self.closing = true
+  local payload = code == NO_CODE and "" or (">I2"):pack(code) .. reason
+  local frame = make_frame(CLOSE, payload, self.is_client)
+  self.conn:spawn(await_farewell, self, not try_write(self.conn, frame) and frame)
+end
+
+---Notes how it ended. Only the first call counts.
+---@param code integer
+---@param reason string
+function WebSocket:note_end(code, reason)
+  if self.close_code then return end
+  self.close_code, self.close_reason = code, reason
+  wire.forget(self.reader)
+  wake_step(self)
+end
+
+---Section 7.1.7.
+---@param ws tw.WebSocket
+local function fail(ws, code, reason)
+  reason = reason or FAILURES[code] or ""
+  log.debug("%s: closing with %d: %s", ws.conn, code, reason)
+  ws:send_close(code, reason)
+  ws:note_end(code, reason)
+  ws.conn:close()
+end
+
+---@param ws tw.WebSocket
+local function take_close(ws, payload)
+  local code, reason = #payload >= 2 and (">I2"):unpack(payload) or NO_CODE, payload:sub(3)
+  if payload ~= "" and not may_be_sent(code) then return fail(ws, PROTOCOL_ERROR) end
+  if not wire.is_text(reason) then return fail(ws, BAD_TEXT) end
+  ws:send_close(code, "")
+  ws:note_end(code, reason)
+  if not ws.is_client then ws.conn:close() end -- the server goes first (section 7.1.1)
+end
+
+---@param ws tw.WebSocket
+local function take_compressed(ws, payload, opcode)
+  local data, problem = zlib().inflate(payload, ws.settings.max_message)
+  if problem == "too_long" then return fail(ws, TOO_BIG) end
+  if not data then return fail(ws, BAD_TEXT, "bad compression") end
+  if opcode == TEXT and not wire.is_text(data) then return fail(ws, BAD_TEXT) end
+  return data, KINDS[opcode]
+end
+
+---@param ws tw.WebSocket
+local function send_control(ws, opcode, payload)
+  if ws.closing or ws.close_code then return nil, "ping: the WebSocket is closed", "closed" end
+  return try_write(ws.conn, make_frame(opcode, payload, ws.is_client))
+end
+
+---Acts on what the scanner has found.
+---@param payload string|false
+---@param opcode integer
+---@return string? data # if it was a message that the app wants
+---@return ("text"|"binary")? kind
+function WebSocket:take(payload, opcode)
+  self.silence, self.burst = 0, 0
+  if not payload then
+    if opcode ~= CONTINUATION then fail(self, opcode) end
+  elseif opcode == PING then
+    send_control(self, PONG, payload)
+  elseif opcode == CLOSE then
+    take_close(self, payload)
+  elseif opcode ~= PONG and not self.deaf then
+    if KINDS[opcode] then return payload, KINDS[opcode] end
+    return take_compressed(self, payload, opcode & ~COMPRESSED)
+  end
+end
+
+---The next message. One that is interrupted loses nothing.
+---@async
+---@return string? data
+---@return string kind # "text" or "binary"; without data, a message
+---@return string? code # "closed": see `close_code`
+function WebSocket:receive()
+  while not self.close_code do
+    local payload, opcode = read(self.conn, self.reader)
+    if self.busy then wake_step(self) end
+    if payload == nil then
+      self:note_end(LOST, opcode)
+      self.conn:close()
+    elseif not self.close_code then
+      local data, kind = self:take(payload, opcode)
+      if data then return data, kind --[[@as string]] end
+    end
+  end
+  return nil, ("receive: the WebSocket has closed with %d"):format(self.close_code), "closed"
+end
+
+---For `for data, kind in ws:messages() do`, which ends when the WebSocket does.
+---@return async fun(ws: tw.WebSocket): string?, string
+---@return tw.WebSocket
+function WebSocket:messages() return WebSocket.receive, self end
+
+---Raises, in the caller's caller, on a mistake.
+---@return string frame
+local function message_frame(data, kind, window_bits, masked)
+  local opcode = OPCODES[kind or "text"]
+  if not opcode then error('a message\'s kind must be "text" or "binary"', 3) end
+  if type(data) ~= "string" then error("a message must be a string, not a " .. type(data), 3) end
+  if window_bits and #data >= WORTH_COMPRESSING and (opcode == BINARY or wire.is_text(data)) then
+    local smaller = zlib().deflate(data, window_bits)
+    if smaller then
+      opcode, data = opcode | COMPRESSED, smaller
+    end
+  end
+  return make_frame(opcode, data, masked) or error('text must be UTF-8: send this as "binary"', 3)
+end
+
+---@param ws tw.WebSocket
+local function drop(ws)
+  log.debug("%s dropped: it has fallen too far behind", ws.conn)
+  ws:note_end(LOST, "too far behind")
+  ws.conn:abort()
+  return nil, "send: the peer has fallen too far behind, and is dropped", "full"
+end
+
+---Only those who work for this peer alone may be held up by it.
+---@param ws tw.WebSocket
+local function may_wait(ws)
+  if wire.is_own(ws.conn) then return true end
+  local current = core.current()
+  return current and (ws.is_client or current == ws.fiber)
+end
+
+---Queues a message. At `max_spool`, the socket's own fibers and a client's wait; for any other
+---fiber the peer is dropped, so that it delays nobody.
+---@async
+---@param data string
+---@param kind? "text"|"binary" # "text"
+---@return true? ok
+---@return string? message
+---@return string? code
+function WebSocket:send(data, kind)
+  local frame = message_frame(data, kind, self.window_bits, self.is_client)
+  while not (self.closing or self.close_code) do
+    local ok, problem, code = try_write(self.conn, frame)
+    if ok then
+      local earlier = self.burst
+      self.burst = earlier < BURST and earlier + #frame or 0
+      if earlier >= BURST and may_wait(self) then core.pace() end
+      return true
+    end
+    if code ~= "full" then return nil, problem, "closed" end
+    if not may_wait(self) then return drop(self) end
+    self.conn:flush() -- rather than a write that waits, which might follow a close frame
+  end
+  return nil, "send: the WebSocket is closed", "closed"
+end
+
+---Sends one message to many, framing and compressing it once. It never waits: a peer that has
+---fallen too far behind is dropped.
+---@param sockets table<tw.WebSocket, any>|tw.WebSocket[] # a set or a list
+---@param data string
+---@param kind? "text"|"binary"
+---@return integer count # of those that it was queued for
+function WebSocket.broadcast(sockets, data, kind)
+  local frames, count = { [false] = message_frame(data, kind) }, 0
+  for key, value in pairs(sockets) do
+    local ws = type(key) == "table" and key or value
+    if not (ws.closing or ws.close_code) then
+      local bits, frame = ws.window_bits or false, nil
+      if ws.is_client then
+        frame = message_frame(data, kind, bits, true)
+      else
+        frame = frames[bits] or message_frame(data, kind, bits)
+        frames[bits] = frame
+      end
+      local ok, _, code = try_write(ws.conn, frame)
+      if ok then
+        count = count + 1
+      elseif code == "full" then
+        drop(ws)
+      end
+    end
+  end
+  return count
+end
+
+---Sends a ping. It never waits, and the answer is not reported.
+---@param data? string # up to 125 bytes
+---@return true? ok
+---@return string? message
+---@return string? code
+function WebSocket:ping(data)
+  data = data or ""
+  if type(data) ~= "string" or #data > MAX_CONTROL then
+    error("a ping holds a string of at most 125 bytes", 2)
+  end
+  return send_control(self, PING, data)
+end
+
+---Returns at once. What is queued is sent first, and messages that still come are dropped.
+---@param code? integer # 1000
+---@param reason? string # up to 123 bytes
+function WebSocket:close(code, reason)
+  code, reason = code or NORMAL, reason or ""
+  if math.type(code) ~= "integer" or not may_be_sent(code) then
+    error(("%s is not a close code that may be sent; an app's own are 4000 to 4999"):format(code), 2)
+  elseif type(reason) ~= "string" or #reason > MAX_CONTROL - 2 or not wire.is_text(reason) then
+    error("a close reason must be at most 123 bytes of UTF-8", 2)
+  end
+  self.deaf = true
+  self:send_close(code, reason)
+  wake_step(self)
+end
+
+function WebSocket:__close() self:close() end
+
+---Whether it is too late to send.
+---@return boolean
+function WebSocket:is_closed() return (self.closing or self.close_code) ~= nil or self.conn:is_closed() end
+
+---@return integer bytes
+function WebSocket:unsent() return self.conn:unsent() end
+
+---Starts a fiber that is cancelled when the WebSocket closes, and closes it if it fails.
+---@param fn function
+---@param ... any
+---@return tw.Fiber
+function WebSocket:spawn(fn, ...) return self.conn:spawn(fn, ...) end
+
+---Calls `fn(ws)` once it has closed, however that comes about.
+---@param fn fun(ws: tw.WebSocket)
+function WebSocket:defer(fn)
+  if not core.is_callable(fn) then error("bad argument #1 to 'defer' (function expected)", 2) end
+  self.conn:defer(function()
+    self:note_end(LOST, "")
+    fn(self)
+  end)
+end
+
+return WebSocket

@@ -1,0 +1,79 @@
+-- The server, through real clients.
+local certs = require "spec.support.certs"
+local daemon = require "spec.support.daemon"
+local frames = require "spec.support.websocket"
+local http = require "tidewheel.http"
+local loop = require "spec.support.loop"
+local process = require "spec.support.process"
+local tw = require "tidewheel"
+local websocket = require "tidewheel.websocket"
+
+local it = loop.wrap(it)
+
+local PYTHON_CLIENT = [=[
+import asyncio, os, sys, websockets
+async def main():
+    async with websockets.connect(sys.argv[1]) as ws:
+        print(*(extension.name for extension in ws.extensions))
+        for message in ["", "ebb \U0001F30A" * 9000, os.urandom(900000)]:
+            await ws.send([message[:3], message[3:]])
+            print(await ws.recv() == message)
+        await (await ws.ping(b"there?"))
+        await ws.send(bytes(2 << 20))
+        await ws.wait_closed()
+        print(ws.close_code)
+asyncio.run(main())
+]=]
+
+-- Chromium's virtual time waits for a fetch, but not for a WebSocket.
+local PAGE = [=[<!doctype html><body><script>
+const linger = () => document.body.dataset.done || fetch("/pause").then(linger)
+linger()
+const outcome = (url) => new Promise((resolve) => {
+  const ws = new WebSocket(url), text = "ebb \u{1F30A}".repeat(9000)
+  let echoed = false
+  ws.onopen = () => ws.send(text)
+  ws.onmessage = (event) => { echoed = event.data === text; ws.close(4000) }
+  ws.onclose = (event) => resolve([echoed, event.code, ws.extensions.split(";")[0]].join())
+})
+Promise.all([outcome(`wss://${location.host}/echo`), outcome(location.hash.slice(1))])
+  .then((outcomes) => { document.body.textContent = outcomes.join(" "); document.body.dataset.done = 1 })
+</script>]=]
+
+local ECHO_ROUTE = [[app:websocket("/ws", function(ws)
+  for data in ws:messages() do ws:send(data) end
+end)]]
+
+local function serve(t, app, options) return t:own(http.listen("127.0.0.1:0", app, options)).address end
+
+describe("a WebSocket server", function()
+  it("talks to Python's websockets", function(t)
+    local url = "ws://" .. serve(t, http.websocket(frames.echo))
+    local printed = process.output { "/usr/bin/python3", "-c", PYTHON_CLIENT, url }
+    assert.equal("permessage-deflate\nTrue\nTrue\nTrue\n1009\n", printed)
+  end)
+
+  it("talks to its own page in Chromium, and refuses another site's", function(t)
+    local app = http.router():websocket("/echo", frames.echo)
+    app:get("/", function() return 200, { ["content-type"] = "text/html" }, PAGE end)
+    app:get("/pause", function()
+      tw.await_sleep(100)
+      return 200, { ["cache-control"] = "no-store" }, ""
+    end)
+    local own, other = serve(t, app, { tls = certs.server() }), serve(t, app, { tls = certs.server() })
+    local url = ("https://%s/#wss://%s/echo"):format(own, other)
+    local page = process.chromium(url, "--ignore-certificate-errors")
+    assert.matches("true,4000,permessage-deflate false,1006,", page, nil, true)
+  end)
+
+  it("says 1001 at each of 20 reloads, and at a stop", function(t)
+    local server = daemon.start(t, "", { ["app.lua"] = daemon.app("one", ECHO_ROUTE) })
+    for round = 1, 21 do
+      local ws <close> = assert(websocket.connect("ws://" .. server[1].address .. "/ws"))
+      ws:send "before"
+      assert.equal("before", (ws:receive()))
+      assert.equal(0, server:run(round <= 20 and "reload" or "stop").status)
+      assert.same({ "closed", 1001 }, { loop.code(ws:receive()), ws.close_code })
+    end
+  end)
+end)
