@@ -4,6 +4,7 @@
 ---     UNSUB topic
 ---     PUB topic length   followed by that many bytes and CRLF
 ---     STARTTLS
+---     AUTH token         needed before SUB and PUB, if the server has a `check_token`
 ---
 --- A subscriber is also sent PING now and then, which it may ignore.
 local schema = require "tidewheel.schema"
@@ -20,12 +21,20 @@ Broker.limits = {
   heartbeat = schema.duration { "Between one PING and the next", default = "30s" },
 }
 
-function Broker:configure() self.subscribers = {} end -- topic -> set of connections
+---A subscriber is anything with an `on_message`, so other servers can share the table.
+function Broker:configure(options)
+  self.subscribers = options.subscribers or {} -- topic -> set of subscribers
+  self.admitted = not options.check_token
+end
 
 ---Never waits, so no subscriber can hold up a publisher.
 function Broker:deliver(...)
   local _, _, code = self:try_write(...)
   if code == "full" then self:abort() end
+end
+
+function Broker:on_message(topic, payload)
+  self:deliver("MSG ", topic, " ", #payload, "\r\n", payload, "\r\n")
 end
 
 function Broker:send_heartbeats()
@@ -80,9 +89,8 @@ function commands.PUB(conn, args)
   local payload = tw.with_timeout(limits.payload_timeout or nil, read_payload, conn, length)
   if not payload then return "ERR payload does not match its length", "close" end
 
-  local head = ("MSG %s %d\r\n"):format(topic, length)
   for subscriber in pairs(conn.subscribers[topic] or {}) do
-    subscriber:deliver(head, payload, "\r\n")
+    subscriber:on_message(topic, payload)
   end
   return "OK"
 end
@@ -93,6 +101,18 @@ function commands.STARTTLS(conn)
   return "OK", "upgrade"
 end
 
+function commands.AUTH(conn, token)
+  if conn.admitted then return "OK" end
+  if conn.options.starttls and not conn:is_secure() then return "ERR STARTTLS must come first" end
+  local valid, problem = conn.options.check_token(token)
+  if problem then return "ERR tokens cannot be checked now" end
+  if not valid then return "ERR bad token", "close" end
+  conn.admitted = true
+  return "OK"
+end
+
+local function refuse_stranger() return "ERR AUTH must come first", "close" end
+
 function Broker:event_step()
   local line, _, code = self:read_line()
   if code == "too_long" then self:write "ERR line too long\r\n" end
@@ -101,6 +121,8 @@ function Broker:event_step()
   local verb, args = line:match "^(%S*) ?(.*)$"
   local command = commands[verb:upper()]
   if not command then return self:write "ERR unknown command\r\n" end
+  local is_open = command == commands.AUTH or command == commands.STARTTLS
+  if not (is_open or self.admitted) then command = refuse_stranger end
   local reply, sequel = command(self, args)
   self:write(reply, "\r\n")
   if sequel == "close" then self:close() end

@@ -1,10 +1,24 @@
 local certs = require "spec.support.certs"
 local files = require "spec.support.files"
+local http = require "tidewheel.http"
 local loop = require "spec.support.loop"
+local process = require "spec.support.process"
 local testing = require "tidewheel.testing"
 local tw = require "tidewheel"
+local upstream = require "spec.support.upstream"
+local wait = require "spec.support.wait"
+local websocket = require "tidewheel.websocket"
 
 local Broker = dofile "conf/broker/protocol.lua"
+local tokens, web = dofile "conf/broker/tokens.lua", dofile "conf/broker/web.lua"
+
+-- Chromium's virtual time waits for a fetch, but not for a WebSocket.
+local LINGER = [[<script>
+const linger = () => document.querySelector("li") || fetch("/").then((r) => r.text()).then(linger)
+linger()
+</script>]]
+
+local function token_service(req) return http.json { active = req:form().token == "moon" } end
 
 local function ask(client, ...)
   client:write(...)
@@ -142,13 +156,63 @@ describe("the broker", function()
     end)
   end)
 
-  it("is served from its configuration", function()
+  it("asks a service over HTTPS about tokens, which it takes only under TLS", function()
     loop.run(function(t)
-      local server = t:server {
-        ["config.lua"] = files.read("conf/broker.lua"):gsub(":4222", ":0"),
-        ["broker/protocol.lua"] = files.read "conf/broker/protocol.lua",
-      }
-      assert.equal("OK", t:connect(server[1]):ask "SUB tide")
+      local url = upstream.app(t, token_service, { tls = certs.server() })
+      local function answers(check_token, ...)
+        local client = t:serve(Broker, { check_token = check_token, starttls = certs.server() })
+        assert.matches("^ERR STARTTLS", client:ask "AUTH moon")
+        assert.equal("OK", client:ask "STARTTLS")
+        assert(client:start_tls())
+        client:write(table.concat({ ... }, "\r\n"), "\r\n")
+        return { client:read_line(), client:read_line() }
+      end
+      local trusting = tokens(url, { ca = certs.ca() })
+      assert.same({ "OK", "OK" }, answers(trusting, "AUTH moon", "SUB tide"))
+      assert.same({ "ERR bad token" }, answers(trusting, "AUTH sun", "SUB tide"))
+      assert.same({ "ERR bad token" }, answers(trusting, "AUTH \255", "SUB tide"))
+      assert.same({ "ERR AUTH must come first" }, answers(trusting, "PUB tide 0", ""))
+      local unchecked = { "ERR tokens cannot be checked now", "ERR AUTH must come first" }
+      assert.same(unchecked, answers(tokens(url), "AUTH moon", "SUB tide"))
+    end)
+  end)
+
+  it("wants a token for its feed too, and forgets a browser that leaves", function()
+    loop.run(function(t)
+      local subscribers = {}
+      local url = upstream.app(t, web(subscribers, tokens(upstream.app(t, token_service))))
+      local function follow(token)
+        local ws = t:own(websocket.connect(url .. "/feed/tide"))
+        ws:send(token)
+        return ws:receive() or ws.close_code, ws
+      end
+      assert.equal(1008, (follow "sun"))
+      assert.is_nil(next(subscribers))
+      local greeting, ws = follow "moon"
+      assert.same({ "OK", "tide" }, { greeting, (next(subscribers)) })
+      ws:close()
+      wait.till("the topic to go", function() return not next(subscribers) end)
+    end)
+  end)
+
+  it("is served from its configuration, and shows a topic in Chromium as text", function()
+    loop.run(function(t)
+      local site = { ["config.lua"] = files.read("conf/broker.lua"):gsub(":422%d", ":0") }
+      for _, name in ipairs { "protocol.lua", "web.lua", "feed.html" } do
+        site["broker/" .. name] = files.read("conf/broker/" .. name)
+      end
+      site["broker/feed.html"] = site["broker/feed.html"] .. LINGER
+      local server = t:server(site)
+      local client = t:connect(server[1])
+      local publisher = tw.fiber(function()
+        while true do
+          publish(client, "tide", "<b>high</b>")
+          tw.await_sleep(20)
+        end
+      end)
+      local page = process.chromium("http://" .. server[2].address .. "/#tide")
+      publisher:cancel()
+      assert.matches("<li>&lt;b&gt;high&lt;/b&gt;</li>", page)
     end)
   end)
 end)
