@@ -32,11 +32,12 @@ end
 ---@param name string
 ---@param command_for fun(port: integer): string[]
 ---@return bench.Contender
-function contenders.server(name, command_for)
+---@param core? string # to run on, in place of the server's
+function contenders.server(name, command_for, core)
   local function start()
     local port = free_port()
     local command = command_for(port)
-    local server = process.spawn(process.SERVER_CORE, command)
+    local server = process.spawn(core or process.SERVER_CORE, command)
     process.wait_until(function() return server:has_ended() or is_listening(port) end, 10)
     if server:has_ended() or not is_listening(port) then
       server:stop()
@@ -62,9 +63,9 @@ function contenders.tidewheel(settings, tls)
 end
 
 ---nginx, on a template in servers/ with ${LISTEN} and ${MODULES} to fill in. `access_log` is that
----directive's value, in place of "off".
+---directive's value, in place of "off", and ${PORT} is an upstream's.
 ---@param tls? boolean|"http2"
-function contenders.nginx(template, tls, access_log)
+function contenders.nginx(template, tls, access_log, upstream_port)
   return contenders.server("nginx", function(port)
     need_certificate()
     local build = process.run({ "nginx", "-V" }, 10)
@@ -73,6 +74,7 @@ function contenders.nginx(template, tls, access_log)
         .. port
         .. (tls and " ssl" or "")
         .. (tls == "http2" and " http2" or ""),
+      PORT = upstream_port,
       MODULES = build:match "%-%-modules%-path=(%S+)",
     })
     config = config:gsub(

@@ -6,6 +6,7 @@ local process = require "benchmarks.process"
 ---@field request string # its bytes
 ---@field reply? string # with `http`, the body
 ---@field http? boolean
+---@field websocket? boolean
 ---@field tls? boolean
 ---@field http2? boolean # for h2load
 ---@field upload? string # a file that h2load posts
@@ -65,6 +66,8 @@ local function figures(output)
   return found
 end
 
+load.figures = figures
+
 local function url(port, work)
   local scheme = work.tls and "https" or "http"
   return ("%s://127.0.0.1:%d%s"):format(scheme, port, work.request:match " (%S+)")
@@ -101,7 +104,7 @@ function load.start_loadgen(mode, port, work, seconds)
     work.connections or load.CONNECTIONS,
     work.depth or 1,
     seconds or 0,
-    work.http and "http" or "",
+    work.http and "http" or work.websocket and "websocket" or "",
     work.tls and "tls" or ""
   )
 end

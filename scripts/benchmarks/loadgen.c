@@ -1,21 +1,24 @@
 /* A load generator for what wrk and h2load cannot do: line protocols, full TLS handshakes, idle
  * and stalled clients, and checking every byte of every reply.
  *
- * Usage: loadgen MODE PORT REQUEST-FILE REPLY-FILE CONNECTIONS DEPTH SECONDS [http] [tls]
+ * Usage: loadgen MODE PORT REQUEST-FILE REPLY-FILE CONNECTIONS DEPTH SECONDS [http|websocket] [tls]
  *
  *   repeat     Each connection sends DEPTH requests, reads the replies, and starts over.
  *   reconnect  The same on a new connection each time, which the server is to close.
  *   hold       Each connection makes one exchange, and another after the pause.
  *   stall      Each connection sends its requests, and reads only after the pause.
+ *   fan_out    One connection sends the request, all read the reply, and then they start over.
  *
  * To pause is to print "paused" and wait for the end of standard input. With `http`, each reply
- * follows the head of a 200 response. Prints "name value" lines, or fails at the first fault.
+ * follows the head of a 200 response. With `websocket`, all connections shake hands, and the rest
+ * follows a pause. Prints "name value" lines, or fails at the first fault.
  */
 #include <arpa/inet.h>
 #include <err.h>
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <openssl/ssl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -41,7 +44,7 @@ typedef struct text {
 typedef struct client {
     int fd;
     SSL *ssl;
-    bool is_busy;
+    bool is_busy, only_listens;
     long replies_due;
     size_t sent, head_len, head_end_len, matched;
     double started;
@@ -51,7 +54,7 @@ static struct {
     struct sockaddr_in address;
     text requests, reply;
     long depth;
-    bool is_http, reconnects, stalls;
+    bool is_http, is_websocket, reconnects, stalls;
     SSL_CTX *tls;
     double deadline; /* until which a client starts over */
 } plan;
@@ -142,7 +145,7 @@ static void begin_exchange(client *c)
         dial(c);
     c->is_busy = true;
     c->replies_due = plan.depth;
-    c->sent = 0;
+    c->sent = c->only_listens ? plan.requests.len : 0;
     busy++;
     send_requests(c);
 }
@@ -248,6 +251,40 @@ static void run_all(client *clients, long count)
     run_until_busy_is(0);
 }
 
+static void open_websocket(client *c)
+{
+    static const char request[] = "GET / HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\n"
+                                  "Upgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
+                                  "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n";
+    char head[1024] = "";
+    dial(c);
+    if (poll(&(struct pollfd){.fd = c->fd, .events = POLLOUT}, 1, PATIENCE_MS) != 1 ||
+        send(c->fd, request, strlen(request), 0) < 0 ||
+        poll(&(struct pollfd){.fd = c->fd, .events = POLLIN}, 1, PATIENCE_MS) != 1 ||
+        recv(c->fd, head, sizeof head - 1, 0) < 0 || strstr(head, "HTTP/1.1 101 ") != head ||
+        !strstr(head, HEAD_END))
+        errx(1, "no WebSocket, but: %s", head);
+}
+
+static void run_fan_outs(client *clients, long count, double deadline)
+{
+    do {
+        for (long i = count - 1; i >= 0; i--) {
+            clients[i].only_listens = i > 0;
+            begin_exchange(&clients[i]);
+        }
+        run_until_busy_is(0);
+    } while (now() < deadline);
+}
+
+static void pause_for_input(void)
+{
+    puts("paused");
+    fflush(stdout);
+    while (getchar() != EOF)
+        continue;
+}
+
 static void report(double seconds)
 {
     long p99 = 0;
@@ -272,6 +309,7 @@ int main(int argc, char **argv)
     plan.stalls = strcmp(argv[1], "stall") == 0;
     for (int i = 8; i < argc; i++) {
         plan.is_http |= strcmp(argv[i], "http") == 0;
+        plan.is_websocket |= strcmp(argv[i], "websocket") == 0;
         if (strcmp(argv[i], "tls") == 0 && !(plan.tls = SSL_CTX_new(TLS_client_method())))
             errx(1, "cannot set up TLS");
     }
@@ -282,16 +320,22 @@ int main(int argc, char **argv)
         err(1, "cannot start");
     for (long i = 0; i < count; i++)
         clients[i].fd = -1;
+    for (long i = 0; i < count && plan.is_websocket; i++)
+        open_websocket(&clients[i]);
+    if (plan.is_websocket)
+        pause_for_input();
 
     double started = now();
     bool pauses = plan.stalls || strcmp(argv[1], "hold") == 0;
-    plan.deadline = pauses ? 0 : started + strtod(argv[7], NULL);
-    run_all(clients, count);
+    double deadline = pauses ? 0 : started + strtod(argv[7], NULL);
+    if (strcmp(argv[1], "fan_out") == 0) {
+        run_fan_outs(clients, count, deadline);
+    } else {
+        plan.deadline = deadline;
+        run_all(clients, count);
+    }
     if (pauses) {
-        puts("paused");
-        fflush(stdout);
-        while (getchar() != EOF)
-            continue;
+        pause_for_input();
         plan.stalls = false;
         run_all(clients, count);
     }
