@@ -104,6 +104,12 @@ end
 
 net.within = within
 
+---Closes the connections that the HTTP client keeps for later, if it has been used.
+function net.close_idle()
+  local pool = package.loaded["tidewheel.http.client.pool"]
+  if pool then pool.close_idle() end
+end
+
 ---@class tw.Dial
 ---@field what string
 ---@field profile tw.Profile

@@ -76,6 +76,7 @@ local function root(run, ...)
   run.outcome = table.pack(xpcall(call_root, errors.trace, run, ...))
   run.traceback = errors.traceback()
   if not run.outcome[1] then core.stop() end
+  net.close_idle() -- their other ends may be ours, and would keep the loop going
 end
 
 ---Fibers unwind before their connections close, so that they can still say goodbye.

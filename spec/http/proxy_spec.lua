@@ -211,7 +211,7 @@ describe("the proxy", function()
     local server = t:server {
       ["config.lua"] = ([[return { servers = {
         { listen = "127.0.0.1:0", protocol = "http", proxy = %q },
-        { listen = "127.0.0.1:0", protocol = "http", proxy = { %q, strip = "/a" } },
+        { listen = "127.0.0.1:0", protocol = "http", proxy = { url = %q, strip = "/a" } },
       } }]]):format(url, url),
     }
     assert.equal("/a/b", client.get("http://" .. server[1].address .. "/a/b"):json().target)

@@ -53,8 +53,8 @@ local KINDS = {
     make = function(store) return load("tidewheel.archive", "store", store) end,
   },
   proxy = {
-    rule = with_options("A URL to [pass requests on to](client.md#the-proxy)", schema.string(), rules.PROXY),
-    make = function(upstream) return load("tidewheel.http.proxy", upstream) end,
+    rule = with_options("A URL to [pass requests on to](client.md#the-proxy)", "url", schema.string "The URL", rules.PROXY),
+    make = function(upstream) return load("tidewheel.http.proxy", "url", upstream) end,
   },
   redirect = {
     rule = schema.string "A URL that every request is [sent on to](web.md#hosts-and-redirects)",

@@ -2,6 +2,7 @@
 local Server = require "tidewheel.testing.server"
 local leaks = require "tidewheel.testing.leaks"
 local log = require "tidewheel.log"
+local net = require "tidewheel.net"
 local schema = require "tidewheel.schema"
 local tw = require "tidewheel"
 
@@ -134,8 +135,7 @@ local function root(test, body)
   local results = table.pack(body(test))
   clean_up(test)
   local function is_clean()
-    local pool = package.loaded["tidewheel.http.client.pool"]
-    if pool then pool.close_idle() end -- kept on purpose, so no leak
+    net.close_idle() -- kept on purpose, so no leak
     return not leaks.since(baseline)
   end
   if not poll(test, is_clean) then
