@@ -57,6 +57,7 @@ optional_library(NGHTTP2 libnghttp2 "HTTP/2" src/lua/http2_session.c src/lua/htt
                  src/wire/http2_memory.c)
 optional_library(ZLIB zlib "compression" src/lua/gzip.c src/lua/deflate.c src/stream/deflate.c
                  src/lua/zlib.c src/lua/message_deflate.c)
+optional_library(EDIT libedit "line editing at the prompt" src/lua/editor.c)
 optional_library(CRYPT libxcrypt "password files" src/lua/crypt.c)
 optional_library(HIREDIS hiredis "Redis" src/lua/redis.c)
 optional_library(GMIME gmime-3.0 "web archive" src/lua/mime.c)

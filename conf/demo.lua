@@ -11,10 +11,12 @@ Try, in another terminal or a browser:
   nc 127.0.0.1 7000                                   the same, in clear
   tin -r -g 127.0.0.1 -p 1119                         or any newsreader; TLS is on port 1563
   http://127.0.0.1:8080/
+  build/tidewheel repl conf/demo.sock                 a prompt inside the server; try :help
 
 ]]
 
 return {
+  control = "demo.sock",
   servers = {
     { listen = "127.0.0.1:7000", protocol = "demo/lines.lua", starttls = tls },
     { listen = "127.0.0.1:7443", protocol = "demo/lines.lua", tls = tls },

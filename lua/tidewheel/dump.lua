@@ -10,7 +10,7 @@ local MAX_DEPTH = 200 -- of a stack that is read; each level costs more than the
 ---@class tw.FiberInfo
 ---@field fiber tw.Fiber
 ---@field id integer
----@field state "running"|"ready"|"waiting"
+---@field state "running"|"ready"|"waiting"|"stopped" # the last, at a breakpoint
 ---@field wait? string # the call that it is parked in
 ---@field file? string # with `line`, the innermost place in the user's code
 ---@field line? integer

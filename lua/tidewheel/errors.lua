@@ -95,8 +95,15 @@ function errors.on_error(fn)
   return previous
 end
 
+---Is told of each error while its stack still stands, and again if it is reported.
+---@type { raised: fun(err: any, traceback: string), reported: tw.ErrorHook }?
+errors.witness = nil
+
 ---@type tw.ErrorHook
-function errors.report(...) hook(...) end
+function errors.report(...)
+  if errors.witness then pcall(errors.witness.reported, ...) end
+  hook(...)
+end
 
 ---Raises an error again, so that what catches it with `errors.trace` sees where it first arose.
 ---@param err any
@@ -110,7 +117,10 @@ end
 function core.hooks.traceback(err)
   local first = rawequal(err, rethrown) and rethrown_from
   rethrown, rethrown_from = nil, nil
-  return first or debug.traceback(nil, 3)
+  if first then return first end
+  local traceback = debug.traceback(nil, 3)
+  if errors.witness then pcall(errors.witness.raised, err, traceback) end
+  return traceback
 end
 
 ---Kept by coroutine, because a `<close>` may wait between an error and its catch.

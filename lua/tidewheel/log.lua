@@ -10,6 +10,7 @@ local MAX_MESSAGE = 64 * 1024
 ---@field level tw.LogLevel # the least that is written
 ---@field format "text"|"json"
 ---@field sink fun(level: tw.LogLevel, message: string)
+---@field follower? fun(level: tw.LogLevel, message: string) # sees every level
 local log = { level = "info", format = "text" }
 
 log.RANKS = { debug = 1, info = 2, warn = 3, error = 4 }
@@ -46,9 +47,13 @@ end
 ---@param message string
 ---@param ... any
 function log.write(level, message, ...)
-  if log.RANKS[level] < log.RANKS[log.level] then return end
+  local wanted = log.RANKS[level] >= log.RANKS[log.level]
+  if not (wanted or log.follower) then return end
+  message = select("#", ...) > 0 and message:format(...) or tostring(message)
+  if log.follower then log.follower(level, message) end
+  if not wanted then return end
   log.counts[level] = log.counts[level] + 1
-  log.sink(level, select("#", ...) > 0 and message:format(...) or tostring(message))
+  log.sink(level, message)
 end
 
 ---@param message string

@@ -6,6 +6,7 @@ BUILD_PACKAGES=(
   gcc
   libc6-dev
   libcrypt-dev
+  libedit-dev
   libgmime-3.0-dev
   libhiredis-dev
   liblua5.4-dev

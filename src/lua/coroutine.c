@@ -5,6 +5,7 @@
  * the scheduler; when the fiber is woken they resume their way down again. Meanwhile each of the
  * threads counts as "normal": active, and not to be resumed or closed.
  */
+#include "lua/hook.h"
 #include "lua/scope.h"
 #include "lua/wait.h"
 #include "lua/watchdog.h"
@@ -87,6 +88,8 @@ static int l_relayed(lua_State *L, int status, lua_KContext wrapped);
 static int l_run(lua_State *L, tw_fiber *fiber, int count, bool wrapped)
 {
     lua_State *co = lua_tothread(L, CO);
+    if (tw_hook_follows_lines)
+        tw_hook_offer(co);
     int status = lua_resume(co, L, count, &count);
     if (fiber && fiber->suspended) {
         tw_thread_mark(L);

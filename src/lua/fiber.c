@@ -164,6 +164,12 @@ static void return_thread(const tw_fiber *fiber)
     pool[pooled++].ref = fiber->thread_ref;
 }
 
+void tw_fiber_empty_pool(void)
+{
+    while (pooled > 0)
+        tw_unref(pool[--pooled].ref);
+}
+
 /* The error is on top of the stack, and stays there. */
 static void l_report(lua_State *L, const tw_fiber *fiber)
 {

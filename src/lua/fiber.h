@@ -45,6 +45,7 @@ struct tw_fiber {
     bool suspended;  /* by a wait, rather than by a stray coroutine.yield */
     bool descending; /* the wait has yet to be returned to, through any coroutines */
     bool parked;     /* and not yet woken */
+    bool stopped;    /* by the debugger, which alone can let it go on */
     bool reading;    /* parked as an object's one reader */
     enum { TW_WOKEN, TW_TIMED_OUT, TW_INTERRUPTED } woke;
     const char *wait_name;
@@ -82,6 +83,9 @@ tw_fiber *tw_fiber_check(lua_State *L, int arg);
 bool tw_fiber_over_budget(unsigned cost);
 
 enum { TW_LARGE_COST = 16 }; /* a small read costs 1 */
+
+/* Lets go of the spare threads, so that later fibers get new ones, with the host's hook. */
+void tw_fiber_empty_pool(void);
 
 /* All live fibers, oldest first, linked through `alive`. */
 extern tw_link tw_fibers;

@@ -45,6 +45,13 @@ static void l_push_threads(lua_State *L, const tw_fiber *fiber)
     }
 }
 
+static const char *state_of(const tw_fiber *fiber)
+{
+    if (fiber == tw_current)
+        return "running";
+    return fiber->stopped ? "stopped" : fiber->parked ? "waiting" : "ready";
+}
+
 /* core.inspect(fiber) -> { state, wait, parent, owner, threads, call } | nil if it has ended */
 static int l_inspect(lua_State *L)
 {
@@ -52,7 +59,7 @@ static int l_inspect(lua_State *L)
     if (!fiber)
         return 0;
     lua_createtable(L, 0, 8);
-    lua_pushstring(L, fiber == tw_current ? "running" : fiber->parked ? "waiting" : "ready");
+    lua_pushstring(L, state_of(fiber));
     lua_setfield(L, -2, "state");
     lua_pushstring(L, fiber->parked ? fiber->wait_name : NULL);
     lua_setfield(L, -2, "wait");

@@ -1,5 +1,6 @@
 #include "lua/wait.h"
 
+#include "lua/hook.h"
 #include "lua/scope.h"
 
 int tw_refuse_wait(lua_State *L, const char *name)
@@ -37,8 +38,14 @@ tw_fiber *tw_thread_unmark(lua_State *L)
 
 bool tw_thread_waits(lua_State *thread)
 {
-    return lua_status(thread) == LUA_YIELD && lua_gettop(thread) > 0 &&
-           lua_touserdata(thread, -1) == &mark;
+    if (lua_status(thread) != LUA_YIELD)
+        return false;
+    if (lua_gettop(thread) > 0 && lua_touserdata(thread, -1) == &mark)
+        return true;
+    /* A hook cannot leave a mark, but nothing else yields straight from a Lua function. */
+    lua_Debug frame;
+    return tw_hook_has_yielded && lua_getstack(thread, 0, &frame) &&
+           lua_getinfo(thread, "l", &frame) && frame.currentline >= 0;
 }
 
 static int l_resumed(lua_State *L, int status, lua_KContext ctx)

@@ -7,6 +7,7 @@
 #include "lua/watchdog.h"
 
 #include "lua/fiber.h"
+#include "lua/hook.h"
 
 #include <errno.h>
 #include <sys/prctl.h>
@@ -26,7 +27,7 @@ static const int MASKS[] = {0, LUA_MASKRET, LUA_MASKCOUNT};
 
 static void l_hook(lua_State *L, lua_Debug *event)
 {
-    lua_sethook(L, NULL, 0, 0);
+    tw_hook_restore(L);
     if (!tw_current || tw_fiber_ticks < first_hooked_tick)
         return; /* it has waited since */
     /* So that the fiber's next step, which is innocent, starts with a run of its own. */
@@ -38,7 +39,9 @@ static void l_hook(lua_State *L, lua_Debug *event)
     lua_pushboolean(L, unreported);
     unreported = false;
     lua_call(L, 3, 2);
-    lua_sethook(L, l_hook, MASKS[luaL_checkoption(L, lua_gettop(L) - 1, NULL, EVENTS)], 1);
+    int mask = MASKS[luaL_checkoption(L, lua_gettop(L) - 1, NULL, EVENTS)];
+    if (mask)
+        lua_sethook(L, l_hook, mask, 1);
     if (!lua_isnil(L, -1))
         lua_error(L);
 }

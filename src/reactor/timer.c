@@ -179,8 +179,10 @@ void tw_deadline_set(tw_deadline *deadline, tw_lane *lane)
 {
     if (deadline->link.next != &lane->deadlines) {
         tw_deadline_clear(deadline);
-        if (lane->length == TW_NEVER)
+        if (lane->length == TW_NEVER) {
+            deadline->at = tw_recently();
             return;
+        }
         tw_list_append(&lane->deadlines, &deadline->link);
     }
     /* At least a nanosecond, or a deadline that is renewed as it expires would be due again. */

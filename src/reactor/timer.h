@@ -55,7 +55,7 @@ void tw_timer_fire_due(void);
 /* Deadlines of one length expire in the order they were set, so a list and one timer do. */
 typedef struct tw_deadline {
     tw_link link;
-    tw_time at;
+    tw_time at; /* in a lane that never expires: when it was set */
 } tw_deadline;
 
 typedef struct tw_lane {

@@ -1,6 +1,7 @@
 #include "stream/input.h"
 
 #include "stream/output.h"
+#include "stream/tap.h"
 #include "stream/transfer.h"
 
 #include <errno.h>
@@ -37,10 +38,20 @@ static void discard_rest_of_line(tw_stream *s)
         tw_stream_fail(s, -EMSGSIZE);
 }
 
-static void announce(tw_stream *s, size_t len_before)
+static void screen(tw_stream *s, size_t len_before)
 {
+    tw_slice in = tw_buf_bytes(&s->in);
+    size_t len = in.len - len_before;
+    if (s->taps_input)
+        tw_tap_note(s, false, (tw_slice){in.data + len_before, len}, len);
     if (s->skip)
         discard_rest_of_line(s);
+}
+
+static void announce(tw_stream *s, size_t len_before)
+{
+    if (s->skip || s->taps_input)
+        screen(s, len_before);
     if (tw_buf_len(&s->in) > len_before) {
         s->fresh = true;
         tw_stream_touch(s);
@@ -172,7 +183,7 @@ void tw_input_consume(tw_stream *s, size_t len)
 void tw_input_skip_line(tw_stream *s)
 {
     int64_t bound = s->profile->limits.max_skip;
-    s->skip = bound < UINT32_MAX ? (uint32_t)bound + 1 : UINT32_MAX;
+    s->skip = bound < INT32_MAX ? (uint32_t)bound + 1 : INT32_MAX;
     discard_rest_of_line(s);
     s->fresh = s->in.block != NULL;
     if (s->skip && !s->over && !s->opening)

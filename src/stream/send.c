@@ -1,5 +1,6 @@
 #include "stream/send.h"
 
+#include "stream/tap.h"
 #include "stream/transfer.h"
 
 #include <errno.h>
@@ -129,6 +130,8 @@ static void encode_piece(tw_stream *s)
     if (plain.len == 0)
         return;
     plain.len = at_most((int64_t)plain.len, PIECE);
+    if (s->taps_output)
+        tw_tap_note(s, true, plain, plain.len);
     int rc = tw_filter_encode(s->filter, plain);
     if (rc < 0)
         tw_stream_fail(s, rc);
@@ -160,18 +163,31 @@ static bool prepare(tw_stream *s, tw_transfer *send)
     return bytes.len > 0 && !s->over;
 }
 
+/* `len` bytes have left, and are still at the front of their queue. */
+static void announce(tw_stream *s, size_t len)
+{
+    if (s->taps_output && !s->filter) {
+        bool more;
+        const tw_chunk *file = file_at_front(s);
+        tw_tap_note(s, true, file ? read_piece(s, file) : tw_queue_front(&s->out->queue, &more),
+                    len);
+    }
+    if (s->wants_drain)
+        tw_stream_requeue(s);
+    s->wants_drain = false;
+}
+
 static void complete(tw_stream *s, ssize_t result, bool was_short)
 {
     if (result > 0) {
+        if (s->wants_drain || s->taps_output)
+            announce(s, (size_t)result);
         if (s->filter)
             tw_buf_consume(tw_wire(s), (size_t)result);
         else
             tw_queue_consume(&s->out->queue, (size_t)result);
         end_stall(s->out);
         tw_stream_touch(s);
-        if (s->wants_drain)
-            tw_stream_requeue(s);
-        s->wants_drain = false;
     }
     if (result < 0 && result != -EAGAIN)
         tw_stream_fail(s, (int)result);

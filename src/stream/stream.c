@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 enum { SALVAGE_READS = 8 };
+enum { AGE_SHIFT = 26, AGE_MASK = (1 << 30) - 1 }; /* `opened` counts in 67 ms */
 
 /* Streams whose step is waiting for one batched read. They are linked through their tasks. */
 static tw_link readers = TW_LIST(readers);
@@ -42,9 +43,44 @@ void tw_stream_touch(tw_stream *s)
         tw_deadline_set(&s->deadline, &s->profile->idle);
 }
 
+/* The lane that the stream's state puts its deadline in. */
+static tw_lane *lane_of(const tw_stream *s)
+{
+    if (s->closing && s->shut)
+        return &s->profile->linger;
+    if (s->opening)
+        return &s->profile->first;
+    return is_skipping(s) ? &s->profile->skipping : &s->profile->idle;
+}
+
+void tw_stream_hold(tw_stream *s, bool held)
+{
+    s->held = held;
+    if (!s->over)
+        tw_deadline_set(&s->deadline, lane_of(s));
+}
+
+tw_time tw_stream_age(const tw_stream *s)
+{
+    return (((tw_recently() >> AGE_SHIFT) - s->opened) & AGE_MASK) << AGE_SHIFT;
+}
+
+tw_time tw_stream_idle_time(const tw_stream *s)
+{
+    if (s->over)
+        return 0;
+    tw_time length = tw_linked(&s->deadline.link) ? lane_of(s)->length : 0;
+    tw_time idle = tw_recently() - (s->deadline.at - length);
+    return idle > 0 && length != TW_NEVER ? idle : 0;
+}
+
 static void expire(tw_deadline *deadline)
 {
-    tw_stream_fail(TW_CONTAINER(deadline, tw_stream, deadline), -ETIMEDOUT);
+    tw_stream *s = TW_CONTAINER(deadline, tw_stream, deadline);
+    if (s->held)
+        tw_stream_hold(s, true);
+    else
+        tw_stream_fail(s, -ETIMEDOUT);
 }
 
 static void expire_if_idle(tw_deadline *deadline)
@@ -278,7 +314,7 @@ int tw_stream_open(tw_stream *s, int fd, int origin, tw_profile *profile)
     s->connecting = origin == TW_CONNECTING;
     s->unheard = true;
     s->opening = profile->limits.first_timeout != TW_NEVER;
-    tw_now();
+    s->opened = (tw_now() >> AGE_SHIFT) & AGE_MASK;
     tw_deadline_set(&s->deadline, s->opening ? &profile->first : &profile->idle);
     if (s->connecting) {
         tw_watch_want(&s->watch, TW_WRITE);

@@ -42,7 +42,9 @@ struct tw_stream {
         tw_deadline deadline;
         const char *problem; /* once the stream is gone: static text about `error`, or NULL */
     };
-    uint32_t skip; /* how much more of an overlong line will be discarded */
+    /* Each tap's bit is beside a field that is tested anyway, so one instruction tests both. */
+    uint32_t skip : 31; /* how much more of an overlong line will be discarded */
+    uint32_t taps_input : 1;
     tw_peer peer;
     int16_t error; /* a negative errno */
     bool is_socket : 1;
@@ -55,12 +57,15 @@ struct tw_stream {
     bool eof : 1;          /* nothing follows `in` */
     bool truncated : 1;    /* TLS ended without close_notify */
     bool wants_drain : 1;  /* the owner asks for a step when output next makes progress */
+    bool taps_output : 1;
     bool shutting : 1;     /* the sending side ends after the queue */
     bool shut : 1;         /* and now it has */
     bool closing : 1;      /* as `shutting`, and input is discarded */
     bool skips_linger : 1; /* the peer has said that it will send nothing more */
-    bool resets : 1;       /* the peer must see a reset */
     bool over : 1;         /* failed or finished; gone at the next step */
+    bool resets : 1;       /* the peer must see a reset */
+    bool held : 1;         /* its deadline does not strike */
+    uint32_t opened : 30;  /* the clock then, coarsely; it wraps after two years */
 };
 
 /* Call it once the limits and callbacks are filled in. */
@@ -95,6 +100,13 @@ void tw_stream_close(tw_stream *stream);
 
 /* Puts a filter on top. Unread input goes to it; the output queue must be flushed. */
 void tw_stream_push_filter(tw_stream *stream, tw_filter *filter);
+
+/* Holds the stream's deadline, or lets it start again. */
+void tw_stream_hold(tw_stream *stream, bool held);
+
+/* How long the stream has been open, and how long since its deadline was renewed. */
+tw_time tw_stream_age(const tw_stream *stream);
+tw_time tw_stream_idle_time(const tw_stream *stream);
 
 /* Notes traffic: the idle deadline starts again. */
 void tw_stream_touch(tw_stream *stream);

@@ -7,7 +7,7 @@ local version = require "tidewheel.core.version"
 ---@field run fun(args: table, parser: any): integer? # gives the exit status; an error is printed
 
 local COMMANDS =
-  { "serve", "check", "status", "reload", "stop", "run", "news", "completion", "manual" }
+  { "serve", "check", "status", "reload", "stop", "repl", "run", "news", "completion", "manual" }
 
 ---@param argv string[]
 ---@return integer? status
@@ -15,6 +15,7 @@ return function(argv)
   require "tidewheel.stdlib"()
   -- Only a master starts a worker, and that should not have to load every command first.
   if argv[1] == "worker" then return require "tidewheel.daemon.worker"() end
+  if argv[1] == "scratch" then return require "tidewheel.repl.scratch"(argv) end
 
   local parser = require "argparse"("tidewheel", "An event server for protocols written in Lua.")
   parser:command_target "command"

@@ -138,6 +138,9 @@ end
 ---@return any ...
 function Link:try(ms, name, ...) return pcall(scopes.with_timeout, ms, self.call, self, name, ...) end
 
+---True while the other end is too slow to take what was posted.
+function Link:is_behind() return self.unsent[1] ~= nil end
+
 ---Waits until the kernel has everything that was posted.
 ---@async
 function Link:flush()

@@ -5,6 +5,7 @@ local system = require "tidewheel.core.system"
 ---@field active boolean # false outside a worker, as under `check` and `run`
 ---@field slot? integer # from 1; a replacement has the slot of the worker that it replaces
 ---@field link tw.Link
+---@field status? fun(): table # this worker's row in `tidewheel status`
 ---@field logs table<string, integer> # descriptors, by the master's name for the file
 ---@field streams table<string, string> # modules that return `fun(fd, ...)`, for control clients
 local supervisor = { active = false, logs = {}, streams = {} }

@@ -136,6 +136,10 @@ function commands.accept(_, has_siblings)
   if has_siblings then core.take_turns() end
   runaway.watch(settings.runaway_warning, settings.runaway_timeout)
   tw.fiber(beat)
+  if settings.control then
+    supervisor.streams.repl = "tidewheel.repl.session"
+    require("tidewheel.errors").witness = require "tidewheel.repl.failures"
+  end
   local labels = {}
   for i, server in ipairs(servers) do
     server.serve(listeners[i])
@@ -154,6 +158,8 @@ function commands.status()
   status.loop_lag_ms = math.floor(math.max(0, table.unpack(lags)) * 10) / 10
   return status
 end
+
+supervisor.status = commands.status
 
 function commands.tally() return supervisor.own_tally() end
 

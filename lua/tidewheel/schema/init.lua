@@ -200,7 +200,9 @@ schema.either = schema.kind(
   end
 )
 
+---What each Lua file that was named as an option returned, by that name.
 local loaded_files = {}
+schema.loaded_files = loaded_files
 
 ---A Lua file's or a module's name stands for what it returns. Those who name one file share it.
 schema.code = schema.kind("code", "a Lua file, a module or a value", function(value)

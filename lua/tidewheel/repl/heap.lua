@@ -1,0 +1,87 @@
+--- Finding and changing references among all the tables and closures of the process.
+local core = require "tidewheel.core"
+
+local heap = {}
+
+local WALKED = { table = true, ["function"] = true, userdata = true }
+local METATABLE = {}
+
+---Calls `visit(holder, key, value)` for each reference that a value has. An upvalue's key is its
+---index.
+local function each_reference(holder, visit, push)
+  local kind = type(holder)
+  if kind == "table" then
+    for key, value in next, holder do
+      if WALKED[type(key)] then push(key) end
+      if WALKED[type(value)] then visit(holder, key, value) end
+    end
+  elseif kind == "function" then
+    for index = 1, debug.getinfo(holder, "u").nups do
+      visit(holder, index, (select(2, debug.getupvalue(holder, index))))
+    end
+    return
+  else
+    push((debug.getuservalue(holder, 1)))
+  end
+  visit(holder, METATABLE, debug.getmetatable(holder))
+end
+
+---Goes through all that can be reached from `roots`, the nearest first. Stacks are not entered.
+---@async
+---@param roots any[]
+---@param visit fun(holder: any, key: any, value: any): boolean? # false not to go into the value
+function heap.walk(roots, visit)
+  local seen, queue, count = {}, {}, 0
+  local function push(value)
+    if not WALKED[type(value)] or seen[value] then return end
+    count = count + 1
+    seen[value], queue[count] = true, value
+  end
+  local function follow(holder, key, value)
+    if WALKED[type(value)] and visit(holder, key, value) ~= false then push(value) end
+  end
+  for _, root in ipairs(roots) do
+    if visit(nil, nil, root) ~= false then push(root) end
+  end
+  local done = 0
+  while done < count do
+    done = done + 1
+    each_reference(queue[done], follow, push)
+    if done % 8 == 0 then core.pace() end
+  end
+end
+
+local function get(holder, key)
+  if key == METATABLE then return debug.getmetatable(holder) end
+  if type(holder) == "table" then return rawget(holder, key) end
+  return (select(2, debug.getupvalue(holder, key)))
+end
+
+local function set(holder, key, value)
+  if key == METATABLE then return debug.setmetatable(holder, value) end
+  if type(holder) == "table" then return rawset(holder, key, value) end
+  debug.setupvalue(holder, key, value)
+end
+
+---Finds, in turns, every reference to a key of `replacements`. The function that it returns changes
+---them all at once.
+---@async
+---@param replacements table
+---@param extra_root any
+---@return fun()
+function heap.prepare(replacements, extra_root)
+  local holders, keys = {}, {}
+  heap.walk({ extra_root, debug.getregistry() }, function(holder, key, value)
+    if holder and replacements[value] then
+      holders[#holders + 1], keys[#holders + 1] = holder, key
+    end
+  end)
+  return function()
+    for i, holder in ipairs(holders) do
+      local replacement = replacements[get(holder, keys[i])]
+      if replacement then set(holder, keys[i], replacement) end
+    end
+  end
+end
+
+return heap

@@ -1,0 +1,270 @@
+--- What a worker holds, as rows: connections, fibers, timers and failures. Times are in ms.
+local columns = require "tidewheel.columns"
+local core = require "tidewheel.core"
+local dump = require "tidewheel.dump"
+local failures = require "tidewheel.repl.failures"
+local listing = require "tidewheel.repl.listing"
+local probe = require "tidewheel.core.probe"
+local process = require "tidewheel.core.process"
+local show = require "tidewheel.repl.show"
+local supervisor = require "tidewheel.daemon.supervisor"
+
+local look = {}
+
+local ms, size = columns.ms, columns.size
+
+local function text(heading, field) return { heading, field, left = true } end
+
+local CONNECTIONS = {
+  { "ID", "id" },
+  text("PEER", "peer"),
+  text("PROTOCOL", "protocol"),
+  { "TLS", "tls", function(on) return on and "yes" or "no" end, left = true },
+  { "AGE", "age", ms },
+  { "IDLE", "idle", ms },
+  { "BUFFERED", "buffered", size },
+  { "SPOOLED", "spooled", size },
+  { "UNSENT", "unsent", size },
+  { "FIBER", "fiber" },
+  text("WAIT", "wait"),
+}
+
+---A connection gets its number when it is first listed. Unlike a descriptor's, none is used twice.
+local ids, connections = setmetatable({}, { __mode = "k" }), setmetatable({}, { __mode = "v" })
+local last_id = 0
+
+---@param conn tw.Connection
+---@return integer
+function look.id_of(conn)
+  if not ids[conn] then
+    last_id = last_id + 1
+    ids[conn], connections[last_id] = last_id, conn
+  end
+  return ids[conn]
+end
+
+local Row = { __flat = true }
+
+function Row.__index(row, key) return key == "conn" and connections[row.id] or nil end
+
+---@async
+---@param query? tw.Query
+function look.connections(query)
+  local rows = {}
+  core.now()
+  for i, object in ipairs(core.objects()) do
+    local row = probe.connection(object)
+    if row then
+      row.id = look.id_of(object)
+      rows[#rows + 1] = setmetatable(row, Row)
+    end
+    if i % 8 == 0 then core.pace() end
+  end
+  return listing.new(CONNECTIONS, rows, query)
+end
+
+---@async
+---@param which integer|tw.Connection|{ id: integer } # a number from the list, or one of its rows
+---@return tw.Connection
+function look.connection(which)
+  if core.is_connection(which) then
+    return which --[[@as tw.Connection]]
+  end
+  local id = type(which) == "table" and which.id or which
+  if math.type(id) and id > last_id then look.connections() end
+  local conn = connections[id]
+  if conn and probe.connection(conn) then return conn end
+  error(("there is no connection %s"):format(show.brief(id)), 0)
+end
+
+---@param which integer|tw.Fiber|{ id: integer }
+---@return tw.Fiber
+function look.fiber(which)
+  local id = (type(which) == "table" or type(which) == "userdata") and which.id or which
+  for _, fiber in ipairs(core.fibers()) do
+    if fiber.id == id then return fiber end
+  end
+  error(("there is no fiber %s"):format(show.brief(id)), 0)
+end
+
+local OUR_FOLDER = debug.getinfo(1, "S").source:match "^@(.*)repl/look%.lua$"
+
+---Tidewheel's own files go by their place in the package, and those of the site by theirs in it.
+---@param place string # a file's name, and anything after it
+---@return string
+function look.shorten(place)
+  if place:sub(1, #OUR_FOLDER) == OUR_FOLDER or place:find "^%.%.%..*/tidewheel/" then
+    return place:match ".*/(tidewheel/.*)"
+  end
+  return place
+end
+
+---@async
+local function fiber_rows()
+  local rows = {}
+  for _, fiber in ipairs(core.fibers()) do
+    local info = fiber ~= core.current() and dump.fiber(fiber)
+    if info then
+      local at = info.file and info.file .. ":" .. info.line
+      rows[#rows + 1] = {
+        id = info.id,
+        parent = info.parent,
+        wait = info.wait or info.state,
+        at = at and look.shorten(at),
+        started = info.started and look.shorten(info.started),
+        connection = core.is_connection(info.owner) and look.id_of(info.owner) or nil,
+      }
+    end
+    core.pace()
+  end
+  return rows
+end
+
+local FIBER_COLUMNS =
+  { text("WAIT", "wait"), { "CONNECTION", "connection" }, text("AT", "at"), text("STARTED", "started") }
+local FIBERS = { { "ID", "id" }, table.unpack(FIBER_COLUMNS) }
+local TREE = { text("ID", "branch"), table.unpack(FIBER_COLUMNS) }
+local MAX_INDENT = 12
+
+---Each fiber comes under the one that spawned it, if that still lives.
+---@async
+local function as_tree(rows)
+  local children, alive, ordered, stack = {}, {}, {}, {}
+  for _, row in ipairs(rows) do
+    local parent = alive[row.parent] and row.parent or 0
+    alive[row.id], children[parent] = row, children[parent] or {}
+    row.depth = parent == 0 and 0 or alive[parent].depth + 1
+    table.insert(children[parent], row)
+  end
+  local row = { id = 0 }
+  while row do
+    local own = children[row.id] or {}
+    for i = #own, 1, -1 do
+      stack[#stack + 1] = own[i]
+    end
+    row = table.remove(stack)
+    if row then row.branch = ("  "):rep(math.min(row.depth, MAX_INDENT)) .. row.id end
+    ordered[#ordered + 1] = row
+    core.pace()
+  end
+  return ordered
+end
+
+---A tree, unless it is filtered or sorted.
+---@async
+---@param query? tw.Query
+function look.fibers(query)
+  if query and (query.where or query.by) then return listing.new(FIBERS, fiber_rows(), query) end
+  return listing.new(TREE, as_tree(fiber_rows()), query)
+end
+
+local ORIGINS = {
+  { "COUNT", "count" },
+  { "OLDEST", "oldest" },
+  text("STARTED", "started"),
+  text("WAIT", "wait"),
+  text("AT", "at"),
+}
+
+---Fibers, grouped by where they started and where they are now; the largest group first.
+---@async
+---@param query? tw.Query
+function look.origins(query)
+  local groups, rows = {}, {}
+  for _, row in ipairs(fiber_rows()) do
+    local key = ("%s %s %s"):format(row.started, row.wait, row.at)
+    if not groups[key] then
+      groups[key] = { count = 0, oldest = row.id, started = row.started, wait = row.wait }
+      groups[key].at, rows[#rows + 1] = row.at, groups[key]
+    end
+    groups[key].count = groups[key].count + 1
+    core.pace()
+  end
+  return listing.new(ORIGINS, listing.new(ORIGINS, rows, { by = "count" }), query)
+end
+
+local TIMERS = { { "DUE", "due", ms }, text("KIND", "kind"), { "FIBER", "fiber" }, text("AT", "at") }
+
+---The sleeps and deadlines of fibers, the soonest first.
+---@async
+---@param query? tw.Query
+function look.timers(query)
+  local rows = {}
+  for _, fiber in ipairs(core.fibers()) do
+    for _, row in ipairs(probe.timers(fiber)) do
+      local info = dump.fiber(fiber) --[[@as tw.FiberInfo]]
+      row.fiber, row.at = fiber.id, info.file and look.shorten(info.file .. ":" .. info.line)
+      rows[#rows + 1] = row
+    end
+    core.pace()
+  end
+  return listing.new(TIMERS, listing.new(TIMERS, rows, { by = "-due" }), query)
+end
+
+local function first_line(message) return show.escape(message:match "[^\n]*":sub(1, 120)) end
+
+local FAILURES = {
+  { "ID", "id" },
+  text("TIME", "time"),
+  text("CONNECTION", "connection"),
+  { "MESSAGE", "message", first_line, left = true },
+}
+
+---@async
+---@param query? tw.Query
+function look.errors(query)
+  return listing.new(FAILURES, table.move(failures.recent, 1, #failures.recent, 1, {}), query)
+end
+
+local Failure = {}
+
+---@param failure tw.Failure
+function Failure.__view(failure)
+  local lines = { failure.message }
+  lines[2] = ("at %s%s%s"):format(
+    failure.time,
+    failure.connection and ", on " .. failure.connection or "",
+    failure.during and ", in " .. failure.during or ""
+  )
+  for i, frame in ipairs(failure.frames) do
+    lines[#lines + 1] = ("#%d %s:%d in %s"):format(i, frame.file, frame.line, frame.name)
+    for _, variable in ipairs(frame.locals) do
+      lines[#lines + 1] = ("    %s = %s"):format(variable.name, variable.value)
+    end
+  end
+  if not failure.frames[1] then lines[#lines + 1] = failure.traceback end
+  return table.concat(lines, "\n")
+end
+
+---@param id? integer # the latest by default
+function look.error(id)
+  for i = #failures.recent, 1, -1 do
+    local failure = failures.recent[i]
+    if failure.id == (id or failure.id) then return setmetatable(failure, Failure) end
+  end
+  error(id and ("there is no error %s"):format(id) or "there has been no error", 0)
+end
+
+local STATUS = {
+  { "PID", "pid" },
+  { "CONNECTIONS", "connections" },
+  { "FIBERS", "fibers" },
+  { "TIMERS", "timers" },
+  { "DESCRIPTORS", "descriptors" },
+  { "LUA", "lua_bytes", size },
+  { "BUFFERS", "buffer_bytes", size },
+  { "SPOOL", "spool_bytes", size },
+  columns.WORKERS[#columns.WORKERS],
+}
+
+---@async
+local function view_status(status) return listing.draw(STATUS, { status }) end
+
+function look.status()
+  local status = (supervisor.status or core.stats)() --[[@as table]]
+  status.pid, status.descriptors = process.id(), probe.descriptors()
+  status.lua_bytes = math.floor(collectgarbage "count" * 1024)
+  return setmetatable(status, { __view = view_status })
+end
+
+return look

@@ -1,0 +1,12 @@
+---@meta tidewheel.core.hook
+
+---src/lua/hook.c describes each function.
+---@class tw.Hook
+---@field follow fun(on_line?: function, wanted?: table<integer, true>)
+---@field resume fun(fiber: tw.Fiber)
+---@field tick fun(on_tick?: function): true?, string?, string?
+---@field loop_ms fun(): integer
+---@field has_input fun(fd: integer): boolean
+local hook = {}
+
+return hook
