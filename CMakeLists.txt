@@ -62,7 +62,7 @@ optional_library(CRYPT libxcrypt "password files" src/lua/crypt.c)
 optional_library(HIREDIS hiredis "Redis" src/lua/redis.c)
 optional_library(GMIME gmime-3.0 "web archive" src/lua/mime.c)
 
-# GMime is opened on first use, and must not be loaded at the start for being named here.
+# GMime and libedit are opened on first use, and must not be loaded for being named here.
 target_link_options(core PUBLIC -Wl,--as-needed)
 target_sources(core PRIVATE ${sources})
 

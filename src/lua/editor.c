@@ -13,8 +13,10 @@
 
 enum { HISTORY_SIZE = 1000, END_OF_INPUT = 4 };
 
-#define FUNCTIONS(F) \
-    F(el_init) F(el_set) F(el_gets) F(el_line) F(el_push) F(el_source) F(el_resize) F(history_init) F(history)
+#define FUNCTIONS(F)                                                                     \
+    F(el_init)                                                                           \
+    F(el_set) F(el_gets) F(el_line) F(el_push) F(el_source) F(el_resize) F(history_init) \
+        F(history)
 #define DECLARE(name) __typeof__(name) *(name);
 #define FIND(name) found = found && (lib.name = dlsym(library, #name));
 
@@ -164,9 +166,9 @@ static int l_save(lua_State *L)
 TW_EXPORT int luaopen_tidewheel_core_editor(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"begin", l_begin},   {"finish", l_finish},     {"key", l_key},   {"type", l_type},
-        {"redraw", l_redraw}, {"remember", l_remember}, {"load", l_load}, {"save", l_save},
-        {NULL, NULL},
+        {"begin", l_begin}, {"finish", l_finish}, {"key", l_key},
+        {"type", l_type},   {"redraw", l_redraw}, {"remember", l_remember},
+        {"load", l_load},   {"save", l_save},     {NULL, NULL},
     };
     tw_host_claim(L);
     if (!editor && !open_editor())

@@ -179,9 +179,13 @@ TW_EXPORT int luaopen_tidewheel_core_probe(lua_State *L)
     static const luaL_Reg tap[] = {
         {"take", l_take}, {"__close", l_untap}, {"__gc", l_untap}, {NULL, NULL}};
     static const luaL_Reg functions[] = {
-        {"connection", l_connection},   {"timers", l_timers}, {"hold", l_hold},
-        {"release", l_release},         {"tap", l_tap},
-        {"descriptors", l_descriptors}, {NULL, NULL},
+        {"connection", l_connection},
+        {"timers", l_timers},
+        {"hold", l_hold},
+        {"release", l_release},
+        {"tap", l_tap},
+        {"descriptors", l_descriptors},
+        {NULL, NULL},
     };
     tw_require_loop(L);
     luaL_newmetatable(L, TAP_TYPE);

@@ -51,12 +51,12 @@ struct tw_stream {
     bool connecting : 1;
     bool handshaking : 1;
     bool secure : 1;
-    bool unheard : 1;      /* nothing has been read yet */
-    bool opening : 1;      /* and first_timeout runs */
-    bool fresh : 1;        /* input has come or been partly consumed; the owner clears this */
-    bool eof : 1;          /* nothing follows `in` */
-    bool truncated : 1;    /* TLS ended without close_notify */
-    bool wants_drain : 1;  /* the owner asks for a step when output next makes progress */
+    bool unheard : 1;     /* nothing has been read yet */
+    bool opening : 1;     /* and first_timeout runs */
+    bool fresh : 1;       /* input has come or been partly consumed; the owner clears this */
+    bool eof : 1;         /* nothing follows `in` */
+    bool truncated : 1;   /* TLS ended without close_notify */
+    bool wants_drain : 1; /* the owner asks for a step when output next makes progress */
     bool taps_output : 1;
     bool shutting : 1;     /* the sending side ends after the queue */
     bool shut : 1;         /* and now it has */

@@ -80,7 +80,9 @@ function Reader:prototype()
   self:take "c3"
   for _ = 1, self:size() do
     local instruction = self:take "I4"
-    if instruction & 0x7F == SETUPVAL then prototype.assigns[(instruction >> 16 & 0xFF) + 1] = true end
+    if instruction & 0x7F == SETUPVAL then
+      prototype.assigns[(instruction >> 16 & 0xFF) + 1] = true
+    end
   end
   self:skip_constants()
   for i = 1, self:size() do

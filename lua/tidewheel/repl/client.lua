@@ -61,7 +61,9 @@ function Prompt:data()
     local text = table.concat(target.data)
     if text:sub(-1) == "\n" then
       local is_wrapped = self.targets.all and target.format == "json"
-      texts[#texts + 1] = is_wrapped and ('{"worker":%d,"value":%s}\n'):format(target.pid, text:sub(1, -2)) or text
+      texts[#texts + 1] = is_wrapped
+          and ('{"worker":%d,"value":%s}\n'):format(target.pid, text:sub(1, -2))
+        or text
     end
   end
   return table.concat(texts)
@@ -165,8 +167,12 @@ function Prompt:loop(read, is_script)
     end
     if not finished then return EXIT_STATUS.interrupted end
     begun = outcome == "unfinished" and text or nil
-    if outcome == "quit" or is_script and not begun and outcome ~= "ok" then return EXIT_STATUS[outcome] end
-    if self.targets.child and self.targets.chosen[1].link:is_closed() then return EXIT_STATUS.failed end
+    if outcome == "quit" or is_script and not begun and outcome ~= "ok" then
+      return EXIT_STATUS[outcome]
+    end
+    if self.targets.child and self.targets.chosen[1].link:is_closed() then
+      return EXIT_STATUS.failed
+    end
   end
 end
 
@@ -193,7 +199,9 @@ return function(args)
   if not workers then targets:start_scratch() end
   local prompt = setmetatable({ targets = targets, json = args.json, presses = 0 }, Prompt)
   local _signal <close> = assert(tw.signal("INT", function() prompt:on_interrupt() end))
-  if args.eval[1] then return prompt:loop(function() return table.remove(args.eval, 1) end, true) end
+  if args.eval[1] then
+    return prompt:loop(function() return table.remove(args.eval, 1) end, true)
+  end
   if disk.is_terminal(0) then return prompt:converse(workers) end
   return prompt:loop(terminal.read_plain, true)
 end

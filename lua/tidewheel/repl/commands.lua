@@ -21,7 +21,10 @@ local commands = {}
 commands.list = {}
 
 local function command(usage, summary, run)
-  table.insert(commands.list, { name = usage:match "^%a+", usage = usage, summary = summary, run = run })
+  table.insert(
+    commands.list,
+    { name = usage:match "^%a+", usage = usage, summary = summary, run = run }
+  )
 end
 
 ---Numbers are a worker's own, so the same one means different things in two of them.
@@ -42,7 +45,8 @@ local function filter(session, source)
     if row[name] ~= nil then return row[name] end
     return session.env[name]
   end
-  local test, problem = load("return " .. source, "=where", "t", setmetatable({}, { __index = index }))
+  local test, problem =
+    load("return " .. source, "=where", "t", setmetatable({}, { __index = index }))
   if not test then error(problem, 0) end
   return function(given)
     row = given
@@ -84,21 +88,31 @@ lister("origins", "Fibers, counted by where they started and where they wait")
 lister("timers", "Sleeps and timeouts, the soonest first")
 lister("errors", "The latest errors in handlers")
 
-command("error [ID]", "One of them, with its stack and locals", function(session, rest)
-  return look.error(optional_id(session, rest))
-end)
+command(
+  "error [ID]",
+  "One of them, with its stack and locals",
+  function(session, rest) return look.error(optional_id(session, rest)) end
+)
 
-command("stack [FIBER]", "A fiber's stack and locals; lines then run in its frame", function(session, rest)
-  if rest ~= "" then session:select(look.fiber(id_in(session, rest)), 1) end
-  return stack.copy(session:frames(session:selected_fiber()))
-end)
+command(
+  "stack [FIBER]",
+  "A fiber's stack and locals; lines then run in its frame",
+  function(session, rest)
+    if rest ~= "" then session:select(look.fiber(id_in(session, rest)), 1) end
+    return stack.copy(session:frames(session:selected_fiber()))
+  end
+)
 
-command("frame [N|off]", "Choose a frame of that stack; show its source and variables", function(session, rest)
-  if rest == "off" then return session:select() end
-  local fiber = session:selected_fiber()
-  local number = optional_id(session, rest) or session.selected.number
-  return stack.frame(session:select(fiber, number) or error("the fiber has no frames", 0), number)
-end)
+command(
+  "frame [N|off]",
+  "Choose a frame of that stack; show its source and variables",
+  function(session, rest)
+    if rest == "off" then return session:select() end
+    local fiber = session:selected_fiber()
+    local number = optional_id(session, rest) or session.selected.number
+    return stack.frame(session:select(fiber, number) or error("the fiber has no frames", 0), number)
+  end
+)
 
 local BREAKPOINTS = {
   { "ID", "id" },
@@ -109,21 +123,27 @@ local BREAKPOINTS = {
 }
 
 ---@async
-command("break [FILE:LINE [if CONDITION]]", "Set a breakpoint, or list them", function(session, rest)
-  local debugger = session.debugger
-  local list = table.move(debugger.breakpoints, 1, #debugger.breakpoints, 1, {})
-  if rest == "" then return listing.new(BREAKPOINTS, list) end
-  local file, line, after = rest:match "^(.-):(%d%d?%d?%d?%d?%d?)%f[%s\0]%s*(.*)$"
-  local condition = file and after:match "^if%f[%W]%s*(.+)"
-  if not file or (after ~= "" and not condition) then
-    error("a breakpoint is FILE:LINE [if CONDITION]", 0)
+command(
+  "break [FILE:LINE [if CONDITION]]",
+  "Set a breakpoint, or list them",
+  function(session, rest)
+    local debugger = session.debugger
+    local list = table.move(debugger.breakpoints, 1, #debugger.breakpoints, 1, {})
+    if rest == "" then return listing.new(BREAKPOINTS, list) end
+    local file, line, after = rest:match "^(.-):(%d%d?%d?%d?%d?%d?)%f[%s\0]%s*(.*)$"
+    local condition = file and after:match "^if%f[%W]%s*(.+)"
+    if not file or (after ~= "" and not condition) then
+      error("a breakpoint is FILE:LINE [if CONDITION]", 0)
+    end
+    return listing.new(BREAKPOINTS, { debugger:add(file, tonumber(line), condition) })
   end
-  return listing.new(BREAKPOINTS, { debugger:add(file, tonumber(line), condition) })
-end)
+)
 
-command("delete [ID]", "Remove a breakpoint, or all", function(session, rest)
-  session.debugger:delete(optional_id(session, rest))
-end)
+command(
+  "delete [ID]",
+  "Remove a breakpoint, or all",
+  function(session, rest) session.debugger:delete(optional_id(session, rest)) end
+)
 
 ---@async
 command("wait", "Wait until a fiber has stopped; for scripts", function(session)
@@ -156,44 +176,62 @@ command("cancel FIBER", "Cancel a fiber", function(session, rest)
 end)
 
 ---@async
-command("close CONNECTION", "Close a connection at once, and cancel its fibers", function(session, rest)
-  look.connection(id_in(session, rest)):abort()
-end)
+command(
+  "close CONNECTION",
+  "Close a connection at once, and cancel its fibers",
+  function(session, rest) look.connection(id_in(session, rest)):abort() end
+)
 
 ---@async
-command("write CONNECTION STRING", 'Write to it; a Lua expression, such as "hello\\r\\n"', function(session, rest)
-  local id, source = rest:match "^(%S*)%s*(.*)$"
-  local conn = look.connection(id_in(session, id))
-  local text = assert(Line.compile(source, session.env, {}))()
-  if type(text) ~= "string" then error('what to write is a Lua string, such as "hello\\r\\n"', 0) end
-  local written, problem = conn:write(text)
-  if not written then error(problem, 0) end
-end)
+command(
+  "write CONNECTION STRING",
+  'Write to it; a Lua expression, such as "hello\\r\\n"',
+  function(session, rest)
+    local id, source = rest:match "^(%S*)%s*(.*)$"
+    local conn = look.connection(id_in(session, id))
+    local text = assert(Line.compile(source, session.env, {}))()
+    if type(text) ~= "string" then
+      error('what to write is a Lua string, such as "hello\\r\\n"', 0)
+    end
+    local written, problem = conn:write(text)
+    if not written then error(problem, 0) end
+  end
+)
 
 ---@async
-command("reload MODULE [+KEEP] [-RESET]", "Load a module or a handler's file again", function(_, rest)
-  local name, others = rest:match "^(%S*)(.*)$"
-  local choices = {}
-  others = others:gsub("%s([+-])([%w_]+)", function(sign, variable)
-    choices[variable] = sign == "+"
-    return ""
-  end)
-  if name == "" or others ~= "" then error("the form is :reload MODULE [+KEEP] [-RESET]", 0) end
-  return reload(name, choices)
-end)
+command(
+  "reload MODULE [+KEEP] [-RESET]",
+  "Load a module or a handler's file again",
+  function(_, rest)
+    local name, others = rest:match "^(%S*)(.*)$"
+    local choices = {}
+    others = others:gsub("%s([+-])([%w_]+)", function(sign, variable)
+      choices[variable] = sign == "+"
+      return ""
+    end)
+    if name == "" or others ~= "" then error("the form is :reload MODULE [+KEEP] [-RESET]", 0) end
+    return reload(name, choices)
+  end
+)
 
 ---@async
-command("tap CONNECTION", "Show its traffic, after decryption", function(session, rest)
-  watch.tap(session, look.connection(id_in(session, rest)))
-end)
+command(
+  "tap CONNECTION",
+  "Show its traffic, after decryption",
+  function(session, rest) watch.tap(session, look.connection(id_in(session, rest))) end
+)
 
-command("untap [CONNECTION]", "End a tap, or all", function(session, rest)
-  watch.untap(session, optional_id(session, rest))
-end)
+command(
+  "untap [CONNECTION]",
+  "End a tap, or all",
+  function(session, rest) watch.untap(session, optional_id(session, rest)) end
+)
 
-command("log [LEVEL|off]", "Follow the log, from info up by default", function(session, rest)
-  watch.log(session, rest ~= "" and rest or "info")
-end)
+command(
+  "log [LEVEL|off]",
+  "Follow the log, from info up by default",
+  function(session, rest) watch.log(session, rest ~= "" and rest or "info") end
+)
 
 ---@async
 command("profile [DURATION]", "Sample the processor, for 5s by default", function(_, rest)
@@ -238,7 +276,10 @@ function commands.find(word)
   if #matches == 1 then return found end
   if found then error((":%s could be %s"):format(word, table.concat(matches, ", ")), 0) end
   local likely = spelling.nearest(word, names)
-  error((":%s is not a command%s"):format(word, likely and spelling.hint(likely) or " (see :help)"), 0)
+  error(
+    (":%s is not a command%s"):format(word, likely and spelling.hint(likely) or " (see :help)"),
+    0
+  )
 end
 
 return commands

@@ -99,7 +99,8 @@ function Debugger:match(frame, locals, can_stop)
       if ok and result and can_stop then return breakpoint end
       if result and not test.warned then
         test.warned = true
-        local why = ok and "a fiber cannot stop there" or "its condition failed: " .. tostring(result)
+        local why = ok and "a fiber cannot stop there"
+          or "its condition failed: " .. tostring(result)
         self.on_notice(("breakpoint %d was passed, as %s"):format(breakpoint.id, why))
       end
     end
@@ -171,7 +172,9 @@ local function decide(id, can_stop)
     local is_stepped = debugger.step and debugger.step.from.fiber.id == id
     local breakpoint = debugger:match(frame, locals, can_stop)
     local is_free = is_stepped or not (debugger.stop or debugger.step)
-    if is_free and (breakpoint or is_stepped and can_stop and debugger:has_stepped(frame, depth)) then
+    if
+      is_free and (breakpoint or is_stepped and can_stop and debugger:has_stepped(frame, depth))
+    then
       debugger:park(frame, locals, depth, breakpoint)
       return true
     end
@@ -216,7 +219,8 @@ function Debugger:add(file, line, condition)
   if not chunk then error(problem, 0) end
 
   self.last_id = self.last_id + 1
-  local breakpoint = { id = self.last_id, file = path, line = found, condition = condition, hits = 0 }
+  local breakpoint =
+    { id = self.last_id, file = path, line = found, condition = condition, hits = 0 }
   self.tests[breakpoint] = { identity = identity, chunk = condition and chunk }
   table.insert(self.breakpoints, breakpoint)
   refresh()
@@ -278,7 +282,8 @@ end
 ---@param on_notice fun(text: string)
 ---@return tw.Debugger
 function Debugger.new(on_stop, on_notice)
-  local self = { breakpoints = {}, tests = {}, last_id = 0, on_stop = on_stop, on_notice = on_notice }
+  local self =
+    { breakpoints = {}, tests = {}, last_id = 0, on_stop = on_stop, on_notice = on_notice }
   active[self] = true
   return setmetatable(self, Debugger)
 end

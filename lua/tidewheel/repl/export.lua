@@ -85,7 +85,7 @@ function write(value, state, depth)
   if type(value) ~= "table" then return state.out(json.encode(scalar(value))) end
   if state.open[value] then return state.out '"<cycle>"' end
   if depth > MAX_DEPTH then return state.out '"<too deep>"' end
-  state.open[value] = true;
+  state.open[value] = true
   (is_list(value) and write_list or write_object)(value, state, depth)
   state.open[value] = nil
 end

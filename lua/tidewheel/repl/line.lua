@@ -70,12 +70,11 @@ function Line:on_tick(ms, had_its_turn, can_give_way, frame)
   local overdue = (self.stopped_for or 0) >= CLEANUP
   if self.stopped_for and not overdue then return "give_way" end
   self.stopped_for = self.stopped_for or 0
-  return overdue and "again" or nil, ("%s:%d: interrupted"):format(frame.short_src, frame.currentline)
+  return overdue and "again" or nil,
+    ("%s:%d: interrupted"):format(frame.short_src, frame.currentline)
 end
 
-local function trace(err)
-  return { err = err, frames = errors.user_frames(2) }
-end
+local function trace(err) return { err = err, frames = errors.user_frames(2) } end
 
 ---@async
 ---@param fn async fun()

@@ -120,8 +120,12 @@ local function fiber_rows()
   return rows
 end
 
-local FIBER_COLUMNS =
-  { text("WAIT", "wait"), { "CONNECTION", "connection" }, text("AT", "at"), text("STARTED", "started") }
+local FIBER_COLUMNS = {
+  text("WAIT", "wait"),
+  { "CONNECTION", "connection" },
+  text("AT", "at"),
+  text("STARTED", "started"),
+}
 local FIBERS = { { "ID", "id" }, table.unpack(FIBER_COLUMNS) }
 local TREE = { text("ID", "branch"), table.unpack(FIBER_COLUMNS) }
 local MAX_INDENT = 12
@@ -183,7 +187,8 @@ function look.origins(query)
   return listing.new(ORIGINS, listing.new(ORIGINS, rows, { by = "count" }), query)
 end
 
-local TIMERS = { { "DUE", "due", ms }, text("KIND", "kind"), { "FIBER", "fiber" }, text("AT", "at") }
+local TIMERS =
+  { { "DUE", "due", ms }, text("KIND", "kind"), { "FIBER", "fiber" }, text("AT", "at") }
 
 ---The sleeps and deadlines of fibers, the soonest first.
 ---@async
@@ -201,7 +206,7 @@ function look.timers(query)
   return listing.new(TIMERS, listing.new(TIMERS, rows, { by = "-due" }), query)
 end
 
-local function first_line(message) return show.escape(message:match "[^\n]*":sub(1, 120)) end
+local function first_line(message) return show.escape(message:match("[^\n]*"):sub(1, 120)) end
 
 local FAILURES = {
   { "ID", "id" },

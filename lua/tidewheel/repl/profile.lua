@@ -20,7 +20,8 @@ local FUNCTIONS = {
   { "TOTAL", "total", columns.ms },
   { "FUNCTION", "name", left = true },
 }
-local FIBERS = { { "CPU", "cpu", columns.ms }, { "FIBER", "id" }, { "STARTED", "started", left = true } }
+local FIBERS =
+  { { "CPU", "cpu", columns.ms }, { "FIBER", "id" }, { "STARTED", "started", left = true } }
 
 local Profile = {}
 

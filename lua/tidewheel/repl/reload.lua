@@ -35,7 +35,8 @@ function Patch:is_own(value)
   if type(value) ~= "function" then return false end
   local source = debug.getinfo(value, "S").source
   if self.owned[source] == nil then
-    self.owned[source] = source:find "^@" and sources.identity(source:sub(2)) == self.identity or false
+    self.owned[source] = source:find "^@" and sources.identity(source:sub(2)) == self.identity
+      or false
   end
   return self.owned[source]
 end
@@ -142,7 +143,11 @@ function Patch:apply(old, new)
   self.named = { [new] = true }
   for name, cell in pairs(new_cells) do
     local before = not cell.ambiguous and old_cells[name]
-    if before and not rawequal(cell.value, new) and self:keeps(name, before.value, cell.value, cell.assigned) then
+    if
+      before
+      and not rawequal(cell.value, new)
+      and self:keeps(name, before.value, cell.value, cell.assigned)
+    then
       joins[cell] = before.users[1]
       if is_empty_table(cell.value) and type(before.value) == "table" then
         self.replacements[cell.value] = before.value
@@ -179,7 +184,9 @@ end
 local function run(file)
   local chunk, old, globals = sources.compile(file.path), file.holder[file.name], copy(_G)
   local ok, new = pcall(chunk, file.name, file.path)
-  if ok and new == nil then new = file.holder == package.loaded and file.holder[file.name] or nil end
+  if ok and new == nil then
+    new = file.holder == package.loaded and file.holder[file.name] or nil
+  end
   file.holder[file.name] = old
   if ok and type(new) == type(old) then return new end
   for name in pairs(copy(_G)) do
@@ -231,7 +238,8 @@ return function(name, choices)
   end
   for i, file in ipairs(files) do
     local old, patch = file.holder[file.name], { kept = kept, reset = reset, functions = 0 }
-    patch.identity, patch.choices, patch.foreign = sources.identity(file.path), choices or {}, foreign
+    patch.identity, patch.choices, patch.foreign =
+      sources.identity(file.path), choices or {}, foreign
     patch.replacements, patch.merges, patch.paired, patch.owned = {}, {}, {}, {}
     foreign[old] = nil
     setmetatable(patch, Patch):apply(old, values[i])

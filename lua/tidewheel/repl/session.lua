@@ -204,7 +204,9 @@ end
 function Session:perform(fn)
   local line = Line.start(self, fn, function(...) self:on_line_end(...) end)
   self.line, self.lines[line] = line, true
-  local function is_stopped() return self.announced == self.debugger.stop and (self.announced or {}).fiber == line.fiber end
+  local function is_stopped()
+    return self.announced == self.debugger.stop and (self.announced or {}).fiber == line.fiber
+  end
   while not line.outcome and not is_stopped() do
     self.changed:wait()
   end
@@ -239,7 +241,9 @@ function requests.run(session, text, broadcast)
   local call, problem = session:parse(text)
   if not call then return "unfinished", problem end
   -- Whatever the log's level: this is the record of what was done to the server.
-  if supervisor.active then log.sink("info", ("repl (%s): %s"):format(session.options.client, text)) end
+  if supervisor.active then
+    log.sink("info", ("repl (%s): %s"):format(session.options.client, text))
+  end
   if session.selected and session.selected.func and not session:frame() then
     session:say(("fiber %d has left that frame"):format(session.selected.fiber.id), "notice")
     session:select()
@@ -292,7 +296,9 @@ end
 ---@param session tw.Session
 local function helpers(session)
   local repl = { reload = require "tidewheel.repl.reload", profile = profile.take }
-  for name in ("status connections fibers origins timers errors error connection fiber"):gmatch "%a+" do
+  for name in
+    ("status connections fibers origins timers errors error connection fiber"):gmatch "%a+"
+  do
     repl[name] = look[name]
   end
   function repl.stack(fiber) return stack.copy(session:frames(look.fiber(fiber))) end

@@ -66,7 +66,9 @@ function Stack.__view(copies)
     lines[#lines + 1] = heading(copies[i])
     add_variables(lines, details[copies[i]].locals, "")
   end
-  if #copies > SHOWN_FRAMES then lines[#lines + 1] = ("and %d more"):format(#copies - SHOWN_FRAMES) end
+  if #copies > SHOWN_FRAMES then
+    lines[#lines + 1] = ("and %d more"):format(#copies - SHOWN_FRAMES)
+  end
   return lines[1] and table.concat(lines, "\n") or "no frames"
 end
 

@@ -70,9 +70,13 @@ end
 function Targets:choose(which)
   local chosen, number = {}, tonumber(which)
   local workers = self:ask_master("status").workers
-  table.sort(workers, function(a, b) return a.slot < b.slot or a.slot == b.slot and a.pid < b.pid end)
+  table.sort(
+    workers,
+    function(a, b) return a.slot < b.slot or a.slot == b.slot and a.pid < b.pid end
+  )
   for _, worker in ipairs(workers) do
-    local is_numbered = worker.state == "serving" and worker.slot == (number or not which and worker.slot)
+    local is_numbered = worker.state == "serving"
+      and worker.slot == (number or not which and worker.slot)
     local is_named = which == "all" and worker.state ~= "starting" and worker.state ~= "stuck"
     if is_named or (worker.pid == number or is_numbered) and not chosen[1] then
       chosen[#chosen + 1] = self:attach(worker.pid)
@@ -88,7 +92,9 @@ function Targets:start_scratch()
   local near, far = assert(system.socket_pair())
   local argv = { daemon.real_path "/proc/self/exe", "scratch", self.json and "json" or nil }
   local stdout = self.json and io.stderr or "inherit"
-  self.child = assert(tw.child(argv, { stdout = stdout, stderr = "inherit", fds = { [3] = far }, group = true }))
+  self.child = assert(
+    tw.child(argv, { stdout = stdout, stderr = "inherit", fds = { [3] = far }, group = true })
+  )
   system.close(far)
   self.chosen = { self:open(self.child.pid, near) }
 end

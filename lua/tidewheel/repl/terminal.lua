@@ -6,7 +6,8 @@ local tw = require "tidewheel"
 
 local terminal = {}
 
-local COLOURS = { error = "31", notice = "33", received = "36", sent = "32", log = "2", table = "1" }
+local COLOURS =
+  { error = "31", notice = "33", received = "36", sent = "32", log = "2", table = "1" }
 local FIRST_LINE_ONLY = { notice = true, table = true }
 local MAX_MATCHES, WIDTH = 100, 80
 
@@ -20,7 +21,9 @@ end
 
 ---@param text string
 ---@return string
-function terminal.clean(text) return (text:gsub("[^\n\t]+", function(run) return printable(run) end)) end
+function terminal.clean(text)
+  return (text:gsub("[^\n\t]+", function(run) return printable(run) end))
+end
 
 ---Shows the prompt again, if a line is being typed.
 function terminal.redraw()
@@ -36,7 +39,11 @@ function terminal.write(text, style, aside)
   text = terminal.clean(text)
   if COLOURS[style] and wants_colour(aside and 2 or 1) then
     local first, rest = text:match(FIRST_LINE_ONLY[style] and "^([^\n]*)(.*)$" or "^(.*)()$")
-    text = ("\27[%sm%s\27[0m%s"):format(COLOURS[style], first, FIRST_LINE_ONLY[style] and rest or "")
+    text = ("\27[%sm%s\27[0m%s"):format(
+      COLOURS[style],
+      first,
+      FIRST_LINE_ONLY[style] and rest or ""
+    )
   end
   if editing and editor then io.stdout:write("\r\27[K"):flush() end
   local stream = aside and io.stderr or io.stdout
@@ -74,7 +81,9 @@ local function offer(matches, word)
     if #lines[#lines] + #matches[i] >= WIDTH then lines[#lines + 1] = "" end
     lines[#lines] = lines[#lines] .. matches[i] .. "  "
   end
-  if #matches > MAX_MATCHES then lines[#lines + 1] = ("and %d more"):format(#matches - MAX_MATCHES) end
+  if #matches > MAX_MATCHES then
+    lines[#lines + 1] = ("and %d more"):format(#matches - MAX_MATCHES)
+  end
   terminal.write(table.concat(lines, "\n"))
 end
 

@@ -1,0 +1,201 @@
+local bytecode = require "tidewheel.repl.bytecode"
+local daemon = require "spec.support.daemon"
+local http = require "spec.support.http"
+local loop = require "spec.support.loop"
+local support = require "spec.repl.support"
+local tw = require "tidewheel"
+local wait = require "spec.support.wait"
+
+local it = loop.wrap(it)
+
+---Sets a breakpoint, and sends a line that is to stop at it.
+local function stop_at(t, server, place, line)
+  local client, prompt = t:connect(server[3]), support.prompt(t, server)
+  prompt:run(":break " .. place)
+  client:write(line .. "\n")
+  prompt:expect "stopped at "
+  return client, prompt, prompt:output()
+end
+
+describe("a breakpoint", function()
+  it("stops one connection while others go on, even through the same line", function(t)
+    local server = support.shop(t)
+    local client, prompt, shown = stop_at(t, server, "shop.lua:12", "21")
+    assert.matches("^shop.lua:12 .*>   12    local total.*amount = 21", shown)
+    assert.equal("8", t:connect(server[3]):ask "4")
+    assert.equal("one", server:fetch())
+    assert.is_true(client:is_silent(20))
+    assert.matches("shop .* breakpoint", prompt:run ":connections")
+    assert.matches("shop.lua +12 +2", prompt:run ":break")
+    prompt:run ":continue"
+    assert.equal("42", client:read_line())
+  end)
+
+  it("evaluates and assigns in a frame, from the local made by the line before", function(t)
+    local client, prompt = stop_at(t, support.shop(t), "shop.lua:6", "21")
+    assert.equal("42, 21, 2", prompt:run "doubled, amount, RATE")
+    prompt:run "doubled = doubled + 1 RATE = 10"
+    prompt:run ":frame 2"
+    assert.equal('"21", nil', prompt:run "line, total")
+    prompt:run ":delete"
+    prompt:run ":c"
+    assert.equal("43", client:read_line())
+    assert.equal("10", client:ask "1")
+  end)
+
+  it("steps into calls, over them and out of them, to the fiber's end", function(t)
+    local client, prompt = stop_at(t, support.shop(t), "shop.lua:11", "hurry")
+    for _, step in ipairs {
+      { ":step", 17 },
+      { ":step", 18 },
+      { ":next", 19 },
+      { ":next", 20 }, -- across a wait
+      { ":finish", 12 },
+      { ":next", 13 },
+      { ":next", 14 },
+    } do
+      assert.matches("stopped at shop.lua:" .. step[2], prompt:run(step[1]))
+    end
+    assert.equal("2", client:read_line())
+    assert.matches("fiber %d+ has ended", prompt:run ":next")
+    assert.matches("no fiber is stopped", prompt:run ":next")
+  end)
+
+  it("stops only when its condition holds, and survives one that fails or loops", function(t)
+    local server = support.shop(t)
+    local client, prompt = t:connect(server[3]), support.prompt(t, server)
+    prompt:run ":break shop.lua:5 if amount * RATE > 100"
+    prompt:run ":break shop.lua:6 if amount.missing"
+    prompt:run ":break shop.lua:13 if (function() while true do end end)()"
+    assert.equal("100", client:ask "50")
+    prompt:expect "breakpoint 2 was passed, as its condition failed"
+    prompt:expect "breakpoint 3 was passed.*too long"
+    client:write "51\n"
+    prompt:expect "stopped at shop.lua:5.*amount = 51"
+    prompt:close()
+    assert.equal("102", client:read_line())
+  end)
+
+  it("holds the fiber's timeouts and its connection's", function(t)
+    local server = support.shop(t, "limits = { idle_timeout = 1000 }")
+    local prompt = support.prompt(t, server)
+    prompt:run ":break shop.lua:19"
+    local client = t:connect(server[3])
+    client:write "hurry\n"
+    prompt:expect "stopped at"
+    tw.await_sleep(1200)
+    prompt:run ":continue"
+    assert.equal("2", client:read_line())
+    assert.equal("", client:read_all()) -- the idle deadline runs again
+  end)
+
+  it("holds the timeout around the nursery that the fiber is in", function(t)
+    local server = support.shop(t)
+    local prompt = support.prompt(t, server)
+    prompt:run ":break shop.lua:19"
+    prompt:type "tw.with_timeout(300, tw.nursery, function(n) n:spawn(hurry) end) return 6 * 7\r"
+    prompt:expect "stopped at"
+    tw.await_sleep(400)
+    prompt:run ":continue"
+    wait.till("the line's value", function() return prompt.raw:find "42\r" end)
+  end)
+
+  it("stops inside a coroutine, and in a fiber that was waiting before it was set", function(t)
+    local server = support.shop(t)
+    local client = t:connect(server[3])
+    client:write "gene"
+    local prompt = support.prompt(t, server)
+    prompt:run ":break shop.lua:26"
+    client:write "rate\n"
+    prompt:expect "stopped at"
+    prompt:output()
+    assert.matches("#1 shop.lua:26.*inner = 20.*#3 shop.lua:11", prompt:run ":stack")
+    prompt:run "inner = 30"
+    assert.matches("stopped at shop.lua:12.*amount = 31", prompt:run ":next")
+    prompt:run ":c"
+    assert.equal("62", client:read_line())
+  end)
+
+  it("says so where a fiber cannot stop", function(t)
+    local server = support.shop(t)
+    local prompt = support.prompt(t, server)
+    prompt:run ":break shop.lua:32"
+    assert.equal("10", t:connect(server[3]):ask "sorting")
+    prompt:expect "a fiber cannot stop there"
+  end)
+
+  it("moves to a line with code, and refuses a place that has none", function(t)
+    local prompt = support.prompt(t, support.shop(t))
+    assert.matches("shop.lua +9 ", prompt:run ":break shop.lua:8")
+    assert.matches("has code from line 99", prompt:run ":break shop.lua:99")
+    assert.matches("there is no file shp.lua", prompt:run ":break shp.lua:9")
+    assert.matches("condition:1:", prompt:run ":break shop.lua:9 if =")
+  end)
+
+  it("stops a line typed at the prompt, and an HTTP request, from a script too", function(t)
+    local server = support.shop(t)
+    local result = support.eval(
+      server,
+      ":break shop.lua:26",
+      "generate()",
+      "inner = 1",
+      ":c",
+      "tw.await_sleep(20)"
+    )
+    assert.matches("inner = 20\n2\n$", result.stdout)
+
+    local prompt, client = support.prompt(t, server), t:connect(server[1])
+    prompt:run ":break app.lua:2 if true"
+    client:write(http.head "GET / HTTP/1.1")
+    prompt:expect "stopped at app.lua:2"
+    prompt:run ":c"
+    assert.equal("one", http.read(client).body)
+  end)
+
+  for _, signal in ipairs { "KILL", "HUP" } do
+    it("is cleared, and its fiber resumed, when the prompt dies of SIG" .. signal, function(t)
+      local server = support.shop(t)
+      local client, prompt = stop_at(t, server, "shop.lua:12", "21")
+      prompt:signal(signal)
+      assert.equal("42", client:read_line())
+      assert.equal("2", client:ask "1")
+      assert.equal("nil\n", support.eval(server, "tw.fiber(debug.gethook):await()").stdout)
+    end)
+  end
+
+  it("keeps a fiber whose client has gone, and does not keep the server from stopping", function(t)
+    local server = support.shop(t, nil, "stop_timeout = 200,")
+    local client, prompt = stop_at(t, server, "shop.lua:12", "21")
+    client:reset()
+    assert.equal("21", prompt:run "tw.await_sleep(20) return amount")
+    server:stop()
+  end)
+
+  it("leaves the watchdog at work", function(t)
+    local spin = daemon.app("one", 'app:get("/spin", function() while true do end end)')
+    local server =
+      daemon.start(t, "runaway_warning = 50, runaway_timeout = 200,", { ["app.lua"] = spin })
+    local prompt, client = support.prompt(t, server), t:connect(server[1])
+    prompt:run ":break app.lua:2"
+    assert.equal(500, http.get(client, "/spin").status)
+    server:expect_log "stopped after running"
+    client:write(http.head "GET / HTTP/1.1")
+    prompt:expect "stopped at app.lua:2"
+    prompt:close()
+  end)
+end)
+
+describe("bytecode", function()
+  it("gives the lines that Lua itself does, for every function of a large module", function()
+    local count = 0
+    for _, fn in pairs(require "tidewheel.schema") do
+      if type(fn) == "function" and not debug.getinfo(fn, "u").isvararg then
+        assert.same(debug.getinfo(fn, "L").activelines, bytecode.read(fn).lines)
+        count = count + 1
+      end
+    end
+    assert.is_true(count > 3)
+    local long = load("local x = 1.5" .. ("\n"):rep(300) .. ("x = x + 1e100\n"):rep(300))
+    assert.is_true(bytecode.read(long).lines[600])
+  end)
+end)

@@ -1,0 +1,176 @@
+local daemon = require "spec.support.daemon"
+local files = require "spec.support.files"
+local json = require "tidewheel.json"
+local loop = require "spec.support.loop"
+local support = require "spec.repl.support"
+local tw = require "tidewheel"
+local wait = require "spec.support.wait"
+
+local it = loop.wrap(it)
+local value = support.value
+
+local function await_row(server, line)
+  return wait.till(line, function() return value(server, line)[1] end)
+end
+
+local function napper(t, server)
+  local client = t:connect(server[3])
+  client:write "nap\n"
+  return client, await_row(server, ':connections where wait == "await_sleep"')
+end
+
+describe("looking", function()
+  it("lists connections with what they hold and wait for", function(t)
+    local server = support.shop(t)
+    local quiet, slow, partial = t:connect(server[2]), t:connect(server[3]), t:connect(server[3])
+    slow:write "flood\n"
+    partial:write "12"
+    tw.await_sleep(200)
+    assert.equal("x", quiet:ask "x")
+
+    local stuck = await_row(server, ":connections where spooled > 0")
+    assert.equal("127.0.0.1:" .. select(2, slow.socket:getsockname()), stuck.peer)
+    assert.same({ "shop", "output", false }, { stuck.protocol, stuck.wait, stuck.tls })
+    assert.is_true(stuck.unsent > 1 << 20)
+    local reading = await_row(server, ':connections where wait == "read_line"')
+    assert.equal(2, reading.buffered)
+    assert.is_true(reading.idle >= 100 and reading.age >= reading.idle and reading.age < 60000)
+    local fresh = await_row(server, ':connections where wait == "input"')
+    assert.is_true(fresh.idle < fresh.age - 50)
+
+    assert.equal(stuck.id, value(server, ":connections by unsent limit 1")[1].id)
+    assert.equal(stuck.id, value(server, ":connections by -unsent")[3].id)
+    assert.equal(stuck.peer, value(server, ":connections by spooled", "_[1].conn:peer()"))
+    assert.matches(
+      "^ID  PEER +PROTOCOL.*%d MiB .* output",
+      support.eval(server, ":connections").stdout
+    )
+    assert.matches("the fields are id, peer", support.eval(server, ":connections by size").stderr)
+  end)
+
+  it("knows the idle time of a connection that has no idle deadline", function(t)
+    local server = support.shop(t, "limits = { idle_timeout = false }")
+    local client = t:connect(server[3])
+    tw.await_sleep(300)
+    client:ask "1"
+    local row = value(server, ":connections")[1]
+    assert.is_true(row.idle < row.age - 100)
+  end)
+
+  it("sorts a long list, and shows its start", function(t)
+    local server = support.shop(t)
+    local spawn =
+      "for i = 1, 500 do tw.fiber(tw.await_sleep, 1e6 + i * 7919 % 500 * 1e3) end tw.yield()"
+    local timers = value(server, spawn, ":timers where due > 9e5")
+    assert.equal(500, #timers)
+    for i = 2, #timers do
+      assert.is_true(timers[i - 1].due <= timers[i].due)
+    end
+    assert.matches("\nand 450 more", support.eval(server, ":timers where due > 9e5").stdout)
+  end)
+
+  it("shows fibers as a tree, and counted by where they started", function(t)
+    local server = support.shop(t)
+    for _ = 1, 3 do
+      t:connect(server[3]):write "nap\n"
+    end
+    local group = await_row(server, ":origins where count == 3 and at == 'shop.lua:15'")
+    assert.same({ "shop.lua:8", "await_sleep" }, { group.started, group.wait })
+    local nest =
+      "f = tw.fiber(tw.nursery, function(n) n:spawn(nap) end) tw.await_sleep(5) return f.id"
+    local shown = support.eval(server, nest, ":fibers").stdout
+    assert.matches("\n" .. shown:match "^%d+" .. " +nursery[^\n]*\n  %d+ +await_sleep", shown)
+  end)
+
+  it("shows a waiting fiber's timers, stack and variables, and leaves it waiting", function(t)
+    local server = support.shop(t)
+    local client, row = napper(t, server)
+    local timers = value(server, ":timers where fiber == " .. row.fiber)
+    assert.same({ "await_sleep", "with_timeout" }, { timers[1].kind, timers[2].kind })
+    assert.near(300000, timers[1].due, 60000)
+
+    local stack = value(server, ":stack " .. row.fiber)
+    assert.same(
+      { 15, "tired", 11, "nap" },
+      { stack[1].line, stack[1].locals.reason, stack[2].line, stack[2].locals.line }
+    )
+    assert.equal("function shop.lua:4", stack[2].upvalues.double)
+    local prompt = support.prompt(t, server)
+    prompt:run(":stack " .. row.fiber)
+    assert.equal('"TIRED"', prompt:run "reason:upper()")
+    assert.matches('>   11    local amount.*line = "nap".*upvalue double', prompt:run ":frame 2")
+    assert.is_true(client:is_silent(20))
+    prompt:run(":cancel " .. row.fiber)
+    assert.equal("", client:read_all())
+    assert.matches("has left that frame\nnil", prompt:run "line")
+  end)
+
+  it("keeps the latest errors with a bounded copy of their locals", function(t)
+    local app = daemon.app(
+      "one",
+      [[
+      app:get("/fail", function(req)
+        local big, list = ("x"):rep(1e6), { req.query.n }
+        local _later <close> = setmetatable({}, { __close = function() list[1] = "changed" end })
+        error "it broke"
+      end)
+      app:get("/refuse", function() require("tidewheel.http").fail(403) end)]]
+    )
+    local server = daemon.start(t, nil, { ["app.lua"] = app })
+    for n = 1, 25 do
+      server:fetch("/fail?n=" .. n)
+      server:fetch "/refuse"
+    end
+    server:expect_log "it broke"
+    assert.equal(20, #value(server, ":errors"))
+    local shown = support.eval(server, ":error").stdout
+    assert.matches(
+      '^app.lua:7: it broke\nat .*GET /fail%?n=25.*#1 app.lua:7.*list = { "25" }',
+      shown
+    )
+    assert.matches('big = "x+"%.%.%. %(1000000 bytes%)', shown)
+    assert.is_true(#shown < 1000)
+
+    t:connect(server[2]):close()
+    assert.matches("there is no error 2", support.eval(server, ":error 2").stderr)
+  end)
+
+  it("keeps the locals of a protocol's error too", function(t)
+    local server = support.shop(t)
+    t:connect(server[3]):write "unknown\n"
+    server:expect_log "attempt to call a nil value"
+    assert.matches('#1 shop.lua:11.*line = "unknown"', support.eval(server, ":error").stdout)
+  end)
+
+  it("takes no copies, and loads nothing, without a control socket", function(t)
+    local route = [[app:get("/loaded", function()
+      return 200, {}, tostring(require("tidewheel.errors").witness or package.loaded["tidewheel.core.hook"])
+    end)]]
+    local config = daemon.config():gsub("control = 'control',", "")
+    local server =
+      daemon.start(t, nil, { ["config.lua"] = config, ["app.lua"] = daemon.app("", route) })
+    assert.equal("nil", server:fetch "/loaded")
+    assert.is_nil(files.read(("/proc/%s/maps"):format(server:fetch "/pid")):find "libedit")
+  end)
+
+  it("gives an overview, and saves it", function(t)
+    local server = support.shop(t)
+    assert.equal("2", t:connect(server[3]):ask "1")
+    assert.equal(0, support.eval(server, ":status", ":save " .. server:path "saved.json").status)
+    local status = json.decode(files.read(server:path "saved.json"))
+    assert.same({ server:workers(1)[1], 1 }, { status.pid, status.connections })
+    assert.is_true(status.descriptors > 6 and status.lua_bytes > 0 and status.loop_lag_ms >= 0)
+  end)
+end)
+
+describe("acting", function()
+  it("writes to a connection, and closes one that is stuck", function(t)
+    local server = support.shop(t)
+    local client, row = napper(t, server)
+    assert.equal(0, support.eval(server, (':write %d "wake " .. "up\\r\\n"'):format(row.id)).status)
+    assert.equal("wake up", client:read_line())
+    assert.same({}, value(server, ":close " .. row.id, "tw.await_sleep(5)", ":connections"))
+    assert.is_nil((client:read_line()))
+    assert.matches("there is no connection", support.eval(server, ":close " .. row.id).stderr)
+  end)
+end)
