@@ -47,6 +47,8 @@ describe("a breakpoint", function()
     local client, prompt = stop_at(t, support.shop(t), "shop.lua:11", "hurry")
     for _, step in ipairs {
       { ":step", 17 },
+      { ":step", 21 }, -- where the closure is made
+      { ":step", 17 },
       { ":step", 18 },
       { ":next", 19 },
       { ":next", 20 }, -- across a wait
@@ -146,7 +148,7 @@ describe("a breakpoint", function()
 
     local prompt, client = support.prompt(t, server), t:connect(server[1])
     prompt:run ":break app.lua:2 if true"
-    client:write(http.head "GET / HTTP/1.1")
+    client:write(http.head "GET /")
     prompt:expect "stopped at app.lua:2"
     prompt:run ":c"
     assert.equal("one", http.read(client).body)
@@ -164,7 +166,7 @@ describe("a breakpoint", function()
   end
 
   it("keeps a fiber whose client has gone, and does not keep the server from stopping", function(t)
-    local server = support.shop(t, nil, "stop_timeout = 200,")
+    local server = support.shop(t)
     local client, prompt = stop_at(t, server, "shop.lua:12", "21")
     client:reset()
     assert.equal("21", prompt:run "tw.await_sleep(20) return amount")
@@ -179,7 +181,7 @@ describe("a breakpoint", function()
     prompt:run ":break app.lua:2"
     assert.equal(500, http.get(client, "/spin").status)
     server:expect_log "stopped after running"
-    client:write(http.head "GET / HTTP/1.1")
+    client:write(http.head "GET /")
     prompt:expect "stopped at app.lua:2"
     prompt:close()
   end)

@@ -144,7 +144,8 @@ describe("looking", function()
 
   it("takes no copies, and loads nothing, without a control socket", function(t)
     local route = [[app:get("/loaded", function()
-      return 200, {}, tostring(require("tidewheel.errors").witness or package.loaded["tidewheel.core.hook"])
+      local witness = require("tidewheel.errors").witness
+      return 200, {}, tostring(witness or package.loaded["tidewheel.core.hook"])
     end)]]
     local config = daemon.config():gsub("control = 'control',", "")
     local server =

@@ -140,7 +140,7 @@ describe("the prompt", function()
 
     local piped = support.eval(server, ":status", "error 'x'")
     assert.is_nil((piped.stdout .. piped.stderr):find "\27")
-    assert.equal('"\\u001b\\u009b"\n', server:run("repl", "--json", "-e", [["\27\u{9b}"]]).stdout)
+    assert.equal('"\\u001B\\u009b"\n', server:run("repl", "--json", "-e", [["\27\u{9b}"]]).stdout)
   end)
 
   it("explains its commands, and a misspelt one", function(t)

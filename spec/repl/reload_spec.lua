@@ -20,7 +20,8 @@ function commands.word() return WORD end
 function Counter:event_step()
   local line = self:read_line()
   if not line then return self:close() end
-  count, totals.lines, seen[#seen + 1], self.own = count + 1, totals.lines + 1, line, (self.own or 0) + 1
+  count, totals.lines, seen[#seen + 1] = count + 1, totals.lines + 1, line
+  self.own = (self.own or 0) + 1
   local said = commands[line] and commands[line]() or "?"
   self:write(table.concat({ said, count, #seen, self.own, totals.lines }, " "), "\r\n")
 end

@@ -46,9 +46,13 @@ end
 function Terminal:signal(name) daemon.signal(self.pid, name) end
 
 function Terminal:close()
+  self.paused = false
   if daemon.is_running(self.pid) then self:signal "KILL" end
   self.child:await()
   self.reader:await()
+  self.child:close()
+  self.child.stdin:close()
+  self.child.stdout:close()
 end
 
 ---Opens a prompt in `server`, or without one a local prompt.
@@ -68,6 +72,7 @@ function support.prompt(t, server, env)
   self.reader = tw.fiber(function()
     for bytes in function() return child.stdout:read_some() end do
       self.raw = self.raw .. bytes
+      wait.till("the terminal to go on", function() return not self.paused end)
     end
   end)
   self.pid = tonumber(self:expect "^(%d+)\n")
@@ -137,9 +142,9 @@ return Shop
 ]]
 
 ---A server with that protocol on `server[3]`; `options` are more of its listener's.
-function support.shop(t, options, top)
+function support.shop(t, options)
   local entry = ([[{ listen = "127.0.0.1:0", protocol = "shop.lua", %s }]]):format(options or "")
-  local files = { ["shop.lua"] = support.SHOP, ["config.lua"] = daemon.config(top, entry) }
+  local files = { ["shop.lua"] = support.SHOP, ["config.lua"] = daemon.config("stop_timeout = 200,", entry) }
   return daemon.start(t, nil, files)
 end
 

@@ -46,12 +46,12 @@ describe("a tap", function()
     local server = daemon.start(t)
     local client, prompt = t:connect(server[2]), support.prompt(t, server)
     prompt:run ":tap 1"
-    prompt:signal "STOP"
+    prompt.paused = true
     local line = ("x"):rep(400)
     for _ = 1, 3000 do
       assert.equal(line, client:ask(line))
     end
-    prompt:signal "CONT"
+    prompt.paused = false
     prompt:expect "the tap dropped %d+ bytes"
   end)
 end)
@@ -79,9 +79,9 @@ describe("following the log", function()
     local server = daemon.start(t, nil, { ["app.lua"] = daemon.app("one", route) })
     local prompt = support.prompt(t, server)
     prompt:run ":log debug"
-    prompt:signal "STOP"
+    prompt.paused = true
     server:fetch "/flood"
-    prompt:signal "CONT"
+    prompt.paused = false
     prompt:expect "%d+ messages were dropped"
   end)
 end)

@@ -13,10 +13,11 @@
 
 enum { HISTORY_SIZE = 1000, END_OF_INPUT = 4 };
 
-#define FUNCTIONS(F)                                                                     \
-    F(el_init)                                                                           \
-    F(el_set) F(el_gets) F(el_line) F(el_push) F(el_source) F(el_resize) F(history_init) \
-        F(history)
+// clang-format off
+#define FUNCTIONS(F) \
+    F(el_init) F(el_set) F(el_gets) F(el_line) F(el_push) F(el_source) F(el_resize) \
+    F(history_init) F(history)
+// clang-format on
 #define DECLARE(name) __typeof__(name) *(name);
 #define FIND(name) found = found && (lib.name = dlsym(library, #name));
 

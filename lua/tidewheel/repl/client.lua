@@ -70,19 +70,19 @@ function Prompt:data()
 end
 
 ---The commands that concern the prompt and not a worker.
----@type table<string, async fun(self: tw.Prompt, rest: string): string?>
+---@type table<string, async fun(prompt: tw.Prompt, rest: string): string?>
 local own = {}
 
 function own.quit() return "quit" end
 own.q = own.quit
 
 ---@async
-function own:worker(which) self.targets:choose(which ~= "" and which or nil) end
+function own.worker(prompt, which) prompt.targets:choose(which ~= "" and which or nil) end
 
 ---@async
-function own:workers()
-  local workers = self.targets:ask_master("status").workers
-  if self.json then
+function own.workers(prompt)
+  local workers = prompt.targets:ask_master("status").workers
+  if prompt.json then
     local json = require "tidewheel.json"
     return terminal.write(json.encode(json.array(workers)))
   end
@@ -92,11 +92,11 @@ end
 
 ---The file is ours to write: a worker has another folder, and often another user.
 ---@async
-function own:save(path)
+function own.save(prompt, path)
   if path == "" then error("the form is :save FILE", 0) end
-  local outcome = self:call "export"
+  local outcome = prompt:call "export"
   if outcome ~= "ok" then return outcome end
-  local written, problem = tw.write_file(path, self:data())
+  local written, problem = tw.write_file(path, prompt:data())
   if not written then error(problem, 0) end
 end
 

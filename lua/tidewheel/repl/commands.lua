@@ -273,7 +273,7 @@ function commands.find(word)
       matches[#matches + 1], found = ":" .. entry.name, entry
     end
   end
-  if #matches == 1 then return found end
+  if found and #matches == 1 then return found end
   if found then error((":%s could be %s"):format(word, table.concat(matches, ", ")), 0) end
   local likely = spelling.nearest(word, names)
   error(

@@ -32,11 +32,11 @@ local WATCH_INTERVAL = 10
 ---@class tw.Debugger
 ---@field breakpoints tw.Breakpoint[]
 ---@field stop? tw.Stop
----@field private step? { how: "step"|"next"|"finish", from: tw.Stop }
----@field private tests table<tw.Breakpoint, { identity: string, chunk?: function, warned?: true }>
----@field private last_id integer
----@field private on_stop fun(stop: tw.Stop)
----@field private on_notice fun(text: string)
+---@field package step? { how: "step"|"next"|"finish", from: tw.Stop }
+---@field package tests table<tw.Breakpoint, { identity: string, chunk?: function, warned?: true }>
+---@field package last_id integer
+---@field package on_stop fun(stop: tw.Stop)
+---@field package on_notice fun(text: string)
 local Debugger = {}
 Debugger.__index = Debugger
 
@@ -138,7 +138,7 @@ local refresh
 
 ---@param frame tw.Frame
 function Debugger:park(frame, locals, depth, breakpoint)
-  local fiber, names = core.current(), {}
+  local fiber, names = assert(core.current()), {}
   for _, variable in ipairs(locals) do
     names[variable.index] = variable.name
   end
@@ -167,7 +167,7 @@ local HOOKED = 4 -- above `decide`: pcall and `on_line`
 local function decide(id, can_stop)
   local frame = frames.at(coroutine.running(), HOOKED) --[[@as tw.Frame]]
   local locals, depth = frames.locals(frame), depth_of(frame.thread, HOOKED)
-  can_stop = can_stop and not (frame.ours and not core.inspect(core.current()).owner)
+  can_stop = can_stop and not (frame.ours and not core.inspect(assert(core.current())).owner)
   for debugger in pairs(active) do
     local is_stepped = debugger.step and debugger.step.from.fiber.id == id
     local breakpoint = debugger:match(frame, locals, can_stop)

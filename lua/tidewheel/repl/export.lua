@@ -48,7 +48,7 @@ local function write_list(list, state, depth)
       slice[i] = rawget(list, first + i - 1)
       flat = flat and is_flat(slice[i])
     end
-    local encoded, text = flat, nil
+    local encoded, text = flat, ""
     if flat then
       encoded, text = pcall(json.encode, slice)
     end

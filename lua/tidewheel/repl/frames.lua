@@ -29,7 +29,7 @@ local MAX_DEPTH = 200 -- each level costs more to find than the last
 function frames.at(thread, level)
   local info = debug.getinfo(thread, thread == coroutine.running() and level + 1 or level, "Slnf")
   if not info or info.what == "C" then return info and false end
-  local name = info.what == "main" and "main chunk" or info.name
+  local name = info.what == "main" and "main chunk" or info.name ~= "?" and info.name
   return {
     thread = thread,
     level = level,

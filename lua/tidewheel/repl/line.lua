@@ -33,6 +33,9 @@ local function keeper(variables)
   end
 end
 
+---@param problem? string # from the compiler
+function Line.is_unfinished(problem) return problem ~= nil and problem:find "<eof>$" ~= nil end
+
 ---Takes the text as an expression if it is one, and else as statements.
 ---@param text string
 ---@param env table
@@ -44,7 +47,7 @@ function Line.compile(text, env, variables)
   if chunk then return chunk end
   local problem
   chunk, problem = load(text, CHUNK, "t", env)
-  if not chunk then return nil, as_expression:find "<eof>$" and as_expression or problem end
+  if not chunk then return nil, Line.is_unfinished(as_expression) and as_expression or problem end
   local keeping = load(text .. "\n;(...)()", CHUNK, "t", env)
   if not keeping then return chunk end
   return function() return keeping(keeper(variables)) end
@@ -56,7 +59,9 @@ function Line:interrupt()
 end
 
 ---Tidewheel's own code is never cut into: it has invariants to keep.
----@type fun(self: tw.Line, ms: integer, had_its_turn: boolean, can_give_way: boolean, frame: debuginfo): string?, any
+---@param frame debuginfo
+---@return string? action
+---@return string? err
 function Line:on_tick(ms, had_its_turn, can_give_way, frame)
   self.run = (had_its_turn or self.run >= UNDISTURBED) and self.run + ms or ms
   if self.run < UNDISTURBED and not self.interrupted then return end

@@ -43,7 +43,7 @@ function profile.folded(value) return getmetatable(value) == Profile and value.f
 local function label(info)
   if info.what == "C" then return info.name and info.name .. " [C]" end
   local place = ("%s:%d"):format(look.shorten(info.short_src), info.linedefined)
-  return ((info.name and info.name .. " " .. place or place):gsub("[;%c]", "_"))
+  return ((info.name and info.name ~= "?" and info.name .. " " .. place or place):gsub("[;%c]", "_"))
 end
 
 ---The interrupted stack, outermost first, and the outermost of the user's functions in it.
@@ -64,15 +64,16 @@ end
 local function by_function(stacks, cpu)
   local rows, named = {}, {}
   for stack, ms in pairs(stacks) do
-    local counted, row = {}, nil
+    local counted = {}
     for name in stack:gmatch "[^;]+" do
-      row = named[name] or { name = name, self = 0, total = 0, share = 0 }
+      local row = named[name] or { name = name, self = 0, total = 0, share = 0 }
       if not named[name] then rows[#rows + 1] = row end
       if not counted[name] then row.total = row.total + ms end
       named[name], counted[name] = row, true
     end
-    row.self = row.self + ms
-    row.share = row.self / cpu
+    local innermost = named[stack:match "[^;]*$"]
+    innermost.self = innermost.self + ms
+    innermost.share = innermost.self / cpu
     core.pace()
   end
   return listing.new(FUNCTIONS, rows, { by = "self" })

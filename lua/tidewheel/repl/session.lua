@@ -62,7 +62,7 @@ function Session:say_patiently(text, style)
   core.pace()
 end
 
----A line's own fiber waits for a slow prompt where it can. Any other, such as a handler, never does.
+---A line's own fiber waits for a slow prompt where it can. A handler's never does.
 function Session:print(...)
   local words = table.pack(...)
   for i = 1, words.n do
@@ -85,7 +85,8 @@ end
 ---@return tw.Frame?
 function Session:frame()
   local selected = self.selected
-  local frame = selected and self:frames(selected.fiber)[selected.number]
+  if not selected then return nil end
+  local frame = self:frames(selected.fiber)[selected.number]
   return frame and frame.func == selected.func and frame or nil
 end
 
@@ -96,7 +97,7 @@ function Session:select(fiber, number)
   local frame = fiber and self:frames(fiber)[number]
   if fiber and not frame and number ~= 1 then error(("there is no frame %d"):format(number), 0) end
   self.selected = fiber and { fiber = fiber, number = number, func = frame and frame.func }
-  self.link:post("context", frame and ("fiber %d #%d"):format(fiber.id, number))
+  self.link:post("context", fiber and frame and ("fiber %d #%d"):format(fiber.id, number))
   return frame
 end
 
@@ -115,7 +116,8 @@ end
 ---@param stop tw.Stop
 function Session:announce(stop)
   if self.debugger.stop ~= stop then return end
-  self.link:post("output", stack.describe_stop(self:select(stop.fiber, 1), stop), "notice")
+  local frame = assert(self:select(stop.fiber, 1))
+  self.link:post("output", stack.describe_stop(frame, stop), "notice")
   self.announced = stop
   self.changed:broadcast()
 end
@@ -197,17 +199,17 @@ function Session:on_line_end(line, err, trace)
   self.changed:broadcast()
 end
 
----Returns when the call has ended, or has come to a breakpoint.
+---Returns when the call has ended. Lua may be waiting for the very fiber that stops meanwhile, so
+---then it goes on in the background.
 ---@async
 ---@param fn async fun()
+---@param is_lua? boolean
 ---@return string outcome
-function Session:perform(fn)
+function Session:perform(fn, is_lua)
   local line = Line.start(self, fn, function(...) self:on_line_end(...) end)
+  local before = self.announced
   self.line, self.lines[line] = line, true
-  local function is_stopped()
-    return self.announced == self.debugger.stop and (self.announced or {}).fiber == line.fiber
-  end
-  while not line.outcome and not is_stopped() do
+  while not line.outcome and not (is_lua and self.announced ~= before) do
     self.changed:wait()
   end
   self.line = nil
@@ -215,6 +217,7 @@ function Session:perform(fn)
 end
 
 ---@return function? call # none if the text is unfinished
+---@return string? problem
 function Session:parse(text)
   local word, rest = text:match "^%s*:(%a+)%s*(.*)$"
   if word then
@@ -226,7 +229,7 @@ function Session:parse(text)
     end
   end
   local call, problem = Line.compile(text, self.env, self.variables)
-  if not call and problem:find "<eof>$" then return nil, problem end
+  if not call and Line.is_unfinished(problem) then return nil, problem end
   return call or function() error(problem, 0) end
 end
 
@@ -250,7 +253,7 @@ function requests.run(session, text, broadcast)
   end
   session.broadcast = broadcast
   ---@async
-  return session:perform(function() session:show(call()) end)
+  return session:perform(function() session:show(call()) end, not text:find "^%s*:%a")
 end
 
 ---@async

@@ -103,7 +103,7 @@ local function render_table(value, state, indent)
   for i, key in ipairs(keys) do
     local is_name = type(key) == "string" and #key < WIDTH and key:find "^[%a_][%w_]*$"
     local label = i <= listed and "" or is_name and key .. " = "
-    label = label or "[" .. render(key, state, inner) .. "] = "
+    label = label or ("[%s] = "):format(render(key, state, inner))
     parts[i] = label .. render(rawget(value, key), state, inner)
   end
   if rest then parts[#parts + 1] = "... " .. rest end

@@ -22,7 +22,7 @@ local PATIENCE = 30000
 ---@field master? tw.Link
 ---@field private attached table<integer, tw.Target>
 ---@field private json boolean
----@field private child? tw.Child
+---@field child? tw.Child
 local Targets = {}
 Targets.__index = Targets
 

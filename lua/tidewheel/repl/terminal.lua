@@ -1,4 +1,4 @@
---- The prompt's input and output. All text from a worker passes through here, and is made printable:
+--- The prompt's input and output. All text from a worker passes through here and is made printable:
 --- it may hold what clients sent, which must never reach a terminal as control sequences.
 local disk = require "tidewheel.core.disk"
 local printable = require("tidewheel.core.log").printable

@@ -5,7 +5,7 @@ local ticks = {}
 
 ---Is called inside the fiber that has the processor, whose frame is at `ticks.LEVEL`. It may return
 ---what `hook.tick` describes.
----@alias tw.Ticked fun(fiber_id: integer, ms: integer, had_its_turn: boolean, can_give_way: boolean): string?, any
+---@alias tw.Ticked fun(id: integer, ms: integer, had_its_turn: boolean, can_give_way: boolean): ...
 
 ticks.LEVEL = 3
 
