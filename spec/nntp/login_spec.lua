@@ -1,8 +1,11 @@
+local Article = require "tidewheel.news.article"
 local Nntp = require "tidewheel.nntp"
 local base64 = require "tidewheel.core.base64"
 local certs = require "spec.support.certs"
 local files = require "spec.support.files"
 local loop = require "spec.support.loop"
+local news = require "spec.support.news"
+local screen = require "tidewheel.news.screen"
 local support = require "spec.nntp.support"
 
 local it, id, serve, with_logins = loop.wrap(it), support.id, support.serve, support.with_logins
@@ -97,6 +100,42 @@ describe("rights by group", function()
       assert.equal("", client:block("NEWNEWS * 990101 000000", "230"))
       if refusal == "480" then assert.equal("281", client:log_in "member") end
     end
+  end)
+
+  it("keep a hidden group's name out of a crosspost, and count what is sent", function(t)
+    local client, site = serve(t, with_logins { rights = RIGHTS })
+    support.import(site, "demo.one", { news.message "a", news.message "alone" })
+    for i = 1, 150 do
+      local subject = i == 1 and "Xref: a b" or nil
+      local fields = { Newsgroups = "demo.two,\r\n demo.one,far.away", Subject = subject }
+      local post = Article.parse(support.article("post" .. i, fields))
+      assert(site.store:add(post, { "demo.two", "demo.one" }))
+    end
+    client:expect("GROUP demo.one", "211 152")
+    for command in ("OVER,XOVER,HDR Xref,XHDR NEWSGROUPS,HDR :bytes"):gmatch "[^,]+" do
+      local lines = client:block(command .. " 1-", "22")
+      assert.not_matches("two", lines)
+      assert.equal(152, select(2, lines:gsub("\r\n", "")))
+    end
+    assert.equal("", client:block("XPAT Xref 1- *two*", "221"))
+    for number, groups in ipairs { "demo.one", "demo.one", "demo.one,far.away" } do
+      local text = client:block("ARTICLE " .. number, "220")
+      assert.not_matches("two", text)
+      assert.equal(groups, (Article.parse(text):get "Newsgroups"))
+      local ending = ("\t%d\t%%d+\tXref: %%S+ demo.one:%d\r\n$"):format(#text, number)
+      assert.matches(ending, client:block("OVER " .. number, "224"))
+      assert.equal(
+        ("%d %d\r\n"):format(number, #text),
+        client:block("HDR :bytes " .. number, "225")
+      )
+    end
+    local screened = screen(site.store, function(g) return g ~= "demo.two" end)
+    assert.equal(
+      "demo.one,far.away",
+      (Article.parse(screened:text("demo.one", 3)):get "Newsgroups")
+    )
+    client:log_in "editor"
+    assert.equal("1 news.example.org demo.two:1 demo.one:1\r\n", client:block("HDR Xref 1", "225"))
   end)
 
   it("open it to those named", function(t)

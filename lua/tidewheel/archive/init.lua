@@ -6,6 +6,7 @@ local pages = require "tidewheel.archive.pages"
 local reply = require "tidewheel.http.reply"
 local rules = require "tidewheel.http.rules"
 local schema = require "tidewheel.schema"
+local screen = require "tidewheel.news.screen"
 local served = require "tidewheel.news.served"
 local url = require "tidewheel.http.url"
 local wildmat = require "tidewheel.core.wildmat"
@@ -111,6 +112,7 @@ return function(source, options)
     return (not options.groups or wildmat.match(options.groups, group))
       and served.is_public(store, group)
   end
+  local screened = screen(store, shows)
 
   ---@async
   ---@param req tw.Request
@@ -119,7 +121,7 @@ return function(source, options)
       return reply.only(req.method, "GET, HEAD, OPTIONS")
     end
     local path = req.rest or req.path:sub(2)
-    local view = { req = req, store = store, options = options, shows = shows }
+    local view = { req = req, store = screened, options = options, shows = shows }
     view.top = way_up(req, path)
     return complete(view, route(view, path))
   end

@@ -1,5 +1,6 @@
 --- What a connection may do as it stands.
 local networks = require "tidewheel.networks"
+local screen = require "tidewheel.news.screen"
 
 local access = {}
 
@@ -18,6 +19,14 @@ function access.allows(conn, action, group)
   local rights, user = conn.rights, conn.user
   return rights:allow(action, group, user)
     or is_local(conn) and rights:allow(action, group, user, true)
+end
+
+---The store to read articles and their fields from.
+---@param conn tw.Nntp
+---@return tw.news.Store
+function access.store(conn)
+  if not conn.rights.hides then return conn.store end
+  return screen(conn.store, function(group) return access.allows(conn, "read", group) end)
 end
 
 ---@param conn tw.Nntp

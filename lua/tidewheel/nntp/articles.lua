@@ -72,7 +72,7 @@ local function fetch(part, code)
   return function(conn, which)
     local missing, group, number, _, by_id = choice.resolve(conn, which, arguments.number)
     if not (group and number) then return missing end
-    local id, head, body = conn.store:article(group, number, part)
+    local id, head, body = access.store(conn):article(group, number, part)
     if not id then return missing end
     if not by_id then conn.current = number end
 

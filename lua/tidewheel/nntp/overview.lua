@@ -1,4 +1,5 @@
 --- Fields of many articles at once (RFC 3977 section 8), and the older forms (RFC 2980).
+local access = require "tidewheel.nntp.access"
 local arguments = require "tidewheel.nntp.arguments"
 local choice = require "tidewheel.nntp.choice"
 local pages = require "tidewheel.nntp.pages"
@@ -17,14 +18,15 @@ local commands = {}
 ---@async
 ---@param conn tw.Nntp
 ---@param status string
----@param page tw.nntp.Page
+---@param method "overview"|"header"
 ---@param which? string
 ---@param field? string
 ---@param is_old? boolean # then an empty range is no error, and a message-id stands for itself
-local function list(conn, status, page, which, field, is_old)
+local function list(conn, status, method, which, field, is_old)
   local missing, group, first, last, by_id = choice.resolve(conn, which, arguments.range)
   if not (group and first and last) then return missing end
-  local text, rest = pages.of_range(conn.store, page, group, first, last, field)
+  local store = access.store(conn)
+  local text, rest = pages.of_range(store, store[method], group, first, last, field)
   if text == "" and not rest and not (is_old and missing == choice.NO_NUMBER) then
     return missing
   end
@@ -35,17 +37,17 @@ end
 local function is_field(name) return name:find "^:?[!-9;-~]+$" end
 
 commands["OVER [range|message-id]"] = function(conn, which)
-  return list(conn, OVERVIEW, conn.store.overview, which)
+  return list(conn, OVERVIEW, "overview", which)
 end
 
 commands["XOVER [range]"] = function(conn, which)
-  return list(conn, OVERVIEW, conn.store.overview, which, nil, true)
+  return list(conn, OVERVIEW, "overview", which, nil, true)
 end
 
 commands["HDR field [range|message-id]"] = function(conn, field, which)
   if not is_field(field) then return BAD_FIELD end
   if field:find "^:" and not METADATA[field:lower()] then return "503 That item is not kept" end
-  return list(conn, "225 Fields follow", conn.store.header, which, field)
+  return list(conn, "225 Fields follow", "header", which, field)
 end
 
 ---Older clients know the two counts only as fields.
@@ -53,20 +55,13 @@ end
 ---@param conn tw.Nntp
 local function list_old_field(conn, field, which)
   if not is_field(field) then return BAD_FIELD end
-  return list(
-    conn,
-    OLD_FIELDS,
-    conn.store.header,
-    which,
-    OLD_METADATA[field:lower()] or field,
-    true
-  )
+  return list(conn, OLD_FIELDS, "header", which, OLD_METADATA[field:lower()] or field, true)
 end
 
 commands["XHDR field [range|message-id]"] = list_old_field
 
 commands["XROVER [range]"] = function(conn, which)
-  return list(conn, OVERVIEW, conn.store.header, which, "references", true)
+  return list(conn, OVERVIEW, "header", which, "references", true)
 end
 
 commands["XPAT field range|message-id pattern..."] = function(conn, field, which, words)

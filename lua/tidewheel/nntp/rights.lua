@@ -15,6 +15,7 @@ local wildmat = require "tidewheel.core.wildmat"
 ---@field approve? tw.nntp.Who # may post to a moderated group, with an Approved field
 
 ---@class tw.nntp.Rights
+---@field hides boolean # whether any rule limits reading
 ---@field private grants table<tw.nntp.Action, { groups: string?, who: any }[]>
 local Rights = {}
 Rights.__index = Rights
@@ -66,7 +67,7 @@ function Rights.new(rules)
       if who ~= nil then table.insert(grants[action], 1, { groups = rule.groups, who = who }) end
     end
   end
-  return setmetatable({ grants = grants }, Rights)
+  return setmetatable({ grants = grants, hides = #grants.read > 1 }, Rights)
 end
 
 local function includes(who, group, user, is_local)

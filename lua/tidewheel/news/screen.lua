@@ -1,0 +1,133 @@
+--- A store as one reader sees it: a crosspost does not name the groups that are hidden from them.
+--- Keeping the reader out of those groups themselves is left to the caller.
+local mail = require "tidewheel.core.mail"
+local record = require "tidewheel.news.record"
+
+local CROSSPOSTS_PER_PAGE = 128 -- each costs a read of its head
+
+---@class tw.news.Screen: tw.news.Store
+---@field package store tw.news.Store
+---@field package shows fun(group: string): boolean
+local Screen = {}
+Screen.__index = Screen
+
+-- stylua: ignore
+for _, name in ipairs {
+  "group", "groups", "find", "adjacent", "numbers", "ids", "first_since", "threads", "thread",
+} do
+  Screen[name] = function(self, ...) return self.store[name](self.store, ...) end
+end
+
+---The hidden groups among an Xref's places; nil if there are none.
+---@param screen tw.news.Screen
+---@param xref? string
+---@return table<string, true>?
+local function hidden_groups(screen, xref)
+  local hidden
+  for _, place in ipairs(record.places(xref or "")) do
+    if not screen.shows(place.group) then
+      hidden = hidden or {}
+      hidden[place.group] = true
+    end
+  end
+  return hidden
+end
+
+---Takes the hidden groups out of a field that lists groups or places, and puts the field first.
+local function shorten(head, name, separator, hidden)
+  local kept = {}
+  for item in (mail.get(head, name) or ""):gmatch "[^, ]+" do
+    if not hidden[item:match "^(.*):%d+$" or item] then kept[#kept + 1] = item end
+  end
+  local field = kept[1] and ("%s: %s\r\n"):format(name, table.concat(kept, separator))
+  return (field or "") .. mail.remove(head, name)
+end
+
+local function conceal(head, hidden)
+  if not hidden then return head end
+  return shorten(shorten(head, "Xref", " ", hidden), "Newsgroups", ",", hidden)
+end
+
+function Screen:article(group, number, part)
+  local message_id, head, body = self.store:article(group, number, part)
+  return message_id, head and conceal(head, hidden_groups(self, (mail.get(head, "Xref")))), body
+end
+
+function Screen:text(group, number)
+  local text, arrived = self.store:text(group, number)
+  local hidden = text and hidden_groups(self, (self.store:header(group, number, number, "xref")))
+  if not (text and hidden) then return text, arrived end
+  local head, body = mail.split(text)
+  return conceal(head, hidden) .. "\r\n" .. body, arrived
+end
+
+---Has `mend` rewrite the lines of those articles in a page whose heads the screen changes.
+---@param screen tw.news.Screen
+---@param may_be_crosspost fun(line: string): any
+---@param mend fun(line: string, head: string, bytes_lost: integer): string
+---@param page string
+---@param next_page? integer
+---@return string page, integer? next
+local function mend_page(screen, group, may_be_crosspost, mend, page, next_page)
+  local lines, at, reads = {}, 1, 0
+  while at <= #page do
+    local line = page:sub(at, (page:find("\n", at, true)))
+    at = at + #line
+    if may_be_crosspost(line) then
+      local number = tonumber(line:match "^%d+", 10)
+      if reads == CROSSPOSTS_PER_PAGE then return table.concat(lines), number end
+      reads = reads + 1
+      local _, head = screen.store:article(group, number, "head")
+      local shown = head and conceal(head, hidden_groups(screen, (mail.get(head, "Xref"))))
+      if not shown then line = "" end -- removed since the page was read
+      if shown ~= head then line = mend(line, shown, #head - #shown) end
+    end
+    lines[#lines + 1] = line
+  end
+  return table.concat(lines), next_page
+end
+
+---A subject can pass for an Xref too, which only costs a read.
+local function overview_has_places(line)
+  return not line:find("^\tXref: %S+ %S+\r", (line:find("\tXref: ", 1, true)))
+end
+
+local function mend_overview(line, head, bytes_lost)
+  local start, bytes, lines = line:match "^(.*)\t(%d+)\t(%d+)\tXref: "
+  local xref = mail.get(head, "Xref")
+  return ("%s\t%d\t%s\tXref: %s\r\n"):format(start, bytes - bytes_lost, lines, xref)
+end
+
+function Screen:overview(group, first, last)
+  local page, next_page = self.store:overview(group, first, last)
+  return mend_page(self, group, overview_has_places, mend_overview, page, next_page)
+end
+
+---The fields that a crosspost changes, and how to tell from a line that it may be one.
+local TELLTALES = { xref = "^%d+ %S+ %S+ ", newsgroups = ",", [":bytes"] = "" }
+
+function Screen:header(group, first, last, field)
+  local page, next_page = self.store:header(group, first, last, field)
+  local telltale = TELLTALES[field:lower()]
+  if not telltale then return page, next_page end
+  local function mend(line, head, bytes_lost)
+    local number, value = line:match "^(%d+) ([^\r]*)"
+    value = field:find "^:" and value - bytes_lost or mail.get(head, field)
+    return ("%s %s\r\n"):format(number, value or "")
+  end
+  return mend_page(
+    self,
+    group,
+    function(line) return line:find(telltale) end,
+    mend,
+    page,
+    next_page
+  )
+end
+
+---@param store tw.news.Store
+---@param shows fun(group: string): boolean
+---@return tw.news.Store
+return function(store, shows)
+  return setmetatable({ store = store, shows = shows, server_name = store.server_name }, Screen)
+end
