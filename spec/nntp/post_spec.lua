@@ -77,6 +77,7 @@ describe("POST", function()
       ["It has a NUL byte"] = article("p", nil, "\0\r\n"),
       ["Only the server may add Xref"] = article("p", { Xref = "x demo.one:9" }),
       ["Only the server may add Injection-Info"] = article("p", { ["Injection-Info"] = "x" }),
+      ["Its Path says that it has already been posted"] = article("p", { Path = "a!.POSTED.b!c" }),
       ["None of its groups exists"] = article("p", { Newsgroups = "no.such" }),
       ["closed is closed to posts"] = article("p", { Newsgroups = "demo.one,closed" }),
       [id "a" .. " is already known"] = article "a",

@@ -67,6 +67,9 @@ local function inject(conn, article)
   for _, name in ipairs(OURS_TO_ADD) do
     if article:get(name) then return "Only the server may add " .. name end
   end
+  if (article:get "Path" or ""):upper():find "!%.POSTED%f[%W]" then
+    return "Its Path says that it has already been posted"
+  end
   complete(conn, article)
   local options = conn.options
   local reason = options.filter and intake.ask(options.filter, article, conn)
