@@ -30,6 +30,22 @@ describe("IHAVE", function()
     client:expect("IHAVE " .. id "p", "435", "IHAVE " .. id "a", "435", "IHAVE nonsense", "435")
   end)
 
+  it("still takes from one peer what another was not allowed to feed", function(t)
+    local client = serve(
+      t,
+      support.with_logins {
+        peers = {
+          backbone = { user = "backbone" },
+          leaf = { address = "127.0.0.1", groups = "demo.two" },
+        },
+      }
+    )
+    client:expect("IHAVE " .. id "p", "335", article "p" .. ".", "437")
+    client:expect(takethis "p", "439")
+    client:log_in "backbone"
+    client:expect("IHAVE " .. id "p", "335", article "p" .. ".", "235")
+  end)
+
   it("rejects what is unfit, and remembers it", function(t)
     local client, site = serve(t, {
       max_age = "36500d",
@@ -38,10 +54,7 @@ describe("IHAVE", function()
         return offered:get "Subject" ~= "spam", "Not from " .. peer
       end,
     })
-    assert(site.store.commit {
-      { kind = "create", group = "other" },
-      { kind = "create", group = "demo.moderated", status = "m" },
-    })
+    assert(site.store.commit { { kind = "create", group = "demo.moderated", status = "m" } })
     for index, case in ipairs {
       { "It has no Path", { Path = false } },
       { "It has no Date", { Date = false } },

@@ -56,24 +56,28 @@ end
 ---@param peer tw.nntp.Peer
 ---@param article tw.news.Article
 ---@return string[]? groups, string? reason
+---@return boolean? is_for_others # it is for groups of ours that only other peers may feed
 local function destinations(conn, peer, article)
-  local groups = {}
+  local groups, is_for_others = {}, false
   for _, name in ipairs(intake.group_names(article) or {}) do
-    local group = wildmat.match(peer.groups, name) and conn.store:group(name)
+    local group = conn.store:group(name)
+    if group and not wildmat.match(peer.groups, name) then
+      group, is_for_others = nil, true
+    end
     if group and group.status == "m" and not article:get "Approved" then
       return nil, "It is not approved for " .. name
     end
     groups[#groups + 1] = group and name or nil
     tw.pace()
   end
-  if not groups[1] then return nil, "None of its groups is wanted" end
+  if not groups[1] then return nil, "None of its groups is wanted", is_for_others end
   return groups
 end
 
 ---@async
 ---@param conn tw.Nntp
 ---@param peer tw.nntp.Peer
----@return tw.news.Article? article, string[]|string? groups_or_reason
+---@return tw.news.Article? article, string[]|string? groups_or_reason, boolean? is_for_others
 local function examine(conn, peer, id, text)
   local article, reason = intake.parse(conn, text, REQUIRED)
   if not article then return nil, reason end
@@ -83,12 +87,11 @@ local function examine(conn, peer, id, text)
   local filter = conn.options.filter
   reason = filter and intake.ask(filter, article, conn, peer.name)
   if reason then return nil, reason end
-  local groups
-  groups, reason = destinations(conn, peer, article)
-  return groups and article, groups or reason
+  local groups, why, is_for_others = destinations(conn, peer, article)
+  return groups and article, groups or why, is_for_others
 end
 
----Stores an article, or remembers that it was rejected.
+---Stores an article, or remembers that it was rejected, unless another peer may yet bring it.
 ---@async
 ---@param conn tw.Nntp
 ---@param peer tw.nntp.Peer
@@ -96,15 +99,16 @@ end
 ---@param reason? string # why there is no text
 ---@return "stored"|"refused"|"later" outcome, string? reason
 local function take(conn, peer, id, text, reason)
+  local article, groups_or_reason, is_for_others
   if text then
-    local article, groups_or_reason = examine(conn, peer, id, text)
+    article, groups_or_reason, is_for_others = examine(conn, peer, id, text)
     if article then
       return intake.store(conn, article, groups_or_reason --[[@as string[] ]])
     end
     reason = groups_or_reason --[[@as string]]
   end
   log.info("%s: rejected %s from %s: %s", tostring(conn), id, peer.name, reason)
-  if conn.store.reject then conn.store:reject(id) end
+  if conn.store.reject and not is_for_others then conn.store:reject(id) end
   return "refused", reason
 end
 
