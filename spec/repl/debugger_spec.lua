@@ -118,6 +118,35 @@ describe("a breakpoint", function()
     assert.equal("62", client:read_line())
   end)
 
+  it("steps through calls with open arguments, collecting garbage at every stop", function(t)
+    local server = daemon.start(t, nil, {
+      ["sums.lua"] = [[
+        local function spread(...) return ... end
+        return function(...)
+          local total, closing <close> = 0, setmetatable({}, { __close = spread })
+          for _, n in ipairs { spread(
+            spread(...)
+          ) } do
+            total = total + #("x"):rep(n)
+          end
+          return total, select("#",
+            spread(...)
+          )
+        end]],
+    })
+    local prompt = support.prompt(t, server)
+    prompt:run "f = require 'sums' function is_stopped(row) return row.wait == 'stopped' end"
+    prompt:run ":break sums.lua:3"
+    prompt:run "tw.fiber(function() result = { f(100, 200, 300) } end) tw.await_sleep(1e6)"
+    local steps = 0
+    repeat
+      prompt:run "collectgarbage() local _ = repl.stack(repl.fibers { where = is_stopped }[1])"
+      steps = steps + 1
+    until prompt:run(":step"):find "has ended"
+    assert.is_true(steps > 15)
+    assert.equal("{ 600, 3 }", prompt:run "result")
+  end)
+
   it("says so where a fiber cannot stop", function(t)
     local server = support.shop(t)
     local prompt = support.prompt(t, server)

@@ -27,10 +27,15 @@ end
 
 local PROMPT = "\n?[%dal][%w #]*>>? $"
 
----Types a line and returns what it printed, once the prompt is back.
-function Terminal:run(line)
+---Types a line, and waits for its echo.
+function Terminal:enter(line)
   self:type(line .. "\r")
   self:expect(line:sub(-20):gsub("%p", "%%%0") .. "\n")
+end
+
+---Types a line and returns what it printed, once the prompt is back.
+function Terminal:run(line)
+  self:enter(line)
   return self:output()
 end
 
@@ -144,7 +149,8 @@ return Shop
 ---A server with that protocol on `server[3]`; `options` are more of its listener's.
 function support.shop(t, options)
   local entry = ([[{ listen = "127.0.0.1:0", protocol = "shop.lua", %s }]]):format(options or "")
-  local files = { ["shop.lua"] = support.SHOP, ["config.lua"] = daemon.config("stop_timeout = 200,", entry) }
+  local files =
+    { ["shop.lua"] = support.SHOP, ["config.lua"] = daemon.config("stop_timeout = 200,", entry) }
   return daemon.start(t, nil, files)
 end
 

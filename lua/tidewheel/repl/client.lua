@@ -118,6 +118,7 @@ end
 ---The first Ctrl-C is for the line that runs, if there is one, and else for the prompt's own wait.
 function Prompt:on_interrupt()
   self.presses = self.presses + 1
+  if self.running and disk.is_terminal(2) then io.stderr:write "\n" end -- past the echo of ^C
   if self.running then self.targets:interrupt() end
   if self.waiting and (not self.running or self.presses >= INSISTENT) then self.waiting:cancel() end
 end

@@ -107,7 +107,10 @@ command(
   "frame [N|off]",
   "Choose a frame of that stack; show its source and variables",
   function(session, rest)
-    if rest == "off" then return session:select() end
+    if rest == "off" then
+      session:select()
+      return
+    end
     local fiber = session:selected_fiber()
     local number = optional_id(session, rest) or session.selected.number
     return stack.frame(session:select(fiber, number) or error("the fiber has no frames", 0), number)

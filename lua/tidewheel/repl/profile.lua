@@ -43,7 +43,9 @@ function profile.folded(value) return getmetatable(value) == Profile and value.f
 local function label(info)
   if info.what == "C" then return info.name and info.name .. " [C]" end
   local place = ("%s:%d"):format(look.shorten(info.short_src), info.linedefined)
-  return ((info.name and info.name ~= "?" and info.name .. " " .. place or place):gsub("[;%c]", "_"))
+  return (
+    (info.name and info.name ~= "?" and info.name .. " " .. place or place):gsub("[;%c]", "_")
+  )
 end
 
 ---The interrupted stack, outermost first, and the outermost of the user's functions in it.

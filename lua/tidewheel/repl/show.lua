@@ -10,10 +10,10 @@ local WIDTH = 96
 ---@field entries integer # of one table
 ---@field values integer # in all
 ---@field bytes integer # of one string
+---@field counted integer # keys, in all; past that, a table is just large
 
-local FULL = { depth = 5, entries = 100, values = 1000, bytes = 4000 }
-local BRIEF = { depth = 2, entries = 6, values = 12, bytes = 60 }
-local MAX_COUNTED = 20000 -- keys, beyond which a table is just large
+local FULL = { depth = 5, entries = 100, values = 1000, bytes = 4000, counted = 20000 }
+local BRIEF = { depth = 2, entries = 6, values = 12, bytes = 60, counted = 100 }
 
 local ESCAPES = { ["\n"] = "\\n", ["\r"] = "\\r", ["\t"] = "\\t", ['"'] = '\\"', ["\\"] = "\\\\" }
 
@@ -50,7 +50,8 @@ local function before(a, b)
 end
 
 ---The first keys in order, how many of those are 1, 2, 3..., and a note of the rest.
-local function first_keys(value, most)
+local function first_keys(value, most, state)
+  local countable = math.max(state.limits.counted - state.counted, 4 * most)
   local keys, others, count = {}, {}, 0
   while #keys < most and rawget(value, #keys + 1) ~= nil do
     keys[#keys + 1] = #keys + 1
@@ -58,13 +59,14 @@ local function first_keys(value, most)
   local listed = #keys
   for key in next, value do
     count = count + 1
-    if count > MAX_COUNTED then break end
+    if count > countable then break end
     local is_listed = math.type(key) == "integer" and key >= 1 and key <= listed
     if not is_listed and listed < most and #others < 4 * most then others[#others + 1] = key end
   end
+  state.counted = state.counted + count
   table.sort(others, before)
   table.move(others, 1, math.min(#others, most - listed), listed + 1, keys)
-  if count <= MAX_COUNTED then return keys, listed, count > #keys and count - #keys .. " more" end
+  if count <= countable then return keys, listed, count > #keys and count - #keys .. " more" end
   local length = rawlen(value)
   return keys, listed, length >= count and length - listed .. " more" or "many more"
 end
@@ -72,6 +74,7 @@ end
 ---@class tw.Showing
 ---@field limits tw.ShowLimits
 ---@field left integer
+---@field counted integer
 ---@field open table<table, true>
 ---@field flat boolean
 
@@ -97,7 +100,7 @@ local function render_table(value, state, indent)
   if state.open[value] then return "<cycle>" end
   if next(value) == nil then return "{}" end
   if #indent / 2 >= state.limits.depth or state.left <= 0 then return "{...}" end
-  local keys, listed, rest = first_keys(value, math.min(state.limits.entries, state.left))
+  local keys, listed, rest = first_keys(value, math.min(state.limits.entries, state.left), state)
   state.open[value], state.left = true, state.left - #keys
   local parts, inner = {}, indent .. "  "
   for i, key in ipairs(keys) do
@@ -125,7 +128,11 @@ function render(value, state, indent)
 end
 
 local function with(limits, value, flat)
-  return render(value, { limits = limits, left = limits.values, open = {}, flat = flat }, "")
+  return render(
+    value,
+    { limits = limits, left = limits.values, counted = 0, open = {}, flat = flat },
+    ""
+  )
 end
 
 ---A value whose metatable has `__view` draws itself, and may wait for that.

@@ -69,6 +69,16 @@ function sources.compile(path)
   return chunk or error(problem, 0)
 end
 
+---The name in `function NAME(`, where that is on the line on disk.
+---@param source string
+---@param line integer
+---@return string?
+function sources.declared_name(source, line)
+  for _, text in ipairs(sources.excerpt(source, line)) do
+    if text:find "^>" then return text:match "%f[%w]function%s+([%w_.:]+)%s*%(" end
+  end
+end
+
 ---The lines around one, as they are on disk.
 ---@param source string # as `debug.getinfo` gives it
 ---@param line integer
@@ -78,7 +88,8 @@ function sources.excerpt(source, line)
   local lines, number = {}, 0
   for text in file and file:lines() or function() end do
     number = number + 1
-    if number >= line - AROUND and number <= line + AROUND then
+    if number > line + AROUND then break end
+    if number >= line - AROUND then
       local mark = number == line and ">" or " "
       lines[#lines + 1] = ("%s %4d  %s"):format(mark, number, text:gsub("\r$", ""):sub(1, 200))
     end

@@ -19,6 +19,13 @@ local SHOWN_FRAMES = 20
 ---What only the screen needs of each copy.
 local details = setmetatable({}, { __mode = "k" })
 
+---Lua has no name for what was reached by a tail call or from C, as most handlers are.
+---@param frame tw.Frame
+local function name_of(frame)
+  return sources.declared_name(frame.source, debug.getinfo(frame.func, "S").linedefined)
+    or frame.name
+end
+
 local function heading(copy)
   return ("#%d %s:%d in %s"):format(copy.number, copy.file, copy.line, copy.name)
 end
@@ -53,7 +60,7 @@ end
 function stack.frame(frame, number)
   local locals, upvalues = frames.locals(frame), frames.upvalues(frame.func)
   local copy = { number = number, file = look.shorten(frame.file), line = frame.line }
-  copy.name, copy.locals, copy.upvalues = frame.name, by_name(locals), by_name(upvalues)
+  copy.name, copy.locals, copy.upvalues = name_of(frame), by_name(locals), by_name(upvalues)
   details[copy] = { source = frame.source, locals = locals, upvalues = upvalues }
   return setmetatable(copy, Frame)
 end
@@ -88,7 +95,7 @@ end
 ---@return string
 function stack.describe_stop(frame, stop)
   local lines = sources.excerpt(frame.source, frame.line)
-  local place = ("%s:%d in %s"):format(look.shorten(frame.file), frame.line, frame.name)
+  local place = ("%s:%d in %s"):format(look.shorten(frame.file), frame.line, name_of(frame))
   local cause = stop.breakpoint and (" (breakpoint %d)"):format(stop.breakpoint.id) or ""
   table.insert(lines, 1, ("fiber %d stopped at %s%s"):format(stop.fiber.id, place, cause))
   return table.concat(add_variables(lines, frames.locals(frame), ""), "\n")
