@@ -23,6 +23,10 @@ static void l_find_modules(lua_State *L, const char *argv0)
     lua_getfield(L, -2, "path");
     lua_concat(L, 2);
     lua_setfield(L, -2, "path");
+    luaL_gsub(L, "@/?.so;@/../lib/lua/5.4/?.so;", "@", home);
+    lua_getfield(L, -2, "cpath");
+    lua_concat(L, 2);
+    lua_setfield(L, -2, "cpath");
     lua_pop(L, 1);
     tw_add_linked_searcher(L);
 }

@@ -6,7 +6,7 @@ set(TW_MODULE_DIR lib/lua/5.4 CACHE STRING "Where the C module for stock Lua goe
 option(TW_INSTALL_SYSTEM_FILES "Install the man page, shell completion and systemd units" ON)
 
 install(TARGETS tidewheel DESTINATION bin)
-install(TARGETS module DESTINATION ${TW_MODULE_DIR})
+install(TARGETS module ${loadable_modules} DESTINATION ${TW_MODULE_DIR})
 install(DIRECTORY lua/tidewheel DESTINATION ${TW_LUA_DIR})
 install(DIRECTORY lua/types DESTINATION share/tidewheel)
 install(DIRECTORY docs/ DESTINATION share/doc/tidewheel)

@@ -1,4 +1,4 @@
---- `tidewheel news import|export|groups|create|describe|remove`
+--- `tidewheel news import|export|groups|create|describe|remove|copy`
 local Article = require "tidewheel.news.article"
 local changes = require "tidewheel.news.sql_changes"
 local disk = require "tidewheel.core.disk"
@@ -141,6 +141,14 @@ function actions.remove(args)
   return status
 end
 
+function actions.copy(args)
+  local from <close> = check(open { store = args.from })
+  local to <close> = check(open({ store = args.to }, true))
+  local counts = check(require "tidewheel.news.copy"(from, to))
+  print(("copied %d articles in %d groups"):format(counts.articles, counts.groups))
+  return 0
+end
+
 local function parse_mebibytes(text)
   local count = math.tointeger(text:match "^%d%d?%d?$")
   if not count or count < 1 or count > 256 then return nil, "--max-size takes 1 to 256 (MiB)" end
@@ -155,7 +163,7 @@ return {
     command:command_target "action"
     local function action(name, purpose, takes_group)
       local parser = command:command(name, purpose)
-      parser:argument("store", "The store's file.")
+      parser:argument("store", "The store's file, or its postgresql:// URL.")
       if takes_group then parser:argument("group", "The newsgroup, such as lists.example.") end
       return parser
     end
@@ -181,6 +189,9 @@ return {
     end
     local remove = action("remove", "Remove articles from every group, for good.")
     remove:argument("article", "A message-id, or GROUP:NUMBER."):args "+"
+    local copy = command:command("copy", "Copy a store to an empty one, with its article numbers.")
+    copy:argument("from", "A store's file or URL.")
+    copy:argument("to", "The file or URL of the new store.")
   end,
 
   run = function(args) return actions[args.action](args) end,

@@ -5,16 +5,26 @@ local Store = require "tidewheel.news.store"
 ---@field server_name? string # for Xref and Path; "localhost" unless given
 ---@field create? boolean # make the store if there is none
 ---@field lock_timeout? integer # how long a write waits for other writers; 10 s unless given
+---@field connections? integer # the most that are made to PostgreSQL; 4 unless given
 
 local news = {}
 
----Opens the SQLite store in a file. Each process opens its own: a store does not survive a fork.
----@param path string
+---A name with a scheme is never taken for a file, since messages about files quote their names.
+---@param name string
+---@return boolean
+function news.is_url(name) return name:find "^%a[%w+.-]*://" ~= nil end
+
+---Opens a store. Each process opens its own: a store does not survive a fork.
+---@param name string # an SQLite file, or a postgresql:// URL
 ---@param options? tw.news.Options
 ---@return tw.news.SqlStore? store, string? message, string? code
-function news.open(path, options)
-  local sqlite = require "tidewheel.news.sqlite" -- here, since a build may lack SQLite
-  return sqlite.open(path, options or {})
+function news.open(name, options)
+  options = options or {}
+  if options.server_name and not options.server_name:find "^%w[%w.:_-]*$" then
+    error(("server_name %q is not a host name"):format(options.server_name), 0)
+  end
+  local engine = news.is_url(name) and "postgres" or "sqlite" -- a build may lack either
+  return require("tidewheel.news." .. engine).open(name, options)
 end
 
 ---Makes a store of a table that has `group`, `groups`, `find` and `text`.

@@ -17,7 +17,8 @@ function served.open(store, server_name)
     if not store.overview then error("store must be a file name, or come from news.store", 0) end
     return store
   end
-  local key = select(2, disk.kind(store)) .. " " .. (server_name or "")
+  local identity = news.is_url(store) and store or select(2, disk.kind(store))
+  local key = identity .. " " .. (server_name or "")
   local opened, problem = open_stores[key], nil
   if not opened then
     opened, problem = news.open(store, { server_name = server_name })

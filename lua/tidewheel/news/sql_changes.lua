@@ -10,13 +10,14 @@ local STATUSES = { y = true, n = true, m = true }
 local REJECTED, REMOVED = 0, -1 -- in the history, in place of an article's id
 
 ---@class tw.news.Change
----@field kind "add"|"import"|"reject"|"remove"|"create"|"describe"
+---@field kind "add"|"import"|"reject"|"remove"|"create"|"describe"|"feed"
 ---@field record? tw.news.Record # add, import
 ---@field groups? string[] # add
 ---@field group? string # import, create, describe
 ---@field message_id? string # reject, remove
 ---@field description? string # create, describe
 ---@field status? string # create, describe
+---@field state? tw.news.FeedState # feed; its beat is one more than the stored one
 
 ---A refused change has a code and a message, and has changed nothing.
 ---@class tw.news.Result
@@ -233,8 +234,9 @@ function apply.create(batch, change)
   if refusal then return refusal end
   if batch:load_group(change.group) then return refuse("exists", "%s exists", change.group) end
   batch.db:row(
-    [[INSERT INTO groups (name, description, status, created, creator, low, high, count)
-      VALUES (?1, ?2, ?3, ?4, 'tidewheel', 1, 0, 0)]],
+    [[INSERT INTO groups (id, name, description, status, created, creator, low, high, count)
+      VALUES ((SELECT coalesce(max(id), 0) + 1 FROM groups),
+        ?1, ?2, ?3, ?4, 'tidewheel', 1, 0, 0)]],
     change.group,
     change.description or "",
     change.status or "y",
@@ -254,6 +256,20 @@ function apply.describe(batch, change)
     change.status
   )
   return found and {} or refuse("no_group", "there is no group %s", change.group)
+end
+
+---Of those who have read the same state, only the first gets to change it.
+function apply.feed(batch, change)
+  local to = assert(change.state)
+  local changed = batch.db:row(
+    [[INSERT INTO feeds VALUES (?1, ?2, ?3, ?4) ON CONFLICT (name) DO UPDATE
+      SET sent = ?2, holder = ?3, beat = ?4 WHERE feeds.beat = ?4 - 1 RETURNING beat]],
+    to.name,
+    to.sent,
+    to.holder,
+    to.beat
+  )
+  return changed and {} or refuse("conflict", "another process has the feed %s", to.name)
 end
 
 ---Arrivals are stamped last, as near as can be to the moment when readers first see them.

@@ -1,5 +1,5 @@
 --- The store interface on an SQL database. What is particular to one engine is behind `Database`.
---- The tables are described in sqlite_schema.lua.
+--- The tables are described in sql_schema.lua.
 local CommitQueue = require "tidewheel.news.commit_queue"
 local changes = require "tidewheel.news.sql_changes"
 local dot = require "tidewheel.core.dot"
@@ -24,6 +24,9 @@ local MAX_NUMBER = changes.MAX_NUMBER
 
 ---@class tw.news.SqlStore: tw.news.Store
 ---@field commit tw.news.Commit # blocks: for commands and scripts, not for a server
+---@field label string # for messages
+---@field writing fun(fn: function, ...): any # calls `fn(db, ...)` in the write transaction
+---@field reading fun(fn: function, ...): any # and this on one snapshot. Both block, and raise
 ---@field files table<string, true> # its own, by the identities that disk.kind gives
 ---@field private db tw.news.Database
 ---@field private queue tw.news.CommitQueue
@@ -62,6 +65,18 @@ local HEADS = select_range(
   "overview JOIN articles ON id = article"
 ) .. " LIMIT ?3"
 local ADJACENT = { [1] = FIELD .. " LIMIT 1", [-1] = FIELD .. " DESC LIMIT 1" }
+
+---Turns a raised { code, message } into a returned failure. Any other error is a bug, and goes on.
+---@param action string
+---@param label string
+---@param fn function
+---@return any result, string? message, string? code
+function SqlStore.attempt(action, label, fn, ...)
+  local ok, result = pcall(fn, ...)
+  if ok then return result end
+  if type(result) ~= "table" or not result.code then error(result, 0) end
+  return nil, ("cannot %s %s: %s"):format(action, label, result.message), result.code
+end
 
 ---@param db tw.news.Database # for reading
 ---@param server_name string
@@ -247,6 +262,31 @@ function SqlStore:reject(message_id)
   local result, message, code = self:change { kind = "reject", message_id = message_id }
   return result and true, message, code
 end
+
+---@class tw.news.FeedState
+---@field name string
+---@field sent integer
+---@field holder string
+---@field beat integer
+
+---Articles get rising ids as they are committed, which is the order in which feeds send them.
+---@return integer
+function SqlStore:last_id() return (self.db:row "SELECT last_article FROM counters") end
+
+---@return { id: integer, message_id: string, xref: string, head: string }[]
+function SqlStore:heads_after(id, limit)
+  local sql = "SELECT id, message_id, xref, head FROM articles WHERE id > ?1 ORDER BY id LIMIT ?2"
+  return self.db:rows(sql, id, limit)
+end
+
+---@return tw.news.FeedState?
+function SqlStore:feed(name) return self.db:rows("SELECT * FROM feeds WHERE name = ?1", name)[1] end
+
+---Fails with "conflict" unless the stored beat is one less, or there is none.
+---@async
+---@param state tw.news.FeedState
+---@return table? saved, string? message, string? code
+function SqlStore:save_feed(state) return self:change { kind = "feed", state = state } end
 
 function SqlStore:close() self.db:close() end
 SqlStore.__close = SqlStore.close

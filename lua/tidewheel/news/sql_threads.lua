@@ -1,5 +1,7 @@
 --- Keeps an SQL store's threads, as articles come in any order. Each group has its own, so that
---- none shows anything of another. The tables are described in sqlite_schema.lua.
+--- none shows anything of another. The tables are described in sql_schema.lua.
+local Article = require "tidewheel.news.article"
+
 local MAX_ANCESTORS = 20 -- the nearest ones, and the first
 
 local threads = {}
@@ -36,7 +38,7 @@ end
 local function ancestors(fields)
   local all, nearest = {}, {}
   for id in fields:match("^[^\t]*\t[^\t]*\t[^\t]*\t[^\t]*\t(.*)"):gmatch "<[^<>]+>" do
-    all[#all + 1] = id
+    all[#all + 1] = Article.is_message_id(id) and id or nil -- no article can have any other
   end
   for i = #all, math.max(#all - MAX_ANCESTORS, 1), -1 do
     nearest[#nearest + 1] = all[#nearest < MAX_ANCESTORS and i or 1]

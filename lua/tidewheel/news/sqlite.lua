@@ -25,18 +25,10 @@ local READER_SETTINGS = [[
 
 local store = {}
 
----Turns a raised { code, message } into a returned failure. Any other error is a bug, and goes on.
-local function attempt(action, path, fn, ...)
-  local ok, result = pcall(fn, ...)
-  if ok then return result end
-  if type(result) ~= "table" or not result.code then error(result, 0) end
-  return nil, ("cannot %s %s: %s"):format(action, path, result.message), result.code
-end
-
 ---Before 3.51.3, SQLite can lose a commit when two connections write or checkpoint at once. So the
 ---lock covers the checkpoint that follows a commit, which SQLite's own write lock does not.
 ---Each transaction has its own connection, as it may run on any thread; closing it rolls back.
-local function write(path, timeout, list)
+local function write(path, timeout, fn, ...)
   local lock <close>, problem = disk.lock(path .. "-lock", timeout)
   if lock == false then error { code = "busy", message = "another writer holds its lock" } end
   if not lock then error { code = "io", message = problem } end
@@ -44,9 +36,15 @@ local function write(path, timeout, list)
   local db <close> = sqlite.open(path)
   db:script(("PRAGMA busy_timeout = %d; %s BEGIN IMMEDIATE"):format(timeout, WRITER_SETTINGS))
   schema.migrate(db)
-  local results = changes.apply(db, list)
+  local result = fn(db, ...)
   db:script "COMMIT"
-  return results
+  return result
+end
+
+local function read(path, timeout, fn, ...)
+  local db <close> = sqlite.open(path)
+  db:script(("%s PRAGMA busy_timeout = %d; BEGIN"):format(READER_SETTINGS, timeout))
+  return fn(db, ...)
 end
 
 ---Applies changes in one durable transaction. It blocks, so a server calls it on a pool thread.
@@ -55,7 +53,7 @@ end
 ---@param list tw.news.Change[]
 ---@return tw.news.Result[]? results, string? message, string? code
 function store.commit(path, timeout, list)
-  return attempt("write to", path, write, path, timeout, list)
+  return SqlStore.attempt("write to", path, write, path, timeout, changes.apply, list)
 end
 
 ---Readies the file. Returns its real path, which is the same from any folder and through any link.
@@ -68,7 +66,7 @@ local function prepare(path, create, timeout)
   local db <close> = sqlite.open(path:find "^/" and path or "./" .. path, create)
   db:script(("PRAGMA busy_timeout = %d"):format(timeout))
   local real_path = db:row "SELECT file FROM pragma_database_list WHERE name = 'main'"
-  if schema.version(db) < #schema.STEPS then write(real_path, timeout, {}) end
+  if schema.version(db) < #schema.STEPS then write(real_path, timeout, changes.apply, {}) end
   return real_path
 end
 
@@ -92,7 +90,9 @@ local function connect(path, options)
     return tw.offload("tidewheel.news.sqlite", "commit", real_path, timeout, list)
   end
   local opened = SqlStore.new(db, options.server_name or "localhost", commit, commit_async)
-  opened.location = real_path
+  opened.location, opened.label = real_path, path
+  function opened.writing(fn, ...) return write(real_path, timeout, fn, ...) end
+  function opened.reading(fn, ...) return read(real_path, timeout, fn, ...) end
   for _, suffix in ipairs { "", "-wal", "-shm", "-lock" } do
     local kind, identity = disk.kind(real_path .. suffix)
     if kind then opened.files[identity] = true end
@@ -104,10 +104,7 @@ end
 ---@param options tw.news.Options
 ---@return tw.news.SqlStore? store, string? message, string? code
 function store.open(path, options)
-  if options.server_name and not options.server_name:find "^%w[%w.:_-]*$" then
-    error(("server_name %q is not a host name"):format(options.server_name), 0)
-  end
-  return attempt("open the store", path, connect, path, options)
+  return SqlStore.attempt("open the store", path, connect, path, options)
 end
 
 return store

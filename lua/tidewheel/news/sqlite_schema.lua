@@ -1,71 +1,9 @@
---- The SQLite store's tables, and the steps that bring an older file up to date.
-local schema = {}
+--- The format version of an SQLite store, and bringing an older file up to date.
+local sql_schema = require "tidewheel.news.sql_schema"
+
+local schema = { STEPS = sql_schema.STEPS }
 
 local APPLICATION_ID = 0x54574E53 -- "TWNS"
-
----Step n takes a file from format version n - 1 to n. A released step never changes.
-schema.STEPS = {
-  [[
-  CREATE TABLE counters (last_article INTEGER NOT NULL, last_arrival INTEGER NOT NULL);
-  INSERT INTO counters VALUES (0, 0);
-
-  CREATE TABLE groups (
-    id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE,
-    description TEXT NOT NULL, status TEXT NOT NULL,
-    created INTEGER NOT NULL, creator TEXT NOT NULL,
-    low INTEGER NOT NULL, high INTEGER NOT NULL, count INTEGER NOT NULL
-  );
-
-  CREATE TABLE articles (
-    id INTEGER PRIMARY KEY, message_id TEXT NOT NULL,
-    xref TEXT NOT NULL,     -- "group:number", for each place
-    newsgroups TEXT,        -- for mail, whose Newsgroups and Path are generated
-    replaced TEXT NOT NULL, -- the message's own fields of the generated names
-    head TEXT NOT NULL, body TEXT NOT NULL -- CRLF lines, dot-stuffed
-  );
-
-  CREATE TABLE overview (
-    place INTEGER PRIMARY KEY, -- the group's id << 32, plus the number
-    article INTEGER NOT NULL,
-    bytes INTEGER NOT NULL,    -- as sent by a server with an empty name
-    mentions INTEGER NOT NULL, -- of that name in the generated fields
-    lines INTEGER NOT NULL, xref TEXT NOT NULL,
-    fields TEXT NOT NULL       -- Subject, From, Date, Message-ID, References, with tabs between
-  );
-
-  CREATE TABLE history (
-    message_id TEXT NOT NULL,
-    article INTEGER NOT NULL, -- 0 if rejected, -1 if removed
-    PRIMARY KEY (message_id, article)
-  ) WITHOUT ROWID;
-
-  CREATE TABLE arrivals (
-    group_id INTEGER NOT NULL, time INTEGER NOT NULL,
-    number INTEGER NOT NULL, -- the first one given out in that second
-    PRIMARY KEY (group_id, time)
-  ) WITHOUT ROWID;
-
-  CREATE TABLE threads (
-    id INTEGER PRIMARY KEY, -- the place of the article that it began with
-    last INTEGER NOT NULL,  -- the place of its latest
-    size INTEGER NOT NULL
-  );
-  CREATE INDEX threads_by_last ON threads (last);
-
-  CREATE TABLE members (
-    article INTEGER NOT NULL, group_id INTEGER NOT NULL,
-    thread INTEGER NOT NULL, place INTEGER NOT NULL,
-    PRIMARY KEY (article, group_id)
-  ) WITHOUT ROWID;
-  CREATE INDEX members_by_thread ON members (thread, place);
-
-  CREATE TABLE awaited ( -- ids that a thread refers to, and its group lacks
-    message_id TEXT NOT NULL, group_id INTEGER NOT NULL, thread INTEGER NOT NULL,
-    PRIMARY KEY (message_id, group_id)
-  ) WITHOUT ROWID;
-  CREATE INDEX awaited_by_thread ON awaited (thread);
-  ]],
-}
 
 ---The file's format version, 0 if it is empty. Raises if this release cannot use the file.
 ---@param db tw.sqlite.Database
@@ -77,10 +15,8 @@ function schema.version(db)
   if application == 0 and objects == 0 then return 0 end
   if application ~= APPLICATION_ID then
     error { code = "corrupt", message = "it is some other program's database" }
-  elseif version > #schema.STEPS then
-    local message = "it has format version %d, and this release knows only up to %d"
-    error { code = "version", message = message:format(version, #schema.STEPS) }
   end
+  sql_schema.check_version(version)
   return version
 end
 

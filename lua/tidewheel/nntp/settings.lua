@@ -17,7 +17,7 @@ end
 
 settings.SCHEMA = {
   store = schema.either {
-    "A [store](news-store.md): its file, or one made in Lua",
+    "A [store](news-store.md): its file, its `postgresql://` URL, or one made in Lua",
     of = { schema.path(), schema.table() },
     required = true,
   },

@@ -1,0 +1,278 @@
+--- A PostgreSQL client: a pool of connections, made as they are needed.
+local Semaphore = require "tidewheel.sync.semaphore"
+local Session = require "tidewheel.postgres.session"
+local Target = require "tidewheel.postgres.target"
+local core = require "tidewheel.core"
+local schema = require "tidewheel.schema"
+local scopes = require "tidewheel.scopes"
+local waits = require "tidewheel.postgres.waits"
+
+local SETTLE_TIME = 100 -- for an abandoned call to end, which saves making a new connection
+local MAX_QUEUED = 256
+
+local OPTIONS = schema.record {
+  fields = {
+    size = schema.integer { min = 1, default = 8 },
+    timeout = schema.duration { default = "10s" },
+    settings = schema.map { of = schema.any(), default = {} },
+  },
+}
+
+---Has the server drop a statement whose client has gone. It is new in PostgreSQL 14.
+local NOTICE_LEAVING = [[
+  SELECT set_config(name, '1s', false) FROM pg_settings
+  WHERE name = 'client_connection_check_interval']]
+
+---@class tw.postgres.Options
+---@field size? integer # the most connections; 8
+---@field timeout? number|string|false # for each call, connecting and queueing included; 10 s
+---@field settings? table<string, string|number|boolean> # of the server's, for each connection
+
+---@class tw.postgres.Rows
+---@field [integer] table<string, any>
+---@field affected integer
+
+---What a pool and a transaction both have.
+---@class tw.postgres.Queries
+---@field package call async fun(self, method: function, ...): any, string?, string?
+local Queries = {}
+
+---Runs one statement, whose $1, $2... are the values.
+---@async
+---@param sql string
+---@return tw.postgres.Rows? rows, string? message, string? code
+function Queries:query(sql, ...) return self:call(Session.run, true, sql, ...) end
+
+---As `query`, but each row is a list, of `rows.width` values.
+---@async
+---@param sql string
+---@return table? rows, string? message, string? code
+function Queries:lists(sql, ...) return self:call(Session.run, false, sql, ...) end
+
+---Runs any number of statements that take no values.
+---@async
+---@param sql string
+---@return true? ok, string? message, string? code
+function Queries:script(sql) return self:call(Session.script, sql) end
+
+---@class tw.postgres.Pool: tw.postgres.Queries
+---@field label string # the URL, without a user, a password or options
+---@field package target tw.postgres.Target
+---@field package timeout number
+---@field package settings table
+---@field package permits tw.Semaphore
+---@field package idle tw.postgres.Session[]
+---@field package closed? true
+local Pool = schema.merge(Queries, { __name = "tw.postgres.Pool" })
+Pool.__index = Pool
+
+---One of the pool's places, until it is closed.
+---@class tw.postgres.Transaction: tw.postgres.Queries
+---@field package pool tw.postgres.Pool
+---@field package session tw.postgres.Session|false
+---@field package is_set_up any
+---@field package busy? boolean
+---@field package failure? { message: string, code: string } # why it can no longer commit
+local Transaction = schema.merge(Queries, { __name = "tw.postgres.Transaction" })
+Transaction.__index = Transaction
+
+---@async
+---@param session tw.postgres.Session
+local function settle(session)
+  session.deadline = core.now() + SETTLE_TIME
+  if core.current() then return scopes.shield(2 * SETTLE_TIME, session.settle, session) end
+  session:settle()
+end
+
+---@param session tw.postgres.Session
+local function is_idle(session)
+  return not session.owed and session.queued == 0 and session.link:state() == "idle"
+end
+
+---@async
+---@param lease tw.postgres.Transaction
+local function give_back(lease)
+  local pool, session = lease.pool, lease.session
+  lease.session = false
+  if session then
+    local keep = lease.is_set_up and not lease.busy -- busy if another fiber is still reading
+    if keep and not is_idle(session) then keep = pcall(settle, session) and is_idle(session) end
+    if keep and not pool.closed then
+      pool.idle[#pool.idle + 1] = session
+    else
+      session:close()
+    end
+  end
+  pool.permits:release()
+end
+
+Transaction.__close = give_back
+
+---@async
+---@param pool tw.postgres.Pool
+---@return tw.postgres.Transaction? lease, string? message, string? code
+local function reserve(pool, deadline)
+  local permits, in_fiber = pool.permits, core.current()
+  if in_fiber then core.check_wait "query" end
+  if not (permits:try_acquire() or in_fiber and waits.before(deadline, permits.acquire, permits)) then
+    return nil, pool.label .. ": no connection came free in time", "timeout"
+  end
+  return setmetatable({ pool = pool, session = false, is_set_up = false }, Transaction)
+end
+
+---@async
+---@param session tw.postgres.Session
+local function set_up(session, settings)
+  for name, value in pairs(settings) do
+    local ok, problem, code = session:queue("SELECT set_config($1, $2, false)", name, value)
+    if not ok then return nil, problem, code end
+  end
+  return session:script(NOTICE_LEAVING)
+end
+
+---Gives a lease the connection that was used last, or a new one.
+---@async
+---@param lease tw.postgres.Transaction
+---@return any ok, string? message, string? code
+local function attach(lease, deadline)
+  local pool = lease.pool
+  if pool.closed then return nil, pool.label .. ": the pool is closed", "closed" end
+  while pool.idle[1] do
+    local session = table.remove(pool.idle)
+    if session:is_usable() then
+      lease.session, lease.is_set_up, session.deadline = session, true, deadline
+      return true
+    end
+    session:close()
+  end
+  local link, problem, code = pool.target:connect(deadline)
+  if not link then return nil, Session.describe(pool.label, problem), code end
+  local session = Session.new(link, pool.label)
+  lease.session, session.deadline = session, deadline
+  lease.is_set_up, problem, code = set_up(session, pool.settings)
+  return lease.is_set_up, problem, code
+end
+
+---Calls `use(lease, ...)` with a connection, which goes back however that ends.
+---@async
+---@param pool tw.postgres.Pool
+local function with_lease(pool, use, ...)
+  local deadline = core.now() + pool.timeout
+  local lease <close>, problem, code = reserve(pool, deadline)
+  if not lease then return nil, problem, code end
+  local attached
+  attached, problem, code = attach(lease, deadline)
+  if not attached then return nil, problem, code end
+  return use(lease, ...)
+end
+
+---@async
+local function call_once(lease, method, ...)
+  local result, problem, code = method(lease.session, ...)
+  if result and lease.session.link:state() == "open" then
+    error("the next statement may go to another connection: use transaction(), not BEGIN", 0)
+  end
+  return result, problem, code
+end
+
+---@async
+---@package
+function Pool:call(method, ...) return with_lease(self, call_once, method, ...) end
+
+---@async
+---@package
+function Transaction:call(method, ...)
+  local session = self.session
+  if not session then error("the transaction has ended", 0) end
+  if self.busy then error("another fiber is using the transaction", 0) end
+  if core.current() then core.check_wait "query" end
+  if session.owed then
+    session:close()
+    self.failure = { message = self.pool.label .. ": a statement was cut short", code = "closed" }
+  end
+  local state = session.link:state()
+  if state == "broken" then return nil, self.failure.message, self.failure.code end
+
+  session.deadline, self.busy = core.now() + self.pool.timeout, true
+  local ok, result, problem, code = pcall(method, session, ...)
+  self.busy = false
+  if not ok then error(result, 0) end
+  if result then
+    -- Only ROLLBACK TO a savepoint succeeds once the server has seen a statement fail.
+    if state == "failed" and session.link:state() == "open" then self.failure = nil end
+  elseif code ~= "25P02" then -- that one says only that an earlier statement failed
+    self.failure = { message = problem, code = code }
+  end
+  return result, problem, code
+end
+
+---Sends a statement without waiting for it. Its failure is that of a later call, or of the commit.
+---@async
+---@param sql string
+---@return true? ok, string? message, string? code
+function Transaction:send(sql, ...)
+  local ok, problem, code = self:call(Session.queue, sql, ...)
+  if ok and self.session.queued >= MAX_QUEUED then
+    ok, problem, code = self:call(Session.exchange)
+  end
+  return ok and true, problem, code
+end
+
+---@async
+---@param tx tw.postgres.Transaction
+local function conclude(tx, ...)
+  local count, first = select("#", ...), ...
+  if count > 0 and not first and (first == false or count > 1) then return ... end
+  if tx.failure then return nil, tx.failure.message, tx.failure.code end
+  local committed, problem, code = tx:lists "COMMIT"
+  if not committed then return nil, problem, code end
+  if first == nil then return true end
+  return ...
+end
+
+---@async
+---@param tx tw.postgres.Transaction
+local function transact(tx, fn, ...)
+  local begun, problem, code = tx:send "BEGIN"
+  if not begun then return nil, problem, code end
+  return conclude(tx, fn(tx, ...))
+end
+
+---Calls `fn(tx, ...)` and commits. It rolls back instead if a statement failed, or if `fn` raises,
+---is cancelled, or returns false or `nil, message`.
+---@async
+---@param fn async fun(tx: tw.postgres.Transaction, ...): ...
+---@return any ... # what `fn` returned, true if that is nothing; or nil, message, code
+function Pool:transaction(fn, ...) return with_lease(self, transact, fn, ...) end
+
+---Closes the idle connections now, and the others as their calls end.
+function Pool:close()
+  self.closed = true
+  while self.idle[1] do
+    table.remove(self.idle):close()
+  end
+end
+Pool.__close = Pool.close
+
+local postgres = {}
+
+---Makes a pool. It connects at its first call, and again whenever it has to.
+---@param url string
+---@param options? tw.postgres.Options
+---@return tw.postgres.Pool? pool, string? message, string? code
+function postgres.open(url, options)
+  if type(url) ~= "string" then error("bad argument #1 to 'open' (a URL expected)", 2) end
+  local checked = schema.check(OPTIONS, options or {})
+  local target, problem, code = Target.parse(url)
+  if not target then return nil, problem, code end
+  return setmetatable({
+    target = target,
+    label = target.label,
+    timeout = checked.timeout or math.huge,
+    settings = checked.settings,
+    permits = Semaphore.new(checked.size),
+    idle = {},
+  }, Pool)
+end
+
+return postgres

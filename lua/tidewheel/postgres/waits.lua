@@ -1,0 +1,53 @@
+--- Waiting with a deadline: on the loop in a fiber, and by blocking outside one.
+local core = require "tidewheel.core"
+local errors = require "tidewheel.errors"
+local readiness = require "tidewheel.readiness"
+local scopes = require "tidewheel.scopes"
+
+local waits = {}
+
+local function left(deadline) return math.max(deadline - core.now(), 0) end
+waits.left = left
+
+---The deadline for the first of `count` tries.
+---@param deadline number
+---@param count integer
+---@return number
+function waits.share(deadline, count) return core.now() + left(deadline) / count end
+
+---Calls `fn` in a fiber. The caller's own cancellation still raises.
+---@async
+---@param deadline number
+---@param fn function
+---@return boolean in_time, any first, any second
+function waits.before(deadline, fn, ...)
+  local ok, first, second = pcall(scopes.with_timeout, left(deadline), fn, ...)
+  if ok then return true, first, second end
+  if core.interrupted() or not errors.is_cancellation(first) then error(first, 0) end
+  return false
+end
+
+---@param link tw.postgres.Link
+---@param events string
+---@param deadline number
+---@return boolean in_time
+function waits.blocking(link, events, deadline)
+  repeat
+    if link:poll(events, left(deadline)) then return true end
+  until left(deadline) == 0
+  return false
+end
+
+---The socket is watched for one wait only, since libpq may replace it at each step.
+---@async
+---@param link tw.postgres.Link
+---@param events "r"|"w"
+---@param deadline number
+---@return boolean in_time
+function waits.connecting(link, events, deadline)
+  if not (core.current() and link:fileno()) then return waits.blocking(link, events, deadline) end
+  local await = events == "r" and readiness.await_read or readiness.await_write
+  return await(link, left(deadline)) == 1
+end
+
+return waits

@@ -1,0 +1,25 @@
+---@meta tidewheel_postgres
+
+---src/lua/postgres.c describes each function.
+---@class tw.postgres.Link
+---@field connect fun(self): "r"|"w"|true|nil, string?
+---@field fileno fun(self): integer?
+---@field poll fun(self, events: string, ms: number): boolean
+---@field prepare fun(self, name: string, sql: string): true?, string?
+---@field script fun(self, sql: string): true?, string?
+---@field send fun(self, name: string, formats: string, binary_rows: boolean, ...): boolean?, any
+---@field sync fun(self): true?, string?
+---@field receive fun(self): true?, string?
+---@field advance fun(self): "wait"|"rows"|"error"|"skipped"|"end"|"sync"|"copy"|nil, string
+---@field rows fun(self, by_name: boolean): table[], integer
+---@field types fun(self): integer[], integer[]
+---@field error fun(self): string, string?, string?
+---@field state fun(self): "idle"|"busy"|"open"|"failed"|"broken"
+---@field close fun(self)
+
+---@class tw.postgres.Library
+---@field parse fun(url: string): table<string, string>?, table<string, string>
+---@field start fun(options: table<string, string>): tw.postgres.Link
+local pq = {}
+
+return pq
