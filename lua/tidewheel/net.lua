@@ -16,11 +16,13 @@ local net = {}
 ---@field address string # as bound: port 0 has become a real one
 ---@field port? integer
 ---@field class tw.Protocol # of its connections
+---@field package companion? tw.Fiber # runs `while_listening`
 ---@field package path? string # a socket file to remove
 local Listener = {}
 
 ---Stops accepting. Open connections go on.
 function Listener:close()
+  if self.companion then self.companion:cancel() end
   if core.close_listener(self) and self.path then os.remove(self.path) end
 end
 
@@ -52,6 +54,7 @@ function net.prepare(handler, options)
     local listener = core.listen(fd, Listener, profile, context)
     listener.address, listener.class, class.listen_address = address, class, address
     if not address:find "^unix:" then listener.port = math.tointeger(address:match "%d+$") end
+    listener.companion = class.while_listening and core.fiber(class.while_listening, class)
     return listener
   end
 end

@@ -20,6 +20,7 @@ local SUCCESSORS = setmetatable({}, { __name = "successors" })
 ---@field access_log? tw.LogFile # if the listener names one
 ---@field patient? boolean # time spent in event_step, other than reading, is not idle time
 ---@field configure? fun(self: tw.Protocol, options: table) # runs once for each listener
+---@field while_listening? async fun(self: tw.Protocol) # a fiber that ends with the listener
 ---@field init? async fun(self: tw.Protocol) # runs once, at accept
 ---@field on_drain? async fun(self: tw.Protocol, reason: "reload"|"stop") # the worker is to end
 ---@field goodbye? async fun(self: tw.Protocol, reason: "reload"|"stop") # and now this is idle

@@ -13,6 +13,8 @@ local function free_port()
   return port
 end
 
+contenders.free_port = free_port
+
 local function is_listening(port)
   local socket, accepted = uv.new_tcp(), nil
   socket:connect("127.0.0.1", port, function(problem) accepted = not problem end)

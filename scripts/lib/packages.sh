@@ -125,7 +125,8 @@ is_provided() {
 apt_get() {
   local sudo=()
   if ((EUID != 0)); then sudo=(sudo); fi
-  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+  # Offline, systemctl starts none of the servers that are installed: the specs run their own.
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive SYSTEMD_OFFLINE=1 \
     apt-get -qq -y -o DPkg::Lock::Timeout=300 --no-install-recommends "$@" >&2
 }
 
@@ -150,4 +151,30 @@ need_packages() {
   echo "Installing ${missing[*]}" >&2
   apt_get update || echo "Going on with the package lists at hand" >&2
   apt_get install "${missing[@]}" || die "cannot install ${missing[*]}"
+}
+
+# Sets INN_ROOT to a folder that has INN's files. The package is only unpacked: installing it would
+# bring a mail server and cron jobs, and fails on a machine whose name has no domain.
+need_inn() {
+  export INN_ROOT=
+  if [[ -x /usr/lib/news/bin/innd ]]; then return; fi
+  if ! command -v apt-get >/dev/null; then
+    echo "Please install INN in /usr/lib/news (Debian's name: inn2)" >&2
+    return
+  fi
+  INN_ROOT=${XDG_CACHE_HOME:-$HOME/.cache}/tidewheel/inn
+  local libraries fresh package
+  if [[ ! -d $INN_ROOT ]]; then
+    mkdir -p "${INN_ROOT%/*}"
+    fresh=$(mktemp -d "$INN_ROOT.XXXXXX")
+    apt_get update || echo "Going on with the package lists at hand" >&2
+    (cd "$fresh" && apt-get -qq download inn2 inn2-inews) || die "cannot download inn2"
+    for package in "$fresh"/*.deb; do
+      dpkg-deb -x "$package" "$fresh"
+      dpkg-deb -f "$package" Depends | grep -oE '(^| )lib[^ ,]+' | grep -v -- '-perl$' >>"$fresh/needs"
+    done
+    mv -T "$fresh" "$INN_ROOT"
+  fi
+  read -rd '' -a libraries <"$INN_ROOT/needs" || true
+  need_packages "${libraries[@]}"
 }

@@ -10,14 +10,14 @@ describe("the news guide", function()
   local page, tls = examples.of "docs/news.md", certs.server()
 
   ---Runs the page's shell commands, then serves one of its configurations beside what they made.
-  local function serve(t, name)
+  local function serve(t, name, peer)
     local folder = t:folder { ["archive.mbox"] = news.mbox { news.message "a" } }
     local env = { PATH = process.TIDEWHEEL:match "^(.*)/" .. ":" .. os.getenv "PATH" }
     for code in files.read(page.path):gmatch "```sh\n(.-)```" do
       process.output { "sh", "-ec", code, cwd = folder.path, env = env }
     end
     return t:server {
-      ["config.lua"] = page:text(name),
+      ["config.lua"] = page:text(name):gsub('address = "127.0.0.1:0"', 'address = "' .. (peer or "") .. '"'),
       ["filter.lua"] = page:text "filter.lua",
       ["news.db"] = files.read(folder.path .. "/news.db"),
       ["users"] = files.read(folder.path .. "/users"),
@@ -48,6 +48,15 @@ describe("the news guide", function()
       local fields = { Newsgroups = "lists.example", ["Content-Type"] = "text/" .. name }
       client:expect("IHAVE " .. news.id(name), "335", support.article(name, fields) .. ".", status)
     end
+  end)
+
+  it("has a server that feeds another", function(t)
+    local far = t:own(news.site({}, "lists.example"))
+    local peers = { near = { address = "127.0.0.1" } }
+    local peer = t:listen(require "tidewheel.nntp", { store = far.store, peers = peers })
+    local client = support.connect(t, serve(t, "feeding.lua", peer.address)[1])
+    assert.matches("^240", client:post(support.article("p", { Newsgroups = "lists.example" })))
+    require("spec.support.wait").till("the feed", function() return far.store:find(news.id "p") end)
   end)
 
   it("has no other example", function() page:check_all_used() end)

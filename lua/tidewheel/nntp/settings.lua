@@ -2,6 +2,7 @@
 local Rights = require "tidewheel.nntp.rights"
 local passwords = require "tidewheel.passwords"
 local peers = require "tidewheel.nntp.peers"
+local relay = require "tidewheel.nntp.relay"
 local schema = require "tidewheel.schema"
 local served = require "tidewheel.news.served"
 
@@ -39,6 +40,7 @@ settings.SCHEMA = {
   filter = schema.code { "A function that may change or refuse each article", check = callable },
   moderate = schema.code { "A function that passes a post to its moderator", check = callable },
   peers = schema.derive(peers.SCHEMA, { "The servers that may [feed](news.md#peers) this one" }),
+  feeds = schema.derive(relay.SCHEMA, { "The servers that this one [feeds](news.md#feeds)" }),
   max_age = schema.duration "Refuse articles that are older than this",
 }
 
@@ -64,6 +66,27 @@ settings.LIMITS = {
 
 ---@param class tw.Nntp
 ---@param options table
+local function prepare_feeds(class, options)
+  local store = class.store --[[@as tw.news.SqlStore]]
+  if not store.save_feed then error("feeds need an SQLite or PostgreSQL store", 0) end
+  if class.server_name == "localhost" then error("feeds need a server_name, for Path", 0) end
+  local feeds = {}
+  for name, peer in pairs(options.feeds) do
+    peer.identities = relay.identities(name, peer.aliases)
+    feeds[#feeds + 1] = require("tidewheel.nntp.feed").new(name, peer, store)
+  end
+  ---@async
+  function class.while_listening()
+    require("tidewheel").nursery(function(nursery)
+      for _, feed in ipairs(feeds) do
+        nursery:spawn(feed.run, feed)
+      end
+    end)
+  end
+end
+
+---@param class tw.Nntp
+---@param options table
 function settings.apply(class, options)
   class.rights = Rights.new(options.rights)
   class.find_peer = options.peers and peers.finder(options.peers)
@@ -80,6 +103,7 @@ function settings.apply(class, options)
   if (options.posting or options.peers) and not class.store.add then
     error("posting and peers need a store with an `add` method", 0)
   end
+  if options.feeds then prepare_feeds(class, options) end
 end
 
 return settings

@@ -1,0 +1,87 @@
+--- The peers that this server feeds, and what each is due (RFC 5537 section 3.6).
+local Rights = require "tidewheel.nntp.rights"
+local mail = require "tidewheel.core.mail"
+local options = require "tidewheel.options"
+local schema = require "tidewheel.schema"
+local wildmat = require "tidewheel.core.wildmat"
+
+local relay = {}
+
+local function one_line(text)
+  return type(text) == "string" and text:match "^[^\0\r\n]+$" or nil, "must be one line of text"
+end
+
+local function at_least_a_moment(ms) return ms and ms >= 10 and ms or nil, "must be 10 ms or more" end
+
+local function check_peer(peer)
+  if peer.tls and peer.starttls then return nil, "has both tls and starttls" end
+  if not peer.user ~= not peer.password then return nil, "needs both user and password" end
+  if peer.password and not (peer.tls or peer.starttls or peer.cleartext_login) then
+    return nil, "cannot log in without tls or starttls (or else cleartext_login = true)"
+  end
+  return peer
+end
+
+local TLS = schema.either { of = { schema.boolean(), options.TLS_CLIENT } }
+
+relay.SCHEMA = schema.map {
+  of = schema.record {
+    fields = {
+      address = schema.derive(options.ADDRESS, { required = true }),
+      groups = schema.derive(Rights.WILDMAT, { required = true }),
+      aliases = schema.list { of = schema.string(), default = {} },
+      backfill = schema.boolean { default = false },
+      tls = TLS,
+      starttls = TLS,
+      user = schema.any { check = one_line },
+      password = schema.any { check = one_line }, -- another rule's complaint would show it
+      cleartext_login = schema.boolean { default = false },
+      timeout = schema.duration { default = "60s", check = at_least_a_moment },
+      retry = schema.duration { default = "30s", check = at_least_a_moment },
+      takeover = schema.duration { default = "15s", check = at_least_a_moment },
+    },
+    check = check_peer,
+  },
+}
+
+---The names by which a peer is known in Path, as a set.
+---@param name string
+---@param aliases string[]
+---@return table<string, true>
+function relay.identities(name, aliases)
+  local identities = { [name:lower()] = true }
+  for _, alias in ipairs(aliases) do
+    identities[alias:lower()] = true
+  end
+  return identities
+end
+
+---Neither the last entry nor what follows .POSTED names a server that has had the article.
+local function has_been_at(identities, path)
+  for entry in path:lower():gsub("%s", ""):gmatch "([^!]*)!" do
+    if identities[entry] then return true end
+    if entry == ".posted" or entry:find "^%.posted%." then break end
+  end
+  return false
+end
+
+---@param peer { identities: table<string, true>, groups: string }
+---@param head string
+---@param places tw.news.Place[]
+---@return boolean
+function relay.is_due(peer, head, places)
+  if has_been_at(peer.identities, mail.get(head, "Path") or "") then return false end
+  if (mail.get(head, "Distribution") or ""):lower() == "local" then return false end
+  for _, place in ipairs(places) do
+    if wildmat.match(peer.groups, place.group) then return true end
+  end
+  return false
+end
+
+---An article as it is sent on: without Xref, which is each server's own.
+---@param head string
+---@param body string
+---@return string
+function relay.text(head, body) return mail.remove(head, "Xref") .. "\r\n" .. body .. ".\r\n" end
+
+return relay

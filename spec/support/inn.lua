@@ -1,0 +1,88 @@
+--- A real INN in a temporary folder. It listens on loopback and makes no connection of its own:
+--- what it would feed to news.example.org is listed in a file, for `innxmit`.
+local lfs = require "lfs"
+local process = require "spec.support.process"
+local socket = require "socket"
+local wait = require "spec.support.wait"
+
+local inn = { NAME = "inn.example.org" }
+
+local PROGRAMS = (os.getenv "INN_ROOT" or "") .. "/usr/lib/news"
+
+local SETTINGS = [[
+domain: example.org
+pathhost: inn.example.org
+mta: "/bin/false %s"
+mailcmd: /bin/false
+hismethod: hisv6
+enableoverview: false
+doinnwatch: false
+artcutoff: 0
+bindaddress: 127.0.0.1
+]]
+local FOLDERS = "news bin db etc filter log outgoing run spool articles overview tmp http"
+
+local Inn = {}
+Inn.__index = Inn
+
+function Inn:command(name, ...)
+  local env = { INNCONF = self.folder.path .. "/inn.conf", LD_LIBRARY_PATH = PROGRAMS }
+  return { PROGRAMS .. "/bin/" .. name, env = env, cwd = self.folder.path, ... }
+end
+
+function Inn:start()
+  self.process = process.start(self:command("innd", "-d", "-N", "-H", "0"))
+  wait.till("INN to start", function()
+    assert(self.process:is_running(), self.process:stderr())
+    local probe = socket.connect("127.0.0.1", self.port)
+    return probe and probe:close()
+  end)
+end
+
+function Inn:stop()
+  local running <close> = self.process
+  self.process = nil
+  if not running then return end
+  running:signal "TERM"
+  running:wait()
+end
+Inn.close = Inn.stop
+
+---Sends a listener what INN has listed for it. INN must be stopped, so that the list is complete.
+function Inn:transmit(listener)
+  local batch = self.folder.path .. "/news.example.org"
+  return process.output(self:command("innxmit", "-v", "-P", listener.port, "127.0.0.1", batch))
+end
+
+local function settings(path, port, user, group)
+  local text = SETTINGS .. ("port: %d\nrunasuser: %s\nrunasgroup: %s\n"):format(port, user, group)
+  return text .. FOLDERS:gsub("(%a+) ?", function(name) return ("path%s: %s\n"):format(name, path) end)
+end
+
+---Starts one that has the group demo.one, for as long as the spec runs.
+function inn.start(t)
+  local groups = { "control", "control.cancel", "junk", "demo.one", "" }
+  local folder = t:folder {
+    active = table.concat(groups, " 0000000000 0000000001 y\n"),
+    history = "",
+    newsfeeds = "ME:!*::\nnews.example.org:demo.*:Tf,Wnm:\n",
+    ["incoming.conf"] = 'streaming: true\npeer local {\n  hostname: "127.0.0.1"\n}\n',
+    ["storage.conf"] = "method timehash {\n  newsgroups: *\n  class: 0\n}\n",
+  }
+  local reserved = assert(socket.bind("127.0.0.1", 0))
+  local port = math.tointeger(select(2, reserved:getsockname()))
+  reserved:close()
+
+  local owner = lfs.attributes(folder.path, "uid") == 0 and "nobody" or nil
+  local user = process.output({ "id", "-un", owner }):match "%S+"
+  local group = process.output({ "id", "-gn", owner }):match "%S+"
+  folder:write("inn.conf", settings(folder.path, port, user, group))
+  process.output { "chown", "-R", user .. ":" .. group, folder.path }
+
+  local self = setmetatable({ folder = folder, port = port, address = "127.0.0.1:" .. port }, Inn)
+  process.output(self:command("makedbz", "-i", "-o", "-s", "1000"))
+  t:own(self):start()
+  return self
+end
+
+return inn
