@@ -1,3 +1,4 @@
+local certs = require "spec.support.certs"
 local loop = require "spec.support.loop"
 local postgres = require "tidewheel.postgres"
 local support = require "spec.support.postgres"
@@ -179,15 +180,25 @@ describe("the PostgreSQL client", function()
     assert.equal("timeout", code(stuck:query "SELECT 1"))
   end)
 
-  with_pool("fails while the server is down, and then connects again", {}, function(db, t)
-    local idle = t:own(postgres.open(cluster:url()))
-    assert(idle:query "SELECT 1")
+  loop.wrap(it)("fails while the server is down, and then connects again", function(t)
+    local own = t:own(support.start())
+    local db, idle = t:own(postgres.open(own:url())), t:own(postgres.open(own:url()))
+    assert(db:query "SELECT 1" and idle:query "SELECT 1")
     local sleeper = loop.parked(db.query, db, "SELECT pg_sleep(60)")
-    cluster:stop()
+    own:stop()
     assert.equal("closed", code(sleeper:await()))
     assert.equal("unavailable", code(db:query "SELECT 1"))
-    cluster:start()
-    assert.same({ 0, 0 }, { notes(db), notes(idle) })
+    own:start()
+    assert.same({ 1, 1 }, { value(db, "SELECT 1"), value(idle, "SELECT 1") })
+  end)
+
+  loop.wrap(it)("verifies the server over TLS, and moves large values through it", function(t)
+    local own, tls = t:own(support.start()), certs.server()
+    own:use_tls(tls)
+    local url = own:url():gsub("127.0.0.1", "localhost") .. "?sslmode=verify-full&sslrootcert="
+    local db, large = t:own(postgres.open(url .. certs.ca())), ("tide"):rep(1 << 20)
+    assert.is_true(large == value(db, "SELECT $1::text", large))
+    assert.equal("unavailable", code(t:own(postgres.open(url .. "/dev/null")):query "SELECT 1"))
   end)
 
   with_pool("tries each host, by name, and applies its settings", {}, function(_, t)

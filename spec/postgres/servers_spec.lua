@@ -14,10 +14,6 @@ local CONFIG = [[return { workers = 2, servers = { {
 } } }]]
 
 describe("news servers on one PostgreSQL", function()
-  local cluster
-  setup(function() cluster = postgres.start() end)
-  teardown(function() cluster:close() end)
-
   ---Posts until the run is over, and notes which posts were acknowledged.
   local function post(client, prefix, run)
     for n = 1, math.maxinteger do
@@ -47,6 +43,7 @@ describe("news servers on one PostgreSQL", function()
   end
 
   it("number in order, lose no acknowledged post in a crash, and feed each once", function(t)
+    local cluster = t:own(postgres.start())
     local url, far = cluster:database(), t:own(news.site({}, "demo.one"))
     process.output { process.TIDEWHEEL, "news", "create", url, "demo.one" }
     local peer = t:listen(Nntp, { store = far.store, peers = { near = { address = "127.0.0.1" } } })

@@ -77,10 +77,10 @@ function inn.start(t)
   local user = process.output({ "id", "-un", owner }):match "%S+"
   local group = process.output({ "id", "-gn", owner }):match "%S+"
   folder:write("inn.conf", settings(folder.path, port, user, group))
-  process.output { "chown", "-R", user .. ":" .. group, folder.path }
 
   local self = setmetatable({ folder = folder, port = port, address = "127.0.0.1:" .. port }, Inn)
   process.output(self:command("makedbz", "-i", "-o", "-s", "1000"))
+  process.output { "chown", "-R", user .. ":" .. group, folder.path }
   t:own(self):start()
   return self
 end

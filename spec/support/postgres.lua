@@ -3,6 +3,8 @@
 ---     local cluster = postgres.start()
 ---     teardown(function() cluster:close() end)
 ---     local url = cluster:database()
+---
+--- A spec that restarts it needs its own, `t:own(postgres.start())`, or the leak check objects.
 local files = require "spec.support.files"
 local lfs = require "lfs"
 local process = require "spec.support.process"
@@ -53,6 +55,16 @@ end
 function Cluster:restart()
   self:stop()
   self:start()
+end
+
+---Restarts it with a certificate and key, as from spec.support.certs.
+function Cluster:use_tls(identity)
+  local key = self.folder:write("data/server.key", files.read(identity.key))
+  self.folder:write("data/server.crt", files.read(identity.cert))
+  process.output { "chmod", "600", key }
+  if self.as_nobody then process.output { "chown", "nobody", key } end
+  self:sql "ALTER SYSTEM SET ssl = on"
+  self:restart()
 end
 
 function Cluster:url(name)
