@@ -17,7 +17,9 @@ describe("the news guide", function()
       process.output { "sh", "-ec", code, cwd = folder.path, env = env }
     end
     return t:server {
-      ["config.lua"] = page:text(name):gsub('address = "127.0.0.1:0"', 'address = "' .. (peer or "") .. '"'),
+      ["config.lua"] = page
+        :text(name)
+        :gsub('address = "127.0.0.1:0"', 'address = "' .. (peer or "") .. '"'),
       ["filter.lua"] = page:text "filter.lua",
       ["news.db"] = files.read(folder.path .. "/news.db"),
       ["users"] = files.read(folder.path .. "/users"),

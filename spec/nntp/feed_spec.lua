@@ -87,7 +87,10 @@ describe("an outgoing feed", function()
 
   it("sends the archive too when asked, by IHAVE if the peer cannot stream", function(t)
     local site = support.site(t)
-    local peer = scripted(t, function(verb, name) return verb == "MODE" and 500 or name == "b" and 435 end)
+    local peer = scripted(
+      t,
+      function(verb, name) return verb == "MODE" and 500 or name == "b" and 435 end
+    )
     serve(t, site, { address = peer.address, backfill = true })
     await_sent(site)
     assert.same({ "a", "c" }, peer.taken)
@@ -96,10 +99,13 @@ describe("an outgoing feed", function()
 
   it("offers again what the peer puts off, and holds nothing up for it", function(t)
     local site, is_busy = support.site(t), true
-    local peer = scripted(t, function(verb, name)
-      return verb == "CHECK" and name == "slow" and is_busy and 431
-        or verb == "TAKETHIS" and name == "bad" and 439
-    end)
+    local peer = scripted(
+      t,
+      function(verb, name)
+        return verb == "CHECK" and name == "slow" and is_busy and 431
+          or verb == "TAKETHIS" and name == "bad" and 439
+      end
+    )
     serve(t, site, { address = peer.address })
     for _, name in ipairs { "slow", "bad", "quick" } do
       add(site, name)
@@ -166,7 +172,12 @@ describe("an outgoing feed", function()
     await_sent(near)
     await_sent(far, "misnamed")
     assert.same({ 1, 1 }, { near.store:group("demo.one").high, far.store:group("demo.one").high })
-    assert.matches("Path: far.example.org!news.example.org!", far.store:text("demo.one", 1), 1, true)
+    assert.matches(
+      "Path: far.example.org!news.example.org!",
+      far.store:text("demo.one", 1),
+      1,
+      true
+    )
   end)
 
   it("exchanges articles with INN, across its restart", function(t)
@@ -188,7 +199,12 @@ describe("an outgoing feed", function()
     client:expect("IHAVE " .. id "theirs", "335", support.article "theirs" .. ".", "235")
     peer:stop()
     assert.matches("offered 1 accepted 1 ", peer:transmit(listener))
-    assert.matches("Path: news.example.org!inn.example.org!", site.store:text("demo.one", 3), 1, true)
+    assert.matches(
+      "Path: news.example.org!inn.example.org!",
+      site.store:text("demo.one", 3),
+      1,
+      true
+    )
     await_sent(site, inn.NAME) -- with INN stopped, so that article was not offered back
   end)
 end)

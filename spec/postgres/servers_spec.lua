@@ -48,7 +48,8 @@ describe("news servers on one PostgreSQL", function()
     process.output { process.TIDEWHEEL, "news", "create", url, "demo.one" }
     local peer = t:listen(Nntp, { store = far.store, peers = { near = { address = "127.0.0.1" } } })
     local contents = { ["config.lua"] = CONFIG:format(url, peer.address) }
-    local servers, run = { t:server(contents), t:server(contents) }, { acknowledged = {}, refused = 0 }
+    local servers, run =
+      { t:server(contents), t:server(contents) }, { acknowledged = {}, refused = 0 }
     local function await_posts(count)
       count = #run.acknowledged + count
       wait.till("posts", function() return #run.acknowledged >= count end)

@@ -30,12 +30,16 @@ function Inn:command(name, ...)
   return { PROGRAMS .. "/bin/" .. name, env = env, cwd = self.folder.path, ... }
 end
 
+function Inn:knock()
+  local probe = socket.connect("127.0.0.1", self.port)
+  return probe and probe:close()
+end
+
 function Inn:start()
   self.process = process.start(self:command("innd", "-d", "-N", "-H", "0"))
   wait.till("INN to start", function()
     assert(self.process:is_running(), self.process:stderr())
-    local probe = socket.connect("127.0.0.1", self.port)
-    return probe and probe:close()
+    return self:knock()
   end)
 end
 
@@ -44,6 +48,8 @@ function Inn:stop()
   self.process = nil
   if not running then return end
   running:signal "TERM"
+  -- It may not notice the signal until something wakes it.
+  wait.till("INN to stop listening", function() return not self:knock() end)
   running:wait()
 end
 Inn.close = Inn.stop
@@ -56,7 +62,8 @@ end
 
 local function settings(path, port, user, group)
   local text = SETTINGS .. ("port: %d\nrunasuser: %s\nrunasgroup: %s\n"):format(port, user, group)
-  return text .. FOLDERS:gsub("(%a+) ?", function(name) return ("path%s: %s\n"):format(name, path) end)
+  return text
+    .. FOLDERS:gsub("(%a+) ?", function(name) return ("path%s: %s\n"):format(name, path) end)
 end
 
 ---Starts one that has the group demo.one, for as long as the spec runs.
@@ -73,14 +80,15 @@ function inn.start(t)
   local port = math.tointeger(select(2, reserved:getsockname()))
   reserved:close()
 
-  local owner = lfs.attributes(folder.path, "uid") == 0 and "nobody" or nil
+  -- Started as root, innd becomes this user before it reads its settings.
+  local owner = lfs.attributes(folder.path, "uid") == 0 and "news" or nil
   local user = process.output({ "id", "-un", owner }):match "%S+"
   local group = process.output({ "id", "-gn", owner }):match "%S+"
   folder:write("inn.conf", settings(folder.path, port, user, group))
+  process.output { "chown", "-R", user .. ":" .. group, folder.path }
 
   local self = setmetatable({ folder = folder, port = port, address = "127.0.0.1:" .. port }, Inn)
   process.output(self:command("makedbz", "-i", "-o", "-s", "1000"))
-  process.output { "chown", "-R", user .. ":" .. group, folder.path }
   t:own(self):start()
   return self
 end

@@ -14,7 +14,8 @@ local wait = require "spec.support.wait"
 local postgres = { USER = "tester", PASSWORD = "spec-only-secret" }
 
 local function program(name)
-  postgres.programs = postgres.programs or process.output({ "pg_config", "--bindir" }):match "[^\n]+"
+  postgres.programs = postgres.programs
+    or process.output({ "pg_config", "--bindir" }):match "[^\n]+"
   return postgres.programs .. "/" .. name
 end
 

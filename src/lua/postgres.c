@@ -349,7 +349,8 @@ static int l_rows(lua_State *L)
     return 2;
 }
 
-static void l_push_types(lua_State *L, const pq_link *l, int count, Oid (*type)(const PGresult *, int))
+static void l_push_types(lua_State *L, const pq_link *l, int count,
+                         Oid (*type)(const PGresult *, int))
 {
     lua_createtable(L, count, 0);
     for (int i = 0; i < count; i++) {
@@ -394,10 +395,10 @@ static int l_state(lua_State *L)
 TW_EXPORT int luaopen_tidewheel_postgres(lua_State *L)
 {
     static const luaL_Reg methods[] = {
-        {"connect", l_connect}, {"fileno", l_fileno},   {"poll", l_poll},   {"prepare", l_prepare},
-        {"script", l_script},   {"send", l_send},       {"sync", l_sync},   {"receive", l_receive},
-        {"advance", l_advance}, {"rows", l_rows},       {"types", l_types}, {"error", l_error},
-        {"state", l_state},     {"close", l_release},   {NULL, NULL}};
+        {"connect", l_connect}, {"fileno", l_fileno}, {"poll", l_poll},   {"prepare", l_prepare},
+        {"script", l_script},   {"send", l_send},     {"sync", l_sync},   {"receive", l_receive},
+        {"advance", l_advance}, {"rows", l_rows},     {"types", l_types}, {"error", l_error},
+        {"state", l_state},     {"close", l_release}, {NULL, NULL}};
     static const luaL_Reg functions[] = {{"parse", l_parse}, {"start", l_start}, {NULL, NULL}};
     luaL_newmetatable(L, LINK_TYPE);
     lua_pushcfunction(L, l_release);

@@ -28,7 +28,7 @@ local TAKE_TURN = [[
   SELECT pg_advisory_xact_lock($1), CASE WHEN current_setting('synchronous_commit') = 'off'
     THEN set_config('synchronous_commit', 'on', true) END]]
 
--- Mail is bytes in any encoding, so every string is a bytea, which also sorts as SQLite's text does.
+-- Mail is bytes in any encoding, so every string is a bytea, which also sorts as in SQLite.
 local TYPES = { INTEGER = "bigint", TEXT = "bytea" }
 
 local FOUNDATION = [[
@@ -48,6 +48,7 @@ local function format_of(db)
   local sql = "SELECT 1 FROM pg_tables WHERE schemaname = 'tidewheel_news' AND tablename = 'format'"
   if not db:row(sql) then return 0 end
   local version, identity = db:row "SELECT version, identity FROM format"
+  ---@cast version integer
   schema.check_version(version)
   return version, identity
 end

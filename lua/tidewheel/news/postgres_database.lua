@@ -24,7 +24,9 @@ function Database:check(result, problem, code)
   if result then return result end
   local start = self.label .. ": "
   local message = problem:sub(1, #start) == start and problem:sub(#start + 1) or problem
-  error(setmetatable({ label = self.label, message = message, code = CODES[code] or "io" }, Failure))
+  error(
+    setmetatable({ label = self.label, message = message, code = CODES[code] or "io" }, Failure)
+  )
 end
 
 local function memo(make)
@@ -37,7 +39,9 @@ local function memo(make)
 end
 
 local TRANSLATED = memo(function(sql) return (sql:gsub("%?(%d)", "$%1")) end)
-local GIVES_ROWS = memo(function(sql) return (sql:find "^%s*SELECT" or sql:find "RETURNING") ~= nil end)
+local GIVES_ROWS = memo(
+  function(sql) return (sql:find "^%s*SELECT" or sql:find "RETURNING") ~= nil end
+)
 
 ---A statement that gives no rows is not waited for, which spares a write most of its round trips.
 ---@async

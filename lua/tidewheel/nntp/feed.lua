@@ -82,7 +82,9 @@ function Feed:look()
   local saving <close> = self.saving:guard() -- or the row could be older than our own last beat
   local state, known = self.store:feed(self.name), self.state
   local is_waiting = self.store:last_id() > (state and state.sent or self.start)
-  if not (is_waiting and state and known and state.beat == known.beat) then self.since = tw.now() end
+  if not (is_waiting and state and known and state.beat == known.beat) then
+    self.since = tw.now()
+  end
   local was_ours = self:holds()
   self.state = state or { name = self.name, sent = self.start, holder = "", beat = 0 }
   if was_ours and self:holds() then return is_waiting end
@@ -132,8 +134,9 @@ function Feed:send_batch()
   for _, row in ipairs(rows) do
     local places = record.places(row.xref)
     if relay.is_due(self.peer, row.head, places) then
-      places[1].id, places[1].message_id = row.id, row.message_id
-      articles[#articles + 1] = places[1]
+      local group, number = places[1].group, places[1].number
+      articles[#articles + 1] =
+        { id = row.id, message_id = row.message_id, group = group, number = number }
     end
     tw.pace()
   end
@@ -187,7 +190,9 @@ function Feed:run()
       pause, reported = 0, nil
     else
       self:hang_up()
-      if tostring(failure) ~= reported then log.warn("feed %s: %s", self.name, tostring(failure)) end
+      if tostring(failure) ~= reported then
+        log.warn("feed %s: %s", self.name, tostring(failure))
+      end
       pause = math.min(math.max(2 * pause, FIRST_RETRY), self.peer.retry)
       reported = tostring(failure)
     end

@@ -114,10 +114,13 @@ Transaction.__close = give_back
 local function reserve(pool, deadline)
   local permits, in_fiber = pool.permits, core.current()
   if in_fiber then core.check_wait "query" end
-  if not (permits:try_acquire() or in_fiber and waits.before(deadline, permits.acquire, permits)) then
+  if
+    not (permits:try_acquire() or in_fiber and waits.before(deadline, permits.acquire, permits))
+  then
     return nil, pool.label .. ": no connection came free in time", "timeout"
   end
-  return setmetatable({ pool = pool, session = false, is_set_up = false }, Transaction)
+  local lease = setmetatable({ pool = pool, session = false, is_set_up = false }, Transaction)
+  return lease
 end
 
 ---@async
@@ -265,7 +268,7 @@ function postgres.open(url, options)
   local checked = schema.check(OPTIONS, options or {})
   local target, problem, code = Target.parse(url)
   if not target then return nil, problem, code end
-  return setmetatable({
+  local pool = setmetatable({
     target = target,
     label = target.label,
     timeout = checked.timeout or math.huge,
@@ -273,6 +276,7 @@ function postgres.open(url, options)
     permits = Semaphore.new(checked.size),
     idle = {},
   }, Pool)
+  return pool
 end
 
 return postgres

@@ -74,7 +74,7 @@ end
 ---@param take? fun(link: tw.postgres.Link, argument: any): any, any
 ---@return any first, any second, string? code
 function Session:collect(take, argument)
-  local link, first, second, code = self.link, true, nil, nil
+  local link, first, second, code = self.link, true, nil, nil ---@type any, any, any, string?
   local skip = self.queued - 1
   while self.owed do
     local kind, detail = link:advance()

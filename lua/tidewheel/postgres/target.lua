@@ -47,12 +47,13 @@ function Target.parse(url)
     local name = server.host ~= "" and server.host or server.hostaddr
     servers[i], labels[i] = server, name .. (server.port ~= "" and ":" .. server.port or "")
   end
-  return setmetatable({
+  local target = setmetatable({
     label = ("postgresql://%s/%s"):format(table.concat(labels, ","), all.dbname or ""),
     options = schema.merge(DEFAULTS, options),
     -- The hosts of a service are in a file that only libpq reads.
     servers = options.service and { {} } or servers,
   }, Target)
+  return target
 end
 
 ---libpq would look a name up on the loop, so it is given each address in turn.
