@@ -4,6 +4,7 @@
 #include "lua/sqlite_snapshot.h"
 #include "wire/decimal.h"
 
+#include <pthread.h>
 #include <sqlite3.h>
 #include <stdbool.h>
 #include <string.h>
@@ -347,6 +348,13 @@ static int l_open(lua_State *L)
     return 1;
 }
 
+/* Its count of memory in use takes a lock at every allocation. If another part of the process has
+ * already started SQLite, this is refused and does no harm. */
+static void stop_counting_memory(void)
+{
+    sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
+}
+
 TW_EXPORT int luaopen_tidewheel_core_sqlite(lua_State *L)
 {
     static const luaL_Reg methods[] = {{"row", l_row},
@@ -359,6 +367,8 @@ TW_EXPORT int luaopen_tidewheel_core_sqlite(lua_State *L)
                                        {0}};
     static const luaL_Reg metamethods[] = {{"__gc", l_close}, {"__close", l_close}, {0}};
     static const luaL_Reg functions[] = {{"open", l_open}, {0}};
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, stop_counting_memory);
     luaL_newmetatable(L, FAILURE_TYPE);
     lua_pushcfunction(L, l_failure_tostring);
     lua_setfield(L, -2, "__tostring");

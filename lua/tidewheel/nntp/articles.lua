@@ -76,7 +76,7 @@ local function fetch(part, code)
     if not id then return missing end
     if not by_id then conn.current = number end
 
-    local status = ("%s %d %s"):format(code, by_id and 0 or number, id)
+    local status = code .. " " .. (by_id and "0" or number) .. " " .. id
     if part == "article" then return status, head .. "\r\n", body end
     return status, part == "head" and head or part == "body" and body or nil
   end

@@ -60,7 +60,7 @@ local function split(command, line, at)
     arguments[index], at = line:match(is_rest and "^[ \t]*([^ \t].*)()" or WORD, at)
     if not at then return index > command.least and arguments or nil end
   end
-  return not line:find("[^ \t]", at) and arguments or nil
+  return (at > #line or not line:find("[^ \t]", at)) and arguments or nil
 end
 
 ---A web page can make a browser send any lines to a port on loopback, after an HTTP head.
