@@ -17,10 +17,11 @@ function LogFile:write(conn, request, status, bytes, started, user) end
 ---@param conn tw.Connection
 ---@param head? string
 ---@param status? integer
----@param bytes? integer
+---@param bytes? any # of the body, if the reply has one
 ---@param started? number|false
 ---@param req table # its own `user` is logged
-function LogFile:write_http(conn, head, status, bytes, started, req) end
+---@param sent? integer # the reply's flags; without them the client has left, and the status is 499
+function LogFile:write_http(conn, head, status, bytes, started, req, sent) end
 
 ---@param line string
 ---@return boolean written

@@ -1,5 +1,6 @@
 /* tidewheel.core.log: outlets for log lines, and the access log's lines. Nothing here yields. */
 #include "lua/conn.h"
+#include "lua/http.h"
 #include "reactor/outlet.h"
 #include "wire/access_line.h"
 #include "wire/http1.h"
@@ -51,7 +52,9 @@ static void l_complain(lua_State *L, log_file *file)
 }
 
 /* Both kinds of entry begin with: log, conn, request, status, bytes, started. */
-enum { CONN = 2, REQUEST, STATUS, BYTES, STARTED, USER };
+enum { CONN = 2, REQUEST, STATUS, BYTES, STARTED, USER, SENT };
+
+enum { CLIENT_LEFT = 499 }; /* as in nginx */
 
 /* Empty unless it is a string or a number. */
 static tw_slice l_to_slice(lua_State *L, int index)
@@ -76,9 +79,6 @@ static tw_access l_check_entry(lua_State *L)
     return (tw_access){
         .peer = &tw_conn_check(L, CONN)->stream.peer,
         .request = l_to_slice(L, REQUEST),
-        .status = l_to_count(L, STATUS),
-        .bytes = l_to_count(L, BYTES),
-        .user = l_to_slice(L, USER),
         .microseconds = timed && taken >= 0 && taken < 1e18 ? (int64_t)taken : -1,
     };
 }
@@ -97,6 +97,9 @@ static int l_write(lua_State *L)
 {
     log_file *file = l_check_log(L);
     tw_access entry = l_check_entry(L);
+    entry.status = l_to_count(L, STATUS);
+    entry.bytes = l_to_count(L, BYTES);
+    entry.user = l_to_slice(L, USER);
     return l_add_entry(L, file, &entry);
 }
 
@@ -116,26 +119,43 @@ static tw_slice next_line(tw_slice *head)
     return line;
 }
 
+/* For a lower-case prefix of 8 to 16 bytes. Setting the case bit turns only control characters
+ * into "-" or ":", and a valid head has none. */
+static inline bool begins_with(tw_slice line, tw_slice prefix)
+{
+    const uint64_t LOWER = 0x2020202020202020;
+    uint64_t first, last, want_first, want_last;
+    if (line.len < prefix.len)
+        return false;
+    memcpy(&first, line.data, sizeof first);
+    memcpy(&want_first, prefix.data, sizeof first);
+    memcpy(&last, line.data + prefix.len - sizeof last, sizeof last);
+    memcpy(&want_last, prefix.data + prefix.len - sizeof last, sizeof last);
+    return (first | LOWER) == want_first && (last | LOWER) == want_last;
+}
+
 static inline void take_field(tw_slice line, tw_slice prefix, tw_slice *value)
 {
-    if (line.len < prefix.len || tw_http_lower(line.data[0]) != prefix.data[0] ||
-        !tw_http_equal((tw_slice){line.data, prefix.len}, prefix))
+    if (!begins_with(line, prefix))
         return;
     *value = tw_slice_from(line, prefix.len);
     while (value->len > 0 && (value->data[0] == ' ' || value->data[0] == '\t'))
         *value = tw_slice_from(*value, 1);
 }
 
-/* file:write_http(conn, head, status, bytes, started, req). The user is req's own `user`. */
+/* file:write_http(conn, head, status, bytes, started, req, [sent]). The user is req's `user`. */
 static int l_write_http(lua_State *L)
 {
     static char request[TW_ACCESS_FIELD], referer[TW_ACCESS_FIELD];
     log_file *file = l_check_log(L);
     luaL_checktype(L, USER, LUA_TTABLE);
-    lua_pushvalue(L, lua_upvalueindex(2));
-    lua_rawget(L, USER);
-    lua_replace(L, USER);
     tw_access entry = l_check_entry(L);
+    int64_t sent = l_to_count(L, SENT);
+    entry.status = sent < 0 ? CLIENT_LEFT : l_to_count(L, STATUS);
+    bool has_body = sent >= 0 && !(sent & (TW_HTTP_HEAD_ONLY | TW_HTTP_SWITCHED));
+    entry.bytes = has_body ? lua_tointeger(L, BYTES) : 0;
+    lua_pushvalue(L, lua_upvalueindex(2));
+    entry.user = lua_rawget(L, USER) == LUA_TNIL ? TW_SLICE("") : l_to_slice(L, -1);
     tw_slice head = entry.request;
     entry.request = masked(request, next_line(&head));
     while (head.len > 0) {

@@ -111,7 +111,7 @@ static bool names_a_secret(tw_slice key)
     for (size_t i = 0; i < sizeof endings / sizeof *endings; i++)
         if (has_at(key, key.len - endings[i].len, endings[i]))
             return true;
-    for (size_t at = 0; at < key.len; at++)
+    for (size_t at = 0; at + strlen("passw") <= key.len; at++)
         if (has_at(key, at, TW_SLICE("passw")))
             return true;
     return false;

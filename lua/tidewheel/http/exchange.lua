@@ -82,7 +82,7 @@ end
 local function answer_failure(out, req, source, flags, err, started)
   local traceback = errors.traceback()
   if errors.is_cancellation(err) and core.interrupted() then
-    if started then access.record(req, started) end
+    if started then req.conn.access_log:write_http(req.conn, req.head, nil, nil, started, req) end
     error(err, 0)
   end
   local expected = reply.is_failure(err)
@@ -104,11 +104,12 @@ return function(conn, out, method, path, head, flags, source)
     req.body_source, run = source, answer_with_body
   end
   if flags & ESCAPED ~= 0 then req.escaped = true end
-  local started = access_log.any and core.now()
+  local log = access_log.any and conn.access_log
+  local started = log and core.now()
   local ok, status, sent, more = xpcall(run, trace, conn, out, req, flags)
   if not ok then
     status, sent, more = answer_failure(out, req, source, flags, status, started)
   end
-  if started then access.record(req, started, status, sent, more) end
+  if log then log:write_http(conn, head, status, more, started, req, sent) end
   return sent, more
 end
