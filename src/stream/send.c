@@ -4,6 +4,8 @@
 #include "stream/transfer.h"
 
 #include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 #ifdef __linux__
@@ -195,11 +197,26 @@ static void complete(tw_stream *s, ssize_t result, bool was_short)
         begin_stall(s);
 }
 
+#ifdef __linux__
+static void set_cork(const tw_stream *s, int on)
+{
+    int error = errno;
+    setsockopt(s->watch.fd, IPPROTO_TCP, TCP_CORK, &on, sizeof on);
+    errno = error;
+}
+#endif
+
 static ssize_t send_file(tw_stream *s, const tw_chunk *file, size_t most)
 {
 #ifdef __linux__
+    /* sendfile has no MSG_MORE, and without it a long file leaves in many short segments. */
+    bool corks = s->is_socket && file->kind == TW_FILE && file->end > TURN_BUDGET;
+    if (corks)
+        set_cork(s, true);
     off_t offset = file->offset;
     ssize_t sent = sendfile(s->watch.fd, file->fd, &offset, at_most(file->end - offset, most));
+    if (corks && offset == file->end)
+        set_cork(s, false);
 #else
     tw_slice piece = read_piece(s, file);
     ssize_t sent = write(s->watch.fd, piece.data, at_most((int64_t)piece.len, most));
