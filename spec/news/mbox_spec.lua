@@ -22,6 +22,28 @@ local function counted(name, body, length)
 end
 
 describe("an mbox", function()
+  it("does not publish the message in which a mail program keeps its counters", function()
+    local counters = "Subject: DON'T DELETE THIS MESSAGE -- FOLDER INTERNAL DATA\nX-IMAP: 1 2\n\nx\n"
+    local texts, _, totals = read(mbox { counters, table.unpack(TWO) })
+    assert.same({ TWO, 1, 0 }, { texts, totals.skipped, totals.failed })
+  end)
+
+  it("is taken from the folder that Apple Mail exports", function()
+    local site <close> =
+      support.site { ["a.mbox/mbox"] = mbox(TWO), ["a.mbox/table_of_contents"] = "\0\13\186\0" }
+    assert.equal(0, site:import({ "a.mbox" }).failed)
+    assert.same(TWO, site:texts())
+  end)
+
+  it("is refused while it is still in a zip or tar archive", function()
+    local tar_head = ("list.mbox" .. ("\0"):rep(248) .. "ustar") .. ("\0"):rep(250)
+    for _, start in ipairs { "PK\3\4\20\0", tar_head } do
+      local texts, reports = read(start .. mbox(TWO))
+      assert.same({}, texts)
+      assert.matches("unpack it first", reports[1])
+    end
+  end)
+
   for name, content in pairs {
     ["CRLF line ends"] = mbox(TWO):gsub("\n", "\r\n"),
     ["a byte order mark"] = "\xEF\xBB\xBF" .. mbox(TWO),

@@ -80,6 +80,9 @@ function Import:message(origin, text, size)
   if not record then
     return self:fail(origin, problem --[[@as string]])
   end
+  if message.is_bookkeeping(record.head) then
+    return self:note(origin, "it is a mail program's record of the mailbox")
+  end
 
   local count = #self.batch + 1
   self.batch[count] = { kind = "import", record = record, group = self.group }

@@ -32,6 +32,14 @@ function message.is_head(head)
   return false
 end
 
+---Alpine and some IMAP servers keep their counters in a first message of an mbox, which they hide.
+---@param head string
+---@return boolean
+function message.is_bookkeeping(head)
+  return mail.get(head, "X-IMAP") ~= nil
+    and (mail.get(head, "Subject") or ""):find("FOLDER INTERNAL DATA", 1, true) ~= nil
+end
+
 ---When a message was written or, failing that, received.
 ---@param article tw.news.Article
 ---@return integer? time

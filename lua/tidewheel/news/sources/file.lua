@@ -4,6 +4,7 @@ local message = require "tidewheel.news.message"
 
 local MAX_SEPARATOR = 512
 local MAX_HEAD_SEARCH = 64 * 1024
+local TAR_MAGIC_AT = 258
 local ASCTIME = " %a%a%a +%d%d? +%d%d?:%d%d[:%d]* [%w +-]-%d%d%d%d%f[%D]"
 
 ---What a line loses its first ">" for.
@@ -110,6 +111,8 @@ function file.skip_preamble(input)
   local start = input:peek(MAX_SEPARATOR)
   if start:find "^\xFF\xFE" or start:find "^\xFE\xFF" or start:find "^%a\0%a\0" then
     error { message = "it is in UTF-16: convert it with `iconv -f utf-16 -t utf-8`" }
+  elseif start:find "^PK\3\4" or start:find("ustar[ \0]", TAR_MAGIC_AT) == TAR_MAGIC_AT and start:find "\0" then
+    error { message = "it is a zip or tar archive: unpack it first" }
   elseif start:find "^[ -~]+\r[^\r\n]" and not start:find "\n" then
     error { message = "its lines end in CR alone: convert it with `tr '\\r' '\\n'`" }
   end

@@ -41,6 +41,9 @@ local function list(db, path, is_maildir, sink)
     local kind, identity = disk.kind(child)
     if kind == "folder" then objection = "it is a folder: name it to import it" end
     if kind == "other" then objection = "it is not a regular file" end
+    if name == "table_of_contents" and disk.kind(path .. "/mbox") then
+      objection = "it is Apple Mail's index of the mbox"
+    end
     if objection then
       sink:note(child, objection)
     elseif not sink.forbidden[identity] then
