@@ -48,6 +48,9 @@ function net.prepare(handler, options)
     context, problem, code = tls.context(class.options.tls, true)
     if not context then return nil, problem, code end
   end
+  if class.options.proxy_protocol or class.is_forwarder then
+    profile, context = require("tidewheel.balancer").reception(class, profile, context), nil
+  end
 
   return function(fd)
     local address = assert(core.bound_address(fd))

@@ -1,4 +1,5 @@
---- Sets of IP addresses, written as "192.0.2.1", "192.0.2.0/24" or "2001:db8::/32".
+--- Sets of IP addresses, written as "192.0.2.1", "192.0.2.0/24" or "2001:db8::/32". "unix:" stands
+--- for every peer on a Unix socket.
 local ip = require "tidewheel.core.ip"
 
 local networks = {}
@@ -31,11 +32,13 @@ end
 ---@param list string|string[]
 ---@return fun(address: string): boolean
 function networks.matcher(list)
-  local parsed = {}
-  for index, text in ipairs(type(list) == "table" and list or { list }) do
-    parsed[index] = parse(text)
+  local parsed, has_unix = {}, false
+  for _, text in ipairs(type(list) == "table" and list or { list }) do
+    has_unix = has_unix or text == "unix:"
+    parsed[#parsed + 1] = text ~= "unix:" and parse(text) or nil
   end
   return function(address)
+    if address == "unix:" then return has_unix end
     local high, low = halves(address:match "^%[?([%x:.]+)%]?:%d+$" or "")
     for _, net in ipairs(high and parsed or {}) do
       if (high ~ net.high) & net.high_mask | (low ~ net.low) & net.low_mask == 0 then

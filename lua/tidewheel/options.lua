@@ -68,6 +68,13 @@ end
 
 options.ADDRESS = schema.string { check = check_address }
 
+local function check_network(text)
+  local ok = pcall(require("tidewheel.networks").matcher, text)
+  return ok and text or nil, 'must be an IP address, a network such as "192.0.2.0/24", or "unix:"'
+end
+
+options.PROXIES = schema.list { of = schema.string { check = check_network } }
+
 ---`listen` and `protocol` are the configuration's, which has dealt with them by now.
 ---@type tw.Fields
 options.LISTEN = {
@@ -77,6 +84,9 @@ options.LISTEN = {
   },
   protocol = schema.any { "A built-in protocol's name, or code", shown = "required" },
   tls = options.TLS_SERVER,
+  proxy_protocol = schema.derive(options.PROXIES, {
+    "The addresses whose connections begin with a [PROXY header](cluster.md#the-proxy-protocol)",
+  }),
   limits = schema.table "This server's [limits](#limits)",
   access_log = schema.path {
     'The [access log](observing.md#access-logs): a file, `"stdout"` or `"stderr"`',

@@ -143,6 +143,19 @@ static inline void take_field(tw_slice line, tw_slice prefix, tw_slice *value)
         *value = tw_slice_from(*value, 1);
 }
 
+/* The request's own `forwarded_for`, if it has one. */
+static bool l_get_forwarded(lua_State *L, tw_peer *peer)
+{
+    tw_address address;
+    lua_pushvalue(L, lua_upvalueindex(3));
+    bool has =
+        lua_rawget(L, USER) == LUA_TSTRING && tw_address_parse(&address, lua_tostring(L, -1)) == 0;
+    if (has)
+        *peer = tw_peer_of(&address);
+    lua_pop(L, 1);
+    return has;
+}
+
 /* file:write_http(conn, head, status, bytes, started, req, [sent]). The user is req's `user`. */
 static int l_write_http(lua_State *L)
 {
@@ -156,6 +169,9 @@ static int l_write_http(lua_State *L)
     entry.bytes = has_body ? lua_tointeger(L, BYTES) : 0;
     lua_pushvalue(L, lua_upvalueindex(2));
     entry.user = lua_rawget(L, USER) == LUA_TNIL ? TW_SLICE("") : l_to_slice(L, -1);
+    tw_peer client;
+    if (l_get_forwarded(L, &client))
+        entry.peer = &client;
     tw_slice head = entry.request;
     entry.request = masked(request, next_line(&head));
     while (head.len > 0) {
@@ -244,7 +260,8 @@ TW_EXPORT int luaopen_tidewheel_core_log(lua_State *L)
     luaL_newlibtable(L, methods);
     lua_pushvalue(L, -2);
     lua_pushliteral(L, "user");
-    luaL_setfuncs(L, methods, 2);
+    lua_pushliteral(L, "forwarded_for");
+    luaL_setfuncs(L, methods, 3);
     lua_setfield(L, -2, "__index");
     luaL_newlib(L, functions);
     return 1;

@@ -298,6 +298,15 @@ static void survive_sigpipe(void)
     done = true;
 }
 
+void tw_stream_begin(tw_stream *s, tw_profile *profile)
+{
+    s->profile = profile;
+    s->unheard = true;
+    s->opening = profile->limits.first_timeout != TW_NEVER;
+    s->opened = (tw_now() >> AGE_SHIFT) & AGE_MASK;
+    tw_deadline_set(&s->deadline, s->opening ? &profile->first : &profile->idle);
+}
+
 int tw_stream_open(tw_stream *s, int fd, int origin, tw_profile *profile)
 {
     s->profile = profile;
@@ -312,10 +321,7 @@ int tw_stream_open(tw_stream *s, int fd, int origin, tw_profile *profile)
     survive_sigpipe();
     s->is_socket = origin != TW_PIPE;
     s->connecting = origin == TW_CONNECTING;
-    s->unheard = true;
-    s->opening = profile->limits.first_timeout != TW_NEVER;
-    s->opened = (tw_now() >> AGE_SHIFT) & AGE_MASK;
-    tw_deadline_set(&s->deadline, s->opening ? &profile->first : &profile->idle);
+    tw_stream_begin(s, profile);
     if (s->connecting) {
         tw_watch_want(&s->watch, TW_WRITE);
     } else {

@@ -76,6 +76,9 @@ enum { TW_PIPE, TW_ACCEPTED, TW_CONNECTING };
 /* Starts a zeroed stream, which then owns `fd`. Returns 0, or a negative errno with `fd` closed. */
 int tw_stream_open(tw_stream *stream, int fd, int origin, tw_profile *profile);
 
+/* Gives an open stream a profile, whose deadlines start as if nothing had been read yet. */
+void tw_stream_begin(tw_stream *stream, tw_profile *profile);
+
 static inline bool tw_stream_gone(const tw_stream *stream)
 {
     return stream->watch.fd < 0;

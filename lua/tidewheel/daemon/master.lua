@@ -157,18 +157,32 @@ function Master:reload()
   return ok and self.current or error(news, 0)
 end
 
+---@param master tw.Master
+local function stop_serving(master)
+  if master.stop_asked:is_done() then return end
+  if master.pending then master.pending:retire "stop" end
+  if master.current then master.current:retire "stop" end
+  for _, worker in ipairs(Worker.all) do
+    worker:dismiss "stop"
+  end
+  resources.release(function(resource) return resource.kind == "listener" end)
+  master.stop_asked:resolve()
+end
+
 ---Begins to stop. `finished` tells when that is done.
 function Master:stop()
   if self.stopping then return end
   self.stopping = true
   systemd.notify(upgrade.successor and "MAINPID=" .. upgrade.successor or "STOPPING=1")
+  local delay = not upgrade.successor and self.current and self.current.settings.stop_delay
+  if not delay then return stop_serving(self) end
   if self.pending then self.pending:retire "stop" end
-  if self.current then self.current:retire "stop" end
-  for _, worker in ipairs(Worker.all) do
-    worker:dismiss "stop"
-  end
-  resources.release(function(resource) return resource.kind == "listener" end)
-  self.stop_asked:resolve()
+  Worker.tell_all "stop_is_near"
+  ---@async
+  tw.fiber(function()
+    tw.await_sleep(delay)
+    stop_serving(self)
+  end)
 end
 
 ---@param master tw.Master
@@ -198,8 +212,10 @@ local function in_turn(change)
   end
 end
 
-local function stop_at_once(name)
+---@param master tw.Master
+local function stop_at_once(master, name)
   log.warn("stopping at once on SIG%s", name)
+  stop_serving(master)
   for _, worker in ipairs(Worker.all) do
     worker:kill()
   end
@@ -222,7 +238,7 @@ local function handle_signals(master)
   on_stop_signals(function(name)
     log.info("stopping on SIG%s", name)
     master:stop()
-  end, stop_at_once)
+  end, function(name) stop_at_once(master, name) end)
 end
 
 ---@async

@@ -30,6 +30,7 @@ local MASTER_SETTINGS = {
   "log_level",
   "log_format",
   "start_timeout",
+  "stop_delay",
   "stop_timeout",
   "drain_timeout",
   "hang_timeout",
@@ -147,6 +148,8 @@ function commands.accept(_, has_siblings)
   end
   return labels
 end
+
+function commands.stop_is_near() require("tidewheel.draining").announce() end
 
 function commands.drain(_, reason, ms) leave(reason, ms) end
 

@@ -7,7 +7,10 @@ local access = {}
 ---A request as the error log names it.
 ---@param req tw.Request
 ---@return string
-function access.describe(req) return req.method .. " " .. files.mask(req.target) end
+function access.describe(req)
+  local client = req.forwarded_for and " for " .. req.forwarded_for or ""
+  return req.method .. " " .. files.mask(req.target) .. client
+end
 
 ---Logs what was refused before it became a request.
 ---@param conn tw.Protocol

@@ -13,6 +13,7 @@ local units = require "tidewheel.units"
 ---@class tw.http
 ---@field static fun(root: string, options?: table): tw.App
 ---@field archive fun(store: string|tw.news.Store, options?: table): tw.App
+---@field health fun(check?: async fun(): any): tw.App
 ---@field hosts fun(by_name: table<string, tw.App>): tw.App
 ---@field redirect fun(location: string, status?: integer): integer, tw.Headers, string
 ---@field escape fun(text: string|number): string
@@ -38,6 +39,7 @@ local http = {
 local LAZY = {
   static = { "tidewheel.http.static" },
   archive = { "tidewheel.archive" },
+  health = { "tidewheel.http.health" },
   hosts = { "tidewheel.http.hosts" },
   redirect = { "tidewheel.http.url", "redirect" },
   escape = { "tidewheel.http.url", "escape" },

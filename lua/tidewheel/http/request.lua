@@ -16,6 +16,7 @@ local wire = require "tidewheel.core.http"
 ---@field version string # "1.1"
 ---@field scheme "http"|"https"
 ---@field peer string # "host:port"
+---@field forwarded_for? string # the peer, if a proxy's header named it
 ---@field query table<string, string> # each key's first value
 ---@field headers table<string, string> # by lower-case name; repeats are joined
 ---@field params table<string, string> # from the route

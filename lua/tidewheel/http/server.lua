@@ -22,6 +22,13 @@ local Http = protocol.new "http"
 
 Http.patient = true
 Http.schema = schema.merge(apps.SCHEMA, {
+  forwarded = schema.record {
+    "Whose [forwarded headers](cluster.md#forwarded-headers) to believe: `{ from = { ... } }`",
+    fields = {
+      from = schema.derive(require("tidewheel.options").PROXIES, { required = true }),
+      header = schema.string { default = "x-forwarded-for" },
+    },
+  },
   http2 = schema.boolean { "Speak [HTTP/2](http.md#http2) to clients that ask", shown = "`true`" },
 })
 Http.limits = {
@@ -72,6 +79,7 @@ end
 function Http:configure(options)
   self.app, self.write_response = apps.make(options), wire.write_response
   self.limits.max_fields = self.limits.max_fields or math.maxinteger
+  if options.forwarded then require "tidewheel.http.forwarded"(self, options.forwarded) end
   offer_http2(self, options)
 end
 
