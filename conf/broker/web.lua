@@ -22,7 +22,10 @@ end
 
 return function(subscribers, check_token)
   local app = http.router()
-  app:get("/", function() return 200, { ["content-type"] = "text/html" }, http.file "broker/feed.html" end)
+  app:get(
+    "/",
+    function() return 200, { ["content-type"] = "text/html" }, http.file "broker/feed.html" end
+  )
 
   app:websocket("/feed/:topic", function(ws)
     local token = tw.with_timeout(10000, ws.receive, ws)

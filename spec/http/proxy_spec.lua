@@ -50,8 +50,12 @@ describe("the proxy's request", function()
 
   it("adds to what a trusted proxy says", function(t)
     local peer = front(t, upstream.app(t, mirror), { trust = { "127.0.0.0/8" } })
-    local headers = arriving(peer, "/", "X-Forwarded-For: 192.0.2.1", "X-Forwarded-Proto: https").headers
-    assert.same({ "192.0.2.1, 127.0.0.1", "https" }, { headers["x-forwarded-for"], headers["x-forwarded-proto"] })
+    local headers =
+      arriving(peer, "/", "X-Forwarded-For: 192.0.2.1", "X-Forwarded-Proto: https").headers
+    assert.same(
+      { "192.0.2.1, 127.0.0.1", "https" },
+      { headers["x-forwarded-for"], headers["x-forwarded-proto"] }
+    )
   end)
 
   it("takes the options' headers, and a middleware's changes", function(t)
@@ -106,7 +110,14 @@ end)
 
 describe("the proxy's reply", function()
   it("keeps repeated fields apart, and loses those of its hop", function(t)
-    local reply = ok("ebb", "Set-Cookie: a=1", "Connection: x-hop", "X-Hop: 1", "Set-Cookie: b=2", "Keep-Alive: 5")
+    local reply = ok(
+      "ebb",
+      "Set-Cookie: a=1",
+      "Connection: x-hop",
+      "X-Hop: 1",
+      "Set-Cookie: b=2",
+      "Keep-Alive: 5"
+    )
     local response = side.get(front(t, (upstream.scripted(t, { reply }))), "/")
     response.headers.date, response.headers["content-type"] = nil, nil
     assert.same({ ["set-cookie"] = "a=1\nb=2", ["content-length"] = "3" }, response.headers)
@@ -187,7 +198,8 @@ describe("the proxy", function()
   it("passes a WebSocket through, with its close code or its refusal", function(t)
     local _, listener = front(t, upstream.app(t, http.websocket(frames.echo)))
     local url, data = "ws://" .. listener.address, bytes.noise(900000)
-    local ws <close> = assert(websocket.connect(url, { headers = { origin = "http://" .. listener.address } }))
+    local ws <close> =
+      assert(websocket.connect(url, { headers = { origin = "http://" .. listener.address } }))
     ws:send(data, "binary")
     bytes.assert_equal(data, (ws:receive()))
     ws:close(4000)
@@ -197,7 +209,8 @@ describe("the proxy", function()
 
   it("ends a WebSocket's other side when one is reset", function(t)
     local sockets = tw.channel(1)
-    local _, listener = front(t, upstream.app(t, http.websocket { init = function(ws) sockets:put(ws) end }))
+    local _, listener =
+      front(t, upstream.app(t, http.websocket { init = function(ws) sockets:put(ws) end }))
     frames.open(t:connect(listener)):reset()
     local first = sockets:get()
     wait.till("the upstream's end", function() return first.close_code == 1006 end)

@@ -15,14 +15,15 @@ local function serve(t, app, options) return t:own(http.listen("127.0.0.1:0", ap
 
 ---A server that accepts with `changes` to its headers, and then sends `output`.
 local function scripted(t, changes, output)
-  return "ws://" .. serve(t, function(req)
-    local headers = { connection = "upgrade", upgrade = "websocket" }
-    headers["sec-websocket-accept"] = handshake.accept(req:header "sec-websocket-key")
-    for name, value in pairs(changes) do
-      headers[name] = value
-    end
-    return 101, headers, function(conn) return conn:write(output or "") and conn:read_some() end
-  end)
+  return "ws://"
+    .. serve(t, function(req)
+      local headers = { connection = "upgrade", upgrade = "websocket" }
+      headers["sec-websocket-accept"] = handshake.accept(req:header "sec-websocket-key")
+      for name, value in pairs(changes) do
+        headers[name] = value
+      end
+      return 101, headers, function(conn) return conn:write(output or "") and conn:read_some() end
+    end)
 end
 
 local PYTHON_SERVER = [=[
@@ -43,7 +44,8 @@ describe("the WebSocket client", function()
   it("talks to Python's websockets", function(t)
     local python = t:own(process.start { "/usr/bin/python3", "-c", PYTHON_SERVER })
     local port = wait.till("its port", function() return python:stdout():match "(%d+)\n" end)
-    local ws <close> = assert(websocket.connect("ws://127.0.0.1:" .. port, { protocols = { "v2", "v1" } }))
+    local ws <close> =
+      assert(websocket.connect("ws://127.0.0.1:" .. port, { protocols = { "v2", "v1" } }))
     assert.same({ "v1", "permessage-deflate", "text" }, { ws.protocol, ws:receive() })
     for data, kind in pairs { [("🌊 ebb "):rep(9000)] = "text", [bytes.noise(70000)] = "binary" } do
       ws:send(data, kind)
@@ -93,6 +95,16 @@ describe("the WebSocket client", function()
     } do
       assert.equal("bad_reply", loop.code(websocket.connect(scripted(t, changes))))
     end
+  end)
+
+  it("agrees to a smaller window, if the server names its size", function(t)
+    local function connect(parameter)
+      local answer = handshake.DEFLATE .. "; " .. parameter
+      return websocket.connect(scripted(t, { ["sec-websocket-extensions"] = answer }))
+    end
+    local ws <close> = assert(connect "client_max_window_bits=9")
+    assert.equal(9, ws.window_bits)
+    assert.equal("bad_reply", loop.code(connect "client_max_window_bits"))
   end)
 
   it("reads what came with the handshake, and fails a masked frame", function(t)

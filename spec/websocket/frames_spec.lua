@@ -22,7 +22,9 @@ local STYLES = {
 
 for style, handler in pairs(STYLES) do
   local function serve(t, options) return t:serve_app(http.websocket(handler, options)) end
-  local function open(t, options, ...) return (websocket.open(serve(t, options):connect(), "/", ...)) end
+  local function open(t, options, ...)
+    return (websocket.open(serve(t, options):connect(), "/", ...))
+  end
 
   ---Each input gets a connection of its own, which must end with `code`.
   local function assert_all_close(t, code, inputs, options, ...)
@@ -69,36 +71,42 @@ for style, handler in pairs(STYLES) do
       end
     end)
 
-    it("close with 1002 if they are malformed", function(t)
-      assert_all_close(t, 1002, {
-        unmasked = websocket.unmasked(TEXT, "x"),
-        reserved_bit = frame(TEXT | 0x20, "x"),
-        compressed_unasked = frame(TEXT | COMPRESSED, deflate "x"),
-        reserved_opcode = frame(0x83, ""),
-        reserved_control = frame(0x8b, ""),
-        long_ping = frame(PING, ("x"):rep(126)),
-        fragmented_ping = frame(0x09, ""),
-        stray_continuation = frame(LAST, "x"),
-        message_in_message = frame(MORE_TEXT, "x") .. frame(TEXT, "y"),
-        half_a_code = frame(CLOSE, "\3"),
-        code_999 = websocket.close(999),
-        code_1005 = websocket.close(1005),
-        code_2999 = websocket.close(2999),
-        code_5000 = websocket.close(5000),
-      })
-    end)
+    it(
+      "close with 1002 if they are malformed",
+      function(t)
+        assert_all_close(t, 1002, {
+          unmasked = websocket.unmasked(TEXT, "x"),
+          reserved_bit = frame(TEXT | 0x20, "x"),
+          compressed_unasked = frame(TEXT | COMPRESSED, deflate "x"),
+          reserved_opcode = frame(0x83, ""),
+          reserved_control = frame(0x8b, ""),
+          long_ping = frame(PING, ("x"):rep(126)),
+          fragmented_ping = frame(0x09, ""),
+          stray_continuation = frame(LAST, "x"),
+          message_in_message = frame(MORE_TEXT, "x") .. frame(TEXT, "y"),
+          half_a_code = frame(CLOSE, "\3"),
+          code_999 = websocket.close(999),
+          code_1005 = websocket.close(1005),
+          code_2999 = websocket.close(2999),
+          code_5000 = websocket.close(5000),
+        })
+      end
+    )
 
-    it("close with 1007 at the first byte that cannot be UTF-8", function(t)
-      assert_all_close(t, 1007, {
-        overlong = frame(TEXT, "\xc0\xaf"),
-        surrogate = frame(TEXT, "\xed\xa0\x80"),
-        unfinished = frame(TEXT, "\xe2\x82"),
-        empty_last_frame = frame(MORE_TEXT, "\xe2\x82") .. frame(LAST, ""),
-        in_a_first_fragment = frame(MORE_TEXT, "ok\xf4\x90"),
-        in_part_of_a_frame = frame(TEXT, "ok\xff", 100),
-        in_a_reason = websocket.close(1000, "\xff"),
-      })
-    end)
+    it(
+      "close with 1007 at the first byte that cannot be UTF-8",
+      function(t)
+        assert_all_close(t, 1007, {
+          overlong = frame(TEXT, "\xc0\xaf"),
+          surrogate = frame(TEXT, "\xed\xa0\x80"),
+          unfinished = frame(TEXT, "\xe2\x82"),
+          empty_last_frame = frame(MORE_TEXT, "\xe2\x82") .. frame(LAST, ""),
+          in_a_first_fragment = frame(MORE_TEXT, "ok\xf4\x90"),
+          in_part_of_a_frame = frame(TEXT, "ok\xff", 100),
+          in_a_reason = websocket.close(1000, "\xff"),
+        })
+      end
+    )
 
     it("close with 1009 before a large or endless message is held", function(t)
       assert_all_close(t, 1009, {

@@ -16,7 +16,10 @@ local function ask(t, options, ...) return answer(t, options, websocket.request(
 describe("the WebSocket handshake", function()
   it("proves that the key was read", function(t)
     local response = ask(t)
-    assert.same({ 101, websocket.ACCEPT }, { response.status, response.headers["sec-websocket-accept"] })
+    assert.same(
+      { 101, websocket.ACCEPT },
+      { response.status, response.headers["sec-websocket-accept"] }
+    )
   end)
 
   it("tells a plain request, or another version, what is needed", function(t)
@@ -73,7 +76,10 @@ describe("the WebSocket handshake", function()
     local plain = "permessage-deflate; server_no_context_takeover; client_no_context_takeover"
     assert.equal(plain, agreed "x-other, permessage-deflate; client_max_window_bits")
     assert.equal(plain, agreed "permessage-deflate; server_max_window_bits=7, permessage-deflate")
-    assert.equal(plain .. "; server_max_window_bits=10", agreed 'permessage-deflate;server_max_window_bits="10"')
+    assert.equal(
+      plain .. "; server_max_window_bits=10",
+      agreed 'permessage-deflate;server_max_window_bits="10"'
+    )
     assert.is_nil(agreed "permessage-deflate; unknown")
     assert.is_nil(agreed "permessage-deflate; server_max_window_bits")
     assert.is_nil(agreed "permessage-deflate; client_max_window_bits; client_max_window_bits")
@@ -83,6 +89,9 @@ describe("the WebSocket handshake", function()
   it("names a mistake in the route", function()
     assert.matches("handler must be", loop.raised(http.websocket, {}))
     assert.matches("max_message", loop.raised(http.websocket, print, { max_size = 1 }))
-    assert.matches("must be an origin", loop.raised(http.websocket, print, { origins = { "example.org" } }))
+    assert.matches(
+      "must be an origin",
+      loop.raised(http.websocket, print, { origins = { "example.org" } })
+    )
   end)
 end)

@@ -27,7 +27,10 @@ describe("a WebSocket's handler", function()
   end)
 
   it("closes it with 1011 by failing, and only the log says why", function(t)
-    for _, handler in ipairs { function() error "a secret" end, { init = function() error "a secret" end } } do
+    for _, handler in ipairs {
+      function() error "a secret" end,
+      { init = function() error "a secret" end },
+    } do
       assert.same({ 1011, "" }, { read_close(serve(t, handler)()) })
     end
     assert.matches("life_spec.lua", t:expect_log "a secret")
@@ -38,7 +41,11 @@ describe("a WebSocket's handler", function()
     local open = serve(t, function(ws)
       websocket.echo(ws)
       tw.await_sleep(10)
-      endings:put { ws.close_code, loop.code(ws:send "late"), ws.close_code ~= 1006 and ws.close_reason }
+      endings:put {
+        ws.close_code,
+        loop.code(ws:send "late"),
+        ws.close_code ~= 1006 and ws.close_reason,
+      }
     end)
     open():write(websocket.close(4000, "bye"))
     assert.same({ 4000, "closed", "bye" }, endings:get())
@@ -64,17 +71,20 @@ describe("a WebSocket's handler", function()
     assert.same({ { "a", "b", "c" }, 1000 }, seen:await())
   end)
 
-  it("need not receive for pings and closes to be answered, and is cancelled in the end", function(t)
-    local cancelled = tw.future()
-    local client = serve(t, function()
-      local _exit <close> = loop.on_exit(function() cancelled:resolve(tw.now()) end)
-      tw.await_sleep(1e9)
-    end)()
-    client:write(frame(PING, "there?"), websocket.close(1001))
-    assert.same({ PONG, "there?" }, { read(client) })
-    assert.same({ 1001, 0 }, { read_close(client), tw.now() })
-    assert.equal(10000, cancelled:await())
-  end)
+  it(
+    "need not receive for pings and closes to be answered, and is cancelled in the end",
+    function(t)
+      local cancelled = tw.future()
+      local client = serve(t, function()
+        local _exit <close> = loop.on_exit(function() cancelled:resolve(tw.now()) end)
+        tw.await_sleep(1e9)
+      end)()
+      client:write(frame(PING, "there?"), websocket.close(1001))
+      assert.same({ PONG, "there?" }, { read(client) })
+      assert.same({ 1001, 0 }, { read_close(client), tw.now() })
+      assert.equal(10000, cancelled:await())
+    end
+  )
 
   it("loses nothing to a timeout in mid-message", function(t)
     local client = serve(t, function(ws)
@@ -102,7 +112,11 @@ describe("a WebSocket's handler", function()
 
   it("holds no fiber between messages if it is stepped", function(t)
     local left = tw.future()
-    local open = serve(t, { init = function(ws) ws:defer(function() left:resolve(ws.close_code) end) end }, { ping_interval = false })
+    local open = serve(t, {
+      init = function(ws)
+        ws:defer(function() left:resolve(ws.close_code) end)
+      end,
+    }, { ping_interval = false })
     local fibers, client = tw.stats().fibers, open()
     client:write(frame(TEXT, "ignored"), frame(PING, ""))
     assert.equal(PONG, (read(client)))

@@ -37,7 +37,7 @@ const outcome = (url) => new Promise((resolve) => {
   ws.onclose = (event) => resolve([echoed, event.code, ws.extensions.split(";")[0]].join())
 })
 Promise.all([outcome(`wss://${location.host}/echo`), outcome(location.hash.slice(1))])
-  .then((outcomes) => { document.body.textContent = outcomes.join(" "); document.body.dataset.done = 1 })
+  .then((all) => { document.body.textContent = document.body.dataset.done = all.join(" ") })
 </script>]=]
 
 local ECHO_ROUTE = [[app:websocket("/ws", function(ws)
@@ -60,7 +60,8 @@ describe("a WebSocket server", function()
       tw.await_sleep(100)
       return 200, { ["cache-control"] = "no-store" }, ""
     end)
-    local own, other = serve(t, app, { tls = certs.server() }), serve(t, app, { tls = certs.server() })
+    local own, other =
+      serve(t, app, { tls = certs.server() }), serve(t, app, { tls = certs.server() })
     local url = ("https://%s/#wss://%s/echo"):format(own, other)
     local page = process.chromium(url, "--ignore-certificate-errors")
     assert.matches("true,4000,permessage-deflate false,1006,", page, nil, true)

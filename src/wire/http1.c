@@ -285,7 +285,8 @@ int tw_http_parse_response(tw_slice head, bool answers_head, tw_http_response *r
         memcmp(line.data, "HTTP/1.", 7) != 0 || !is_digit(line.data[7]) || line.data[8] != ' ' ||
         (line.len > fixed && line.data[fixed] != ' '))
         return BAD;
-    int minor = line.data[7] != '0', status = (int)tw_http_parse_length((tw_slice){line.data + 9, 3});
+    int minor = line.data[7] != '0',
+        status = (int)tw_http_parse_length((tw_slice){line.data + 9, 3});
     if (status < 100 || status > 599)
         return BAD;
 

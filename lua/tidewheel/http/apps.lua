@@ -53,7 +53,12 @@ local KINDS = {
     make = function(store) return load("tidewheel.archive", "store", store) end,
   },
   proxy = {
-    rule = with_options("A URL to [pass requests on to](client.md#the-proxy)", "url", schema.string "The URL", rules.PROXY),
+    rule = with_options(
+      "A URL to [pass requests on to](client.md#the-proxy)",
+      "url",
+      schema.string "The URL",
+      rules.PROXY
+    ),
     make = function(upstream) return load("tidewheel.http.proxy", "url", upstream) end,
   },
   redirect = {

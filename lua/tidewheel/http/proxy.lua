@@ -16,6 +16,7 @@ local SMALL_BODY = 64 * 1024 -- is read before the upstream is troubled
 local UPGRADE = "connection: Upgrade\r\nupgrade: websocket\r\n"
 
 local field, find, rawget = wire.field, string.find, rawget
+local kept_fields, kept_lines = client_wire.kept_fields, client_wire.kept_lines
 
 ---@class tw.ProxyOptions: tw.UpstreamOptions
 ---@field strip? string # a prefix to take off each path
@@ -34,7 +35,8 @@ local HOP_BY_HOP = set_of [[connection keep-alive proxy-connection te trailer tr
   upgrade proxy-authenticate proxy-authorization]]
 
 ---We write these ourselves. CGI would take a Proxy field for the proxy that it should use.
-local REWRITTEN = set_of("host content-length expect proxy x-forwarded-for x-forwarded-proto", HOP_BY_HOP)
+local REWRITTEN =
+  set_of("host content-length expect proxy x-forwarded-for x-forwarded-proto", HOP_BY_HOP)
 
 ---What only a proxy may say.
 local CLAIMS = "forwarded x-real-ip x-forwarded-host x-forwarded-port x-forwarded-prefix"
@@ -54,7 +56,7 @@ end
 ---@field added string # field lines
 ---@field dropped table<boolean, table<string, true>> # by whether the client is trusted
 ---@field is_trusted? fun(peer: string): boolean
----@field addresses table<tw.Connection, string> # of the clients
+---@field introductions table<tw.Connection, string>
 ---@field last_warning number
 local Proxy = {}
 Proxy.__index = Proxy
@@ -62,9 +64,10 @@ Proxy.__index = Proxy
 ---An upstream would resolve a dot segment, and so leave the route that let the request in.
 ---@param req tw.Request
 function Proxy:target_of(req)
-  local path, target = req.path, rawget(req, "target") or wire.target(req.head)
+  local path, given = req.path, rawget(req, "target")
+  local target = given or wire.target(req.head)
   if find(path, "..", 1, true) and find(path .. "/", "[/\\]%.%.[/\\;]") then reply.fail(400) end
-  if rawget(req, "target") and find(target, "[%c ]") then error("req.target is not encoded", 0) end
+  if given and find(given, "[%c ]") then error("req.target is not encoded", 0) end
   if target:byte() ~= 47 then -- "/"
     if target == "*" then return target end
     target = target:gsub("^%a+://[^/?]*/?", "/")
@@ -76,35 +79,40 @@ function Proxy:target_of(req)
   return self.base == "" and target or self.base .. target
 end
 
----The request's field lines, as the upstream is to see them.
+local function forwarded(address, scheme)
+  return ("x-forwarded-for: %s\r\nx-forwarded-proto: %s\r\n"):format(address, scheme)
+end
+
+---The lines that say who the client is.
 ---@param req tw.Request
-function Proxy:fields_of(req)
+---@return string lines, boolean trusted
+function Proxy:introduce(req, head)
+  local known = self.introductions[req.conn]
+  if known then return known, false end
+  local address = req.peer:match "^%[?(.-)%]?:%d*$"
+  if not (self.is_trusted and self.is_trusted(req.peer)) then
+    self.introductions[req.conn] = forwarded(address, req.scheme)
+    return self.introductions[req.conn], false
+  end
+  local earlier, scheme = field(head, "x-forwarded-for"), field(head, "x-forwarded-proto")
+  return forwarded(earlier and earlier .. ", " .. address or address, scheme or req.scheme), true
+end
+
+---The request's head, as the upstream is to see it.
+---@param req tw.Request
+---@param last_lines string
+function Proxy:head_of(req, target, last_lines)
   local head, changed = req.head, rawget(req, "headers")
   if changed then head = "\n" .. fields.format(fields.normalize(changed)) .. "\r\n" end
-  local conn = req.conn
-  local address = self.addresses[conn] or req.peer:match "^%[?(.-)%]?:%d*$"
-  self.addresses[conn] = address
-
-  local scheme = conn:is_secure() and "https" or "http"
-  local trusted = self.is_trusted ~= nil and self.is_trusted(req.peer)
-  if trusted then
-    local earlier = field(head, "x-forwarded-for")
-    address = earlier and earlier .. ", " .. address or address
-    scheme = field(head, "x-forwarded-proto") or scheme
-  end
+  local client, trusted = self:introduce(req, head)
   local host = field(head, "host")
-  local original = self.host and host and not (trusted and field(head, "x-forwarded-host"))
-  return "host: "
-    .. (self.host or host or self.url.authority)
-    .. "\r\n"
-    .. client_wire.kept_lines(head, with_named(self.dropped[trusted], field(head, "connection")))
-    .. (original and "x-forwarded-host: " .. host .. "\r\n" or "")
-    .. self.added
-    .. "x-forwarded-for: "
-    .. address
-    .. "\r\nx-forwarded-proto: "
-    .. scheme
-    .. "\r\n"
+  if self.host and host and not (trusted and field(head, "x-forwarded-host")) then
+    client = client .. "x-forwarded-host: " .. host .. "\r\n"
+  end
+  host = self.host or host or self.url.authority
+  local kept = kept_lines(head, with_named(self.dropped[trusted], field(head, "connection")))
+  local lines = kept .. self.added .. client .. last_lines
+  return req.method .. " " .. target .. " HTTP/1.1\r\nhost: " .. host .. "\r\n" .. lines .. "\r\n"
 end
 
 ---@async
@@ -143,10 +151,14 @@ function Relay.__close(relay) relay.call:close() end
 ---@param req tw.Request
 function Proxy:forward(req)
   local method, wanted = req.method, field(req.head, "upgrade")
-  local upgrades = wanted and wanted:lower() == "websocket" and method == "GET" and req.version == "1.1"
-  local line = method .. " " .. self:target_of(req) .. " HTTP/1.1\r\n"
+  local upgrades = wanted
+    and wanted:lower() == "websocket"
+    and method == "GET"
+    and req.version == "1.1"
+  local target = self:target_of(req)
   local body, length = body_of(req)
-  local head = line .. self:fields_of(req) .. (upgrades and UPGRADE or "") .. fields.framing(method, body, length) .. "\r\n"
+  local head =
+    self:head_of(req, target, (upgrades and UPGRADE or "") .. fields.framing(method, body, length))
 
   local call <close> = Call.new(self.upstream)
   local ok, problem, code = call:send(method, head, body, length)
@@ -156,13 +168,15 @@ function Proxy:forward(req)
   end
 
   local status = call.status
-  local headers = client_wire.kept_fields(call.head, with_named(HOP_BY_HOP, field(call.head, "connection")))
+  local headers = kept_fields(call.head, with_named(HOP_BY_HOP, field(call.head, "connection")))
   if status == 101 then
     headers.connection, headers.upgrade = "Upgrade", "websocket"
     return status, headers, tunnel(req.conn, call:hand_over().conn)
   end
   local whole = call:arrived()
-  if whole and (method ~= "HEAD" or headers["content-length"]) then return status, headers, whole end
+  if whole and (method ~= "HEAD" or headers["content-length"]) then
+    return status, headers, whole
+  end
   local relay = { call = call:hand_over(), origin = self.url.origin, spools = true }
   return status, headers, setmetatable(relay, Relay)
 end
@@ -194,7 +208,7 @@ return function(address, options)
     added = fields.format(schema.merge(added, { host = false })),
     dropped = { [true] = dropped, [false] = set_of(CLAIMS, dropped) },
     is_trusted = settings.trust and networks.matcher(settings.trust),
-    addresses = setmetatable({}, { __mode = "k" }),
+    introductions = setmetatable({}, { __mode = "k" }),
   }, Proxy)
   ---@async
   return function(req) return proxy:forward(req) end

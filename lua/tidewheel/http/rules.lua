@@ -67,7 +67,7 @@ rules.UPSTREAM = {
   tls = schema.table { "A [client's](handlers.md#tls), for https", check = client_tls },
   address = schema.string 'To connect to in place of the URL\'s host, such as `"unix:/path"`',
   connect_timeout = schema.duration { "To connect, TLS included", default = "10s" },
-  read_timeout = schema.duration { "For the head, and each piece of the body", default = "60s" },
+  read_timeout = schema.duration { "Of silence during an exchange; 504", default = "60s" },
   idle_timeout = schema.duration { "How long an idle connection is kept", default = "30s" },
   max_idle = schema.integer { "Idle connections kept for one server", min = 0, default = 256 },
   max_head = schema.size { "Of a response", default = "64KiB" },
@@ -93,7 +93,9 @@ rules.PROXY = schema.record {
 
 local function word(name) return name:match "^[%w!#$%%&'*+.^_`|~-]+$", "must be one word" end
 
-local function message_size(size) return size <= 512 << 20 and size or nil, "must be at most 512 MiB" end
+local function message_size(size)
+  return size <= 512 << 20 and size or nil, "must be at most 512 MiB"
+end
 
 local function not_zero(ms)
   if ms ~= 0 then return ms end

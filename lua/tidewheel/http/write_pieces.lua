@@ -24,7 +24,8 @@ end
 ---@return integer? bytes # nil unless it finished
 return function(out, next_piece, length, chunked)
   local total, last = 0, nil
-  local window = type(next_piece) == "table" and rawget(next_piece, "spools") and math.huge or WINDOW
+  local window = type(next_piece) == "table" and rawget(next_piece, "spools") and math.huge
+    or WINDOW
   for piece in next_piece do
     if type(piece) ~= "string" then error("a body function returned a " .. type(piece), 0) end
     total = total + #piece

@@ -14,7 +14,8 @@ local wire = require "tidewheel.core.websocket"
 ---@field address? string # to connect to, in place of the URL's host
 ---@field timeout? number|string|false # for the handshake
 
-local PASSED_ON = { headers = schema.any(), tls = schema.any(), address = schema.any(), timeout = schema.any() }
+local PASSED_ON =
+  { headers = schema.any(), tls = schema.any(), address = schema.any(), timeout = schema.any() }
 local SETTINGS = schema.record { fields = schema.merge(rules.WEBSOCKET, PASSED_ON) }
 
 ---@type table<integer, tw.Protocol>
@@ -30,7 +31,7 @@ local function request_for(settings, key)
     ["sec-websocket-key"] = key,
     ["sec-websocket-version"] = handshake.VERSION,
     ["sec-websocket-protocol"] = protocols ~= "" and protocols,
-    ["sec-websocket-extensions"] = settings.compress and handshake.DEFLATE,
+    ["sec-websocket-extensions"] = settings.compress and handshake.DEFLATE_OFFER,
   })
   return request
 end
@@ -70,7 +71,10 @@ return function(address, options)
   if not response then return nil, problem, code end
   local conn = response.conn
   if not conn then
-    return nil, ("the server refused a WebSocket with %d"):format(response.status), "denied", response
+    return nil,
+      ("the server refused a WebSocket with %d"):format(response.status),
+      "denied",
+      response
   end
 
   local fault, window_bits = examine(response, settings, key)

@@ -11,6 +11,8 @@ local handshake = { VERSION = "13" }
 ---a broadcast is compressed once, and no secret shows in the size of a later message.
 handshake.DEFLATE = "permessage-deflate; server_no_context_takeover; client_no_context_takeover"
 
+handshake.DEFLATE_OFFER = handshake.DEFLATE .. "; client_max_window_bits"
+
 handshake.CAN_COMPRESS = pcall(require, "tidewheel.core.message_deflate")
 
 ---@param key string
@@ -83,13 +85,13 @@ function handshake.answer_deflate(offers)
   end
 end
 
----Checks a server's answer to the offer in `DEFLATE`.
+---Checks a server's answer to `DEFLATE_OFFER`.
 ---@param answer string
 ---@return integer? window_bits # that the client must keep to
 function handshake.confirm_deflate(answer)
   local parameters = handshake.deflate_parameters(answer) or {}
-  local valid = parameters.server_no_context_takeover and not parameters.client_max_window_bits
-  return valid and LARGEST_WINDOW or nil
+  local bits = parameters.client_max_window_bits or LARGEST_WINDOW
+  return parameters.server_no_context_takeover and math.tointeger(bits) or nil
 end
 
 return handshake

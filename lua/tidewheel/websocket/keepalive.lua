@@ -11,12 +11,14 @@ local keepalive = {}
 ---@field timeout number
 ---@field sockets table<tw.WebSocket, true>
 ---@field size integer
----@field fiber tw.Fiber
+---@field fiber? tw.Fiber
 
 ---@type table<string, tw.KeepaliveGroup>
 local groups = {}
 
-local function name_of(settings) return ("%s %s"):format(settings.ping_interval, settings.ping_timeout) end
+local function name_of(settings)
+  return ("%s %s"):format(settings.ping_interval, settings.ping_timeout)
+end
 
 ---An answer cannot be expected from behind input or output that is waiting its turn.
 ---@param ws tw.WebSocket
@@ -55,8 +57,9 @@ function keepalive.add(ws)
   if not interval then return end
   local group = groups[name]
   if not group then
-    group = { interval = interval, timeout = ws.settings.ping_timeout or math.huge }
-    group.sockets, group.size, group.fiber = {}, 0, core.fiber(sweep, group)
+    local timeout = ws.settings.ping_timeout or math.huge
+    group = { interval = interval, timeout = timeout, sockets = {}, size = 0 }
+    group.fiber = core.fiber(sweep, group)
     groups[name] = group
   end
   group.sockets[ws], group.size = true, group.size + 1
@@ -70,7 +73,7 @@ function keepalive.remove(ws)
   group.sockets[ws], group.size = nil, group.size - 1
   if group.size > 0 then return end
   groups[name] = nil
-  group.fiber:cancel()
+  assert(group.fiber):cancel()
 end
 
 return keepalive

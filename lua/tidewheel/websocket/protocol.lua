@@ -115,7 +115,8 @@ return function(max_spool, handler)
   if core.is_callable(handler) then
     class.body = handler --[[@as function]]
   elseif handler then
-    class.stepper, class.event_step = handler --[[@as table]], stepping(handler.event_step)
+    ---@cast handler tw.WebSocketStepper
+    class.stepper, class.event_step = handler, stepping(handler.event_step)
   end
   return class
 end

@@ -58,12 +58,15 @@ local function zlib() return require "tidewheel.core.message_deflate" end
 
 ---@param ws tw.WebSocket
 local function wake_step(ws)
-  if type(ws.busy) == "userdata" then core.wake(ws.busy --[[@as tw.Fiber]]) end
+  if type(ws.busy) == "userdata" then
+    core.wake(ws.busy --[[@as tw.Fiber]])
+  end
 end
 
 ---Section 7.4, and the codes that have been registered since.
 local function may_be_sent(code)
-  return code >= 3000 and code <= 4999 or code >= NORMAL and code <= 1014 and (code < 1004 or code > LOST)
+  return code >= 3000 and code <= 4999
+    or code >= NORMAL and code <= 1014 and (code < 1004 or code > LOST)
 end
 
 ---The peer's time to answer runs from when the kernel has our close frame.
@@ -166,7 +169,9 @@ function WebSocket:receive()
       self.conn:close()
     elseif not self.close_code then
       local data, kind = self:take(payload, opcode)
-      if data then return data, kind --[[@as string]] end
+      if data then
+        return data, kind --[[@as string]]
+      end
     end
   end
   return nil, ("receive: the WebSocket has closed with %d"):format(self.close_code), "closed"
@@ -240,16 +245,15 @@ end
 ---@param kind? "text"|"binary"
 ---@return integer count # of those that it was queued for
 function WebSocket.broadcast(sockets, data, kind)
-  local frames, count = { [false] = message_frame(data, kind) }, 0
+  local frames, count = { [0] = message_frame(data, kind) }, 0
   for key, value in pairs(sockets) do
     local ws = type(key) == "table" and key or value
     if not (ws.closing or ws.close_code) then
-      local bits, frame = ws.window_bits or false, nil
-      if ws.is_client then
-        frame = message_frame(data, kind, bits, true)
-      else
-        frame = frames[bits] or message_frame(data, kind, bits)
-        frames[bits] = frame
+      local bits = ws.window_bits or 0
+      local frame = not ws.is_client and frames[bits]
+      if not frame then
+        frame = message_frame(data, kind, ws.window_bits, ws.is_client)
+        if not ws.is_client then frames[bits] = frame end -- a client's needs a mask of its own
       end
       local ok, _, code = try_write(ws.conn, frame)
       if ok then
@@ -281,7 +285,10 @@ end
 function WebSocket:close(code, reason)
   code, reason = code or NORMAL, reason or ""
   if math.type(code) ~= "integer" or not may_be_sent(code) then
-    error(("%s is not a close code that may be sent; an app's own are 4000 to 4999"):format(code), 2)
+    error(
+      ("%s is not a close code that may be sent; an app's own are 4000 to 4999"):format(code),
+      2
+    )
   elseif type(reason) ~= "string" or #reason > MAX_CONTROL - 2 or not wire.is_text(reason) then
     error("a close reason must be at most 123 bytes of UTF-8", 2)
   end
@@ -294,7 +301,9 @@ function WebSocket:__close() self:close() end
 
 ---Whether it is too late to send.
 ---@return boolean
-function WebSocket:is_closed() return (self.closing or self.close_code) ~= nil or self.conn:is_closed() end
+function WebSocket:is_closed()
+  return (self.closing or self.close_code) ~= nil or self.conn:is_closed()
+end
 
 ---@return integer bytes
 function WebSocket:unsent() return self.conn:unsent() end

@@ -9,7 +9,12 @@ local TEXT = '{"station":"Old Quay","height":4.25,"trend":"rising","at":17000000
 local MASK = "\x37\xfa\x21\x3d"
 
 local function masked(text)
-  return (text:gsub("()(.)", function(at, char) return string.char(char:byte() ~ MASK:byte((at - 1) % 4 + 1)) end))
+  return (
+    text:gsub(
+      "()(.)",
+      function(at, char) return string.char(char:byte() ~ MASK:byte((at - 1) % 4 + 1)) end
+    )
+  )
 end
 
 ---Server CPU for each message that a client gets. The handshakes come before the count begins.
@@ -23,7 +28,10 @@ local function cpu(mode, connections)
   }
   local function sample(server, seconds)
     local clients <close> = load.start_loadgen(mode, server.port, work, seconds)
-    process.wait_until(function() return clients.output ~= "" or clients:has_ended() end, load.GRACE)
+    process.wait_until(
+      function() return clients.output ~= "" or clients:has_ended() end,
+      load.GRACE
+    )
     local before = server:cpu_seconds()
     local traffic = load.figures(clients:finish(seconds + load.GRACE))
     return {
@@ -32,7 +40,11 @@ local function cpu(mode, connections)
       p99_us = traffic.p99_us,
     }
   end
-  return { unit = "us", sample = sample, warm_up = function(server) sample(server, WARM_UP_SECONDS) end }
+  return {
+    unit = "us",
+    sample = sample,
+    warm_up = function(server) sample(server, WARM_UP_SECONDS) end,
+  }
 end
 
 ---@return bench.Case

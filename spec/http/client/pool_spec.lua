@@ -30,7 +30,8 @@ describe("the client's pool", function()
 
   it("repeats an idempotent request once, if an old connection ends unanswered", function(t)
     for _, ending in ipairs { "close", "abort" } do
-      local url, seen = upstream.scripted(t, { ok "", last("", ending), ok "again", last "", last "" })
+      local url, seen =
+        upstream.scripted(t, { ok "", last("", ending), ok "again", last "", last "" })
       body(url)
       assert.equal("again", assert(client.put(url, { body = "" })).body)
       assert.equal("eof", loop.code(client.get(url)))
@@ -52,7 +53,11 @@ describe("the client's pool", function()
   end)
 
   it("passes over a connection that the server has closed, even for a POST", function(t)
-    local url = upstream.scripted(t, { last(ok ""), ok "fresh" }, { limits = { linger_timeout = 20 } })
+    local url = upstream.scripted(
+      t,
+      { last(ok ""), ok "fresh" },
+      { limits = { linger_timeout = 20 } }
+    )
     body(url)
     await_connections(1)
     assert.equal("fresh", assert(client.post(url)).body)

@@ -9,14 +9,26 @@ local it = loop.wrap(it)
 
 local app = http.router():route("*", "/mirror", upstream.mirror)
 app:route("*", "/loop", function() return http.redirect "loop" end)
-app:route("*", "/go", function(req) return http.redirect(req.query.to, tonumber(req.query.status)) end)
+app:route(
+  "*",
+  "/go",
+  function(req) return http.redirect(req.query.to, tonumber(req.query.status)) end
+)
 
-local function via(base, to, status) return ("%s/go?to=%s&status=%d"):format(base, http.escape(to), status or 302) end
+local function via(base, to, status)
+  return ("%s/go?to=%s&status=%d"):format(base, http.escape(to), status or 302)
+end
 
 describe("a redirect", function()
   it("turns a POST into a GET, unless it is 307 or 308", function(t)
     local base = upstream.app(t, app)
-    for status, keeps in pairs { [301] = false, [302] = false, [303] = false, [307] = true, [308] = true } do
+    for status, keeps in pairs {
+      [301] = false,
+      [302] = false,
+      [303] = false,
+      [307] = true,
+      [308] = true,
+    } do
       local response = assert(client.post(via(base, "mirror", status), { json = 1 }))
       local seen = response:json()
       local expected = keeps and { "POST", "1", "application/json" } or { "GET", "" }
@@ -55,7 +67,10 @@ describe("a redirect", function()
     assert.equal("bad_redirect", loop.code(client.get(via(base, "file:///tides"))))
     local trusting = { tls = { ca = certs.ca() } }
     assert.equal("bad_redirect", loop.code(client.get(via(secure, base .. "/mirror"), trusting)))
-    assert.equal("bad_redirect", loop.code(client.put(via(base, "mirror", 307), { body = function() end })))
+    assert.equal(
+      "bad_redirect",
+      loop.code(client.put(via(base, "mirror", 307), { body = function() end }))
+    )
   end)
 
   it("is the response if none are to be followed", function(t)
@@ -78,6 +93,9 @@ describe("a redirect", function()
       assert.equal(expected, url.resolve(base, reference).target)
     end
     local other = url.resolve(base, "//[::1]:80?x")
-    assert.same({ "http://[::1]", "[::1]:80", "/?x" }, { other.origin, other.address, other.target })
+    assert.same(
+      { "http://[::1]", "[::1]:80", "/?x" },
+      { other.origin, other.address, other.target }
+    )
   end)
 end)

@@ -25,7 +25,10 @@ describe("the client's request", function()
       headers = { ["X-Tide"] = { "ebb", 3 }, ["User-Agent"] = false },
     })):json()
     assert.equal("/%C3%A9%20t?a=1&n=1&n=2&q=b%26c", seen.target)
-    assert.same({ host = host, ["x-tide"] = "ebb, 3", authorization = "Basic a2VlcGVyOmFAYg==" }, seen.headers)
+    assert.same(
+      { host = host, ["x-tide"] = "ebb, 3", authorization = "Basic a2VlcGVyOmFAYg==" },
+      seen.headers
+    )
   end)
 
   it("sends a string, JSON, a form, a file or a function", function(t)
@@ -37,10 +40,16 @@ describe("the client's request", function()
     assert.same({ "", "0" }, sent())
     assert.same({ "ebb", "3" }, sent { body = "ebb" })
     assert.same({ "false", "5", "application/json" }, sent { json = false })
-    assert.same({ "a=1%202", "7", "application/x-www-form-urlencoded" }, sent { form = { a = "1 2" } })
+    assert.same(
+      { "a=1%202", "7", "application/x-www-form-urlencoded" },
+      sent { form = { a = "1 2" } }
+    )
     assert.same({ "flood", "5" }, sent { body = io.open(t:file "flood") })
     assert.same({ "xxx", false }, sent { body = counting(3, "x") })
-    assert.same({ "xxx", "3" }, sent { body = counting(3, "x"), headers = { ["Content-Length"] = 3 } })
+    assert.same(
+      { "xxx", "3" },
+      sent { body = counting(3, "x"), headers = { ["Content-Length"] = 3 } }
+    )
   end)
 
   it("is refused unsent if it could be taken for another", function(t)
@@ -56,7 +65,13 @@ describe("the client's request", function()
       assert.matches(pattern, loop.raised(client.post, url, options))
     end
     assert.matches("method must be", loop.raised(client.request, "GET / HTTP/1.1\r\n", url))
-    for _, bad in ipairs { url .. "/\r\n", url .. "\\x", url:sub(8), "ftp" .. url:sub(5), url .. "00000" } do
+    for _, bad in ipairs {
+      url .. "/\r\n",
+      url .. "\\x",
+      url:sub(8),
+      "ftp" .. url:sub(5),
+      url .. "00000",
+    } do
       assert.equal("bad_url", loop.code(client.get(bad)))
     end
     assert.equal(0, seen.connections)
@@ -75,9 +90,12 @@ describe("the client's request", function()
   end)
 
   it("streams both ways at once", function(t)
-    local url = upstream.app(t, http.max_body("1GiB", function(req)
-      return 200, {}, function() return req:read() end
-    end))
+    local url = upstream.app(
+      t,
+      http.max_body("1GiB", function(req)
+        return 200, {}, function() return req:read() end
+      end)
+    )
     local options = { body = counting(300, bytes.noise(100000)), stream = true }
     local response <close> = assert(client.post(url, options))
     local size = 0
@@ -89,7 +107,10 @@ describe("the client's request", function()
 
   it("gets an answer that comes before it has all been sent", function(t)
     local url = upstream.app(t, mirror)
-    assert.equal(413, assert(client.post(url, { body = counting(math.huge, bytes.noise(9999)) })).status)
+    assert.equal(
+      413,
+      assert(client.post(url, { body = counting(math.huge, bytes.noise(9999)) })).status
+    )
     assert.equal(413, assert(client.post(url, { body = bytes.noise(20 << 20) })).status)
   end)
 
@@ -142,7 +163,10 @@ describe("the client's response", function()
     local url, seen = upstream.scripted(t, replies)
     for _ = 1, #text do
       local response = assert(client.get(url))
-      assert.same({ "ebb and flood", { "a=1", "b=2" } }, { response.body, response:header_all "Set-Cookie" })
+      assert.same(
+        { "ebb and flood", { "a=1", "b=2" } },
+        { response.body, response:header_all "Set-Cookie" }
+      )
     end
     assert.equal(1, seen.connections)
   end)
@@ -206,7 +230,8 @@ describe("the client's response", function()
       tw.await_sleep(60)
       return next_piece()
     end
-    local response = assert(client.put(upstream.app(t, mirror), { body = slowly, read_timeout = 250 }))
+    local response =
+      assert(client.put(upstream.app(t, mirror), { body = slowly, read_timeout = 250 }))
     assert.equal(10, #response:json().body)
   end)
 end)

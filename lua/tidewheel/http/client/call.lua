@@ -1,22 +1,21 @@
 --- One request and its response, on a pooled connection. Until the response has been read to its
 --- end the connection is the call's alone, and closing the call then resets it.
 local Body = require "tidewheel.http.client.body"
-local Connection = require "tidewheel.connection"
 local core = require "tidewheel.core"
 local errors = require "tidewheel.errors"
 local pool = require "tidewheel.http.client.pool"
 local reply = require "tidewheel.http.reply"
-local scopes = require "tidewheel.scopes"
 local wire = require "tidewheel.core.http_client"
 local write_pieces = require "tidewheel.http.write_pieces"
 
 local MAX_INTERIM = 16
 
 ---RFC 9110 section 9.2.2.
-local IDEMPOTENT = { GET = true, HEAD = true, PUT = true, DELETE = true, OPTIONS = true, TRACE = true }
+local IDEMPOTENT =
+  { GET = true, HEAD = true, PUT = true, DELETE = true, OPTIONS = true, TRACE = true }
 local STALE = { eof = true, reset = true, truncated = true }
 
-local read_response, with_timeout = wire.read_response, scopes.with_timeout
+local read_response = wire.read_response
 
 ---@class tw.Call
 ---@field upstream tw.Upstream
@@ -27,7 +26,7 @@ local read_response, with_timeout = wire.read_response, scopes.with_timeout
 ---@field keep_alive boolean
 ---@field package body? tw.ResponseBody
 ---@field package upload? tw.Fiber
----@field package fault? { [1]: any, [2]: string? } # the error of a body function, and its traceback
+---@field package fault? { [1]: any, [2]: string? } # a body function's error and traceback
 ---@field package failure? string[] # the message and code that every further read gives
 local Call = { __name = "tw.Call" }
 Call.__index = Call
@@ -36,7 +35,8 @@ Call.__index = Call
 ---@return tw.Call
 function Call.new(upstream)
   -- Every field is named, so that the table is made at its size.
-  local call = { upstream = upstream, conn = nil, status = 0, head = "", length = 0, keep_alive = false }
+  local call =
+    { upstream = upstream, conn = nil, status = 0, head = "", length = 0, keep_alive = false }
   return setmetatable(call, Call)
 end
 
@@ -54,6 +54,7 @@ function Call:hand_over()
   for name, value in pairs(self) do
     heir[name] = value
   end
+  if self.conn then pool.lend(self.upstream, self.conn) end
   self.conn = nil
   return heir
 end
@@ -91,6 +92,7 @@ end
 
 ---@async
 ---@param conn tw.Connection
+---@return integer? status, any head, any length, any keep_alive
 local function read_final_head(conn, max_head, answers_head)
   for _ = 0, MAX_INTERIM do
     local status, head, length, keep_alive = read_response(conn, max_head, answers_head)
@@ -99,28 +101,13 @@ local function read_final_head(conn, max_head, answers_head)
   return nil, 400
 end
 
----The server's time does not run out while it is still being sent the request.
----@async
----@param call tw.Call
-local function await_head(call, answers_head)
-  local conn, upstream = call.conn --[[@as tw.Connection]], call.upstream
-  local timeout, max_head = upstream.read_timeout or nil, upstream.limits.max_head
-  local was_sending = false
-  while true do
-    local ok, status, head, length, keep_alive =
-      pcall(with_timeout, timeout, read_final_head, conn, max_head, answers_head)
-    if ok then return status, head, length, keep_alive end
-    if core.interrupted() or not errors.is_cancellation(status) then error(status, 0) end
-    local sending = is_uploading(call) or conn:unsent() > 0
-    if not sending and not was_sending then return nil, "no response came in time", "timeout" end
-    was_sending = sending
-  end
-end
-
 local function explain(problem, code)
   if problem == 431 then return "the response's head is too large", "too_long" end
+  if code == "timeout" then return "no response came in time", code end
   if problem == 400 then return "the response is not valid HTTP", "bad_reply" end
-  if code == "eof" or code == "truncated" then return "the server hung up without a response", "eof" end
+  if code == "eof" or code == "truncated" then
+    return "the server hung up without a response", "eof"
+  end
   return problem, code
 end
 
@@ -136,12 +123,13 @@ end
 ---@return string? code
 function Call:send(method, head, body, length)
   local streams = body and type(body) ~= "string"
-  local conn, problem, code = pool.take(self.upstream), nil, nil
+  local conn = pool.take(self.upstream)
   local may_retry = conn and IDEMPOTENT[method] and not streams
   while true do
     if not conn then
-      conn, problem, code = pool.dial(self.upstream)
-      if not conn then return nil, problem, code end
+      local fresh, problem, code = pool.dial(self.upstream)
+      if not fresh then return nil, problem, code end
+      conn = fresh
     end
     self.conn = conn
     if streams then
@@ -152,12 +140,15 @@ function Call:send(method, head, body, length)
       conn:write(head, body or "")
     end
 
-    local status, text, size, keep_alive = await_head(self, method == "HEAD")
+    local status, text, size, keep_alive =
+      read_final_head(conn, self.upstream.limits.max_head, method == "HEAD")
     if status then
       self.status, self.head, self.length, self.keep_alive = status, text, size, keep_alive
       return true
     end
-    if not (may_retry and STALE[size] and conn:unread() == 0) then return fail(self, explain(text, size)) end
+    if not (may_retry and STALE[size] and conn:unread() == 0) then
+      return fail(self, explain(text, size))
+    end
     conn:abort()
     conn, may_retry = nil, false
   end
@@ -167,8 +158,8 @@ end
 ---@async
 ---@return string?
 function Call:arrived()
-  local conn, length = self.conn --[[@as tw.Connection]], self.length
-  local body = length >= 0 and Connection.unread(conn) >= length and conn:read(length) or nil
+  local conn = self.conn --[[@as tw.Connection]]
+  local body = self.length >= 0 and conn:unread() >= self.length and conn:read(self.length) or nil
   if body then release(self) end
   return body
 end
@@ -193,11 +184,15 @@ function Call:read(max_body, whole)
     return nil, "the response has been closed", "closed"
   end
   if self.length == 0 then return release(self) and nil end
-  self.body = self.body or Body.new(self.conn, self.length, self.upstream.limits)
+  if not self.body then
+    pool.lend(self.upstream, self.conn)
+    self.body = Body.new(self.conn, self.length, self.upstream.limits)
+  end
   local ok, result = pcall(self.body.read, self.body, max_body, whole)
   if not ok then
     if not reply.is_failure(result) then error(result, 0) end
-    return fail(self, table.unpack(BODY_FAILURES[result.status] or CUT_OFF))
+    local refusal = result --[[@as tw.HttpFailure]]
+    return fail(self, table.unpack(BODY_FAILURES[refusal.status] or CUT_OFF))
   end
   if self.body.done then release(self) end
   return result

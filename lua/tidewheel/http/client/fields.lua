@@ -6,7 +6,9 @@ local fields = {}
 local function line(name, value)
   if type(value) ~= "string" and type(value) ~= "number" then
     error(("request header '%s' is a %s value"):format(name, type(value)), 0)
-  elseif not wire.is_field_value(value --[[@as string]]) then
+  elseif
+    not wire.is_field_value(value --[[@as string]])
+  then
     error(("request header '%s' has a control character in its value"):format(name), 0)
   end
   return name .. ": " .. value .. "\r\n"

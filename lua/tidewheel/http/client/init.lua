@@ -92,7 +92,7 @@ local function plan(method, place, settings, source)
   local body, media_type, length = content_of(settings, source)
   if headers["content-type"] == nil then headers["content-type"] = media_type end
   if place.user and headers.authorization == nil then
-    local user = wire.unescape(place.user) or place.user
+    local user = tostring(wire.unescape(place.user) or place.user)
     headers.authorization = "Basic " .. base64.encode(user:find ":" and user or user .. ":")
   end
   if settings.upgrade then
@@ -103,13 +103,24 @@ local function plan(method, place, settings, source)
   if declared then
     local known = length or not core.is_callable(body) and #(body or "")
     length = tostring(declared):find "^%d+$" and math.tointeger(tonumber(declared)) or nil
-    if not length or known and known ~= length then error("content-length is not the body's length", 0) end
+    if not length or known and known ~= length then
+      error("content-length is not the body's length", 0)
+    end
   end
   headers["content-length"] = nil
 
   local query = settings.query and url.encode_form(settings.query) or ""
-  if query ~= "" then place.target = place.target .. (place.target:find "?" and "&" or "?") .. query end
-  return { method = method, url = place, headers = headers, body = body, length = length, settings = settings }
+  if query ~= "" then
+    place.target = place.target .. (place.target:find "?" and "&" or "?") .. query
+  end
+  return {
+    method = method,
+    url = place,
+    headers = headers,
+    body = body,
+    length = length,
+    settings = settings,
+  }
 end
 
 ---@param errand tw.Errand
@@ -131,7 +142,8 @@ local function shed_credentials(errand)
     headers[name] = errand.headers[name]
   end
   errand.headers = headers
-  errand.settings = schema.merge(errand.settings, { tls = tls and { ca = tls.ca, verify = tls.verify } })
+  errand.settings =
+    schema.merge(errand.settings, { tls = tls and { ca = tls.ca, verify = tls.verify } })
   errand.settings.address = nil
 end
 
@@ -142,7 +154,9 @@ end
 ---@return string? problem
 local function redirect(errand, call)
   local status, method = call.status, errand.method
-  local location = REDIRECTS[status] and errand.settings.redirects > 0 and wire.field(call.head, "location")
+  local location = REDIRECTS[status]
+    and errand.settings.redirects > 0
+    and wire.field(call.head, "location")
   if not location then return false end
   if status == 303 and method ~= "HEAD" or status < 303 and method == "POST" then
     errand.method, errand.body = "GET", nil
@@ -153,7 +167,9 @@ local function redirect(errand, call)
 
   local place, problem = url.resolve(errand.url, location)
   if not place then return nil, "it is redirected to a bad URL: " .. problem end
-  if errand.url.secure and not place.secure then return nil, "it is redirected from https to http" end
+  if errand.url.secure and not place.secure then
+    return nil, "it is redirected from https to http"
+  end
   if place.origin ~= errand.url.origin then shed_credentials(errand) end
   errand.url = place
   return true
@@ -179,8 +195,10 @@ local function conclude(errand, call)
   local settings, place = errand.settings, errand.url
   local response = { status = call.status, head = call.head, url = place.origin .. place.target }
   if call.status == 101 then
-    if not errand.headers.upgrade then return nil, "the server switched protocols unasked", "bad_reply" end
-    response.conn, call.conn = call.conn, nil
+    if not errand.headers.upgrade then
+      return nil, "the server switched protocols unasked", "bad_reply"
+    end
+    response.conn = call:hand_over().conn
   elseif settings.stream then
     if call.length == 0 then call:arrived() end
     response.call, response.max_body = call:hand_over(), settings.max_body or math.huge
@@ -229,15 +247,17 @@ function client.request(method, address, options)
   -- A message names neither the user nor the query, since either may hold a secret.
   method = method:upper()
   local what = ("%s %s%s"):format(method, place.origin, place.target:match "^[^?]*")
-  local response, problem, code =
-    net.within(settings.timeout or nil, "the request", perform, plan(method, place, settings, source))
+  local response, problem, code = net.within(
+    settings.timeout or nil,
+    "the request",
+    perform,
+    plan(method, place, settings, source)
+  )
   if response then return response end
   return nil, what .. ": " .. problem, code
 end
 
----@alias tw.ClientShorthand async fun(url: string, options?: tw.ClientOptions): tw.Response?, string?, string?
-
----@return tw.ClientShorthand
+---@return async fun(url: string, options?: tw.ClientOptions): tw.Response?, string?, string?
 local function shorthand(method)
   ---@async
   return function(address, options) return client.request(method, address, options) end

@@ -1,5 +1,5 @@
 --- Connections that are kept for the next request. They hold no fiber, so they keep nothing
---- running, and they expire by their own idle deadline.
+--- running. Their idle deadline serves as the wait for a response, and then as their expiry.
 local Connection = require "tidewheel.connection"
 local core = require "tidewheel.core"
 local net = require "tidewheel.net"
@@ -20,21 +20,24 @@ local pool = {}
 ---@field tls? tw.TlsOptions
 ---@field max_idle integer
 ---@field connect_timeout number|false
----@field read_timeout number|false
 ---@field limits table # for a response's body
 ---@field package resting tw.Profile
 ---@field package working tw.Profile
+---@field package lent tw.Profile
 
 ---@type table<string, tw.Connection[]>
 local idle = {} -- the latest last
 local total = 0
 
----@type table<number|false, tw.Profile>
+---@type table<number, tw.Profile>
 local profiles = {}
 
+---Profiles are kept for good, so a time is rounded to make them few.
 local function idling_for(ms)
-  profiles[ms] = profiles[ms] or protocol.bind(nil, { limits = { idle_timeout = ms } }, true)
-  return profiles[ms]
+  local rounded = ms and tonumber(("%.2e"):format(ms)) or math.huge
+  local limits = { idle_timeout = rounded < math.huge and rounded }
+  profiles[rounded] = profiles[rounded] or protocol.bind(nil, { limits = limits }, true)
+  return profiles[rounded]
 end
 
 ---@param url tw.Url
@@ -55,9 +58,9 @@ function pool.upstream(url, settings)
     tls = tls,
     max_idle = settings.max_idle or MAX_TOTAL,
     connect_timeout = settings.connect_timeout,
-    read_timeout = read_timeout,
     resting = idling_for(settings.idle_timeout),
-    working = idling_for(read_timeout and read_timeout < FORGOTTEN and FORGOTTEN),
+    working = idling_for(read_timeout),
+    lent = idling_for(read_timeout and read_timeout < FORGOTTEN and FORGOTTEN),
     limits = {
       body_timeout = read_timeout,
       min_body_rate = 0,
@@ -108,11 +111,17 @@ end
 ---@return string? message
 ---@return string? code
 function pool.dial(upstream)
-  local conn, problem, code = net.connect(upstream.address, { tls = upstream.tls, timeout = upstream.connect_timeout })
+  local conn, problem, code =
+    net.connect(upstream.address, { tls = upstream.tls, timeout = upstream.connect_timeout })
   if not conn then return nil, problem, code end
   set_profile(conn, upstream.working)
   return conn
 end
+
+---From now on the app sets the pace, so silence is no longer the server's fault.
+---@param upstream tw.Upstream
+---@param conn tw.Connection
+function pool.lend(upstream, conn) set_profile(conn, upstream.lent) end
 
 ---Takes back a connection whose response has been read to its end.
 ---@param upstream tw.Upstream
