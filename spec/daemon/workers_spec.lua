@@ -266,6 +266,7 @@ end)
 describe("user and group", function()
   local IDS = [[
     local ids = io.open("/proc/self/status"):read("a"):match "Uid:.-Groups:[^\n]*"
+    print(ids)
     app:get("/ids", function() return 200, {}, ids end)]]
 
   it("apply before any handler loads, or stop the start if they cannot", function(t)
@@ -285,6 +286,8 @@ describe("user and group", function()
     end
 
     local options = { config = folder .. "/config.lua", program = daemon.install(t) }
+    local checked = process.output { options.program, "check", options.config }
+    assert.matches("Uid:\t[1-9].*is valid", checked)
     local server = daemon.start(t, "", contents, options)
     local uid, gid =
       process.output { "id", "-u", "nobody" }, process.output { "id", "-g", "nobody" }

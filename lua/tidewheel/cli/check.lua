@@ -36,11 +36,26 @@ local function check_resources(settings)
   end
 end
 
+local function read_file(path)
+  local file <close> = io.open(path, "rb")
+  return file and file:read "a"
+end
+
+---As in a worker: the handlers never run as root, and meet the permissions that they will meet then.
+local function give_up_root(settings)
+  if require("tidewheel.core.daemon").uid() ~= 0 then return end
+  require("tidewheel.daemon.config").pin_keys(settings, read_file)
+  require("tidewheel.daemon.privileges").drop(settings, { settings.path:match "[^/]*$" })
+end
+
 ---@async
 local function check(path)
   local config = require "tidewheel.daemon.config"
   local settings = config.read(path)
   local ok, problem = pcall(check_resources, settings)
+  if ok then
+    ok, problem = pcall(give_up_root, settings)
+  end
   if not ok then error(("%s: %s"):format(path, problem), 0) end
   for _, server in ipairs(config.prepare(settings)) do
     print(("%s (%s)"):format(server.listen, server.label))

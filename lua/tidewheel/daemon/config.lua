@@ -187,6 +187,19 @@ function config.read(path)
   return settings
 end
 
+---Only root may be able to read the keys, and a later change to them must wait for a reload.
+---@param settings table
+---@param read fun(path: string): string?
+function config.pin_keys(settings, read)
+  for _, server in ipairs(settings.servers) do
+    for _, chosen in pairs { server.tls, server.starttls } do
+      for _, path in pairs(tls.files(chosen)) do
+        tls.pin(path, read(path))
+      end
+    end
+  end
+end
+
 ---Loads the handlers and the keys. Raises on any fault.
 ---@async
 ---@param settings table

@@ -13,7 +13,6 @@ local snapshot = require "tidewheel.daemon.snapshot"
 local socket = require "tidewheel.core.link"
 local supervisor = require "tidewheel.daemon.supervisor"
 local system = require "tidewheel.core.system"
-local tls = require "tidewheel.tls"
 local tw = require "tidewheel"
 local watchdog = require "tidewheel.core.watchdog"
 
@@ -75,15 +74,6 @@ local function beat()
   end
 end
 
----Only root may be able to read them, and a later change to them must wait for a reload.
-local function pin_keys(server)
-  for _, options in pairs { server.tls, server.starttls } do
-    for _, path in pairs(tls.files(options)) do
-      tls.pin(path, snapshot.read(path))
-    end
-  end
-end
-
 ---A worker that fails to load is killed, so what it has said must be out before it answers.
 local FLUSH = setmetatable({}, {
   __close = function()
@@ -104,6 +94,7 @@ function commands.read(link, path, slot, files)
   snapshot.add(files)
   settings = config.read(path)
   privileged_files = snapshot.paths()
+  config.pin_keys(settings, snapshot.read)
 
   local plan = { addresses = {} }
   for _, name in ipairs(MASTER_SETTINGS) do
@@ -111,7 +102,6 @@ function commands.read(link, path, slot, files)
   end
   for i, server in ipairs(settings.servers) do
     plan.addresses[i] = tostring(server.listen)
-    pin_keys(server)
   end
   return plan
 end
