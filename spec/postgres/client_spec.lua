@@ -218,6 +218,17 @@ describe("the PostgreSQL client", function()
     end
   end)
 
+  it("is not upset by a pool that was dropped without being closed", function()
+    tw.run(function()
+      for n = 1, 3 do
+        assert.equal(n, value(postgres.open(cluster:url()), "SELECT $1::int", n))
+        collectgarbage()
+      end
+    end)
+    collectgarbage()
+    collectgarbage()
+  end)
+
   it("blocks outside a fiber, and lasts from one run to the next", function()
     local db <close> = assert(postgres.open(cluster:url()))
     local first = backend(db)

@@ -65,6 +65,7 @@ function Session:wait(events)
   if not core.current() then return waits.blocking(self.link, events, self.deadline) end
   if not watch.is_open(self.socket) then
     self.socket = assert(object.new(Socket, nil, { fd = self.link:fileno() }))
+    self.socket.link = self.link -- or the collector could close a descriptor that is watched
   end
   return watch.await(self.socket, "query", events, waits.left(self.deadline), true) == 1
 end
