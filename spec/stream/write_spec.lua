@@ -131,7 +131,7 @@ describe("a queued call", function()
 
   it("does not wait at the quota, or in flush, for a call that it queued itself", function(t)
     local conn, far = t:pair { limits = { max_spool = "128KiB" } }
-    local block = bytes.noise(200 * KiB)
+    local block = bytes.noise(100 * KiB)
     conn:write(function()
       conn:write(function() conn:write "inner" end)
       conn:write(block)
@@ -140,6 +140,53 @@ describe("a queued call", function()
     end)
     conn:close()
     bytes.assert_equal("inner" .. block .. block, far:read_all())
+  end)
+
+  local function nothing() end
+
+  for name, add in pairs {
+    strings = function(conn) conn:write(bytes.noise(KiB)) end,
+    calls = function(conn) conn:write(nothing) end,
+    files = function(conn, path) conn:write_file(path) end,
+  } do
+    it(("raises on endless %s behind a call that it queued"):format(name), function(t)
+      local conn, far = t:pair { limits = { max_spool = "128KiB" } }
+      local path = t:file(bytes.noise(20 * KiB))
+      conn:write(function()
+        conn:write(nothing)
+        for _ = 1, 10000 do
+          add(conn, path)
+        end
+      end)
+      t:expect_log "quota is full behind a call"
+      assert.is_true(#far:read_all() < 2 * MiB)
+    end)
+  end
+
+  it("raises when each of an endless chain leaves output behind the next", function(t)
+    local conn = t:pair { limits = { max_spool = "128KiB" } }
+    local function link()
+      conn:write(link)
+      conn:write(bytes.noise(8 * KiB))
+      assert(conn:unsent() < MiB, "no bound")
+    end
+    conn:write(link)
+    t:expect_log "quota is full behind a call"
+  end)
+
+  it("can write behind a call that it queued, though later output fills the quota", function(t)
+    local conn, far = t:pair { limits = { max_spool = "128KiB" } }
+    local block, left = bytes.noise(KiB), 200
+    local function link()
+      left = left - 1
+      conn:write(nothing)
+      conn:write(block)
+      if left > 0 then conn:write(link) end
+    end
+    conn:write(link)
+    conn:write(BIG)
+    conn:close()
+    bytes.assert_equal(block:rep(200) .. BIG, far:read_all())
   end)
 
   it("is not made once the peer has gone", function(t)

@@ -78,7 +78,8 @@ int tw_conn_scan(lua_State *L, const tw_scanner *scanner);
 
 /*
  * A writer's opening: `if (!tw_conn_can_write(conn, len)) return tw_conn_await_room(...)`. That
- * returns the failure, or waits and then calls `retry`, which starts over.
+ * returns the failure, or waits and then calls `retry`, which starts over. It raises if the wait
+ * could never end.
  */
 bool tw_conn_can_write(tw_conn *conn, size_t len);
 int tw_conn_await_room(lua_State *L, tw_conn *conn, lua_KFunction retry);

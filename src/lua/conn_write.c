@@ -53,7 +53,14 @@ int tw_conn_await_room(lua_State *L, tw_conn *conn, lua_KFunction retry)
 {
     if (!writable(conn))
         return l_push_unwritable(L, conn, tw_current->wait_name);
-    return tw_fiber_over_budget(0) ? tw_yield(L, retry, 0) : l_await_progress(L, conn, retry);
+    if (tw_fiber_over_budget(0))
+        return tw_yield(L, retry, 0);
+    if (tw_output_behind_own_call(&conn->stream, tw_conn_in_call(conn)))
+        return luaL_error(L,
+                          "%s: the output quota is full behind a call that cannot start until this "
+                          "one returns (queue the next call last)",
+                          tw_current->wait_name);
+    return l_await_progress(L, conn, retry);
 }
 
 /* Queues the end of the string on top of the stack by reference, and pops it. */

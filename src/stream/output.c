@@ -82,17 +82,25 @@ static bool fits_quota(const tw_stream *s, const tw_queue *queue, size_t len)
     return s->out->usage.disk + (int64_t)(tw_buf_len(&queue->tail) + len) <= quota_of(s);
 }
 
+bool tw_output_behind_own_call(const tw_stream *s, bool in_call)
+{
+    const tw_chunk *first = in_call && s->out ? tw_queue_first(&s->out->queue) : NULL;
+    return first && first->kind == TW_CALL;
+}
+
 static bool has_room(const tw_stream *s, size_t len, bool in_call)
 {
     if (!s->out || (len > 0 && fits_memory(s, len)))
         return true;
-    /* With nothing to wait for, any write is let in: what is over the quota gets pinned. A call
-     * cannot wait for one that it has queued, which starts only after it has ended. */
     const tw_queue *queue = queue_for(s->out, in_call);
-    if (in_call ? !tw_queue_can_send(queue)
-                : s->out->usage.unsent == 0 && s->out->usage.calls < MAX_CALLS)
-        return true;
     const tw_usage *usage = &s->out->usage;
+    /* With nothing to wait for, any write is let in: what is over the quota gets pinned. */
+    if (in_call ? tw_queue_empty(queue) : usage->unsent == 0 && usage->calls < MAX_CALLS)
+        return true;
+    /* It cannot wait, and what is behind it may have taken all the room, so it gets some more. */
+    if (tw_output_behind_own_call(s, in_call))
+        return usage->overdraft <= s->profile->limits.memory_buffer &&
+               usage->files < 2 * MAX_FILES && usage->calls < 2 * MAX_CALLS;
     return usage->pins == 0 && usage->files < MAX_FILES && usage->calls < MAX_CALLS &&
            (len == 0 || fits_quota(s, queue, len));
 }
@@ -161,6 +169,7 @@ void tw_output_write(tw_stream *s, tw_slice *bytes, bool in_call)
 void tw_output_add(tw_stream *s, tw_chunk chunk, bool in_call)
 {
     tw_output *out = tw_output_of(s);
+    chunk.overdrawn = chunk.kind == TW_PINNED && tw_output_behind_own_call(s, in_call);
     if (!out)
         tw_chunk_release(&chunk, s->profile->release);
     else if (tw_queue_add(queue_for(out, in_call), chunk) < 0)

@@ -28,6 +28,9 @@ typedef struct tw_output {
 /* True if a write of `len` bytes, or with 0 a file or call, may be queued now. */
 bool tw_output_has_room(tw_stream *stream, size_t len, bool in_call);
 
+/* True if the running call has queued another, which holds up all output until this one ends. */
+bool tw_output_behind_own_call(const tw_stream *stream, bool in_call);
+
 /*
  * Queues bytes, given room. What neither the socket, memory nor the quota can take is left in
  * `bytes` for the caller to pin. A failure fails the stream.

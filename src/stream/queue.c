@@ -56,6 +56,8 @@ static void account(tw_usage *usage, const tw_chunk *chunk, int sign)
     usage->files += sign * (chunk->kind == TW_SPOOL || chunk->kind == TW_FILE);
     usage->calls += sign * (chunk->kind == TW_CALL);
     usage->pins += sign * (chunk->kind == TW_PINNED);
+    if (chunk->overdrawn)
+        usage->overdraft += sign * chunk->end;
     if (chunk->kind == TW_SPOOL) {
         usage->disk += sign * chunk->end;
         spool_total += sign * chunk->end;

@@ -17,6 +17,7 @@ typedef struct tw_chunk {
     tw_link link;
     tw_chunk_kind kind;
     int fd, token;
+    bool overdrawn; /* pinned by a call that could not wait for room */
     tw_buf memory;
     const char *pinned;
     int64_t offset, end; /* what is left of a file or of pinned bytes */
@@ -30,6 +31,7 @@ typedef struct tw_usage {
     int64_t unsent;
     int64_t memory;
     int64_t disk; /* whole spool files: space comes back only when one is closed */
+    int64_t overdraft; /* the size of the overdrawn chunks */
     int files, calls, pins;
     void (*release)(int token);
 } tw_usage;
