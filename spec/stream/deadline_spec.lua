@@ -53,6 +53,27 @@ describe("the line deadline", function()
     assert.is_true(client:trickle(("x"):rep(1000), 5) < 1000)
   end)
 
+  it("is not extended by a handler that gives up on a read and tries again", function(t)
+    local client = t:serve(function(conn)
+      repeat
+        local finished = pcall(tw.with_timeout, 10, conn.read_line, conn)
+      until finished or conn:is_closed()
+    end, { limits = { line_timeout = 50, linger_timeout = 10 } })
+    assert.is_true(client:trickle(("x"):rep(1000), 5) < 1000)
+  end)
+
+  it("spares a line that was finished while nobody was reading", function(t)
+    local conn, far = t:pair { limits = { line_timeout = 200 } }
+    far:write "spl"
+    conn:peek()
+    loop.raised(tw.with_timeout, 1, conn.read_line, conn)
+    far:write "it\nnex"
+    tw.await_sleep(250)
+    assert.equal("split", conn:read_line())
+    tw.fiber(far.write, far, "t\n")
+    assert.equal("next", conn:read_line())
+  end)
+
   it("also limits a line that is being skipped", function(t)
     local limits = { line_timeout = 50, linger_timeout = 10 }
     local client = t:serve(

@@ -13,6 +13,8 @@ typedef struct tw_conn {
     tw_stream stream;
 } tw_conn;
 
+_Static_assert(sizeof(tw_conn) <= 144, "this is most of what an idle connection costs");
+
 /* A stream profile, and how its connections are run. Its user value is their metatable. */
 typedef struct tw_conn_profile {
     tw_profile stream;

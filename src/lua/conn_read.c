@@ -11,7 +11,6 @@ enum { LARGE_READ = 16 * 1024 };
 typedef struct read_state {
     const tw_scanner *scanner;
     size_t seen;
-    tw_time deadline;
 } read_state;
 
 static int l_read_continued(lua_State *L, int status, lua_KContext ctx);
@@ -21,13 +20,12 @@ static void l_save(lua_State *L, const read_state *state)
 {
     lua_pushlightuserdata(L, (void *)state->scanner);
     lua_pushinteger(L, (lua_Integer)state->seen);
-    lua_pushinteger(L, state->deadline);
 }
 
 static read_state l_restore(lua_State *L)
 {
-    read_state state = {lua_touserdata(L, -3), (size_t)lua_tointeger(L, -2), lua_tointeger(L, -1)};
-    lua_pop(L, 3);
+    read_state state = {lua_touserdata(L, -2), (size_t)lua_tointeger(L, -1)};
+    lua_pop(L, 2);
     return state;
 }
 
@@ -43,6 +41,19 @@ static int l_push_end(lua_State *L, tw_conn *conn, const char *name)
     if (s->truncated)
         return tw_push_failure(L, name, "the peer left without closing TLS", "truncated");
     return tw_push_failure(L, name, "end of input", "eof");
+}
+
+static int l_await_input(lua_State *L, tw_conn *conn, const read_state *state)
+{
+    tw_stream *s = &conn->stream;
+    tw_time deadline = state->scanner->hurries && !s->over ? tw_input_line_deadline(s) : TW_NEVER;
+    if (tw_recently() >= deadline) {
+        tw_stream_fail(s, -ETIMEDOUT);
+        return tw_conn_push_failure(L, conn, state->scanner->name);
+    }
+    l_save(L, state);
+    tw_current->reading = true;
+    return tw_wait(L, &conn->object.waiters, deadline, l_read_continued, 0);
 }
 
 static int l_read(lua_State *L, tw_conn *conn, read_state state)
@@ -70,8 +81,6 @@ static int l_read(lua_State *L, tw_conn *conn, read_state state)
             return l_push_end(L, conn, name);
 
         state.seen = scan.seen;
-        if (state.scanner->hurries && scan.in.len > 0 && state.deadline == TW_NEVER)
-            state.deadline = tw_after(s->profile->limits.line_timeout);
         if (s->handshaking || !tw_input_available(s))
             break;
         if (tw_fiber_over_budget(TW_LARGE_COST)) {
@@ -80,25 +89,20 @@ static int l_read(lua_State *L, tw_conn *conn, read_state state)
         }
         tw_input_fill(s, scan.need > scan.in.len + LARGE_READ ? scan.need - scan.in.len : 0);
     }
-    l_save(L, &state);
-    tw_current->reading = true;
-    return tw_wait(L, &conn->object.waiters, state.deadline, l_read_continued, 0);
+    return l_await_input(L, conn, &state);
 }
 
 static int l_read_continued(lua_State *L, int status, lua_KContext ctx)
 {
     (void)status, (void)ctx;
     tw_conn *conn = lua_touserdata(L, 1);
-    read_state state = l_restore(L);
-    if (state.deadline != TW_NEVER && tw_recently() >= state.deadline)
-        tw_stream_fail(&conn->stream, -ETIMEDOUT);
-    return l_read(L, conn, state);
+    return l_read(L, conn, l_restore(L));
 }
 
 int tw_conn_scan(lua_State *L, const tw_scanner *scanner)
 {
     tw_conn *conn = tw_conn_check(L, 1);
-    read_state state = {scanner, 0, TW_NEVER};
+    read_state state = {scanner, 0};
     tw_check_can_wait(L, scanner->name);
     if (!tw_fiber_over_budget(1))
         return l_read(L, conn, state);

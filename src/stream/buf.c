@@ -42,6 +42,7 @@ static int move_to_new_block(tw_buf *buf, size_t capacity)
     *block = (struct tw_block){.tail = (uint32_t)bytes.len, .capacity = (uint32_t)capacity};
     if (buf->block) {
         memcpy(block->data, bytes.data, bytes.len);
+        block->mark = buf->block->mark;
         tw_buf_clear(buf);
     }
     buf->block = block;
@@ -80,10 +81,12 @@ int tw_buf_append(tw_buf *buf, const void *bytes, size_t len)
 
 void tw_buf_consume(tw_buf *buf, size_t len)
 {
-    if (len < tw_buf_len(buf))
+    if (len < tw_buf_len(buf)) {
         buf->block->head += (uint32_t)len;
-    else
+        buf->block->mark = 0;
+    } else {
         tw_buf_clear(buf);
+    }
 }
 
 void tw_buf_trim(tw_buf *buf)

@@ -14,6 +14,7 @@ enum {
 typedef struct tw_buf {
     struct tw_block {
         uint32_t head, tail, capacity; /* unread bytes are data[head, tail) */
+        uint32_t mark;                 /* the owner's; 0 again once anything is consumed */
         char data[];
     } * block;
 } tw_buf;

@@ -180,6 +180,19 @@ void tw_input_consume(tw_stream *s, size_t len)
         tw_stream_requeue(s);
 }
 
+tw_time tw_input_line_deadline(tw_stream *s)
+{
+    tw_time timeout = s->profile->limits.line_timeout;
+    if (timeout == TW_NEVER || !s->in.block)
+        return TW_NEVER;
+    tw_time now = (tw_now() + TW_MS - 1) / TW_MS; /* rounded up, so that it is never early */
+    uint32_t stamp = (uint32_t)now + 1;           /* a virtual clock starts at 0 */
+    if (!s->in.block->mark)
+        s->in.block->mark = stamp;
+    tw_time began = (now - (stamp - s->in.block->mark)) * TW_MS; /* right though stamps wrap */
+    return timeout < TW_NEVER - began ? began + timeout : TW_NEVER;
+}
+
 void tw_input_skip_line(tw_stream *s)
 {
     int64_t bound = s->profile->limits.max_skip;

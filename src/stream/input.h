@@ -21,8 +21,10 @@ void tw_input_decode(tw_stream *stream);
 
 void tw_input_consume(tw_stream *stream, size_t len);
 
-/* Discards up to the next LF, now and as it comes. Past max_skip or line_timeout the stream fails.
- */
+/* When the rest of the unread line is due. It counts from the first call since input was taken. */
+tw_time tw_input_line_deadline(tw_stream *stream);
+
+/* Discards up to the next LF, now and as it comes, within max_skip and line_timeout. */
 void tw_input_skip_line(tw_stream *stream);
 
 #endif
