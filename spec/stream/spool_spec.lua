@@ -145,6 +145,26 @@ describe("output that a client is slow to take", function()
     t:expect_log "spool"
   end)
 
+  it("costs only its connection, which is reset, when a spool file can grow no more", function(t)
+    local server = t:server({
+      ["config.lua"] = 'return { servers = { { listen = "127.0.0.1:0", protocol = "flood.lua" } } }',
+      ["flood.lua"] = [[
+        return function(conn)
+          for line in conn:lines() do
+            while line == "flood" and conn:write(line:rep(9999)) do end
+            conn:write(line, "\r\n")
+          end
+        end
+      ]],
+    }, { file_size = MiB })
+    local bystander, stalled = t:connect(server[1]), t:connect(server[1])
+    assert.equal("before", bystander:ask "before")
+    stalled:write "flood\n"
+    server:expect_log "cannot write to the spool: [Ff]ile too large"
+    assert.equal("after", bystander:ask "after")
+    assert.is_nil((stalled:write "no half-closed socket takes this"))
+  end)
+
   for name, produce in pairs {
     write = write_for_ever,
     write_file = function(conn)

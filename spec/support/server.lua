@@ -51,17 +51,17 @@ local function listeners_in(log)
 end
 
 ---Serves `contents["config.lua"]` from a folder of `contents`, and waits for its listeners, which
----become `server[1]`, `server[2]`... Options: `env`, `descriptors` (the process's limit) and
----`listeners` (how many to wait for; by default one for each `listen =`). `program`, `config`
----and `arguments` change the command line.
+---become `server[1]`, `server[2]`... Options: `env`, the process's limits `descriptors` and
+---`file_size`, and `listeners` (how many to wait for; by default one for each `listen =`).
+---`program`, `config` and `arguments` change the command line.
 function server.start(contents, options)
   options = options or {}
   local self = setmetatable({ folder = files.folder(contents), expected = {} }, Server)
   local config = options.config or self.folder.path .. "/config.lua"
   local argv =
     { options.program or process.TIDEWHEEL, "serve", config, table.unpack(options.arguments or {}) }
-  if options.descriptors then
-    argv = { "prlimit", "--nofile=" .. options.descriptors, table.unpack(argv) }
+  for flag, limit in pairs { nofile = options.descriptors, fsize = options.file_size } do
+    argv = { "prlimit", ("--%s=%s"):format(flag, limit), table.unpack(argv) }
   end
   argv.env = options.env
   self.process = process.start(argv)

@@ -282,19 +282,28 @@ static void stream_step(tw_task *task)
         tw_after_pass(&batch_task);
 }
 
-static void on_sigpipe(int number)
+static void do_nothing(int number)
 {
     (void)number;
 }
 
-/* sendfile has no MSG_NOSIGNAL. Unlike SIG_IGN, a handler is not passed on to other programs. */
-static void survive_sigpipe(void)
+/* Unlike SIG_IGN, a handler is not passed on to other programs. */
+static void survive(int number)
+{
+    static const struct sigaction action = {.sa_handler = do_nothing, .sa_flags = SA_RESTART};
+    struct sigaction old;
+    if (sigaction(number, NULL, &old) == 0 && old.sa_handler == SIG_DFL)
+        sigaction(number, &action, NULL);
+}
+
+/* sendfile has no MSG_NOSIGNAL, and a spool file can reach the process's limit on file size. */
+static void survive_failed_writes(void)
 {
     static bool done;
-    struct sigaction old;
-    if (!done && sigaction(SIGPIPE, NULL, &old) == 0 && old.sa_handler == SIG_DFL)
-        sigaction(SIGPIPE, &(struct sigaction){.sa_handler = on_sigpipe, .sa_flags = SA_RESTART},
-                  NULL);
+    if (!done) {
+        survive(SIGPIPE);
+        survive(SIGXFSZ);
+    }
     done = true;
 }
 
@@ -318,7 +327,7 @@ int tw_stream_open(tw_stream *s, int fd, int origin, tw_profile *profile)
         s->over = true;
         return rc;
     }
-    survive_sigpipe();
+    survive_failed_writes();
     s->is_socket = origin != TW_PIPE;
     s->connecting = origin == TW_CONNECTING;
     tw_stream_begin(s, profile);
