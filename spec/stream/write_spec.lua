@@ -206,6 +206,18 @@ describe("a queued call", function()
     assert.equal("", far:read_all())
     t:expect_log "bad call"
   end)
+
+  it("drops a call that it queued before it failed, so that a chain ends", function(t)
+    local conn, far = t:pair()
+    conn:write(function()
+      conn:write "before"
+      conn:write(function() conn:write "next" end)
+      conn:write "after"
+      error "bad call"
+    end)
+    assert.equal("before", far:read_all())
+    t:expect_log "bad call"
+  end)
 end)
 
 describe("write_file", function()

@@ -99,8 +99,8 @@ static bool has_room(const tw_stream *s, size_t len, bool in_call)
         return true;
     /* It cannot wait, and what is behind it may have taken all the room, so it gets some more. */
     if (tw_output_behind_own_call(s, in_call))
-        return usage->overdraft <= s->profile->limits.memory_buffer &&
-               usage->files < 2 * MAX_FILES && usage->calls < 2 * MAX_CALLS;
+        return len > 0 ? usage->overdraft <= s->profile->limits.memory_buffer
+                       : usage->files < 2 * MAX_FILES && usage->calls < 2 * MAX_CALLS;
     return usage->pins == 0 && usage->files < MAX_FILES && usage->calls < MAX_CALLS &&
            (len == 0 || fits_quota(s, queue, len));
 }
@@ -220,8 +220,10 @@ void tw_output_end_call(tw_stream *s, bool failed)
     if (!out)
         return;
     out->calling = false;
-    if (failed)
+    if (failed) {
+        tw_queue_cut_at_call(&out->queue);
         tw_queue_clear(&out->held);
+    }
     if (tw_queue_join(&out->queue, &out->held) < 0)
         tw_stream_fail(s, -ENOMEM);
     tw_output_flush_soon(s);

@@ -64,7 +64,7 @@ int64_t tw_output_unsent(const tw_stream *stream);
 const int *tw_output_due_call(const tw_stream *stream);
 void tw_output_begin_call(tw_stream *stream);
 
-/* After a call that failed, what was queued behind it is dropped. */
+/* After a call that failed, only what it wrote ahead of any further call is still sent. */
 void tw_output_end_call(tw_stream *stream, bool failed);
 
 void tw_output_discard(tw_stream *stream);
