@@ -341,9 +341,9 @@ describe("any mix of writes, file ranges and queued calls", function()
 
   ---A random list of steps, and the bytes that they must produce.
   local function plan(random, path, depth)
-    local steps, expected = {}, {}
+    local steps, expected, sizes = {}, {}, #SIZES
     for i = 1, depth == 0 and 200 or random(0, 4) do
-      local size, offset = random(0, SIZES[random(1, #SIZES)]), random(0, MiB)
+      local size, offset = random(0, SIZES[random(1, sizes)]), random(0, MiB)
       local data, choice = BIG:sub(offset + 1, offset + size), random(1, 10)
       if choice <= 5 then
         local cut = random(0, size)
@@ -354,6 +354,7 @@ describe("any mix of writes, file ranges and queued calls", function()
         local inner
         inner, data = plan(random, path, depth + 1)
         steps[i] = function(conn) assert(conn:write(inner)) end
+        if depth > 0 then sizes = #SIZES - 1 end -- behind its own call, a call must fit the quota
       else
         steps[i], data = function() tw.yield() end, ""
       end

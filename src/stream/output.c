@@ -97,9 +97,9 @@ static bool has_room(const tw_stream *s, size_t len, bool in_call)
     /* With nothing to wait for, any write is let in: what is over the quota gets pinned. */
     if (in_call ? tw_queue_empty(queue) : usage->unsent == 0 && usage->calls < MAX_CALLS)
         return true;
-    /* It cannot wait, and what is behind it may have taken all the room, so it gets some more. */
+    /* It cannot wait, and later output may have taken all the room, so it gets as much again. */
     if (tw_output_behind_own_call(s, in_call))
-        return len > 0 ? usage->overdraft <= s->profile->limits.memory_buffer
+        return len > 0 ? usage->overdraft <= quota_of(s)
                        : usage->files < 2 * MAX_FILES && usage->calls < 2 * MAX_CALLS;
     return usage->pins == 0 && usage->files < MAX_FILES && usage->calls < MAX_CALLS &&
            (len == 0 || fits_quota(s, queue, len));

@@ -57,7 +57,7 @@ static void account(tw_usage *usage, const tw_chunk *chunk, int sign)
     usage->calls += sign * (chunk->kind == TW_CALL);
     usage->pins += sign * (chunk->kind == TW_PINNED);
     if (chunk->overdrawn)
-        usage->overdraft += sign * chunk->end;
+        usage->overdraft += sign * (chunk->end + (int64_t)sizeof *chunk);
     if (chunk->kind == TW_SPOOL) {
         usage->disk += sign * chunk->end;
         spool_total += sign * chunk->end;
