@@ -74,9 +74,15 @@ function errors.is_cancellation(err) return getmetatable(err) == Cancellation en
 ---`during` names the request, if the connection lives on.
 ---@alias tw.ErrorHook fun(err: any, traceback: string?, conn: tw.Connection?, during: string?)
 
+---@return string
+local function describe(err)
+  local ok, text = pcall(tostring, err)
+  return ok and text or ("an error value (a %s) whose __tostring fails"):format(type(err))
+end
+
 ---@type tw.ErrorHook
 local function log_error(err, traceback, conn, during)
-  local text = tostring(err)
+  local text = describe(err)
   if during then text = during .. ": " .. text end
   if conn then text = tostring(conn) .. ": " .. text end
   if conn and not during and errors.is_cancellation(err) then return log.debug(text) end
@@ -90,6 +96,9 @@ local rethrown, rethrown_from
 ---@param fn? tw.ErrorHook # nil for the default, which logs
 ---@return tw.ErrorHook previous
 function errors.on_error(fn)
+  if fn ~= nil and not core.is_callable(fn) then
+    error("bad argument #1 to 'on_error' (function expected)", 2)
+  end
   local previous = hook
   hook = fn or log_error
   return previous
@@ -99,10 +108,14 @@ end
 ---@type { raised: fun(err: any, traceback: string), reported: tw.ErrorHook }?
 errors.witness = nil
 
+---A hook that fails costs neither the report nor whatever the caller has still to do.
 ---@type tw.ErrorHook
 function errors.report(...)
   if errors.witness then pcall(errors.witness.reported, ...) end
-  hook(...)
+  local reported, problem = pcall(hook, ...)
+  if reported then return end
+  log.error("the error hook failed: " .. describe(problem))
+  log_error(...)
 end
 
 ---Raises an error again, so that what catches it with `errors.trace` sees where it first arose.

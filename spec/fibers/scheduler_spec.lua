@@ -211,6 +211,24 @@ describe("a fiber", function()
     assert.matches("traceback", seen[1][2])
   end)
 
+  it("logs the failure, and runs the other deferred calls, when the hook fails", function(t)
+    assert.matches("function expected", select(2, pcall(tw.on_error, "log")))
+    local previous, cleaned = tw.on_error(function() error "bad hook" end), tw.event()
+    t:defer(function() tw.on_error(previous) end)
+    local conn = t:pair()
+    conn:defer(function() cleaned:send() end)
+    conn:defer(function() error "bad cleanup" end)
+    conn:abort()
+    cleaned:wait()
+    t:expect_log "hook failed: .*bad hook"
+    t:expect_log "bad cleanup"
+  end)
+
+  it("logs a failure whose value cannot be shown", function(t)
+    tw.fiber(error, setmetatable({}, { __tostring = error }))
+    t:expect_log "__tostring fails.*traceback"
+  end)
+
   it("is not logged when its own cancellation ends it", function()
     local fiber = tw.fiber(tw.await_sleep, 60000)
     tw.yield()
