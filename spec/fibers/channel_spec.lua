@@ -226,6 +226,7 @@ describe("select", function()
     assert.matches("no value", raised(tw.select, { { channel, "put" } }))
     assert.matches("negative", raised(tw.select, { { channel, "get" }, timeout = -1 }))
     assert.matches("default", raised(tw.select, { { channel, "get" }, default = 1 }))
+    assert.matches("timout", raised(tw.select, { { channel, "get" }, timout = 1 }))
   end)
 end)
 

@@ -26,6 +26,11 @@ local function find_mistake(cases)
       return ("case %d has no value to put"):format(i)
     end
   end
+  for key in pairs(cases) do
+    if key ~= "timeout" and key ~= "default" and not (math.type(key) and key <= #cases) then
+      return ("%s is not a case, timeout or default"):format(key)
+    end
+  end
   local timeout = cases.timeout
   if timeout ~= nil and not (math.type(timeout) and timeout >= 0) then
     return "timeout must be a duration in milliseconds, not negative"
