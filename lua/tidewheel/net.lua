@@ -1,4 +1,5 @@
 --- `tw.listen` and `tw.connect`.
+local Connection = require "tidewheel.connection"
 local core = require "tidewheel.core"
 local errors = require "tidewheel.errors"
 local names = require "tidewheel.names"
@@ -18,13 +19,18 @@ local net = {}
 ---@field class tw.Protocol # of its connections
 ---@field package companion? tw.Fiber # runs `while_listening`
 ---@field package path? string # a socket file to remove
-local Listener = {}
+---@field package closed? true
+local Listener = { defer = Connection.defer }
 
 ---Stops accepting. Open connections go on.
 function Listener:close()
   if self.companion then self.companion:cancel() end
   if core.close_listener(self) and self.path then os.remove(self.path) end
+  self.closed = true
 end
+
+---@return boolean
+function Listener:is_closed() return self.closed == true end
 
 Listener.abort = Listener.close
 

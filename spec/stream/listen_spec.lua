@@ -28,6 +28,16 @@ describe("listen and connect", function()
     end
   end)
 
+  it("give a listener that knows it is closed, and runs a deferred call once", function(t)
+    local listener, calls = t:listen(Echo), {}
+    listener:defer(function(self) table.insert(calls, self:is_closed()) end)
+    assert.is_false(listener:is_closed())
+    listener:close()
+    listener:close()
+    wait.till("the call", function() return calls[1] end)
+    assert.same({ true }, calls)
+  end)
+
   it("do not replace a file with a socket", function(t)
     local path = t:file "precious"
     assert.is_string(code(tw.listen("unix:" .. path, Echo)))
