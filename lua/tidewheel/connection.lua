@@ -79,6 +79,7 @@ function Connection:start_tls(options)
   })
 
   options = options or {}
+  if type(options) ~= "table" then error("bad argument #1 to 'start_tls' (table expected)", 2) end
   local mode = options.mode or (self.outgoing and "client" or "server")
   if mode ~= "server" and mode ~= "client" then
     error('tls.mode must be "server" or "client"', 2)

@@ -13,6 +13,12 @@ local CONNECT = schema.record { fields = rules.CONNECT, open = true }
 
 local net = {}
 
+local function check_address(name, address)
+  if type(address) == "string" then return end
+  local text = [[bad argument #1 to '%s' (an address such as "127.0.0.1:7000" expected, got %s)]]
+  error(text:format(name, type(address)), 3)
+end
+
 ---@class tw.Listener
 ---@field address string # as bound: port 0 has become a real one
 ---@field port? integer
@@ -86,6 +92,7 @@ end
 ---@return string? message
 ---@return string? code
 function net.listen(address, handler, options)
+  check_address("listen", address)
   if type(options) == "string" then options = nil end -- the second result of `require`
   local serve, problem, code = net.prepare(handler, options or {})
   if not serve then return nil, problem, code end
@@ -181,6 +188,7 @@ end
 ---@return string? message
 ---@return string? code
 function net.connect(address, options)
+  check_address("connect", address)
   options = schema.check(CONNECT, options or {}) --[[@as tw.ConnectOptions]]
   local profile = (options.protocol or options.limits)
     and protocol.bind(options.protocol, options, true)

@@ -35,6 +35,9 @@ local SUCCESSORS = setmetatable({}, { __name = "successors" })
 ---@return tw.Protocol
 function protocol.new(name, parent)
   if type(name) ~= "string" then error("bad argument #1 to 'protocol' (a name expected)", 2) end
+  if parent ~= nil and not (type(parent) == "table" and parent.protocol_name) then
+    error("bad argument #2 to 'protocol' (a class from tw.protocol expected)", 2)
+  end
   local class = setmetatable({ protocol_name = name }, { __index = parent or Connection })
   return class --[[@as tw.Protocol]]
 end

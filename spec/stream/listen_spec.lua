@@ -38,6 +38,18 @@ describe("listen and connect", function()
     assert.same({ true }, calls)
   end)
 
+  it("name the argument that is of the wrong type", function(t)
+    assert.matches("#1 to 'listen'.*got number", loop.raised(tw.listen, 7000, Echo))
+    assert.matches("#1 to 'listen'.*got table", loop.raised(tw.listen, Echo, "127.0.0.1:0"))
+    assert.matches("#1 to 'connect'.*got nil", loop.raised(tw.connect))
+    assert.matches("#2 to 'protocol'", loop.raised(tw.protocol, "child", print))
+    local conn = t:pair()
+    conn:write_steps(function() return {} end)
+    t:expect_log "write_steps: a piece must be a string"
+    conn = t:pair()
+    assert.matches("#1 to 'start_tls'", loop.raised(conn.start_tls, conn, true))
+  end)
+
   it("do not replace a file with a socket", function(t)
     local path = t:file "precious"
     assert.is_string(code(tw.listen("unix:" .. path, Echo)))

@@ -19,7 +19,11 @@ return function(conn, produce)
   ---@async
   local function step()
     local piece = produce(conn)
-    if piece and conn:write(piece) then conn:write(step) end
+    if not piece then return end
+    if type(piece) ~= "string" and type(piece) ~= "number" then
+      error(("write_steps: a piece must be a string or nil, not a %s"):format(type(piece)), 0)
+    end
+    if conn:write(piece) then conn:write(step) end
   end
   return conn:write(step)
 end
