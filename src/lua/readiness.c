@@ -25,13 +25,6 @@ static void descriptor_step(tw_task *task)
     tw_wake_all(&TW_CONTAINER(task, descriptor, watch.task)->object.waiters);
 }
 
-static int l_push_not_ready(lua_State *L, const char *reason)
-{
-    lua_pushinteger(L, -1);
-    lua_pushstring(L, reason);
-    return 2;
-}
-
 /* Returns 1 if ready, 0 if not yet, or CLOSED. */
 static int readiness_of_conn(tw_conn *conn, bool writing)
 {
@@ -68,13 +61,13 @@ static int l_await_ready_step(lua_State *L, int status, lua_KContext writing)
                     ? readiness_of_conn((tw_conn *)object, writing)
                     : readiness_of_descriptor((descriptor *)object, writing, status == LUA_OK);
     if (ready < 0)
-        return l_push_not_ready(L, ready == CLOSED ? "closed" : "unwatchable");
+        return tw_push_not_ready(L, ready == CLOSED ? "closed" : "unwatchable");
     if (ready > 0) {
         lua_pushinteger(L, 1);
         return 1;
     }
     if (status == LUA_YIELD && tw_current->woke == TW_TIMED_OUT)
-        return l_push_not_ready(L, "timeout");
+        return tw_push_not_ready(L, "timeout");
     tw_current->reading = !writing;
     return tw_wait(L, &object->waiters, lua_tointeger(L, 3), l_await_ready_step, writing);
 }

@@ -117,6 +117,13 @@ void tw_wake_all(tw_ring *ring)
         tw_wake(tw_waiter(ring->first), TW_WOKEN);
 }
 
+int tw_push_not_ready(lua_State *L, const char *reason)
+{
+    lua_pushinteger(L, -1);
+    lua_pushstring(L, reason);
+    return 2;
+}
+
 static int l_return_nothing(lua_State *L, int status, lua_KContext ctx)
 {
     (void)L, (void)status, (void)ctx;

@@ -41,6 +41,9 @@ int tw_yield(lua_State *L, lua_KFunction continuation, lua_KContext ctx);
 bool tw_wake(tw_fiber *fiber, int how);
 void tw_wake_all(tw_ring *ring);
 
+/* Pushes what a wait for readiness returns when it ends otherwise: -1, reason. */
+int tw_push_not_ready(lua_State *L, const char *reason);
+
 static inline tw_fiber *tw_waiter(tw_link *link)
 {
     return TW_CONTAINER(link, tw_fiber, waiting);

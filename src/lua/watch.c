@@ -205,26 +205,19 @@ int tw_watched_fd(lua_State *L, int arg)
     return ((watched *)tw_object_check(L, arg, TW_WATCHED))->watch.fd;
 }
 
-static int l_push_not_ready(lua_State *L, const char *reason)
-{
-    lua_pushinteger(L, -1);
-    lua_pushstring(L, reason);
-    return 2;
-}
-
 static int l_await_step(lua_State *L, int status, lua_KContext direction)
 {
     watched *w = lua_touserdata(L, 1);
     if (w->closed)
-        return l_push_not_ready(L, "closed");
+        return tw_push_not_ready(L, "closed");
     if (direction && w->watch.ready & direction) {
         lua_pushinteger(L, 1);
         return 1;
     }
     if (status == LUA_YIELD && tw_current->woke == TW_TIMED_OUT)
-        return l_push_not_ready(L, "timeout");
+        return tw_push_not_ready(L, "timeout");
     if (status == LUA_YIELD && !direction)
-        return l_push_not_ready(L, "woken");
+        return tw_push_not_ready(L, "woken");
     tw_current->reading = direction == TW_READ;
     return tw_wait(L, &w->object.waiters, lua_tointeger(L, -1), l_await_step, direction);
 }
@@ -251,7 +244,7 @@ static int l_await(lua_State *L)
         tw_object_check_no_reader(L, &w->object, name);
     if (direction && !w->closed) {
         if (w->watch.fd < 0)
-            return l_push_not_ready(L, "unwatchable");
+            return tw_push_not_ready(L, "unwatchable");
         if (!lua_toboolean(L, 5) && is_ready_now(w, direction))
             w->watch.ready |= direction;
         else
