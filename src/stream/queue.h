@@ -30,7 +30,7 @@ void tw_chunk_release(tw_chunk *chunk, void (*release)(int token));
 typedef struct tw_usage {
     int64_t unsent;
     int64_t memory;
-    int64_t disk; /* whole spool files: space comes back only when one is closed */
+    int64_t disk;      /* whole spool files: space comes back only when one is closed */
     int64_t overdraft; /* the size of the overdrawn chunks */
     int files, calls, pins;
     void (*release)(int token);
