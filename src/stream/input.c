@@ -38,7 +38,7 @@ static void discard_rest_of_line(tw_stream *s)
         tw_stream_fail(s, -EMSGSIZE);
 }
 
-static void screen(tw_stream *s, size_t len_before)
+__attribute__((cold, noinline)) static void screen(tw_stream *s, size_t len_before)
 {
     tw_slice in = tw_buf_bytes(&s->in);
     size_t len = in.len - len_before;
@@ -50,7 +50,7 @@ static void screen(tw_stream *s, size_t len_before)
 
 static void announce(tw_stream *s, size_t len_before)
 {
-    if (s->skip || s->taps_input)
+    if (s->screened)
         screen(s, len_before);
     if (tw_buf_len(&s->in) > len_before) {
         s->fresh = true;

@@ -166,7 +166,7 @@ static bool prepare(tw_stream *s, tw_transfer *send)
 }
 
 /* `len` bytes have left, and are still at the front of their queue. */
-static void announce(tw_stream *s, size_t len)
+__attribute__((cold, noinline)) static void announce(tw_stream *s, size_t len)
 {
     if (s->taps_output && !s->filter) {
         bool more;

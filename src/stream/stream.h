@@ -42,22 +42,26 @@ struct tw_stream {
         tw_deadline deadline;
         const char *problem; /* once the stream is gone: static text about `error`, or NULL */
     };
-    /* Each tap's bit is beside a field that is tested anyway, so one instruction tests both. */
-    uint32_t skip : 31; /* how much more of an overlong line will be discarded */
-    uint32_t taps_input : 1;
+    union {
+        struct {
+            uint32_t skip : 31; /* how much more of an overlong line will be discarded */
+            uint32_t taps_input : 1;
+        };
+        uint32_t screened; /* either of them, in one test */
+    };
     tw_peer peer;
     int16_t error; /* a negative errno */
     bool is_socket : 1;
     bool connecting : 1;
     bool handshaking : 1;
     bool secure : 1;
-    bool unheard : 1;     /* nothing has been read yet */
-    bool opening : 1;     /* and first_timeout runs */
-    bool fresh : 1;       /* input has come or been partly consumed; the owner clears this */
-    bool eof : 1;         /* nothing follows `in` */
-    bool truncated : 1;   /* TLS ended without close_notify */
-    bool wants_drain : 1; /* the owner asks for a step when output next makes progress */
-    bool taps_output : 1;
+    bool unheard : 1;      /* nothing has been read yet */
+    bool opening : 1;      /* and first_timeout runs */
+    bool fresh : 1;        /* input has come or been partly consumed; the owner clears this */
+    bool eof : 1;          /* nothing follows `in` */
+    bool truncated : 1;    /* TLS ended without close_notify */
+    bool wants_drain : 1;  /* the owner asks for a step when output next makes progress */
+    bool taps_output : 1;  /* beside that, so that one instruction tests both */
     bool shutting : 1;     /* the sending side ends after the queue */
     bool shut : 1;         /* and now it has */
     bool closing : 1;      /* as `shutting`, and input is discarded */
