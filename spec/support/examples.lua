@@ -37,7 +37,8 @@ function Page:run(name, env)
   for line in self:text(name):gmatch "%-%-> ([^\n]*)" do
     expected[#expected + 1] = line:gsub("%s+", " ") .. "\n"
   end
-  local printed = process.output { process.TIDEWHEEL, "run", name, cwd = self.folder.path, env = env }
+  local printed =
+    process.output { process.TIDEWHEEL, "run", name, cwd = self.folder.path, env = env }
   require("luassert").equal(table.concat(expected), (printed:gsub("[\t ]+", " ")))
 end
 

@@ -138,9 +138,7 @@ local function root(test, body)
     net.close_idle() -- kept on purpose, so no leak
     return not leaks.since(baseline)
   end
-  if not poll(test, is_clean) then
-    error("left behind: " .. leaks.since(baseline), 0)
-  end
+  if not poll(test, is_clean) then error("left behind: " .. leaks.since(baseline), 0) end
   return results
 end
 
