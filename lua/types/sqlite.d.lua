@@ -39,6 +39,9 @@ function Database:end_snapshot() end
 
 function Database:close() end
 
+---@return boolean
+function Database:is_read_only() end
+
 ---@param path string # "" for a temporary database
 ---@param create? boolean
 ---@return tw.sqlite.Database

@@ -226,6 +226,23 @@ describe("the archive", function()
     has(process.curl(base .. "list/1/thread").stdout, 'href="../../~style.css"')
   end)
 
+  it("does not name a hidden group in a crosspost's downloads", function(t)
+    local site = t:own(support.site { open = support.message "open" })
+    site:import { "open" }
+    site:import({ "open" }, nil, "staff")
+    local text = support.message("both", nil, "Newsgroups: staff,list\n")
+    assert(site.store:add(require("tidewheel.news.article").parse(text), { "staff", "list" }))
+    local options = { archive = { store = site.store, groups = "list" } }
+    local client = t:connect(t:listen(require("tidewheel.http").protocol, options))
+    for _, shown in ipairs {
+      get(client, "/list/2/raw").body,
+      (gunzip(get(client, "/list/all.mbox.gz").body)),
+    } do
+      assert.matches("Newsgroups: list", shown)
+      assert.not_matches("staff", shown)
+    end
+  end)
+
   it("hides by every path what a news server on the same file hides", function(t)
     local open, secret = support.message "open", reply("secret", "open")
     local site = t:own(support.site { open = open, both = support.mbox { open, secret } })

@@ -23,7 +23,8 @@ end
 
 describe("an mbox", function()
   it("does not publish the message in which a mail program keeps its counters", function()
-    local counters = "Subject: DON'T DELETE THIS MESSAGE -- FOLDER INTERNAL DATA\nX-IMAP: 1 2\n\nx\n"
+    local counters =
+      "Subject: DON'T DELETE THIS MESSAGE -- FOLDER INTERNAL DATA\nX-IMAP: 1 2\n\nx\n"
     local texts, _, totals = read(mbox { counters, table.unpack(TWO) })
     assert.same({ TWO, 1, 0 }, { texts, totals.skipped, totals.failed })
   end)

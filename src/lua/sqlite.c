@@ -298,6 +298,13 @@ static int l_end_snapshot(lua_State *L)
     return 0;
 }
 
+/* db:is_read_only() -> boolean */
+static int l_is_read_only(lua_State *L)
+{
+    lua_pushboolean(L, sqlite3_db_readonly(l_check_database(L)->handle, "main") == 1);
+    return 1;
+}
+
 static int l_close(lua_State *L)
 {
     database *db = luaL_checkudata(L, 1, DATABASE_TYPE);
@@ -363,6 +370,7 @@ TW_EXPORT int luaopen_tidewheel_core_sqlite(lua_State *L)
                                        {"script", l_script},
                                        {"share_snapshots", l_share_snapshots},
                                        {"end_snapshot", l_end_snapshot},
+                                       {"is_read_only", l_is_read_only},
                                        {"close", l_close},
                                        {0}};
     static const luaL_Reg metamethods[] = {{"__gc", l_close}, {"__close", l_close}, {0}};

@@ -41,7 +41,7 @@ local function read_file(path)
   return file and file:read "a"
 end
 
----As in a worker: the handlers never run as root, and meet the permissions that they will meet then.
+---As in a worker: the handlers never run as root, and have the permissions that they will have.
 local function give_up_root(settings)
   if require("tidewheel.core.daemon").uid() ~= 0 then return end
   require("tidewheel.daemon.config").pin_keys(settings, read_file)

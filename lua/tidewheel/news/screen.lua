@@ -79,8 +79,11 @@ local function mend_page(screen, group, may_be_crosspost, mend, page, next_page)
       reads = reads + 1
       local _, head = screen.store:article(group, number, "head")
       local shown = head and conceal(head, hidden_groups(screen, (mail.get(head, "Xref"))))
-      if not shown then line = "" end -- removed since the page was read
-      if shown ~= head then line = mend(line, shown, #head - #shown) end
+      if not shown then
+        line = "" -- removed since the page was read
+      elseif shown ~= head then
+        line = mend(line, shown, #head - #shown)
+      end
     end
     lines[#lines + 1] = line
   end

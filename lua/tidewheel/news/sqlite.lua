@@ -90,7 +90,7 @@ local function connect(path, options)
     return tw.offload("tidewheel.news.sqlite", "commit", real_path, timeout, list)
   end
   local opened = SqlStore.new(db, options.server_name or "localhost", commit, commit_async)
-  opened.location, opened.label = real_path, path
+  opened.location, opened.label, opened.is_read_only = real_path, path, db:is_read_only()
   function opened.writing(fn, ...) return write(real_path, timeout, fn, ...) end
   function opened.reading(fn, ...) return read(real_path, timeout, fn, ...) end
   for _, suffix in ipairs { "", "-wal", "-shm", "-lock" } do
@@ -104,7 +104,9 @@ end
 ---@param options tw.news.Options
 ---@return tw.news.SqlStore? store, string? message, string? code
 function store.open(path, options)
-  return SqlStore.attempt("open the store", path, connect, path, options)
+  local opened, message, code = SqlStore.attempt("open the store", path, connect, path, options)
+  if code ~= "read_only" then return opened, message, code end
+  return nil, message .. " (even to read it, this user must be able to write to its folder)", code
 end
 
 return store

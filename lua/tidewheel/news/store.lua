@@ -35,6 +35,7 @@ local ARTICLES_PER_PAGE = 64
 
 ---@class tw.news.Store
 ---@field server_name string # for Xref and Path
+---@field is_read_only? boolean # to this process, though it has `add`
 ---@field location? string # the same for every store that is open on the same data
 ---@field group fun(self, name: string): tw.news.Group?
 ---Some of the groups whose names sort after `after` ("" to start), in order; none at the end.

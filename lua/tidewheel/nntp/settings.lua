@@ -1,5 +1,6 @@
 --- A news server's options, and making them ready for its connections.
 local Rights = require "tidewheel.nntp.rights"
+local log = require "tidewheel.log"
 local passwords = require "tidewheel.passwords"
 local peers = require "tidewheel.nntp.peers"
 local relay = require "tidewheel.nntp.relay"
@@ -102,6 +103,12 @@ function settings.apply(class, options)
   class.server_name = class.store.server_name
   if (options.posting or options.peers) and not class.store.add then
     error("posting and peers need a store with an `add` method", 0)
+  end
+  if (options.posting or options.peers) and class.store.is_read_only then
+    log.warn(
+      "this user cannot write to the store %s, so it takes no articles",
+      class.store.location
+    )
   end
   if options.feeds then prepare_feeds(class, options) end
 end

@@ -111,7 +111,10 @@ function file.skip_preamble(input)
   local start = input:peek(MAX_SEPARATOR)
   if start:find "^\xFF\xFE" or start:find "^\xFE\xFF" or start:find "^%a\0%a\0" then
     error { message = "it is in UTF-16: convert it with `iconv -f utf-16 -t utf-8`" }
-  elseif start:find "^PK\3\4" or start:find("ustar[ \0]", TAR_MAGIC_AT) == TAR_MAGIC_AT and start:find "\0" then
+  elseif
+    start:find "^PK\3\4"
+    or start:find("ustar[ \0]", TAR_MAGIC_AT) == TAR_MAGIC_AT and start:find "\0"
+  then
     error { message = "it is a zip or tar archive: unpack it first" }
   elseif start:find "^[ -~]+\r[^\r\n]" and not start:find "\n" then
     error { message = "its lines end in CR alone: convert it with `tr '\\r' '\\n'`" }
