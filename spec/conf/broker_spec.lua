@@ -203,15 +203,15 @@ describe("the broker", function()
       end
       site["broker/feed.html"] = site["broker/feed.html"] .. LINGER
       local server = t:server(site)
-      local client = t:connect(server[1])
+      local client, page = t:connect(server[1]), nil
       local publisher = tw.fiber(function()
-        while true do
+        while not page do
           publish(client, "tide", "<b>high</b>")
           tw.await_sleep(20)
         end
       end)
-      local page = process.chromium("http://" .. server[2].address .. "/#tide")
-      publisher:cancel()
+      page = process.chromium("http://" .. server[2].address .. "/#tide")
+      publisher:await()
       assert.matches("<li>&lt;b&gt;high&lt;/b&gt;</li>", page)
     end)
   end)
