@@ -18,6 +18,12 @@ local function answering(t, ...)
 end
 
 describe("gzip for replies", function()
+  it("is not held up by a long media type, such as an upstream may send", function(t)
+    local client = answering(t, 200, { ["content-type"] = ("a"):rep(60000) .. "/json" }, TEXT)
+    client:write(client_of.head("GET /", ACCEPT))
+    assert.equal("gzip", client_of.read_head(client).headers["content-encoding"])
+  end)
+
   it("is read by curl, from any kind of body", function(t)
     local large = bytes.noise(300000)
     local function once()

@@ -42,7 +42,7 @@ local TEXTUAL = { json = true, xml = true, javascript = true, wasm = true, ndjso
 local function is_compressible(status, headers)
   local media_type = fields.parse(headers["content-type"] or "text/plain")
   return (status ~= 101 and status ~= 204 and status ~= 206)
-    and (media_type:find "^text/" or TEXTUAL[media_type:match "%a*$"])
+    and (media_type:find "^text/" or TEXTUAL[media_type:match "^.*%A(.*)"])
     and media_type ~= "text/event-stream"
     and not headers["content-encoding"]
     and not (headers["cache-control"] or ""):lower():find("no-transform", 1, true)
