@@ -5,7 +5,8 @@ local mime = {}
 ---@class tw.MimePart
 ---@field type string # as the message spells it
 ---@field content? string # without its transfer encoding; a multipart has none
----@field text? string # of a text part, in UTF-8
+---@field charset? string
+---@field head? string # its fields, if it has content
 ---@field name? string
 ---@field attached? boolean
 ---@field cut? true # parts past a depth of 20 or a count of 1,000 were left out
@@ -15,6 +16,12 @@ local mime = {}
 ---@return string utf8
 function mime.header(value) end
 
+---@param bytes string
+---@param charset? string
+---@return string utf8 # up to the first NUL
+function mime.text(bytes, charset) end
+
+---An enclosed message is content, to be parsed in its turn.
 ---@param message string
 ---@return tw.MimePart?
 function mime.parse(message) end

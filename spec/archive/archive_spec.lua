@@ -76,6 +76,69 @@ describe("the archive", function()
     has(get(client, "/list/2").body, "café")
   end)
 
+  it("loses no letter to a charset that is named loosely, or not at all", function(t)
+    local cases = {
+      { "us-ascii", "café", "café" },
+      { '""', "caf\xE9!", "café!" },
+      { "utf-8", "café caf\xE9!", "café caf?!" },
+      { "ISO-8859-1", "\x93caf\xE9\x94", "“café”" },
+      { "ks_c_5601-1987", "\x8C\x63", "똠" },
+      { "Shift_JIS", "\x87\x40", "①" },
+      { "unheard-of", "café", "café" },
+      { "utf-8", "", "" },
+    }
+    local messages = {}
+    for i, case in ipairs(cases) do
+      local field = "Content-Type: text/plain; charset=" .. case[1] .. "\n"
+      messages[i] = support.message(i, case[2] .. "\n", field)
+    end
+    local client = archive(t, messages)
+    for i, case in ipairs(cases) do
+      has(get(client, "/list/" .. i).body, ">" .. case[3] .. "</pre>")
+    end
+  end)
+
+  it("shows all of a run of padded words, of a long name and of many recipients", function(t)
+    local words = "=?utf-8?b?w6k=?=\n =?UTF-8?B?5r0=?= =?utf-8?b?rg==?="
+    local named = 'Content-Type: application/pdf; name="%s"\n'
+    local many = "Cc: " .. ("crew@example.org,\n "):rep(100) .. "cook@example.org\n"
+    local client = archive(t, {
+      "From: keeper@example.org\nSubject: " .. words .. "\n" .. named:format(words) .. "\nx\n",
+      support.message("long", "x\n", many .. named:format(("潮"):rep(100))),
+    })
+    has(get(client, "/list/1").body, ">é潮</h1>")
+    has(get(client, "/list/1").body, "<bdi>é潮</bdi>")
+    has(get(client, "/list/2").body, "cook@example.org")
+    local disposition = get(client, "/list/2/part/1").headers["content-disposition"]
+    has(disposition, "''" .. http.escape("潮"):rep(100))
+  end)
+
+  it("shows an enclosed message, however it is sent and whatever its addresses", function(t)
+    local enclosed = "Content-Type: message/rfc822\n"
+    local nested_groups = "To: " .. ("a:"):rep(400000) .. "\n\nwords\n"
+    local client = archive(t, {
+      support.message("groups", nested_groups, enclosed),
+      support.message(
+        "base64",
+        "QTogYgoKd29yZHMK\n",
+        enclosed .. "Content-Transfer-Encoding: base64\n"
+      ),
+      support.message(
+        "digest",
+        "--b\n\nA: b\n\nwords\n--b--\n",
+        "Content-Type: multipart/digest; boundary=b\n"
+      ),
+      support.message("from-line", ">From keeper\nA: b\n\nwords\n", enclosed),
+      support.message("stray-line", "A: b\nstray line\nC: d\n\nwords\n", enclosed),
+      support.message("deep", (enclosed .. "\n"):rep(2000), enclosed),
+    })
+    for number = 1, 5 do
+      has(get(client, "/list/" .. number).body, ">words</pre>")
+    end
+    assert.equal(nested_groups, (get(client, "/list/1/part/1").body:gsub("\r", "")))
+    assert.equal(5, #all(get(client, "/list/6").body, "/part/"))
+  end)
+
   it("gives an attachment exactly, as a download without an origin", function(t)
     local client = archive(t, { MIXED })
     local got = get(client, "/list/1/part/2")
@@ -213,7 +276,7 @@ describe("the archive", function()
 
   it("finds a message by its id, with links that hold under a route", function(t)
     local _, _, site = archive(t, { MIXED })
-    local _, listener = client_of.serve(t, http.router():get("/a/b/*c", http.archive(site.path)))
+    local _, listener = client_of.serve(t, http.router():get("/a/b/*c", http.archive(site.store)))
     local base = "http://" .. listener.address .. "/a/b/"
     for path, final in pairs {
       ["~id/a%2Fb%3Fc@example.org"] = "list/1",

@@ -11,22 +11,21 @@
 #define LIBRARY "libgmime-3.0.so.0"
 #define HELD_TYPE "tidewheel.mime"
 
-/* An enclosed message counts for more, since each level is another copy of all that is within. */
-enum { MAX_DEPTH = 20, ENCLOSED_DEPTH = 5, MAX_PARTS = 1000 };
+enum { MAX_DEPTH = 20, MAX_PARTS = 1000 };
 
 // clang-format off
 #define SYMBOLS(X) \
     X(g_free) X(g_object_unref) X(g_type_check_instance_is_a) X(g_mime_init) \
     X(g_mime_content_type_get_media_subtype) X(g_mime_content_type_get_media_type) \
-    X(g_mime_data_wrapper_write_to_stream) X(g_mime_message_get_mime_part) \
-    X(g_mime_message_part_get_message) X(g_mime_message_part_get_type) \
+    X(g_mime_content_type_get_parameter) X(g_mime_data_wrapper_write_to_stream) \
     X(g_mime_multipart_get_count) X(g_mime_multipart_get_part) X(g_mime_multipart_get_type) \
-    X(g_mime_object_get_content_type) X(g_mime_object_write_to_stream) \
-    X(g_mime_parser_construct_message) X(g_mime_parser_new_with_stream) \
-    X(g_mime_part_get_content) X(g_mime_part_get_filename) X(g_mime_part_get_type) \
-    X(g_mime_part_is_attachment) X(g_mime_stream_mem_get_byte_array) X(g_mime_stream_mem_new) \
-    X(g_mime_stream_mem_new_with_buffer) X(g_mime_text_part_get_charset) \
-    X(g_mime_text_part_get_text) X(g_mime_text_part_get_type) X(g_mime_utils_decode_8bit) \
+    X(g_mime_object_get_content_type) X(g_mime_object_get_headers) X(g_mime_object_register_type) \
+    X(g_mime_parser_construct_part) X(g_mime_parser_new_with_stream) \
+    X(g_mime_parser_options_free) X(g_mime_parser_options_new) \
+    X(g_mime_parser_options_set_fallback_charsets) X(g_mime_part_get_content) \
+    X(g_mime_part_get_filename) X(g_mime_part_get_type) X(g_mime_part_is_attachment) \
+    X(g_mime_stream_mem_get_byte_array) X(g_mime_stream_mem_new) \
+    X(g_mime_stream_mem_new_with_buffer) X(g_mime_utils_decode_8bit) \
     X(g_mime_utils_header_decode_text)
 // clang-format on
 
@@ -40,6 +39,18 @@ static struct {
     bool loaded;
 } lib;
 
+/*
+ * GMime reads the addresses of whatever it takes for a message, by a recursion that nested groups
+ * drive off the stack. So everything is parsed as a part, and an enclosed message is only content.
+ */
+static void start_library(void)
+{
+    static const char *const enclosed[] = {"rfc822", "rfc2822", "news", "global"};
+    lib.g_mime_init();
+    for (size_t i = 0; i < sizeof enclosed / sizeof *enclosed; i++)
+        lib.g_mime_object_register_type("message", enclosed[i], lib.g_mime_part_get_type());
+}
+
 static void load_library(void)
 {
     void *handle = dlopen(LIBRARY, RTLD_LAZY);
@@ -48,13 +59,13 @@ static void load_library(void)
         SYMBOLS(RESOLVE)
     }
     if (complete)
-        lib.g_mime_init();
+        start_library();
     lib.loaded = complete;
 }
 
 /* What the library has allocated, where a Lua error cannot lose it. */
 typedef struct held {
-    GMimeMessage *message;
+    GMimeObject *top;
     GMimeStream *bytes;
     char *text;
     int parts;
@@ -73,9 +84,9 @@ static int l_release(lua_State *L)
 {
     held *h = luaL_checkudata(L, 1, HELD_TYPE);
     release_part(h);
-    if (h->message)
-        lib.g_object_unref(h->message);
-    h->message = NULL;
+    if (h->top)
+        lib.g_object_unref(h->top);
+    h->top = NULL;
     return 0;
 }
 
@@ -98,19 +109,32 @@ static int l_header(lua_State *L)
     return 1;
 }
 
-static tw_slice l_set_content(lua_State *L, const held *h)
+/* mime.text(bytes, [charset]) -> UTF-8. What cannot be converted becomes "?". */
+static int l_text(lua_State *L)
 {
-    const GByteArray *array = lib.g_mime_stream_mem_get_byte_array((GMimeStreamMem *)h->bytes);
-    tw_slice content = {array->len ? (const char *)array->data : "", array->len};
-    tw_push_slice(L, content);
-    lua_setfield(L, -2, "content");
-    return content;
+    tw_slice bytes = tw_check_slice(L, 1);
+    const char *charsets[] = {luaL_optstring(L, 2, NULL), "utf-8", NULL};
+    held *h = l_new_held(L);
+    GMimeParserOptions *options = lib.g_mime_parser_options_new();
+    if (charsets[0])
+        lib.g_mime_parser_options_set_fallback_charsets(options, charsets);
+    h->text = lib.g_mime_utils_decode_8bit(options, bytes.data, bytes.len);
+    lib.g_mime_parser_options_free(options);
+    lua_pushstring(L, h->text);
+    return 1;
+}
+
+static void l_set_text(lua_State *L, const char *name, const char *text)
+{
+    lua_pushstring(L, text);
+    lua_setfield(L, -2, name);
 }
 
 static void l_describe_leaf(lua_State *L, held *h, GMimePart *part)
 {
-    lua_pushstring(L, lib.g_mime_part_get_filename(part));
-    lua_setfield(L, -2, "name");
+    h->text = lib.g_mime_object_get_headers((GMimeObject *)part, NULL);
+    l_set_text(L, "head", h->text);
+    l_set_text(L, "name", lib.g_mime_part_get_filename(part));
     lua_pushboolean(L, lib.g_mime_part_is_attachment(part));
     lua_setfield(L, -2, "attached");
 
@@ -118,25 +142,10 @@ static void l_describe_leaf(lua_State *L, held *h, GMimePart *part)
     h->bytes = lib.g_mime_stream_mem_new();
     if (encoded)
         lib.g_mime_data_wrapper_write_to_stream(encoded, h->bytes);
-    tw_slice content = l_set_content(L, h);
-    if (IS_A(part, text_part)) {
-        h->text = lib.g_mime_text_part_get_charset((GMimeTextPart *)part)
-                      ? lib.g_mime_text_part_get_text((GMimeTextPart *)part)
-                      : lib.g_mime_utils_decode_8bit(NULL, content.data, content.len);
-        lua_pushstring(L, h->text ? h->text : "");
-        lua_setfield(L, -2, "text");
-    }
-}
-
-/* Returns the body of the message within, if it has one. */
-static GMimeObject *l_describe_enclosed(lua_State *L, held *h, GMimeMessagePart *part)
-{
-    GMimeMessage *message = lib.g_mime_message_part_get_message(part);
-    h->bytes = lib.g_mime_stream_mem_new();
-    if (message)
-        lib.g_mime_object_write_to_stream((GMimeObject *)message, NULL, h->bytes);
-    l_set_content(L, h);
-    return message ? lib.g_mime_message_get_mime_part(message) : NULL;
+    const GByteArray *array = lib.g_mime_stream_mem_get_byte_array((GMimeStreamMem *)h->bytes);
+    lua_pushlstring(L, (const char *)array->data, array->len);
+    lua_setfield(L, -2, "content");
+    release_part(h);
 }
 
 static void l_push_part(lua_State *L, held *h, GMimeObject *part, int depth)
@@ -147,16 +156,12 @@ static void l_push_part(lua_State *L, held *h, GMimeObject *part, int depth)
     lua_pushfstring(L, "%s/%s", lib.g_mime_content_type_get_media_type(type),
                     lib.g_mime_content_type_get_media_subtype(type));
     lua_setfield(L, -2, "type");
-    GMimeObject *enclosed = NULL;
+    l_set_text(L, "charset", lib.g_mime_content_type_get_parameter(type, "charset"));
     if (IS_A(part, part))
         l_describe_leaf(L, h, (GMimePart *)part);
-    else if (IS_A(part, message_part))
-        enclosed = l_describe_enclosed(L, h, (GMimeMessagePart *)part);
-    release_part(h);
 
     GMimeMultipart *multipart = (GMimeMultipart *)part;
-    int count =
-        IS_A(part, multipart) ? lib.g_mime_multipart_get_count(multipart) : enclosed != NULL;
+    int count = IS_A(part, multipart) ? lib.g_mime_multipart_get_count(multipart) : 0;
     for (int i = 0; i < count; i++) {
         if (depth >= MAX_DEPTH || h->parts >= MAX_PARTS) {
             lua_pushboolean(L, 1);
@@ -164,8 +169,7 @@ static void l_push_part(lua_State *L, held *h, GMimeObject *part, int depth)
             break;
         }
         h->parts++;
-        l_push_part(L, h, enclosed ? enclosed : lib.g_mime_multipart_get_part(multipart, i),
-                    depth + (enclosed ? ENCLOSED_DEPTH : 1));
+        l_push_part(L, h, lib.g_mime_multipart_get_part(multipart, i), depth + 1);
         lua_rawseti(L, -2, i + 1);
     }
 }
@@ -177,18 +181,18 @@ static int l_parse(lua_State *L)
     held *h = l_new_held(L);
     GMimeStream *stream = lib.g_mime_stream_mem_new_with_buffer(text.data, text.len);
     GMimeParser *parser = lib.g_mime_parser_new_with_stream(stream);
-    h->message = lib.g_mime_parser_construct_message(parser, NULL);
+    h->top = lib.g_mime_parser_construct_part(parser, NULL);
     lib.g_object_unref(parser);
     lib.g_object_unref(stream);
-    GMimeObject *body = h->message ? lib.g_mime_message_get_mime_part(h->message) : NULL;
-    if (body)
-        l_push_part(L, h, body, 0);
-    return body != NULL;
+    if (h->top)
+        l_push_part(L, h, h->top, 0);
+    return h->top != NULL;
 }
 
 TW_EXPORT int luaopen_tidewheel_core_mime(lua_State *L)
 {
-    static const luaL_Reg functions[] = {{"header", l_header}, {"parse", l_parse}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"header", l_header}, {"text", l_text}, {"parse", l_parse}, {NULL, NULL}};
     static const luaL_Reg metamethods[] = {
         {"__close", l_release}, {"__gc", l_release}, {NULL, NULL}};
     static pthread_once_t once = PTHREAD_ONCE_INIT;

@@ -14,7 +14,7 @@ local downloads = {}
 ---Three guards keep a sender's bytes from running as this site: the type, the disposition, and a
 ---policy that gives them no origin.
 local function as_file(name, media_type)
-  name = name:sub(utf8.len(name) and utf8.offset(name, -MAX_NAME) or -MAX_NAME)
+  name = name:sub(not utf8.len(name) and -MAX_NAME or utf8.offset(name, -MAX_NAME) or 1)
   local disposition = [[attachment; filename="%s"; filename*=UTF-8''%s]] -- RFC 6266
   return {
     ["content-type"] = media_type,

@@ -1,11 +1,16 @@
 --- A whole message, decoded: its text to show and its parts to download.
 local Article = require "tidewheel.news.article"
+local core = require "tidewheel.core"
+local decode = require "tidewheel.archive.decode"
 local fields = require "tidewheel.http.fields"
 local mime = require "tidewheel.core.mime"
 local offload = require "tidewheel.offload"
 
 local ON_THE_LOOP = 64 * 1024 -- a larger message is decoded on a pool thread
 local MAX_SHOWN = 1024 * 1024
+local MAX_PARTS = 1000
+local MAX_ENCLOSED = 4 -- levels, each of which is another copy of all that is within
+local ENCLOSED = { ["message/rfc822"] = true, ["message/news"] = true, ["message/global"] = true }
 local SHOWN = { ["text/plain"] = true, ["text/x-diff"] = true, ["text/x-patch"] = true }
 
 ---@class tw.archive.Part
@@ -22,34 +27,49 @@ local SHOWN = { ["text/plain"] = true, ["text/x-diff"] = true, ["text/x-patch"] 
 
 local message = {}
 
-local function is_readable(node)
-  return node.text ~= nil and SHOWN[node.type:lower()] and #node.text <= MAX_SHOWN
-end
-
 ---@param node tw.MimePart
----@param found tw.archive.Message
-local function add_part(node, found)
-  local name, shown = fields.file_name(node.name or ""), is_readable(node)
-  local unnamed = node.type:lower() == "text/html" and "part-%d.html"
-    or node.type:lower() == "message/rfc822" and "part-%d.eml"
-    or "part-%d"
-  table.insert(found.parts, {
-    type = node.type:lower(),
-    name = name ~= "" and name or unnamed:format(#found.parts + 1),
-    content = node.content,
-    text = shown and node.text or nil,
+---@return tw.archive.Part
+local function part_of(node, index)
+  local name, media_type = fields.file_name(decode.name(node) or ""), node.type:lower()
+  local content = node.content --[[@as string]]
+  local shown = SHOWN[media_type] and #content <= MAX_SHOWN
+  local extension = media_type == "text/html" and ".html" or ENCLOSED[media_type] and ".eml" or ""
+  return {
+    type = media_type,
+    name = name ~= "" and name or "part-" .. index .. extension,
+    content = content,
+    text = shown and decode.text(node) or nil,
     -- The decoded text ends at a NUL.
-    offered = not shown or node.attached or name ~= "" or node.content:find("\0", 1, true) ~= nil,
-  })
+    offered = not shown or node.attached or name ~= "" or content:find("\0", 1, true) ~= nil,
+  }
 end
 
----@param node tw.MimePart
+---@async
+---@return tw.MimePart?
+local function parse(text)
+  if #text > ON_THE_LOOP then return offload("tidewheel.core.mime", "parse", text) end
+  return mime.parse(text)
+end
+
+---@async
+---@param node? tw.MimePart
 ---@param found tw.archive.Message
-local function add_parts(node, found)
-  found.cut = found.cut or node.cut
-  if node.content then add_part(node, found) end
+---@param level integer # of enclosure
+local function add_parts(node, found, level)
+  if not node then return end
+  local parts = found.parts
+  found.cut = found.cut or node.cut or #parts == MAX_PARTS or nil
+  if #parts == MAX_PARTS then return end
+  if node.content then
+    parts[#parts + 1] = part_of(node, #parts + 1)
+    core.pace()
+    if ENCLOSED[node.type:lower()] and level < MAX_ENCLOSED then
+      local enclosed = node.content:gsub("^>?From [^\n]*\n", "") -- as from an mbox
+      add_parts(parse(enclosed), found, level + 1)
+    end
+  end
   for _, child in ipairs(node) do
-    add_parts(child, found)
+    add_parts(child, found, level)
   end
 end
 
@@ -61,13 +81,7 @@ function message.load(view, number)
   local text = view.store:text(view.group.name, number)
   if not text then return nil end
   local found = { article = Article.parse(text), parts = {} }
-  local tree
-  if #text > ON_THE_LOOP then
-    tree = offload("tidewheel.core.mime", "parse", text)
-  else
-    tree = mime.parse(text)
-  end
-  if tree then add_parts(tree, found) end
+  add_parts(parse(text), found, 0)
   found.cut = found.cut or not found.parts[1] and found.article.body:find "%S" and true or nil
   return found
 end

@@ -1,6 +1,7 @@
 --- The archive's pages. Each reads a bounded number of articles, however large the group.
 local conditions = require "tidewheel.http.conditions"
 local core = require "tidewheel.core"
+local decode = require "tidewheel.archive.decode"
 local mail = require "tidewheel.core.mail"
 local message = require "tidewheel.archive.message"
 local prose = require "tidewheel.archive.prose"
@@ -10,6 +11,7 @@ local summary = require "tidewheel.archive.summary"
 local views = require "tidewheel.archive.views"
 
 local GROUPS_PER_PAGE, THREADS_PER_PAGE, MESSAGES_PER_PAGE = 200, 50, 100
+local MAX_FIELD = 16 * 1024 -- of a list of recipients, say
 local STYLE_TAG = '"' .. mail.digest(style):sub(1, 16) .. '"'
 
 ---@type table<string, tw.archive.Page>
@@ -99,7 +101,8 @@ local function render_message(view, item, heading)
   local head = {}
   for _, name in ipairs(heading and {} or { "From", "To", "Cc", "Date", "Message-ID" }) do
     local value = found.article:get(name)
-    head[#head + 1] = value and { name, name == "Message-ID" and value or summary.decode(value) }
+    if value and name ~= "Message-ID" then value = decode.field(value, MAX_FIELD) end
+    head[#head + 1] = value and { name, value }
   end
   return views.message {
     at = view.top .. view.group.name .. "/" .. item.number,

@@ -1,6 +1,6 @@
 --- What a list shows of an article, from its overview line.
 local date = require "tidewheel.news.date"
-local mime = require "tidewheel.core.mime"
+local decode = require "tidewheel.archive.decode"
 
 local MAX_FIELD = 1000 -- of a subject or sender, before decoding
 
@@ -13,11 +13,6 @@ local MAX_FIELD = 1000 -- of a subject or sender, before decoding
 ---@field references string
 
 local summary = {}
-
----A header field's value as text.
----@param value? string
----@return string
-function summary.decode(value) return mime.header((value or ""):sub(1, MAX_FIELD)) end
 
 ---Takes `Name <address>`, `"Name" <address>` and `address (Name)`.
 local function name_of(from)
@@ -34,11 +29,11 @@ function summary.of(view, number)
   local line = view.store:overview(view.group.name, number, number)
   local subject, from, written, id, references = line:match("^%d+" .. ("\t([^\t]*)"):rep(5))
   if not subject then return nil end
-  subject = summary.decode(subject)
+  subject = decode.field(subject, MAX_FIELD)
   return {
     number = number,
     subject = subject:find "%S" and subject or "(no subject)",
-    name = name_of(summary.decode(from)),
+    name = name_of(decode.field(from, MAX_FIELD)),
     time = date.parse(written),
     id = id,
     references = references,
