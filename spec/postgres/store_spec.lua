@@ -2,10 +2,12 @@ local assert = require "luassert"
 local contract = require "spec.news.store_contract"
 local loop = require "spec.support.loop"
 local news = require "tidewheel.news"
+local nntp = require "spec.nntp.support"
 local postgres = require "spec.support.postgres"
 local process = require "spec.support.process"
 local schema = require "tidewheel.news.sql_schema"
 local support = require "spec.support.news"
+local web = require "spec.support.http"
 
 local article, id, message = support.article, support.id, support.message
 
@@ -45,7 +47,8 @@ describe("the PostgreSQL store", function()
     assert(news.open(url, { create = true })):close()
     cluster:sql("UPDATE tidewheel_news.format SET version = 99", url)
     assert.equal("version", loop.code(news.open(url)))
-    for _, wrong in ipairs { url, url .. "x", (url:gsub("^postgresql", "postgress")) } do
+    local keywords = "host=127.0.0.1 password=" .. postgres.PASSWORD
+    for _, wrong in ipairs { url, url .. "x", "x" .. url, " " .. url, keywords } do
       local result = process.tidewheel { "news", "groups", wrong }
       assert.matches("cannot open the store", result.stderr)
       assert.not_matches(postgres.PASSWORD, result.stderr, 1, true)
@@ -103,6 +106,39 @@ describe("the PostgreSQL store", function()
     assert.equal(run("export", site.path, "list"), run("export", url, "list"))
     local store <close> = assert(news.open(url, { server_name = "news.example.org" }))
     assert.same({ table.unpack(everything(site.store), 5) }, { table.unpack(everything(store), 5) })
+  end)
+
+  loop.wrap(it)("is read over NNTP and the web just as SQLite is", function(t)
+    local site, url = t:own(support.site(mailbox())), cluster:database()
+    fill(site.path, site.folder.path)
+    run("copy", site.path, url)
+    local function transcript(name)
+      local store = t:own(news.open(name))
+      local reader = nntp.connect(t, t:listen(require "tidewheel.nntp", { store = store }))
+      -- stylua: ignore
+      local commands = {
+        "LIST", "LIST NEWSGROUPS", "LISTGROUP list", "NEXT", "LAST", "ARTICLE", "STAT 2",
+        "HEAD " .. id "m9", "BODY <\xFF@x>", "OVER 1-", "OVER " .. id "m1", "HDR From 3-9",
+        "HDR Path 1-", "XPAT Subject 1- *5*", "NEWNEWS * 19990101 000000", "GROUP \xFF", "QUIT",
+      }
+      reader:write(table.concat(commands, "\r\n"), "\r\n")
+      local all = { assert(reader:read_through "\r\n205") }
+      local browser = web.serve(t, require("tidewheel.http").archive(store))
+      local targets, seen = { "/", "/list/" }, {}
+      for index, target in ipairs(targets) do
+        local reply = web.get(browser, target)
+        assert.is_true(reply.status < 400, target)
+        all[index + 1] = reply.body:gsub("127%.0%.0%.1:%d+", "")
+        for href in reply.body:gmatch 'href="([^"#:]+)["#]' do
+          local link = require("socket.url").absolute(target, (href:gsub("&amp;", "&")))
+          if not seen[link] and #targets < 40 then targets[#targets + 1] = link end
+          seen[link] = true
+        end
+      end
+      assert.equal(40, #targets)
+      return all
+    end
+    assert.same(transcript(site.path), transcript(url))
   end)
 
   it("is copied from and to SQLite with its numbers", function()

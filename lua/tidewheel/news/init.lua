@@ -9,10 +9,10 @@ local Store = require "tidewheel.news.store"
 
 local news = {}
 
----A name with a scheme is never taken for a file, since messages about files quote their names.
+---A mistyped URL must not be taken for a file, since messages about files quote their names.
 ---@param name string
 ---@return boolean
-function news.is_url(name) return name:find "^%a[%w+.-]*://" ~= nil end
+function news.is_url(name) return (name:find "://" or name:find "password%s*=") ~= nil end
 
 ---Opens a store. Each process opens its own: a store does not survive a fork.
 ---@param name string # an SQLite file, or a postgresql:// URL

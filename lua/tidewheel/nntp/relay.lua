@@ -15,7 +15,9 @@ local function at_least_a_moment(ms) return ms and ms >= 10 and ms or nil, "must
 
 local function check_peer(peer)
   if peer.tls and peer.starttls then return nil, "has both tls and starttls" end
-  if (peer.user == nil) ~= (peer.password == nil) then return nil, "needs both user and password" end
+  if (peer.user == nil) ~= (peer.password == nil) then
+    return nil, "needs both user and password"
+  end
   if peer.password and not (peer.tls or peer.starttls or peer.cleartext_login) then
     return nil, "cannot log in without tls or starttls (or else cleartext_login = true)"
   end
