@@ -97,6 +97,14 @@ describe("an outgoing feed", function()
     assert.matches("^Path: news.example.org!not%-for%-mail\r\nNewsgroups: demo.two\r\n", peer.text)
   end)
 
+  it("sends mail that comes to one of its groups after it came to another", function(t)
+    local site, peer = support.site(t), scripted(t)
+    serve(t, site, { address = peer.address, groups = "demo.one" })
+    support.import(site, "demo.one", { news.message "b" })
+    await_sent(site)
+    assert.same({ "b" }, peer.taken)
+  end)
+
   it("offers again what the peer puts off, and holds nothing up for it", function(t)
     local site, is_busy = support.site(t), true
     local peer = scripted(

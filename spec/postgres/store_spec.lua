@@ -77,6 +77,7 @@ describe("the PostgreSQL store", function()
         store:thread(group, threads[1].last, 1 << 30, 3, -1),
         { store:article(group, 1, "article") },
         store:first_since(group, 0),
+        store:heads_after(57, 4),
       })
     end
     return all

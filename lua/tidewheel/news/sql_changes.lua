@@ -49,6 +49,11 @@ function Batch:load_group(name)
   return self.groups[name]
 end
 
+function Batch:take_id()
+  self.last_id = (self.last_id or self.db:row "SELECT last_article FROM counters") + 1
+  return self.last_id
+end
+
 ---Gives out the next number in each group. Returns the places as Xref lists them.
 function Batch:take_numbers(groups)
   local places = {}
@@ -96,8 +101,7 @@ end
 function Batch:insert(article, groups)
   local db, xref = self.db, self:take_numbers(groups)
   local newsgroups = article.is_mail and record.newsgroups(xref) or nil
-  local id = (self.last_id or db:row "SELECT last_article FROM counters") + 1
-  self.last_id = id
+  local id = self:take_id()
   db:row("INSERT INTO history VALUES (?1, ?2)", article.message_id, id)
   db:row(
     "INSERT INTO articles VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
@@ -124,6 +128,7 @@ function Batch:crosspost(copy, article, group)
   local xref = copy.xref .. " " .. self:take_numbers { group }
   local newsgroups = copy.newsgroups and record.newsgroups(xref)
   db:row("UPDATE articles SET xref = ?1, newsgroups = ?2 WHERE id = ?3", xref, newsgroups, copy.id)
+  db:row("INSERT INTO refiled VALUES (?1, ?2)", self:take_id(), copy.id)
   self:index(copy.id, stored, xref, newsgroups)
   self:thread(copy.id, article, { group })
   return { xref = xref }

@@ -63,6 +63,11 @@ schema.STEPS = {
   ) WITHOUT ROWID;
   CREATE INDEX awaited_by_thread ON awaited (thread);
 
+  CREATE TABLE refiled ( -- articles that have gained a group, which may make them due to a feed
+    id INTEGER PRIMARY KEY, -- from the same series as the articles' own
+    article INTEGER NOT NULL
+  );
+
   CREATE TABLE feeds (
     name TEXT NOT NULL PRIMARY KEY,
     sent INTEGER NOT NULL, -- the id of the article up to which the peer has answered for all
@@ -82,6 +87,7 @@ schema.KEYS = {
   threads = { "id" },
   members = { "article", "group_id" },
   awaited = { "message_id", "group_id" },
+  refiled = { "id" },
   feeds = { "name" },
 }
 

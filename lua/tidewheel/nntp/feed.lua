@@ -130,10 +130,11 @@ function Feed:send_batch()
   if #self.deferred >= MAX_DEFERRED then return false end
 
   local last = self.store:last_id() -- first, so that all up to it are among the rows or removed
-  local rows, articles = self.store:heads_after(self.cursor, BATCH), {}
+  local rows, articles, seen = self.store:heads_after(self.cursor, BATCH), {}, {}
   for _, row in ipairs(rows) do
     local places = record.places(row.xref)
-    if relay.is_due(self.peer, row.head, places) then
+    if not seen[row.message_id] and relay.is_due(self.peer, row.head, places) then
+      seen[row.message_id] = true
       local group, number = places[1].group, places[1].number
       articles[#articles + 1] =
         { id = row.id, message_id = row.message_id, group = group, number = number }
