@@ -32,6 +32,9 @@ Worker.__index = Worker
 ---@type tw.Worker[]
 Worker.all = {}
 
+---True through `stop_delay`, when a replacement must fail its health checks too.
+Worker.stop_is_near = false
+
 ---@param state "draining"|"ended"
 function Worker:leave(state)
   self.state = state
@@ -150,6 +153,7 @@ function Worker:serve()
   for i, listener in ipairs(generation.listeners) do
     self.link:post("listener", i, Link.descriptor(listener.fd))
   end
+  if Worker.stop_is_near then self.link:post "stop_is_near" end
   self.state, self.served = "serving", tw.now()
   local limit = generation.settings.hang_timeout
   if limit then add_helper(self, kill_if_hung, limit) end

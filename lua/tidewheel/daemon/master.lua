@@ -177,6 +177,7 @@ function Master:stop()
   local delay = not upgrade.successor and self.current and self.current.settings.stop_delay
   if not delay then return stop_serving(self) end
   if self.pending then self.pending:retire "stop" end
+  Worker.stop_is_near = true
   Worker.tell_all "stop_is_near"
   ---@async
   tw.fiber(function()
