@@ -8,6 +8,13 @@
 #include <gmime/gmime.h>
 #include <pthread.h>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#define LEAKS_EXCUSED(call) (__lsan_disable(), (call), __lsan_enable())
+#else
+#define LEAKS_EXCUSED(call) (call)
+#endif
+
 #define LIBRARY "libgmime-3.0.so.0"
 #define HELD_TYPE "tidewheel.mime"
 
@@ -46,7 +53,7 @@ static struct {
 static void start_library(void)
 {
     static const char *const enclosed[] = {"rfc822", "rfc2822", "news", "global"};
-    lib.g_mime_init();
+    LEAKS_EXCUSED(lib.g_mime_init()); /* it never frees the entries that we replace */
     for (size_t i = 0; i < sizeof enclosed / sizeof *enclosed; i++)
         lib.g_mime_object_register_type("message", enclosed[i], lib.g_mime_part_get_type());
 }
