@@ -96,7 +96,11 @@ function archives.public_inbox()
     "public-inbox-init", "-V2", "--indexlevel=basic", "--newsgroup=" .. corpus.GROUP,
     corpus.GROUP, archive.folder .. "/inbox", "http://lists.example.org/bench", corpus.ADDRESS,
   }, PATIENCE, environment)
-  return timed_import(archive, { "perl", "-e", INBOX_IMPORT, corpus_file(), corpus.GROUP }, environment)
+  return timed_import(
+    archive,
+    { "perl", "-e", INBOX_IMPORT, corpus_file(), corpus.GROUP },
+    environment
+  )
 end
 
 ---@return bench.Contender

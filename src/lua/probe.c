@@ -150,10 +150,11 @@ static int l_take(lua_State *L)
 {
     tw_tap *tap = luaL_checkudata(L, 1, TAP_TYPE);
     lua_newtable(L);
-    for (lua_Integer i = 1; tw_buf_len(&tap->records) >= sizeof(tw_tap_record); i++) {
+    for (lua_Integer i = 1; tap->records.block; i++) {
+        const char *first = tw_buf_bytes(&tap->records).data;
         tw_tap_record record;
-        memcpy(&record, tw_buf_bytes(&tap->records).data, sizeof record);
-        lua_pushlstring(L, tw_buf_bytes(&tap->records).data + sizeof record, record.kept);
+        memcpy(&record, first, sizeof record);
+        lua_pushlstring(L, first + sizeof record, record.kept);
         tw_buf_consume(&tap->records, sizeof record + record.kept);
         lua_createtable(L, 0, 3);
         lua_insert(L, -2);

@@ -59,7 +59,10 @@ local function memory(name, title, target, measure, work)
 end
 
 cpu("hello", "HTTP hello, one at a time", 1.5, load.wrk, {})
-table.insert(cases[1].contenders, contenders.server("bare C loop", function(port) return { "build/floor", tostring(port) } end))
+table.insert(
+  cases[1].contenders,
+  contenders.server("bare C loop", function(port) return { "build/floor", tostring(port) } end)
+)
 cpu("pipelined", "HTTP hello, pipelined by 16", 5, load.h2load, { depth = 16 })
 cpu("tls", "HTTP hello over TLS", 1.8, load.wrk, { tls = true })
 cpu("browser", "HTTP hello with a browser's headers", 1, load.wrk, { fields = BROWSER_FIELDS })
