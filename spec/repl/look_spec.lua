@@ -165,6 +165,16 @@ describe("looking", function()
 end)
 
 describe("acting", function()
+  it("refuses the slips that would end or block the worker", function(t)
+    local server = support.shop(t)
+    local client = t:connect(server[3])
+    for _, line in ipairs { ":cancel 1", ":cancel 2", "os.exit()", "io.read()", "debug.debug()" } do
+      assert.matches("insists", support.eval(server, line).stderr)
+      assert.equal("2", client:ask "1")
+    end
+    assert.equal("1970", value(server, 'os.date("!%Y", 0)'))
+  end)
+
   it("writes to a connection, and closes one that is stuck", function(t)
     local server = support.shop(t)
     local client, row = napper(t, server)

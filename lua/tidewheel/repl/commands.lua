@@ -1,5 +1,6 @@
 --- The prompt's commands. Each is given the rest of its line, and returns a value to be shown.
 local Line = require "tidewheel.repl.line"
+local core = require "tidewheel.core"
 local listing = require "tidewheel.repl.listing"
 local look = require "tidewheel.repl.look"
 local profile = require "tidewheel.repl.profile"
@@ -174,6 +175,12 @@ command("continue", "Let it go on", function(session) session:continue() end)
 
 command("cancel FIBER", "Cancel a fiber", function(session, rest)
   local fiber, stop = look.fiber(id_in(session, rest)), session.debugger.stop
+  local innermost = session:frames(fiber)[1]
+  if innermost and innermost.ours and not core.inspect(fiber).owner then
+    local text = "fiber %d is Tidewheel's own, and the worker may end without it"
+      .. " (repl.fiber(%d):cancel() insists)"
+    error(text:format(fiber.id, fiber.id), 0)
+  end
   fiber:cancel()
   if stop and stop.fiber == fiber then session:continue() end
 end)

@@ -296,6 +296,14 @@ function Session:__close()
   if sessions == 0 and print == routed_print then _G.print = usual_print end
 end
 
+---The library, but for one function that is typed from habit and would cost the worker its clients.
+local function without(library, name, why)
+  local function refuse()
+    error(("%s.%s %s (_G.%s.%s insists)"):format(library, name, why, library, name), 0)
+  end
+  return setmetatable({ [name] = refuse }, { __index = _G[library], __newindex = _G[library] })
+end
+
 ---@param session tw.Session
 local function helpers(session)
   local repl = { reload = require "tidewheel.repl.reload", profile = profile.take }
@@ -309,7 +317,13 @@ local function helpers(session)
     if session.link:is_closed() then return print(...) end
     session:print(...)
   end
-  return { tw = tw, repl = repl, print = own_print }
+  local variables = { tw = tw, repl = repl, print = own_print }
+  if supervisor.active then
+    variables.os = without("os", "exit", "would end the worker; :quit leaves the prompt")
+    variables.io = without("io", "read", "would block the worker on its own standard input")
+    variables.debug = without("debug", "debug", "would block the worker; :break stops one fiber")
+  end
+  return variables
 end
 
 ---Serves one prompt until it leaves.
