@@ -120,6 +120,23 @@ describe("the prompt", function()
     prompt:expect "interrupted"
   end)
 
+  it("shows any error value, and keeps it among the errors", function(t)
+    local server = daemon.start(t, "runaway_warning = false, runaway_timeout = false,")
+    local prompt = support.prompt(t, server)
+    assert.matches("^{ 7 }", prompt:run "error(setmetatable({ 7 }, { __metatable = 1 }))")
+    prompt:run "function spin() print('be' .. 'gun') while true do end end"
+    prompt:type "error(setmetatable({}, { __tostring = spin }))\r"
+    prompt:expect "begun"
+    prompt:type "\3"
+    prompt:expect "in main chunk"
+    prompt:output()
+    prompt:run "tw.fiber(error, { code = 7 }) tw.await_sleep(1)"
+    prompt:run "tw.fiber(error, setmetatable({}, { __tostring = error })) tw.await_sleep(1)"
+    assert.matches("{ code = 7 }\n.*table: ", prompt:run ":errors")
+    server:expect_log "error table: "
+    server:expect_log "whose __tostring fails"
+  end)
+
   it("drops the line being typed at Ctrl-C", function(t)
     local prompt = support.prompt(t)
     prompt:run "if true then"

@@ -199,7 +199,8 @@ command(
   function(session, rest)
     local id, source = rest:match "^(%S*)%s*(.*)$"
     local conn = look.connection(id_in(session, id))
-    local text = assert(Line.compile(source, session.env, {}))()
+    local call, mistake = Line.compile(source, session.env, {})
+    local text = (call or error(mistake, 0))()
     if type(text) ~= "string" then
       error('what to write is a Lua string, such as "hello\\r\\n"', 0)
     end

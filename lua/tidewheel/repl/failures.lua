@@ -58,7 +58,7 @@ function failures.reported(err, traceback, conn, during)
   table.insert(failures.recent, {
     id = count,
     time = os.date "!%Y-%m-%dT%H:%M:%SZ",
-    message = tostring(err):sub(1, MAX_TEXT),
+    message = require("tidewheel.repl.show").error(err):sub(1, MAX_TEXT),
     connection = conn and tostring(conn),
     during = during and during:sub(1, MAX_TEXT),
     traceback = traceback,

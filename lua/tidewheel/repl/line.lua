@@ -85,14 +85,12 @@ local function trace(err) return { err = err, frames = errors.user_frames(2) } e
 ---@param fn async fun()
 function Line:main(fn, on_end)
   Line.current:set(self)
-  local ok, failure
-  do
-    local _ticks <close> = ticks.listen(function(_, ms, had_its_turn, can_give_way)
-      if Line.current:get() ~= self then return end
-      return self:on_tick(ms, had_its_turn, can_give_way, debug.getinfo(ticks.LEVEL, "Sl"))
-    end)
-    ok, failure = xpcall(fn, trace)
-  end
+  -- The ticks cover `on_end` too: an error's `__tostring` is the user's code.
+  local _ticks <close> = ticks.listen(function(_, ms, had_its_turn, can_give_way)
+    if Line.current:get() ~= self then return end
+    return self:on_tick(ms, had_its_turn, can_give_way, debug.getinfo(ticks.LEVEL, "Sl"))
+  end)
+  local ok, failure = xpcall(fn, trace)
   if type(failure) ~= "table" then failure = { err = failure, frames = {} } end -- out of memory
   self.outcome = ok and "ok" or self.interrupted and "interrupted" or "failed"
   on_end(self, failure.err, failure.frames)

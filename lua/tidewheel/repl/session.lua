@@ -190,8 +190,7 @@ end
 function Session:on_line_end(line, err, trace)
   self.lines[line] = nil
   if line.outcome ~= "ok" then
-    local described = type(err) == "table" and not (getmetatable(err) or {}).__tostring
-    local text = described and show.brief(err) or show.name(err)
+    local text = show.error(err)
     if line.interrupted and tw.is_cancellation(err) then text = "interrupted" end
     if trace[1] then text = text .. "\n  " .. table.concat(trace, "\n  ") end
     self.link:post("output", text, "error")

@@ -149,4 +149,12 @@ end
 ---@return string
 function show.brief(value) return with(BRIEF, value, true) end
 
+---What was raised: a message as it is, and a bare table by its contents.
+---@param err any
+---@return string
+function show.error(err)
+  local is_bare = type(err) == "table" and not metafield(err, "__tostring")
+  return is_bare and show.brief(err) or show.name(err)
+end
+
 return show
