@@ -48,6 +48,18 @@ describe("looking", function()
     assert.matches("the fields are id, peer", support.eval(server, ":connections by size").stderr)
   end)
 
+  it("sorts and filters by every field, and names one that is misspelt", function(t)
+    local server = support.shop(t)
+    t:connect(server[3])
+    t:connect(server[3]):write "123"
+    await_row(server, ":connections where unread == 3")
+    assert.equal(3, value(server, ":connections by unread")[1].unread)
+    assert.is_number(value(server, ":fibers by parent")[1].parent)
+    assert.equal(1, #value(server, "fiber, least = 1, 0", ":conn where fiber and idle >= least"))
+    local slip = support.eval(server, ':connections where protcol == "shop"')
+    assert.matches("there is no field protcol: the fields are id, peer, protocol", slip.stderr)
+  end)
+
   it("knows the idle time of a connection that has no idle deadline", function(t)
     local server = support.shop(t, "limits = { idle_timeout = false }")
     local client = t:connect(server[3])

@@ -38,19 +38,22 @@ end
 
 local function optional_id(session, text) return text ~= "" and id_in(session, text) or nil end
 
+---A name that is neither a field nor a variable is a slip, which would else just match nothing.
 ---@param session tw.Session
 local function filter(session, source)
-  local row
+  local row, fields
   local function index(_, name)
     if name == "row" then return row end
-    if row[name] ~= nil then return row[name] end
-    return session.env[name]
+    if fields[name] or row[name] ~= nil then return row[name] end
+    local value = session.env[name]
+    if value == nil then listing.refuse_field(name, fields) end
+    return value
   end
   local test, problem =
     load("return " .. source, "=where", "t", setmetatable({}, { __index = index }))
   if not test then error(problem, 0) end
-  return function(given)
-    row = given
+  return function(...)
+    row, fields = ...
     return test()
   end
 end

@@ -7,7 +7,7 @@ local listing = {}
 local SHOWN, RUN = 50, 64
 
 ---@class tw.Query
----@field where? fun(row: table): any
+---@field where? fun(row: table, fields: table): any
 ---@field by? string # a field: the largest number first, or text in order; "-field" reverses that
 ---@field limit? integer
 
@@ -38,8 +38,7 @@ local function sorted(rows, first, last, before)
   return merge(sorted(rows, first, middle, before), sorted(rows, middle + 1, last, before), before)
 end
 
-local function comparison(by)
-  local field, reversed = by:match "^%-?(.*)", by:find "^%-" ~= nil
+local function comparison(field, reversed)
   return function(first, second)
     local a, b = first[field], second[field]
     if a == b or a == nil or b == nil then return b == nil and a ~= nil end
@@ -49,14 +48,27 @@ local function comparison(by)
   end
 end
 
----@param layout tw.Column[]
-local function check_field(layout, by)
-  local names = {}
+---@class tw.Layout
+---@field [integer] tw.Column
+---@field unshown? string[] # the rows' other fields
+
+---@param layout tw.Layout
+---@return table<string|integer, true|string> # both a list and a set
+local function fields_of(layout)
+  local fields = { table.unpack(layout.unshown or {}) }
   for i, column in ipairs(layout) do
-    if column[2] == by:match "^%-?(.*)" then return end
-    names[i] = column[2]
+    table.insert(fields, i, column[2])
   end
-  error(("cannot sort by %s: the fields are %s"):format(by, table.concat(names, ", ")), 0)
+  for _, name in ipairs(fields) do
+    fields[name] = true
+  end
+  return fields
+end
+
+---@param name string
+---@param fields string[]
+function listing.refuse_field(name, fields)
+  error(("there is no field %s: the fields are %s"):format(name, table.concat(fields, ", ")), 0)
 end
 
 ---@async
@@ -75,20 +87,21 @@ function listing.draw(layout, rows, shown)
 end
 
 ---@async
----@param layout tw.Column[]
+---@param layout tw.Layout
 ---@param rows table[]
 ---@param query? tw.Query
 ---@return table[]
 function listing.new(layout, rows, query)
   query = query or {}
-  local kept = query.where and {} or rows
+  local fields, kept = fields_of(layout), query.where and {} or rows
   for _, row in ipairs(query.where and rows or {}) do
-    if query.where(row) then kept[#kept + 1] = row end
+    if query.where(row, fields) then kept[#kept + 1] = row end
     core.pace()
   end
   if query.by then
-    check_field(layout, query.by)
-    kept = sorted(kept, 1, #kept, comparison(query.by))
+    local sign, field = query.by:match "^(%-?)(.*)"
+    if not fields[field] then listing.refuse_field(field, fields) end
+    kept = sorted(kept, 1, #kept, comparison(field, sign == "-"))
   end
   if query.limit then kept = table.move(kept, 1, math.min(#kept, query.limit), 1, {}) end
   ---@async

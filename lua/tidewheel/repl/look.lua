@@ -27,6 +27,7 @@ local CONNECTIONS = {
   { "UNSENT", "unsent", size },
   { "FIBER", "fiber" },
   text("WAIT", "wait"),
+  unshown = { "unread" },
 }
 
 ---A connection gets its number when it is first listed. Unlike a descriptor's, none is used twice.
@@ -126,7 +127,7 @@ local FIBER_COLUMNS = {
   text("AT", "at"),
   text("STARTED", "started"),
 }
-local FIBERS = { { "ID", "id" }, table.unpack(FIBER_COLUMNS) }
+local FIBERS = { unshown = { "parent" }, { "ID", "id" }, table.unpack(FIBER_COLUMNS) }
 local TREE = { text("ID", "branch"), table.unpack(FIBER_COLUMNS) }
 local MAX_INDENT = 12
 
@@ -213,6 +214,7 @@ local FAILURES = {
   text("TIME", "time"),
   text("CONNECTION", "connection"),
   { "MESSAGE", "message", first_line, left = true },
+  unshown = { "during", "traceback" },
 }
 
 ---@async
