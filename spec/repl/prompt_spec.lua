@@ -157,7 +157,8 @@ describe("the prompt", function()
 
     local piped = support.eval(server, ":status", "error 'x'")
     assert.is_nil((piped.stdout .. piped.stderr):find "\27")
-    assert.equal('"\\u001B\\u009b"\n', server:run("repl", "--json", "-e", [["\27\u{9b}"]]).stdout)
+    local escaped = server:run("repl", "--json", "-e", [["\27\u{9b}\u{202e}é"]]).stdout
+    assert.equal('"\\u001B\\u009b\\u202eé"\n', escaped)
   end)
 
   it("explains its commands, and a misspelt one", function(t)

@@ -47,12 +47,6 @@ function Prompt:call(...)
   return worst, problem
 end
 
----What JSON leaves raw, and a terminal could act on: DEL and the C1 controls.
-local function escape_controls(json)
-  local function escape(control) return ("\\u%04x"):format(utf8.codepoint(control)) end
-  return (json:gsub("\127", escape):gsub("\194[\128-\159]", escape))
-end
-
 ---The whole documents that the workers have sent for this line.
 ---@return string
 function Prompt:data()
@@ -60,8 +54,10 @@ function Prompt:data()
   for _, target in ipairs(self.targets.chosen) do
     local text = table.concat(target.data)
     if text:sub(-1) == "\n" then
-      local is_wrapped = self.targets.all and target.format == "json"
-      texts[#texts + 1] = is_wrapped
+      local is_json = target.format == "json"
+      text = is_json and terminal.clean_json(text) or text
+      texts[#texts + 1] = is_json
+          and self.targets.all
           and ('{"worker":%d,"value":%s}\n'):format(target.pid, text:sub(1, -2))
         or text
     end
@@ -110,7 +106,7 @@ function Prompt:run(text)
     return ok and (outcome or "ok") or complain(outcome)
   end
   local outcome, problem = self:call("run", text, self.targets.all and #self.targets.chosen > 1)
-  local data = escape_controls(self:data())
+  local data = self:data()
   if data ~= "" and not (io.stdout:write(data) and io.stdout:flush()) then return "failed" end
   return outcome, problem
 end

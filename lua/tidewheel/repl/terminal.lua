@@ -25,6 +25,13 @@ function terminal.clean(text)
   return (text:gsub("[^\n\t]+", function(run) return printable(run) end))
 end
 
+---The same value, with an escape for each control that JSON leaves raw. Those are past "~".
+---@param json string
+---@return string
+function terminal.clean_json(json)
+  return (json:gsub("[\127-\255]+", function(run) return printable(run, true) end))
+end
+
 ---Shows the prompt again, if a line is being typed.
 function terminal.redraw()
   if not (editing and editor) then return end
