@@ -44,9 +44,11 @@ Debugger.__index = Debugger
 local active = {}
 local identities = {} -- of chunks, by source
 
+---A chunk made from a string is not remembered: an app may compile one for every request.
 local function identity_of(source)
+  if not source:find "^@" then return false end
   if identities[source] == nil then
-    identities[source] = source:find "^@" and sources.identity(source:sub(2)) or false
+    identities[source] = sources.identity(source:sub(2)) or false
   end
   return identities[source]
 end

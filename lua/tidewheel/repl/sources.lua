@@ -41,19 +41,20 @@ local function unique(name, matches)
 end
 
 ---Finds a file by its module's name, its path, or the end of its path. One that was loaded under
----several names is given once for each.
+---several names is given once for each. The end of a path of ours begins with "tidewheel/", lest it
+---stand in for a user's file that is not loaded.
 ---@param name string
 ---@return tw.LoadedFile[]
 function sources.find(name)
-  local exact, users, ours, identity = {}, {}, {}, sources.identity(name)
+  local exact, endings, identity = {}, {}, sources.identity(name)
   for _, file in ipairs(sources.all()) do
     if file.name == name or identity and sources.identity(file.path) == identity then
       exact[#exact + 1] = file
     elseif file.path:sub(-#name - 1) == "/" .. name then
-      table.insert(sources.is_ours(file) and ours or users, file)
+      if name:find "tidewheel/" or not sources.is_ours(file) then endings[#endings + 1] = file end
     end
   end
-  return unique(name, exact[1] and exact or users[1] and users or ours)
+  return unique(name, exact[1] and exact or endings)
 end
 
 ---@param file tw.LoadedFile
