@@ -196,6 +196,16 @@ describe("a breakpoint", function()
     end)
   end
 
+  it("catches a client in whichever worker it reaches", function(t)
+    local server = daemon.start(t, "workers = 2,", { ["echo.lua"] = support.SHOP })
+    server:workers(2)
+    local lines = { ":worker all", ":break echo.lua:12", ":wait", ":next", "total = 7", ":c" }
+    local script = tw.fiber(support.eval, server, table.unpack(lines))
+    local client = t:connect(server[2])
+    wait.till("the changed answer", function() return client:ask "1" == "7" end)
+    assert.same({ 0, "" }, { script:await().status, script:await().stderr })
+  end)
+
   it("keeps a fiber whose client has gone, and does not keep the server from stopping", function(t)
     local server = support.shop(t)
     local client, prompt = stop_at(t, server, "shop.lua:12", "21")

@@ -115,7 +115,7 @@ end
 function Prompt:on_interrupt()
   self.presses = self.presses + 1
   if self.running and disk.is_terminal(2) then io.stderr:write "\n" end -- past the echo of ^C
-  if self.running then self.targets:interrupt() end
+  if self.running then self.targets:post "interrupt" end
   if self.waiting and (not self.running or self.presses >= INSISTENT) then self.waiting:cancel() end
 end
 

@@ -158,11 +158,17 @@ command("wait", "Wait until a fiber has stopped; for scripts", function(session)
     error("there is no breakpoint", 0)
   end
   session:await_stop()
+  if session.debugger.stop then session.link:post "stopped" end
 end)
+
+---With all workers chosen, what concerns a stopped fiber is for those that have one.
+---@param session tw.Session
+local function is_for_others(session) return session.broadcast and not session.debugger.stop end
 
 local function stepper(how, summary)
   ---@async
   command(how, summary, function(session)
+    if is_for_others(session) then return end
     local stop = session.debugger.stop
     if session.debugger:advance(how) then return session:await_stop() end
     session:select()
@@ -174,7 +180,9 @@ stepper("step", "Run the stopped fiber to its next line, into calls")
 stepper("next", "The same, over calls")
 stepper("finish", "Run it until its function has returned")
 
-command("continue", "Let it go on", function(session) session:continue() end)
+command("continue", "Let it go on", function(session)
+  if not is_for_others(session) then session:continue() end
+end)
 
 command("cancel FIBER", "Cancel a fiber", function(session, rest)
   local fiber, stop = look.fiber(id_in(session, rest)), session.debugger.stop

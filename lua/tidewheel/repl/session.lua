@@ -26,6 +26,7 @@ local PIECE = 64 * 1024
 ---@field taps table<integer, tw.Fiber>
 ---@field selected? { fiber: tw.Fiber, number: integer, func: function? }
 ---@field broadcast? boolean # the line is running in every worker
+---@field package stopped_elsewhere? true # another worker has ended this line's `:wait`
 ---@field package fd integer
 ---@field package options { client: string, json: boolean? }
 ---@field package lines table<tw.Line, true> # that have not ended
@@ -125,6 +126,7 @@ end
 ---@async
 function Session:await_stop()
   while not self.debugger.stop or self.announced ~= self.debugger.stop do
+    if self.stopped_elsewhere then return end
     self.changed:wait()
   end
 end
@@ -250,7 +252,7 @@ function requests.run(session, text, broadcast)
     session:say(("fiber %d has left that frame"):format(session.selected.fiber.id), "notice")
     session:select()
   end
-  session.broadcast = broadcast
+  session.broadcast, session.stopped_elsewhere = broadcast, nil
   ---@async
   return session:perform(function() session:show(call()) end, not text:find "^%s*:%a")
 end
@@ -269,6 +271,12 @@ end
 ---@param session tw.Session
 function requests.interrupt(session)
   if session.line then session.line:interrupt() end
+end
+
+---@param session tw.Session
+function requests.stopped_elsewhere(session)
+  session.stopped_elsewhere = true
+  session.changed:broadcast()
 end
 
 requests.complete = complete

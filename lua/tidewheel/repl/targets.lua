@@ -43,6 +43,7 @@ function Targets:open(pid, fd)
     target.context = context
     terminal.redraw()
   end
+  function posts.stopped() self:post "stopped_elsewhere" end
   target.link = Link.open(fd, { commands = posts })
   self.attached[pid] = target
   return target
@@ -99,9 +100,11 @@ function Targets:start_scratch()
   self.chosen = { self:open(self.child.pid, near) }
 end
 
-function Targets:interrupt()
+---Tells each chosen worker, and does not wait.
+---@param name string
+function Targets:post(name)
   for _, target in ipairs(self.chosen) do
-    target.link:post "interrupt"
+    target.link:post(name)
   end
 end
 
