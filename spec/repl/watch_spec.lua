@@ -5,6 +5,7 @@ local http = require "spec.support.http"
 local loop = require "spec.support.loop"
 local support = require "spec.repl.support"
 local tw = require "tidewheel"
+local websocket = require "spec.support.websocket"
 
 local it = loop.wrap(it)
 
@@ -40,6 +41,31 @@ describe("a tap", function()
     http.get(client, "/pid")
     prompt:run "tw.await_sleep(60)"
     assert.is_nil(prompt.raw:find "/pid")
+  end)
+
+  it("shows a WebSocket's messages in clear, and its handler in the lists", function(t)
+    local route = [[app:websocket("/ws", function(ws)
+      for data in ws:messages() do
+        ws:send(data:rep(600))
+      end
+    end, { compress = true })]]
+    local server = daemon.start(t, nil, { ["app.lua"] = daemon.app("one", route) })
+    local offer = "Sec-WebSocket-Extensions: permessage-deflate"
+    local client = websocket.open(t:connect(server[1]), "/ws", offer)
+    local prompt = support.prompt(t, server)
+    prompt:run ":tap 1"
+    prompt:run ":break app.lua:6"
+    client:write(websocket.frame(websocket.PING, "") .. websocket.frame(websocket.TEXT, "ebb\27"))
+    prompt:expect '1 < ping ""\n1 < text "ebb\\x1b"'
+    local row = support.value(server, ':connections where wait == "breakpoint"')[1]
+    assert.equal(
+      row.fiber,
+      support.value(server, ':fibers where wait == "stopped" and connection')[1].id
+    )
+    prompt:enter ":continue"
+    prompt:expect '1 > text "ebb\\x1bebb.*%(2400 bytes%)'
+    client:write "\129"
+    prompt:expect "1 < \\x81"
   end)
 
   it("drops what a slow prompt cannot take, says so, and holds nothing up", function(t)

@@ -106,6 +106,23 @@ static int l_poll(lua_State *L)
     return results == TW_NEED_MORE ? 0 : results;
 }
 
+/* websocket.scan(bytes, reader, offset) -> the offset after what it took, then as poll */
+static int l_scan(lua_State *L)
+{
+    tw_slice bytes;
+    bytes.data = luaL_checklstring(L, 1, &bytes.len);
+    l_check_reader(L, READER);
+    lua_Integer offset = luaL_checkinteger(L, 3);
+    luaL_argcheck(L, offset >= 0 && (size_t)offset <= bytes.len, 3, "out of range");
+    lua_settop(L, READER);
+    tw_scan scan = {.in = tw_slice_from(bytes, (size_t)offset)};
+    if (l_scan_frames(L, &scan) == TW_NEED_MORE)
+        return 0;
+    lua_pushinteger(L, offset + (lua_Integer)scan.used);
+    lua_insert(L, -3);
+    return 3;
+}
+
 static void l_fill_random(lua_State *L, uint8_t *bytes, size_t len)
 {
     if (RAND_bytes(bytes, (int)len) != 1)
@@ -184,7 +201,7 @@ TW_EXPORT int luaopen_tidewheel_core_websocket(lua_State *L)
     static const luaL_Reg functions[] = {
         {"reader", l_reader}, {"forget", l_forget},   {"read", l_read},     {"poll", l_poll},
         {"frame", l_frame},   {"is_text", l_is_text}, {"is_own", l_is_own}, {"nonce", l_nonce},
-        {"sha1", l_sha1},     {NULL, NULL},
+        {"sha1", l_sha1},     {"scan", l_scan},     {NULL, NULL},
     };
     tw_require_loop(L);
     luaL_newlibtable(L, functions);

@@ -44,6 +44,24 @@ function look.id_of(conn)
   return ids[conn]
 end
 
+---The WebSocket that a connection carries. Its handler's fiber outlives the connection for a moment,
+---and so is not among the connection's own.
+---@param conn any
+---@return tw.WebSocket?
+function look.websocket(conn)
+  return core.is_connection(conn)
+      and debug.getmetatable(conn).__name == "websocket"
+      and conn.websocket
+    or nil
+end
+
+local function show_handler(row, ws)
+  local info = ws and ws.fiber and core.inspect(ws.fiber)
+  if not info then return end
+  row.fiber, row.wait =
+    ws.fiber.id, info.state == "stopped" and "breakpoint" or info.wait or row.wait
+end
+
 local Row = { __flat = true }
 
 function Row.__index(row, key) return key == "conn" and connections[row.id] or nil end
@@ -57,6 +75,7 @@ function look.connections(query)
     local row = probe.connection(object)
     if row then
       row.id = look.id_of(object)
+      if row.protocol == "websocket" then show_handler(row, look.websocket(object)) end
       rows[#rows + 1] = setmetatable(row, Row)
     end
     if i % 8 == 0 then core.pace() end
@@ -101,19 +120,31 @@ function look.shorten(place)
 end
 
 ---@async
+---@return table<integer, tw.Connection> # by the id of the handler's fiber
+local function websockets_served()
+  local served = {}
+  for _, object in ipairs(core.objects()) do
+    local ws = look.websocket(object)
+    if ws and ws.fiber then served[ws.fiber.id] = ws.conn end
+    core.pace()
+  end
+  return served
+end
+
+---@async
 local function fiber_rows()
-  local rows = {}
+  local rows, served = {}, websockets_served()
   for _, fiber in ipairs(core.fibers()) do
     local info = fiber ~= core.current() and dump.fiber(fiber)
     if info then
-      local at = info.file and info.file .. ":" .. info.line
+      local at, owner = info.file and info.file .. ":" .. info.line, info.owner or served[info.id]
       rows[#rows + 1] = {
         id = info.id,
         parent = info.parent,
         wait = info.wait or info.state,
         at = at and look.shorten(at),
         started = info.started and look.shorten(info.started),
-        connection = core.is_connection(info.owner) and look.id_of(info.owner) or nil,
+        connection = core.is_connection(owner) and look.id_of(owner) or nil,
       }
     end
     core.pace()

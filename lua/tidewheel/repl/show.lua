@@ -22,7 +22,10 @@ local ESCAPES = { ["\n"] = "\\n", ["\r"] = "\\r", ["\t"] = "\\t", ['"'] = '\\"',
 ---@return string
 function show.escape(text) return printable((text:gsub('[\n\r\t"\\]', ESCAPES))) end
 
-local function quote(text, most)
+---@param text string
+---@param most integer # bytes
+---@return string
+function show.quote(text, most)
   local rest = #text > most and ("... (%d bytes)"):format(#text) or ""
   return '"' .. show.escape(text:sub(1, most)) .. '"' .. rest
 end
@@ -117,7 +120,7 @@ end
 ---@param state tw.Showing
 function render(value, state, indent)
   local kind = type(value)
-  if kind == "string" then return quote(value, state.limits.bytes) end
+  if kind == "string" then return show.quote(value, state.limits.bytes) end
   if kind == "nil" or kind == "number" or kind == "boolean" then return tostring(value) end
   if kind ~= "table" or metafield(value, "__tostring") then
     local name = show.name(value):sub(1, state.limits.bytes)
