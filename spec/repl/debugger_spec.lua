@@ -78,6 +78,21 @@ describe("a breakpoint", function()
     assert.equal("102", client:read_line())
   end)
 
+  for condition, cause in pairs {
+    ["(function() while true do pcall(function() while true do end end) end end)()"] = "too long",
+    ["coroutine.yield(true)"] = "cannot wait",
+    ["require('tidewheel').await_sleep(1)"] = "await_sleep",
+    ["error()"] = "nil",
+  } do
+    it("is passed when its condition is " .. condition, function(t)
+      local server = support.shop(t)
+      local prompt = support.prompt(t, server)
+      prompt:run(":break shop.lua:5 if " .. condition)
+      assert.equal("2", t:connect(server[3]):ask "1")
+      prompt:expect("its condition failed.*" .. cause)
+    end)
+  end
+
   it("holds the fiber's timeouts and its connection's", function(t)
     local server = support.shop(t, "limits = { idle_timeout = 1000 }")
     local prompt = support.prompt(t, server)

@@ -6,6 +6,7 @@ local errors = require "tidewheel.errors"
 local frames = require "tidewheel.repl.frames"
 local hook = require "tidewheel.core.hook"
 local probe = require "tidewheel.core.probe"
+local show = require "tidewheel.repl.show"
 local sources = require "tidewheel.repl.sources"
 
 local CONDITION_BUDGET = 1000000 -- instructions
@@ -69,7 +70,11 @@ local function depth_of(thread, level)
   return low - level
 end
 
-local function overspend() error("it ran for too long", 0) end
+---From here on it raises at every instruction, so that `pcall` cannot absorb it.
+local function overspend()
+  debug.sethook(overspend, "", 1)
+  error("it ran for too long", 0)
+end
 
 ---Hooks are off in the thread that is in one, so the condition gets a thread and a budget.
 ---@return boolean ok
@@ -83,7 +88,9 @@ local function evaluate(chunk, locals, upvalues)
   debug.setupvalue(chunk, 1, setmetatable({}, { __index = index }))
   local thread = coroutine.create(chunk)
   debug.sethook(thread, overspend, "", CONDITION_BUDGET)
-  return coroutine.resume(thread)
+  local ok, result = coroutine.resume(thread)
+  if coroutine.status(thread) ~= "dead" then return false, "it cannot wait" end
+  return ok, result
 end
 
 ---A condition that fails stops nothing, since it may fail for every client; the first is reported.
@@ -99,10 +106,10 @@ function Debugger:match(frame, locals, can_stop)
       end
       if ok and result then breakpoint.hits = breakpoint.hits + 1 end
       if ok and result and can_stop then return breakpoint end
-      if result and not test.warned then
+      if (result or not ok) and not test.warned then
         test.warned = true
         local why = ok and "a fiber cannot stop there"
-          or "its condition failed: " .. tostring(result)
+          or "its condition failed: " .. show.error(result)
         self.on_notice(("breakpoint %d was passed, as %s"):format(breakpoint.id, why))
       end
     end
