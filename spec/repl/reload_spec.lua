@@ -105,6 +105,14 @@ describe("reloading a file", function()
     assert.same({ "four", 404 }, { http.get(client, "/").body, http.get(client, "/new/7").status })
   end)
 
+  it("reaches a function anywhere in a large table", function(t)
+    local server = daemon.start(t, nil, { ["word.lua"] = "return function() return 'old' end" })
+    support.value(server, "_G.many = {} for i = 1, 3000 do many[i] = require 'word' end")
+    reload(server, "word.lua", "return function() return 'new' end")
+    local count = "n = 0 for _, f in ipairs(many) do n = n + (f() == 'new' and 1 or 0) end return n"
+    assert.equal(3000, support.value(server, count))
+  end)
+
   it("reaches an app and a handler that are plain functions", function(t)
     local app, handler =
       "return function() return 200, {}, %q end", "return function(c) c:write %q end"

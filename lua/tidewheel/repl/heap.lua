@@ -5,15 +5,39 @@ local heap = {}
 
 local WALKED = { table = true, ["function"] = true, userdata = true }
 local METATABLE = {}
+local LARGE = 1000 -- entries of one table
+
+---The table may change while others have their turn, so what follows `key` is copied first.
+---@async
+local function visit_rest(holder, key, visit, push)
+  local entries, count = {}, 0
+  for later, value in next, holder, key do
+    if WALKED[type(value)] or WALKED[type(later)] then
+      entries[count + 1], entries[count + 2], count = later, value, count + 2
+    end
+  end
+  for i = 1, count, 2 do
+    push(entries[i])
+    visit(holder, entries[i], entries[i + 1])
+    core.pace()
+  end
+end
 
 ---Calls `visit(holder, key, value)` for each reference that a value has. An upvalue's key is its
 ---index.
+---@async
 local function each_reference(holder, visit, push)
   local kind = type(holder)
   if kind == "table" then
+    local count = 0
     for key, value in next, holder do
       if WALKED[type(key)] then push(key) end
       if WALKED[type(value)] then visit(holder, key, value) end
+      count = count + 1
+      if count == LARGE then
+        visit_rest(holder, key, visit, push)
+        break
+      end
     end
   elseif kind == "function" then
     for index = 1, debug.getinfo(holder, "u").nups do
