@@ -185,6 +185,7 @@ describe("acting", function()
       assert.equal("2", client:ask "1")
     end
     assert.equal("1970", value(server, 'os.date("!%Y", 0)'))
+    assert.matches("getenv = ", support.eval(server, "os").stdout)
   end)
 
   it("writes to a connection, and closes one that is stuck", function(t)

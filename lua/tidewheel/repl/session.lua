@@ -308,7 +308,12 @@ local function without(library, name, why)
   local function refuse()
     error(("%s.%s %s (_G.%s.%s insists)"):format(library, name, why, library, name), 0)
   end
-  return setmetatable({ [name] = refuse }, { __index = _G[library], __newindex = _G[library] })
+  local whole = _G[library]
+  local meta = { __index = whole, __newindex = whole }
+  function meta.__pairs() return pairs(whole) end
+  ---@async
+  function meta.__view() return show.full(whole) end
+  return setmetatable({ [name] = refuse }, meta)
 end
 
 ---@param session tw.Session
