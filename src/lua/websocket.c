@@ -201,7 +201,7 @@ TW_EXPORT int luaopen_tidewheel_core_websocket(lua_State *L)
     static const luaL_Reg functions[] = {
         {"reader", l_reader}, {"forget", l_forget},   {"read", l_read},     {"poll", l_poll},
         {"frame", l_frame},   {"is_text", l_is_text}, {"is_own", l_is_own}, {"nonce", l_nonce},
-        {"sha1", l_sha1},     {"scan", l_scan},     {NULL, NULL},
+        {"sha1", l_sha1},     {"scan", l_scan},       {NULL, NULL},
     };
     tw_require_loop(L);
     luaL_newlibtable(L, functions);

@@ -44,8 +44,8 @@ function look.id_of(conn)
   return ids[conn]
 end
 
----The WebSocket that a connection carries. Its handler's fiber outlives the connection for a moment,
----and so is not among the connection's own.
+---The WebSocket that a connection carries. Its handler's fiber outlives the connection for a
+---moment, and so is not among the connection's own.
 ---@param conn any
 ---@return tw.WebSocket?
 function look.websocket(conn)

@@ -14,8 +14,8 @@ local PARTIAL = "%s(%d of %d bytes are shown)"
 local KINDS = { [1] = "text", [2] = "binary", [8] = "close", [9] = "ping", [10] = "pong" }
 local COMPRESSED, MAX_MESSAGE = 0x40, 64 * 1024
 
----A line for each message, unmasked and inflated. A tap may begin, or drop bytes, in the middle of a
----frame, so each record is read alone.
+---A line for each message, unmasked and inflated. A tap may begin, or drop bytes, in the middle of
+---a frame, so each record is read alone.
 ---@return string[]? # nil unless the record holds whole messages
 local function describe_messages(prefix, record, ws)
   local masked = record.outgoing == (ws.is_client or false)
