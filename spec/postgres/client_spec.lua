@@ -93,6 +93,18 @@ describe("the PostgreSQL client", function()
     assert.is_true(value(db, "SELECT count(*) FROM pg_prepared_statements") <= 256)
   end)
 
+  with_pool("stays whole when the server has dropped its statements", { size = 1 }, function(db)
+    local function insert_and_undo(tx)
+      local inserted, problem, state = tx:query "INSERT INTO notes VALUES (1)"
+      return nil, problem or "undone", inserted and "undone" or state
+    end
+    assert.equal("undone", code(db:transaction(insert_and_undo)))
+    assert(db:script "DEALLOCATE ALL")
+    assert.equal("26000", code(db:transaction(insert_and_undo)))
+    assert.equal("undone", code(db:transaction(insert_and_undo)))
+    assert.equal(0, notes(db))
+  end)
+
   with_pool("shares a few connections among many fibers", { size = 3 }, function(db)
     local seen, count = {}, 0
     tw.nursery(function(nursery)

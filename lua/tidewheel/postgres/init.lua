@@ -97,7 +97,7 @@ local function give_back(lease)
   if session then
     local keep = lease.is_set_up and not lease.busy -- busy if another fiber is still reading
     if keep and not is_idle(session) then keep = pcall(settle, session) and is_idle(session) end
-    if keep and not pool.closed then
+    if keep and not (pool.closed or session.is_stale) then
       pool.idle[#pool.idle + 1] = session
     else
       session:close()

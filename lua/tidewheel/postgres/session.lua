@@ -16,6 +16,7 @@ local Socket = object.kind "tw.postgres.Socket"
 ---@field deadline number # of the call under way
 ---@field owed "sync"|"end"|false # the result that ends the reply under way
 ---@field queued integer # statements whose replies have not been asked for yet
+---@field is_stale? true # some of the statements that it has kept may no longer work
 ---@field private label string
 ---@field private socket? tw.Object
 ---@field private statements table<string, tw.postgres.Statement>
@@ -91,6 +92,7 @@ function Session:collect(take, argument)
     elseif kind == "error" then
       local problem, state, severity = link:error()
       if severity ~= "ERROR" or not state then return self:lose(problem) end
+      self.is_stale = STALE_STATEMENT[state] or self.is_stale
       if not code then
         first, second, code = nil, Session.describe(self.label, problem), state
       end
@@ -183,10 +185,11 @@ end
 ---@return table? rows, string? message, string? code
 function Session:run(by_name, sql, ...)
   local was_kept = self.statements[sql]
+  local is_alone = self.queued == 0 -- after a BEGIN that failed, a second try would commit
   local rows, problem, code = self:attempt(by_name, sql, ...)
   if rows or not (was_kept and STALE_STATEMENT[code]) then return rows, problem, code end
   self.statements[sql] = nil
-  if self.link:state() ~= "idle" then return nil, problem, code end
+  if not is_alone or self.link:state() ~= "idle" then return nil, problem, code end
   return self:attempt(by_name, sql, ...)
 end
 
