@@ -71,6 +71,11 @@ end
 ---@return boolean
 function errors.is_cancellation(err) return getmetatable(err) == Cancellation end
 
+---True for an error that says only that something else is down, as `outage = true` in it does.
+---@param err any
+---@return boolean
+function errors.is_outage(err) return type(err) == "table" and rawget(err, "outage") == true end
+
 ---`during` names the request, if the connection lives on.
 ---@alias tw.ErrorHook fun(err: any, traceback: string?, conn: tw.Connection?, during: string?)
 
@@ -86,6 +91,7 @@ local function log_error(err, traceback, conn, during)
   if during then text = during .. ": " .. text end
   if conn then text = tostring(conn) .. ": " .. text end
   if conn and not during and errors.is_cancellation(err) then return log.debug(text) end
+  if errors.is_outage(err) then return log.sparingly("error", describe(err), text) end
   log.error(traceback and text .. "\n" .. traceback or text)
 end
 

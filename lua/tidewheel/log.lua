@@ -1,8 +1,10 @@
 --- The log. Control characters are escaped, so a client's bytes cannot forge or hide a line, and
 --- a line that standard error will not take is dropped, so that it cannot stall the loop.
+local core = require "tidewheel.core"
 local files = require "tidewheel.core.log"
 
 local MAX_MESSAGE = 64 * 1024
+local QUIET_TIME, MAX_SUBJECTS = 10000, 256
 
 ---@alias tw.LogLevel "debug"|"info"|"warn"|"error"
 
@@ -54,6 +56,28 @@ function log.write(level, message, ...)
   if not wanted then return end
   log.counts[level] = log.counts[level] + 1
   log.sink(level, message)
+end
+
+local subjects, subject_count = {}, 0
+
+---As `write`, for what may recur with every request: a subject gets one line in 10 s.
+---@param level tw.LogLevel
+---@param subject string
+---@param message string
+---@param ... any
+function log.sparingly(level, subject, message, ...)
+  local last, now = subjects[subject], core.now()
+  if last and now >= last.time and now < last.time + QUIET_TIME then
+    last.omitted = last.omitted + 1
+    return
+  end
+  if not last and subject_count == MAX_SUBJECTS then
+    subjects, subject_count = {}, 0
+  end
+  subjects[subject], subject_count = { time = now, omitted = 0 }, subject_count + (last and 0 or 1)
+  local text = select("#", ...) > 0 and message:format(...) or message
+  if not last or last.omitted == 0 then return log.write(level, text) end
+  log.write(level, "%s (and %d more since the last such line)", text, last.omitted)
 end
 
 ---@param message string

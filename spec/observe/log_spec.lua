@@ -1,10 +1,14 @@
 local files = require "spec.support.files"
 local http = require "spec.support.http"
-local it = require("spec.support.loop").wrap(it)
 local json = require "tidewheel.json"
+local log = require "tidewheel.log"
+local loop = require "spec.support.loop"
 local process = require "spec.support.process"
 local support = require "spec.observe.support"
+local tw = require "tidewheel"
 local wait = require "spec.support.wait"
+
+local virtually, it = loop.wrap(it, { virtual = true }), loop.wrap(it)
 
 local function logged(t, code)
   local script = t:file('local log = require "tidewheel.log"\n' .. code)
@@ -27,6 +31,18 @@ describe("the log", function()
   it("has the levels from the one that is set", function(t)
     local text = logged(t, 'log.level = "warn"; log.info "a"; log.warn("%d%%", 5); log.error "9%"')
     assert.equal("warn 5%\nerror 9%\n", untimed(text))
+  end)
+
+  virtually("gives a subject that recurs one line in 10 s, and counts the rest", function(t)
+    local lines, sink = {}, log.sink
+    function log.sink(_, message) lines[#lines + 1] = message end
+    t:defer(function() log.sink = sink end)
+    for n = 1, 4 do
+      log.sparingly("warn", "fog", "fog %d", n)
+      if n == 2 then log.sparingly("warn", "gale", "100% gale") end
+      tw.await_sleep(4000)
+    end
+    assert.same({ "fog 1", "100% gale", "fog 4 (and 2 more since the last such line)" }, lines)
   end)
 
   it("escapes what could drive a terminal or pass for another line", function(t)

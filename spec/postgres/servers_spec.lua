@@ -1,4 +1,5 @@
 local Nntp = require "tidewheel.nntp"
+local daemon = require "spec.support.daemon"
 local it = require("spec.support.loop").wrap(it)
 local news = require "spec.support.news"
 local postgres = require "spec.support.postgres"
@@ -12,6 +13,12 @@ local CONFIG = [[return { workers = 2, servers = { {
   server_name = "news.example.org",
   feeds = { ["far.example.org"] = { address = %q, groups = "*", retry = 100, takeover = 2000 } },
 } } }]]
+
+local WITH_ARCHIVE = [[return { servers = {
+  { listen = "127.0.0.1:0", protocol = "nntp", store = %q,
+    peers = { near = { address = "127.0.0.1" } } },
+  { listen = "127.0.0.1:0", protocol = "http", archive = %q },
+} }]]
 
 describe("news servers on one PostgreSQL", function()
   ---Posts until the run is over, and notes which posts were acknowledged.
@@ -82,6 +89,27 @@ describe("news servers on one PostgreSQL", function()
       server:expect_log "postgresql://127.0.0.1"
       assert.not_matches(postgres.PASSWORD, server:log(), 1, true)
     end
+  end)
+end)
+
+describe("a server whose PostgreSQL is down", function()
+  it("tells clients to come back, and logs each cause once", function(t)
+    local cluster = t:own(postgres.start())
+    local url = cluster:database()
+    process.output { process.TIDEWHEEL, "news", "create", url, "demo.one" }
+    local server = t:server { ["config.lua"] = WITH_ARCHIVE:format(url, url) }
+    local reader = support.connect(t, server[1])
+    cluster:stop()
+    for _ = 1, 20 do
+      assert.equal("403 Unavailable; try again later", reader:ask "GROUP demo.one")
+      reader:expect("IHAVE " .. news.id "a", "436", "CHECK " .. news.id "a", "431")
+      assert.equal("Service Unavailable\n", daemon.fetch(server[2], "/demo.one/"))
+    end
+    server:expect_log "error [^\n]*postgresql://127.0.0.1"
+    assert.is_true(select(2, server:log():gsub(" error ", "")) < 6, server:log())
+    assert.not_matches("traceback", server:log())
+    cluster:start()
+    reader:expect("GROUP demo.one", "211")
   end)
 end)
 

@@ -87,7 +87,8 @@ local function answer_failure(out, req, source, flags, err, started)
   end
   local expected = reply.is_failure(err)
   if not expected then errors.report(err, traceback, req.conn, access.describe(req)) end
-  local status, message = expected and err.status or 500, expected and err.message or nil
+  local status = expected and err.status or errors.is_outage(err) and 503 or 500
+  local message = expected and err.message or nil
   return status, respond(out, req, source, flags, reply.status(status, message))
 end
 

@@ -1,6 +1,7 @@
 --- The SQL store's statements, which are in SQLite's dialect, on a PostgreSQL pool or transaction.
 local FIRST_PAGE_ROWS, MAX_PAGE_ROWS = 128, 4096
 local CODES = { ["55P03"] = "busy", ["53100"] = "full", ["25006"] = "read_only" }
+local OUTAGES = { unavailable = true, closed = true, timeout = true }
 
 local Failure = {}
 
@@ -24,9 +25,9 @@ function Database:check(result, problem, code)
   if result then return result end
   local start = self.label .. ": "
   local message = problem:sub(1, #start) == start and problem:sub(#start + 1) or problem
-  error(
-    setmetatable({ label = self.label, message = message, code = CODES[code] or "io" }, Failure)
-  )
+  local failure =
+    { label = self.label, message = message, code = CODES[code] or "io", outage = OUTAGES[code] }
+  error(setmetatable(failure, Failure))
 end
 
 local function memo(make)

@@ -85,7 +85,7 @@ function Nntp:event_step()
   local ok, status, text, rest = xpcall(commands.run, errors.trace, self, line, max_line)
   if not ok then
     self:report_fault(status, commands.redact(line))
-    status = "403 Internal fault"
+    status = errors.is_outage(status) and "403 Unavailable; try again later" or "403 Internal fault"
   end
   if status then self:answer(status, text, rest) end
 end

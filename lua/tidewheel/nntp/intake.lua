@@ -130,7 +130,8 @@ function intake.store(conn, article, groups)
   local places, problem, code = conn.store:add(article, groups)
   if places then return "stored" end
   if REFUSALS[code] then return "refused", problem and problem:gsub("%c", " ") or code end
-  log.warn("%s: %s", tostring(conn), problem or code) -- it may name our files, so is not sent
+  local cause = tostring(problem or code) -- it may name our files, so is not sent
+  log.sparingly("warn", cause, "%s: %s", tostring(conn), cause)
   return "later", "It cannot be stored just now; try again later"
 end
 

@@ -122,12 +122,15 @@ local function or_later(conn, id, fn, ...)
   return "later", "Internal fault; try again later"
 end
 
+---The id as an answer repeats it, which must fit a status line even if it is malformed.
+local function echo(id) return (id:sub(1, MAX_ECHO):gsub("[^!-~]", "?")) end
+
 commands["IHAVE message-id"] = function(conn, id)
   local peer, refusal = peer_of(conn)
   if not peer then return refusal end
-  local verdict = interest(conn, id)
+  local verdict, why = or_later(conn, echo(id), interest, conn, id)
   if verdict == "unwanted" then return "435 Not wanted" end
-  if verdict == "later" then return "436 Another peer is sending it" end
+  if verdict == "later" then return "436 " .. (why or "Another peer is sending it") end
 
   local _claim <close> = claim(conn, id)
   conn:answer "335 Send the article"
@@ -143,9 +146,6 @@ commands["MODE STREAM"] = function(conn)
   local peer, refusal = peer_of(conn)
   return peer and "203 Streaming allowed" or refusal
 end
-
----The id as an answer repeats it, which must fit a status line even if it is malformed.
-local function echo(id) return (id:sub(1, MAX_ECHO):gsub("[^!-~]", "?")) end
 
 local CHECK_CODES = { wanted = "238 ", later = "431 ", unwanted = "438 " }
 
