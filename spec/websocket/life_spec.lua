@@ -141,6 +141,20 @@ describe("a WebSocket's peer", function()
     assert.equal(30000, tw.now() - asked)
   end)
 
+  it("is found to have gone, though behind a message that is never taken", function(t)
+    local left = tw.future()
+    local client = serve(t, function(ws)
+      local _exit <close> = loop.on_exit(function() left:resolve(ws.close_code) end)
+      tw.await_sleep(1e9)
+    end)()
+    client:write(frame(TEXT, "unwanted"))
+    for _ = 1, 5 do
+      assert.equal(PING, (read(client)))
+    end
+    client:close()
+    assert.equal(1006, tw.with_timeout(120000, left.await, left))
+  end)
+
   it("is given 10 s to answer a close", function(t)
     local client = serve(t, function() end)()
     assert.equal(1000, (read_close(client)))

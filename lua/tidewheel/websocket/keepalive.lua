@@ -20,13 +20,18 @@ local function name_of(settings)
   return ("%s %s"):format(settings.ping_interval, settings.ping_timeout)
 end
 
----An answer cannot be expected from behind input or output that is waiting its turn.
+---An answer cannot be expected from behind input or output that is waiting its turn. A message
+---that is never taken hides the peer's leaving too, and only a write brings that out.
 ---@param ws tw.WebSocket
 local function look_at(ws, group, elapsed)
   local before = ws.silence
-  ws.silence = (ws.busy or ws.conn:unsent() > 0) and 0 or before + elapsed
+  ws.silence = (ws.busy == true or ws.conn:unsent() > 0) and 0 or before + elapsed
   -- The first look may come at once after the last traffic, and so does not count.
-  if before > group.interval + group.timeout - elapsed then
+  if ws.busy then
+    if ws.silence <= group.interval then return end
+    ws.silence = 0
+    ws:ping()
+  elseif before > group.interval + group.timeout - elapsed then
     ws.conn:abort()
   elseif ws.silence > group.interval and before <= group.interval then
     ws:ping()
