@@ -76,12 +76,37 @@ describe("the proxy's request", function()
     }, arriving(peer, "/", "Cookie: a", "X-Key: theirs", "Authorization: b").headers)
   end)
 
+  it("keeps what a middleware has set, whatever the client says", function(t)
+    local proxy = http.proxy(upstream.app(t, mirror))
+    local peer = side.serve(t, function(req)
+      req.headers["x-user"] = "guest"
+      return proxy(req)
+    end)
+    local seen = arriving(peer, "/", "Connection: X-User", "X_User: keeper", "X_Own: 1").headers
+    assert.same({ "guest", nil, "1" }, { seen["x-user"], seen.x_user, seen.x_own })
+  end)
+
+  it("names the host that it was routed by", function(t)
+    local peer = front(t, upstream.app(t, mirror))
+    assert.equal("example.net:81", arriving(peer, "http://example.net:81/").headers.host)
+  end)
+
+  it("names each client of a balancer's connection", function(t)
+    local peer = front(t, upstream.app(t, mirror), nil, { forwarded = { from = { "127.0.0.1" } } })
+    assert.equal("127.0.0.1", arriving(peer, "/").headers["x-forwarded-for"])
+    for _, address in ipairs { "192.0.2.1", "192.0.2.2" } do
+      local seen = arriving(peer, "/", "X-Forwarded-For: " .. address)
+      assert.equal(address, seen.headers["x-forwarded-for"])
+    end
+  end)
+
   it("goes under the URL's path, which no dot segment leaves", function(t)
     local peer = front(t, upstream.app(t, mirror) .. "/v1/", { strip = "/api" })
     for target, expected in pairs {
       ["/api/a..b?x=/../"] = "/v1/a..b?x=/../",
       ["/api"] = "/v1/",
       ["/api?x"] = "/v1/?x",
+      ["/%61pi/%61"] = "/v1/%61",
       ["/apiary"] = "/v1/apiary",
       ["http://example.org/api/a"] = "/v1/a",
     } do

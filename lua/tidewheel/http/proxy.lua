@@ -32,7 +32,7 @@ end
 
 ---RFC 9110 section 7.6.1.
 local HOP_BY_HOP = set_of [[connection keep-alive proxy-connection te trailer transfer-encoding
-  upgrade proxy-authenticate proxy-authorization]]
+  upgrade http2-settings proxy-authenticate proxy-authorization]]
 
 ---We write these ourselves. CGI would take a Proxy field for the proxy that it should use.
 local REWRITTEN =
@@ -52,31 +52,34 @@ end
 ---@field url tw.Url
 ---@field base string # the URL's path, without a last slash
 ---@field strip? string
+---@field leading_segments string # a pattern for as many as `strip` has
 ---@field host? string # to send in place of the client's
 ---@field added string # field lines
 ---@field dropped table<boolean, table<string, true>> # by whether the client is trusted
 ---@field is_trusted? fun(peer: string): boolean
----@field introductions table<tw.Connection, string>
+---@field introductions table<tw.Connection, string> # of those that carry one client
 ---@field last_warning number
 local Proxy = {}
 Proxy.__index = Proxy
 
 ---An upstream would resolve a dot segment, and so leave the route that let the request in.
 ---@param req tw.Request
+---@return string target
+---@return string? authority # that a target in absolute form has named
 function Proxy:target_of(req)
   local path, given = req.path, rawget(req, "target")
-  local target = given or wire.target(req.head)
+  local target, authority = given or wire.target(req.head), nil
   if find(path, "..", 1, true) and find(path .. "/", "[/\\]%.%.[/\\;]") then reply.fail(400) end
   if given and find(given, "[%c ]") then error("req.target is not encoded", 0) end
   if target:byte() ~= 47 then -- "/"
     if target == "*" then return target end
-    target = target:gsub("^%a+://[^/?]*/?", "/")
+    authority, target = target:match "^%a+://([^/?]*)", target:gsub("^%a+://[^/?]*/?", "/")
   end
-  local strip = self.strip
-  if strip and target:sub(1, #strip) == strip and find(target, "^%f[/?\0]", #strip + 1) then
-    target = target:sub(#strip + 1):gsub("^/?", "/", 1)
+  local prefix = self.strip and target:match(self.leading_segments)
+  if prefix and (prefix == self.strip or wire.unescape(prefix) == self.strip) then
+    target = target:sub(#prefix + 1):gsub("^/?", "/", 1)
   end
-  return self.base == "" and target or self.base .. target
+  return self.base == "" and target or self.base .. target, authority
 end
 
 local function forwarded(address, scheme)
@@ -87,25 +90,41 @@ end
 ---@param req tw.Request
 ---@return string lines, boolean trusted
 function Proxy:introduce(req, head)
-  local known = self.introductions[req.conn]
+  local is_plain = not (rawget(req, "peer") or rawget(req, "scheme")) -- nothing has set them
+  local known = is_plain and self.introductions[req.conn]
   if known then return known, false end
   local address = req.peer:match "^%[?(.-)%]?:%d*$"
   if not (self.is_trusted and self.is_trusted(req.peer)) then
-    self.introductions[req.conn] = forwarded(address, req.scheme)
-    return self.introductions[req.conn], false
+    known = forwarded(address, req.scheme)
+    if is_plain then self.introductions[req.conn] = known end
+    return known, false
   end
   local earlier, scheme = field(head, "x-forwarded-for"), field(head, "x-forwarded-proto")
   return forwarded(earlier and earlier .. ", " .. address or address, scheme or req.scheme), true
 end
 
+---A middleware may have set fields that vouch for the client. The client must neither remove one by
+---naming it in Connection, nor send a second under a name that many servers read as the same.
+---@param headers tw.Headers
+---@return string head
+local function changed_head(headers)
+  headers = fields.normalize(headers)
+  headers.connection = nil
+  for name in pairs(headers) do
+    if find(name, "_", 1, true) and headers[name:gsub("_", "-")] ~= nil then headers[name] = nil end
+  end
+  return "\n" .. fields.format(headers) .. "\r\n"
+end
+
 ---The request's head, as the upstream is to see it.
 ---@param req tw.Request
 ---@param last_lines string
-function Proxy:head_of(req, target, last_lines)
-  local head, changed = req.head, rawget(req, "headers")
-  if changed then head = "\n" .. fields.format(fields.normalize(changed)) .. "\r\n" end
+function Proxy:head_of(req, target, authority, last_lines)
+  local head = rawget(req, "headers") and changed_head(req.headers) or req.head
   local client, trusted = self:introduce(req, head)
   local host = field(head, "host")
+  -- The host that the request was routed by (RFC 9112 section 3.2.2).
+  if authority and host == field(req.head, "host") then host = authority end
   if self.host and host and not (trusted and field(head, "x-forwarded-host")) then
     client = client .. "x-forwarded-host: " .. host .. "\r\n"
   end
@@ -155,10 +174,10 @@ function Proxy:forward(req)
     and wanted:lower() == "websocket"
     and method == "GET"
     and req.version == "1.1"
-  local target = self:target_of(req)
+  local target, authority = self:target_of(req)
   local body, length = body_of(req)
-  local head =
-    self:head_of(req, target, (upgrades and UPGRADE or "") .. fields.framing(method, body, length))
+  local last_lines = (upgrades and UPGRADE or "") .. fields.framing(method, body, length)
+  local head = self:head_of(req, target, authority, last_lines)
 
   local call <close> = Call.new(self.upstream)
   local ok, problem, code = call:send(method, head, body, length)
@@ -199,11 +218,13 @@ return function(address, options)
   for name in pairs(added) do
     dropped[name] = true
   end
+  local strip = settings.strip and settings.strip:gsub("/$", "")
   local proxy = setmetatable({
     upstream = pool.upstream(place, settings),
     url = place,
     base = place.target:gsub("/$", ""),
-    strip = settings.strip and settings.strip:gsub("/$", ""),
+    strip = strip,
+    leading_segments = "^" .. (strip or ""):gsub("/[^/]*", "/[^/?]*"),
     host = added.host == false and place.authority or added.host,
     added = fields.format(schema.merge(added, { host = false })),
     dropped = { [true] = dropped, [false] = set_of(CLAIMS, dropped) },
