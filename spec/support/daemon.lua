@@ -69,7 +69,11 @@ function methods:write(name, text) self.folder:write(name, text) end
 function methods:fetch(target) return daemon.fetch(self[1], target) end
 
 ---Runs a command on the control socket: { status, stdout, stderr }.
-function methods:run(command, ...) return process.tidewheel { command, self:path "control", ... } end
+function methods:run(command, ...)
+  local result = process.tidewheel { command, self:path "control", ... }
+  if command == "stop" and result.status == 0 then self.exiting = true end
+  return result
+end
 
 function methods:status()
   return json.decode(process.output { process.TIDEWHEEL, "status", self:path "control", "--json" })

@@ -29,7 +29,8 @@ end
 ---Signals the server (TERM by default), which must exit with 0 and a clean log.
 function Server:stop(signal)
   if self.process.status then return end
-  self.process:signal(signal or "TERM")
+  -- One that is `exiting` has given up its handlers, and would die of the signal.
+  if not self.exiting then self.process:signal(signal or "TERM") end
   local status = self.process:wait()
   if status ~= 0 then error(("the server exited with %d:\n%s"):format(status, self:log()), 0) end
   self:check_log()
