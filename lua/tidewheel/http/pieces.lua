@@ -1,4 +1,6 @@
 --- Bodies that are made a piece at a time.
+local reply = require "tidewheel.http.reply"
+
 local SIZE = 32 * 1024
 
 local pieces = {}
@@ -36,8 +38,7 @@ local Closing = {}
 function Closing.__call(body) return body.next_piece() end
 
 function Closing.__close(body)
-  local meta = getmetatable(body.source)
-  local _source <close> = type(meta) == "table" and meta.__close and body.source or nil
+  local _source <close> = reply.closable(body.source)
   if body.finish then body.finish() end
 end
 

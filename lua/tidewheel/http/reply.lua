@@ -67,6 +67,14 @@ end
 ---@return boolean
 function reply.is_failure(err) return getmetatable(err) == Failure end
 
+---For a `<close>` variable: the body if it can be closed, or else nil.
+---@param body any
+---@return any
+function reply.closable(body)
+  local meta = getmetatable(body)
+  return type(meta) == "table" and meta.__close and body or nil
+end
+
 ---@class tw.FileBody
 ---@field file file*
 ---@field offset integer

@@ -16,11 +16,6 @@ function Unfinished.__close(body)
   body.out:abort()
 end
 
-local function closable(body)
-  local meta = getmetatable(body)
-  return type(meta) == "table" and meta.__close and body or nil
-end
-
 ---As `out:write_response`. The body is closed however this ends.
 ---@async
 ---@param out tw.Outlet
@@ -32,7 +27,7 @@ end
 ---@return integer? length
 return function(out, flags, status, headers, body)
   if io.type(body) then body = reply.file(body) end
-  local _source <close> = closable(body)
+  local _source <close> = reply.closable(body)
   local is_file = reply.is_file(body)
   if not is_file and not core.is_callable(body) then
     error(("a body must be a string, a file or a function, not a %s"):format(type(body)), 0)
