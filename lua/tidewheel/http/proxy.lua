@@ -95,9 +95,9 @@ function Proxy:introduce(req, head)
   if known then return known, false end
   local address = req.peer:match "^%[?(.-)%]?:%d*$"
   if not (self.is_trusted and self.is_trusted(req.peer)) then
-    known = forwarded(address, req.scheme)
-    if is_plain then self.introductions[req.conn] = known end
-    return known, false
+    local lines = forwarded(address, req.scheme)
+    if is_plain then self.introductions[req.conn] = lines end
+    return lines, false
   end
   local earlier, scheme = field(head, "x-forwarded-for"), field(head, "x-forwarded-proto")
   return forwarded(earlier and earlier .. ", " .. address or address, scheme or req.scheme), true
