@@ -46,6 +46,17 @@ end)]]
 
 local function serve(t, app, options) return t:own(http.listen("127.0.0.1:0", app, options)).address end
 
+---Keeps a message in flight. Returns why it can receive no more, and the close code.
+local function talk_until_closed(ws)
+  local _ws <close> = ws
+  for count = 1, math.huge do
+    ws:send(tostring(count))
+    local echo, _, code = ws:receive()
+    if not echo then return code, ws.close_code end
+    assert.equal(tostring(count), echo)
+  end
+end
+
 describe("a WebSocket server", function()
   it("talks to Python's websockets", function(t)
     local url = "ws://" .. serve(t, http.websocket(frames.echo))
@@ -67,14 +78,20 @@ describe("a WebSocket server", function()
     assert.matches("true,4000,permessage-deflate false,1006,", page, nil, true)
   end)
 
-  it("says 1001 at each of 20 reloads, and at a stop", function(t)
+  it("says 1001 at each of 100 reloads under load, and at a stop", function(t)
     local server = daemon.start(t, "", { ["app.lua"] = daemon.app("one", ECHO_ROUTE) })
-    for round = 1, 21 do
-      local ws <close> = assert(websocket.connect("ws://" .. server[1].address .. "/ws"))
-      ws:send "before"
-      assert.equal("before", (ws:receive()))
-      assert.equal(0, server:run(round <= 20 and "reload" or "stop").status)
-      assert.same({ "closed", 1001 }, { loop.code(ws:receive()), ws.close_code })
+    for round = 1, 101 do
+      local talkers = {}
+      for i = 1, 4 do
+        local ws = assert(websocket.connect("ws://" .. server[1].address .. "/ws"))
+        ws:send "before"
+        assert.equal("before", (ws:receive()))
+        talkers[i] = tw.fiber(talk_until_closed, ws)
+      end
+      assert.equal(0, server:run(round <= 100 and "reload" or "stop").status)
+      for _, talker in ipairs(talkers) do
+        assert.same({ "closed", 1001 }, { talker:await() })
+      end
     end
   end)
 end)
