@@ -135,11 +135,15 @@ static int l_skip_trailers(lua_State *L)
     return tw_conn_scan(L, &scanner);
 }
 
+static tw_slice after_line(tw_slice text)
+{
+    const char *lf = memchr(text.data, '\n', text.len);
+    return tw_slice_from(text, lf ? (size_t)(lf - text.data) + 1 : text.len);
+}
+
 tw_slice tw_check_fields(lua_State *L, int arg)
 {
-    tw_slice head = tw_check_slice(L, arg);
-    const char *lf = memchr(head.data, '\n', head.len);
-    return tw_slice_from(head, lf ? (size_t)(lf - head.data) + 1 : head.len);
+    return after_line(tw_check_slice(L, arg));
 }
 
 void tw_push_lower_case(lua_State *L, tw_slice text)
@@ -184,9 +188,13 @@ static int l_field(lua_State *L)
 {
     tw_slice fields = tw_check_fields(L, 1), wanted = tw_check_slice(L, 2), name, value;
     lua_pushnil(L);
-    while (tw_http_next_field(&fields, &name, &value) > 0)
-        if (tw_http_equal(name, wanted))
+    /* The head has been validated, so a line with a name of another length is just skipped. */
+    while (fields.len > wanted.len) {
+        if (fields.data[wanted.len] != ':' || tw_http_next_field(&fields, &name, &value) <= 0)
+            fields = after_line(fields);
+        else if (tw_http_equal(name, wanted))
             l_join_value(L, name, value);
+    }
     return 1;
 }
 
