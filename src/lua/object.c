@@ -7,9 +7,9 @@
 #include <string.h>
 
 /* An object's metatable has these under integer keys. */
-enum { WITH_FIELDS = 1, KEPT = 2 };
+enum { WITH_FIELDS = 1, KEPT = 2, MARK = 3 };
 
-static const char is_object; /* the key that marks such a metatable */
+static char is_object; /* its address is the MARK */
 static int open_objects = LUA_NOREF;
 static size_t holds, field_tables;
 
@@ -48,10 +48,10 @@ static int l_set_field(lua_State *L)
 
 static void l_new_metatable(lua_State *L, int class, const char *name, const luaL_Reg *metamethods)
 {
-    lua_newtable(L);
+    lua_createtable(L, MARK, 8); /* with room for all, so that those keys stay in the array */
     luaL_setfuncs(L, metamethods, 0);
-    lua_pushboolean(L, 1);
-    lua_rawsetp(L, -2, &is_object);
+    lua_pushlightuserdata(L, &is_object);
+    lua_rawseti(L, -2, MARK);
     lua_pushstring(L, name);
     lua_setfield(L, -2, "__name");
     lua_pushcfunction(L, l_set_field);
@@ -150,7 +150,8 @@ void *tw_object_test(lua_State *L, int arg, int kind)
     tw_object *object = lua_touserdata(L, arg);
     if (!object || !lua_getmetatable(L, arg))
         return NULL;
-    bool marked = lua_rawgetp(L, -1, &is_object) != LUA_TNIL;
+    lua_rawgeti(L, -1, MARK);
+    bool marked = lua_touserdata(L, -1) == &is_object;
     lua_pop(L, 2);
     return marked && (kind == TW_ANY_OBJECT || object->kind == kind) ? object : NULL;
 }
