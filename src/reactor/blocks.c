@@ -29,6 +29,7 @@ void *tw_block_take(size_t size)
     if (!block)
         return malloc(size_of(class));
     spare[class] = *(void **)block;
+    __builtin_prefetch(spare[class], 1); /* it was freed long ago, and has left the cache */
     spare_grains -= class;
     return block;
 }
