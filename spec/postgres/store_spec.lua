@@ -142,6 +142,14 @@ describe("the PostgreSQL store", function()
     assert.same(transcript(site.path), transcript(url))
   end)
 
+  it("does not quote a URL whose scheme is mistyped", function()
+    for _, start in ipairs { "postgres:/", "postgresql//", "postgres:", "" } do
+      local _, problem = news.open(start .. "tester:hush@127.0.0.1/news")
+      assert.matches("the URL is not of the form", problem)
+      assert.not_matches("hush", problem)
+    end
+  end)
+
   it("is copied from and to SQLite with its numbers", function()
     local site <close>, url = support.site(mailbox()), cluster:database()
     fill(site.path, site.folder.path)

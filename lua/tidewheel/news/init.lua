@@ -12,7 +12,9 @@ local news = {}
 ---A mistyped URL must not be taken for a file, since messages about files quote their names.
 ---@param name string
 ---@return boolean
-function news.is_url(name) return (name:find "://" or name:find "password%s*=") ~= nil end
+function news.is_url(name)
+  return (name:find "://" or name:find ":[^/]*@" or name:find "password%s*=") ~= nil
+end
 
 ---Opens a store. Each process opens its own: a store does not survive a fork.
 ---@param name string # an SQLite file, or a postgresql:// URL
