@@ -172,6 +172,17 @@ describe("the PostgreSQL client", function()
     assert.equal(0, notes(db))
   end)
 
+  with_pool("runs nothing more in a transaction that a statement has ended", {}, function(db)
+    for _, ending in ipairs { "COMMIT", "ROLLBACK" } do
+      local function end_early(tx)
+        assert.matches("ended the transaction", raised(tx.query, tx, ending))
+        tx:query "INSERT INTO notes VALUES (1)"
+      end
+      assert.equal("closed", code(db:transaction(end_early)))
+    end
+    assert.equal(0, notes(db))
+  end)
+
   with_pool("goes on from a savepoint", {}, function(db)
     assert(db:transaction(function(tx)
       assert(tx:script "INSERT INTO notes VALUES (1); SAVEPOINT before")

@@ -72,6 +72,7 @@ Pool.__index = Pool
 ---@field package session tw.postgres.Session|false
 ---@field package is_set_up any
 ---@field package busy? boolean
+---@field package is_ending? true
 ---@field package failure? { message: string, code: string } # why it can no longer commit
 local Transaction = schema.merge(Queries, { __name = "tw.postgres.Transaction" })
 Transaction.__index = Transaction
@@ -182,6 +183,17 @@ end
 ---@package
 function Pool:call(method, ...) return with_lease(self, call_once, method, ...) end
 
+---Further statements would each commit on their own, so the connection takes no more.
+---@param tx tw.postgres.Transaction
+---@param session tw.postgres.Session
+local function stop_early(tx, session)
+  session:close()
+  if tx.failure then return end
+  local message = "a statement ended the transaction: to commit or roll back, return"
+  tx.failure = { message = message, code = "closed" }
+  error(message, 0)
+end
+
 ---@async
 ---@package
 function Transaction:call(method, ...)
@@ -206,6 +218,7 @@ function Transaction:call(method, ...)
   elseif code ~= "25P02" then -- that one says only that an earlier statement failed
     self.failure = { message = problem, code = code }
   end
+  if not self.is_ending and is_idle(session) then stop_early(self, session) end
   return result, problem, code
 end
 
@@ -227,6 +240,7 @@ local function conclude(tx, ...)
   local count, first = select("#", ...), ...
   if count > 0 and not first and (first == false or count > 1) then return ... end
   if tx.failure then return nil, tx.failure.message, tx.failure.code end
+  tx.is_ending = true
   local committed, problem, code = tx:lists "COMMIT"
   if not committed then return nil, problem, code end
   if first == nil then return true end
