@@ -67,6 +67,13 @@ LINT_PACKAGES=(
   shellcheck
 )
 
+FUZZ_PACKAGES=(
+  clang
+  libclang-rt-dev
+  liblua5.4-dev
+  pkg-config
+)
+
 BENCH_PACKAGES=(
   curl
   libnginx-mod-http-lua
