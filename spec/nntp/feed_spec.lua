@@ -85,6 +85,15 @@ describe("an outgoing feed", function()
     assert.equal(support.article("dots", nil, ".\r\n..\r\n"), peer.text)
   end)
 
+  it("is not held up by a Path whose last entry is very long", function(t)
+    local site, peer, before = support.site(t), scripted(t), os.clock()
+    serve(t, site, { address = peer.address })
+    add(site, "long", { Path = "a.test!" .. ("x"):rep(64000) })
+    await_sent(site)
+    assert.same({ "long" }, peer.offered)
+    assert.is_true(os.clock() - before < 4) -- a search from each of its bytes takes far longer
+  end)
+
   it("sends the archive too when asked, by IHAVE if the peer cannot stream", function(t)
     local site = support.site(t)
     local peer = scripted(

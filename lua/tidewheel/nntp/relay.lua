@@ -60,7 +60,8 @@ end
 
 ---Neither the last entry nor what follows .POSTED names a server that has had the article.
 local function has_been_at(identities, path)
-  for entry in path:lower():gsub("%s", ""):gmatch "([^!]*)!" do
+  local entries = path:match "^.*!" or "" -- or the last would be searched from each of its bytes
+  for entry in entries:lower():gsub("%s", ""):gmatch "([^!]*)!" do
     if identities[entry] then return true end
     if entry == ".posted" or entry:find "^%.posted%." then break end
   end
