@@ -4,23 +4,23 @@
 
 #include <fnmatch.h>
 
-/* Sets, and characters of several bytes, are where the two differ. */
-static bool is_plain(tw_slice text)
+/* With so few letters, near matches are common. fnmatch reads sets another way. */
+static char *respell(tw_slice text, const char *letters)
 {
+    char *spelled = room_for(text.len + 1);
     for (size_t i = 0; i < text.len; i++)
-        if (text.data[i] == '[' || text.data[i] == '\0' || text.data[i] & 0x80)
-            return false;
-    return true;
+        spelled[i] = letters[(uint8_t)text.data[i] % strlen(letters)];
+    spelled[text.len] = '\0';
+    return spelled;
 }
 
-static bool shell_matches(tw_slice pattern, tw_slice text)
+static void compare_with_fnmatch(tw_slice pattern, tw_slice text)
 {
-    char *glob = strndup(pattern.data, pattern.len), *name = strndup(text.data, text.len);
-    assert(glob && name);
-    bool matches = fnmatch(glob, name, 0) == 0;
+    char *glob = respell(pattern, "aab**?\\"), *name = respell(text, "aab*");
+    bool matches = tw_wildmat_match_one(glob, pattern.len, name, text.len);
+    assert(matches == (fnmatch(glob, name, 0) == 0));
     free(glob);
     free(name);
-    return matches;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -34,8 +34,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     bool as_one = tw_wildmat_match_one(pattern, len, text.data, text.len);
     if (tw_wildmat_is_valid(pattern, len) && !memchr(pattern, ',', len))
         assert(as_list == (as_one && pattern[0] != '!'));
-    if (is_plain(in))
-        assert(as_one == shell_matches((tw_slice){pattern, len}, text));
+    compare_with_fnmatch((tw_slice){pattern, len}, text);
     free(pattern);
     return 0;
 }
