@@ -1,5 +1,6 @@
 --- Code that keeps the processor without ever waiting. A timer finds it (see watchdog.c), and only
 --- then is there a hook: to log where it is, and later to stop it.
+local errors = require "tidewheel.errors"
 local log = require "tidewheel.log"
 local watchdog = require "tidewheel.core.watchdog"
 
@@ -11,12 +12,10 @@ local CLEANUP_TICKS = 3 -- after the error, for `<close>` handlers; then no inst
 ---Levels of the stack, as `decide` sees them.
 local INTERRUPTED, ITS_CALLER = 2, 3
 
-local OUR_SOURCE = debug.getinfo(1, "S").source:match "^(.*)daemon/runaway%.lua$"
-
 ---Tidewheel's own code is never cut short: it has invariants to keep, and a failure to report.
 ---@param frame? debuginfo
 local function is_application(frame)
-  return frame and frame.what ~= "C" and frame.source:sub(1, #OUR_SOURCE) ~= OUR_SOURCE
+  return frame and frame.what ~= "C" and not errors.is_ours(frame)
 end
 
 ---Says what a C function that returns has to say first. `pcall` and its kin say false.
