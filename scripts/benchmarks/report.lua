@@ -63,8 +63,9 @@ end
 
 local FOOTING = [[
 
-Times are the server's CPU for a request, the median of %d round(s) of %d s. Memory is growth of
-the resident set. The ratio is the peer's cost over Tidewheel's; pairs are Tidewheel / peer.]]
+Times are the server's CPU for a request unless a case says otherwise, the median of %d round(s)
+of %d s. Memory is growth of the resident set. The ratio is the peer's cost over Tidewheel's; pairs
+are Tidewheel / peer.]]
 
 function report.footing(options) print(FOOTING:format(options.rounds, options.seconds)) end
 
