@@ -11,22 +11,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void l_set_count(lua_State *L, const char *name, size_t count)
-{
-    lua_pushinteger(L, (lua_Integer)count);
-    lua_setfield(L, -2, name);
-}
-
 /* core.stats() -> table */
 static int l_stats(lua_State *L)
 {
     lua_createtable(L, 0, 6);
-    l_set_count(L, "fibers", tw_fiber_count());
-    l_set_count(L, "timers", tw_loop_timer_count());
-    l_set_count(L, "watches", tw_watch_count());
-    l_set_count(L, "connections", tw_conn_count());
-    l_set_count(L, "spool_bytes", (size_t)tw_spool_total());
-    l_set_count(L, "buffer_bytes", tw_buf_total());
+    tw_set_integer(L, "fibers", (lua_Integer)tw_fiber_count());
+    tw_set_integer(L, "timers", (lua_Integer)tw_loop_timer_count());
+    tw_set_integer(L, "watches", (lua_Integer)tw_watch_count());
+    tw_set_integer(L, "connections", (lua_Integer)tw_conn_count());
+    tw_set_integer(L, "spool_bytes", (lua_Integer)tw_spool_total());
+    tw_set_integer(L, "buffer_bytes", (lua_Integer)tw_buf_total());
     return 1;
 }
 

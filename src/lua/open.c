@@ -103,21 +103,15 @@ static lua_Integer nanoseconds(struct timespec time)
     return (lua_Integer)total;
 }
 
-static void l_set_integer(lua_State *L, const char *name, lua_Integer value)
-{
-    lua_pushinteger(L, value);
-    lua_setfield(L, -2, name);
-}
-
 static void l_push_facts(lua_State *L, const struct stat *info)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     lua_createtable(L, 0, 16);
-    l_set_integer(L, "size", info->st_size);
-    l_set_integer(L, "modified", info->st_mtim.tv_sec);
-    l_set_integer(L, "changed", nanoseconds(info->st_ctim));
-    l_set_integer(L, "inode", (lua_Integer)info->st_ino);
+    tw_set_integer(L, "size", info->st_size);
+    tw_set_integer(L, "modified", info->st_mtim.tv_sec);
+    tw_set_integer(L, "changed", nanoseconds(info->st_ctim));
+    tw_set_integer(L, "inode", (lua_Integer)info->st_ino);
     lua_pushboolean(L, nanoseconds(now) - SETTLING > nanoseconds(info->st_ctim));
     lua_setfield(L, -2, "settled");
 }

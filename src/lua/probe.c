@@ -10,12 +10,6 @@
 
 #define TAP_TYPE "tw.Tap"
 
-static void l_set_integer(lua_State *L, const char *name, int64_t value)
-{
-    lua_pushinteger(L, value);
-    lua_setfield(L, -2, name);
-}
-
 static const char *wait_of(const tw_stream *s, const tw_fiber *fiber)
 {
     if (fiber && fiber->stopped)
@@ -49,14 +43,15 @@ static int l_connection(lua_State *L)
     lua_setfield(L, -2, "tls");
     lua_pushstring(L, wait_of(s, fiber));
     lua_setfield(L, -2, "wait");
-    l_set_integer(L, "age", (age > idle ? age : idle) / TW_MS);
-    l_set_integer(L, "idle", idle / TW_MS);
-    l_set_integer(L, "unread", (int64_t)tw_buf_len(&s->in));
-    l_set_integer(L, "unsent", tw_output_unsent(s));
-    l_set_integer(L, "buffered", (int64_t)tw_buf_len(&s->in) + (s->out ? s->out->usage.memory : 0));
-    l_set_integer(L, "spooled", s->out ? s->out->usage.disk : 0);
+    tw_set_integer(L, "age", (age > idle ? age : idle) / TW_MS);
+    tw_set_integer(L, "idle", idle / TW_MS);
+    tw_set_integer(L, "unread", (int64_t)tw_buf_len(&s->in));
+    tw_set_integer(L, "unsent", tw_output_unsent(s));
+    tw_set_integer(L, "buffered",
+                   (int64_t)tw_buf_len(&s->in) + (s->out ? s->out->usage.memory : 0));
+    tw_set_integer(L, "spooled", s->out ? s->out->usage.disk : 0);
     if (fiber)
-        l_set_integer(L, "fiber", fiber->id);
+        tw_set_integer(L, "fiber", fiber->id);
     return 1;
 }
 
@@ -65,7 +60,7 @@ static void l_add_timer(lua_State *L, const char *kind, tw_time at)
     lua_createtable(L, 0, 4);
     lua_pushstring(L, kind);
     lua_setfield(L, -2, "kind");
-    l_set_integer(L, "due", (at - tw_recently()) / TW_MS);
+    tw_set_integer(L, "due", (at - tw_recently()) / TW_MS);
     lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
 }
 
@@ -161,7 +156,7 @@ static int l_take(lua_State *L)
         lua_setfield(L, -2, "bytes");
         lua_pushboolean(L, record.outgoing);
         lua_setfield(L, -2, "outgoing");
-        l_set_integer(L, "size", (int64_t)record.len);
+        tw_set_integer(L, "size", (int64_t)record.len);
         lua_rawseti(L, -2, i);
     }
     lua_pushinteger(L, (lua_Integer)tap->dropped);

@@ -12,12 +12,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static void l_set_integer(lua_State *L, const char *name, lua_Integer value)
-{
-    lua_pushinteger(L, value);
-    lua_setfield(L, -2, name);
-}
-
 /* system.stat(path | file) -> { kind, size, mtime_ns, inode } | nil, message, code */
 static int l_stat(lua_State *L)
 {
@@ -32,9 +26,9 @@ static int l_stat(lua_State *L)
                       : S_ISDIR(info.st_mode) ? "directory"
                                               : "other");
     lua_setfield(L, -2, "kind");
-    l_set_integer(L, "size", info.st_size);
-    l_set_integer(L, "mtime_ns", info.st_mtim.tv_sec * 1000 * TW_MS + info.st_mtim.tv_nsec);
-    l_set_integer(L, "inode", (lua_Integer)info.st_ino);
+    tw_set_integer(L, "size", info.st_size);
+    tw_set_integer(L, "mtime_ns", info.st_mtim.tv_sec * 1000 * TW_MS + info.st_mtim.tv_nsec);
+    tw_set_integer(L, "inode", (lua_Integer)info.st_ino);
     return 1;
 }
 
