@@ -2,8 +2,11 @@
 ---
 ---     local it = require("spec.support.loop").wrap(it)
 ---     it("echoes", function(t) assert.equal("hi", t:serve(Echo):ask "hi") end)
+local baseline = require "spec.support.baseline"
+local bystander = require "spec.support.bystander"
 local files = require "spec.support.files"
 local peer = require "spec.support.peer"
+local protocols = require "spec.support.protocols"
 local server = require "spec.support.server"
 local socket = require "socket"
 local testing = require "tidewheel.testing"
@@ -64,18 +67,39 @@ function Test:server(contents, options)
   return started
 end
 
+---A healthy client (see bystander.lua) of `listener`, or of a new line echo in this process.
+function Test:bystander(listener, exchange, options)
+  local address = (listener or self:listen(protocols.Echo)).address
+  local healthy = self:own(bystander.start(address, exchange or bystander.echo, options))
+  table.insert(self.bystanders, healthy)
+  return healthy
+end
+
+---The real command must hold no more than now once the spec has ended and its clients are closed.
+function Test:baseline(started) table.insert(self.baselines, baseline.take(started)) end
+
+local function finish(t)
+  for _, healthy in ipairs(t.bystanders) do
+    healthy:stop()
+  end
+  -- Clients go first, so that a server has nobody to wait for.
+  for _, client in ipairs(t.clients) do
+    client:close()
+  end
+  for _, await_baseline in ipairs(t.baselines) do
+    await_baseline()
+  end
+  for _, started in ipairs(t.servers) do
+    started:stop()
+  end
+end
+
 ---Runs `body(t)` as the root fiber. `options.virtual` gives it a virtual clock.
 function loop.run(body, options)
   local function root(t)
-    t.clients, t.servers = {}, {}
+    t.clients, t.servers, t.bystanders, t.baselines = {}, {}, {}, {}
     body(setmetatable(t, Test))
-    -- Clients go first, so that a server has nobody to wait for.
-    for _, client in ipairs(t.clients) do
-      client:close()
-    end
-    for _, started in ipairs(t.servers) do
-      started:stop()
-    end
+    finish(t)
   end
   local virtual = options and options.virtual
   local patience = virtual and 100 or wait.PATIENCE / 2
