@@ -22,6 +22,16 @@ local function counted(name, body, length)
 end
 
 describe("an mbox", function()
+  it("comes back from an export, however odd its headers are", function()
+    local site <close> = support.site {
+      file = mbox { "Status: R\nstray\nSubject: a\n\n", "Subject: b\nPath\t: c\n\n" },
+      cut = "Subject: c\r\n\r",
+    }
+    assert.equal(3, site:import({ "file", "cut" }).added)
+    assert.matches("^Subject: c\nMessage%-ID: %S+\n\n$", site:texts()[3])
+    assert_reads(site:texts(), site:run({ "export", "list" }).stdout)
+  end)
+
   it("does not publish the message in which a mail program keeps its counters", function()
     local counters =
       "Subject: DON'T DELETE THIS MESSAGE -- FOLDER INTERNAL DATA\nX-IMAP: 1 2\n\nx\n"

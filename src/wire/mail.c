@@ -19,8 +19,8 @@ size_t tw_mail_split(const char *text, size_t len, size_t *body)
     const char *end = text + len;
     for (const char *at = text; at < end; at = line_end(at, end)) {
         const char *lf = at + (*at == '\r');
-        if (lf < end && *lf == '\n') {
-            *body = (size_t)(lf + 1 - text);
+        if (lf == end || *lf == '\n') { /* the blank line may be cut off after its CR */
+            *body = (size_t)(line_end(at, end) - text);
             return (size_t)(at - text);
         }
     }

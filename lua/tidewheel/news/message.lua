@@ -88,6 +88,11 @@ function message.to_record(text)
   -- These describe one mailbox's copy, not the message.
   article:remove("Bytes", "Lines", "Content-Length", "Status", "X-Status")
   settle_id(article)
+  -- A stray line may now come first, and then an export of the article would not read as mail.
+  if not article.head:find "^[!-9;-~]+[ \t]*:" or article.head:find "^From " then
+    local id = article:remove "Message-ID"
+    article.head = id .. article.head
+  end
   return record.new(article, true)
 end
 

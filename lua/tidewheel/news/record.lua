@@ -64,6 +64,13 @@ function record.new(article, is_mail)
   }
 end
 
+---The article as it came, in CRLF lines and without the generated fields.
+---@param stored { replaced: string, head: string, body: string }
+---@return string
+function record.text(stored)
+  return stored.replaced .. dot.unstuff(stored.head .. "\r\n" .. stored.body)
+end
+
 ---Puts the generated fields in front of a stored head.
 ---@param head string
 ---@param server_name string

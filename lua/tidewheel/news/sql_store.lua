@@ -2,7 +2,6 @@
 --- The tables are described in sql_schema.lua.
 local CommitQueue = require "tidewheel.news.commit_queue"
 local changes = require "tidewheel.news.sql_changes"
-local dot = require "tidewheel.core.dot"
 local mail = require "tidewheel.core.mail"
 local record = require "tidewheel.news.record"
 local tw = require "tidewheel"
@@ -48,6 +47,7 @@ local ARTICLE = {
   body = select_article "message_id, body",
   stat = "SELECT tab_field(fields, 4) FROM overview WHERE place = ?1",
 }
+local TEXT = select_article "replaced, head, body"
 
 local function select_range(columns, tables)
   local sql = "SELECT place & %d AS number%s FROM %s WHERE place BETWEEN ?1 AND ?2 ORDER BY place"
@@ -224,11 +224,10 @@ function SqlStore:thread(group, number, start, limit, step)
   return numbers
 end
 
----The article as it came, in CRLF lines and without the generated fields.
 function SqlStore:text(group, number)
   local key = self:keys(group, number, number)
-  local replaced, head, body = self.db:row(select_article "replaced, head, body", key)
-  return replaced and replaced .. dot.unstuff(head .. "\r\n" .. body)
+  local stored = self.db:rows(TEXT, key)[1]
+  return stored and record.text(stored)
 end
 
 ---Outside a fiber there is no loop to hold up, and no other change to share a commit with.

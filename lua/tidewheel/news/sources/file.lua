@@ -27,7 +27,7 @@ local function at_separator(input, text)
   local line, after = input:peek(2 * MAX_SEPARATOR):match "^([^\n]*\n?)(.*)"
   if #line > MAX_SEPARATOR then return false end
   if line:find(ASCTIME) then
-    if after:find "^[!-9;-~]+ *:" or after:find "^>?From " then return true end
+    if after:find "^[!-9;-~]+[ \t]*:" or after:find "^>?From " then return true end
     if after:find "^%s*$" or after:find "^[\r\n]+From " then return true end -- a blank message
   end
   -- Other writers spell the date another way, or leave it out.
