@@ -14,13 +14,14 @@ end
 
 function files.read(path) return (assert(files.try_read(path))) end
 
----Writes a file in the scratch folder and returns its path.
-function files.scratch(name, content)
-  local path = files.SCRATCH .. "/" .. name
+function files.write(path, content)
   local file <close> = assert(io.open(path, "wb"))
   assert(file:write(content))
   return path
 end
+
+---Writes a file in the scratch folder and returns its path.
+function files.scratch(name, content) return files.write(files.SCRATCH .. "/" .. name, content) end
 
 ---The sorted names in a folder.
 function files.list(folder)

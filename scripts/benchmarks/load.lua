@@ -14,6 +14,7 @@ local process = require "benchmarks.process"
 ---@field reconnect? boolean # the server closes after each reply
 ---@field connections? integer
 ---@field news? { opening: string, status: string, lines?: integer } # NNTP, as newsload.c describes
+---@field pace? { rate: integer, slow: bench.Workload } # for loadgen.c's paced mode
 
 ---@alias bench.Traffic { requests: integer, seconds: number, p99_us: number }
 
@@ -92,6 +93,13 @@ local function start_newsload(mode, port, work, seconds)
   )
 end
 
+local function pace_arguments(pace)
+  if not pace then return end
+  local slow = pace.slow
+  local request = files.scratch("slow_request", slow.request)
+  return "rate", pace.rate, slow.connections, request, files.scratch("slow_reply", slow.reply)
+end
+
 ---Starts loadgen.c, which describes the modes, or its counterpart for NNTP.
 function load.start_loadgen(mode, port, work, seconds)
   if work.news then return start_newsload(mode, port, work, seconds) end
@@ -105,14 +113,15 @@ function load.start_loadgen(mode, port, work, seconds)
     work.depth or 1,
     seconds or 0,
     work.http and "http" or work.websocket and "websocket" or "",
-    work.tls and "tls" or ""
+    work.tls and "tls" or "",
+    pace_arguments(work.pace)
   )
 end
 
 ---Compares every byte of every reply; for NNTP, its code and its length in lines.
 ---@return bench.Traffic
 function load.loadgen(port, work, seconds)
-  local mode = work.reconnect and "reconnect" or "repeat"
+  local mode = work.pace and "paced" or work.reconnect and "reconnect" or "repeat"
   local child <close> = load.start_loadgen(mode, port, work, seconds)
   return figures(child:finish(seconds + load.GRACE))
 end

@@ -2,18 +2,23 @@
  * and stalled clients, and checking every byte of every reply.
  *
  * Usage: loadgen MODE PORT REQUEST-FILE REPLY-FILE CONNECTIONS DEPTH SECONDS [http|websocket] [tls]
+ *                [rate RATE SLOW-CONNECTIONS SLOW-REQUEST-FILE SLOW-REPLY-FILE]
  *
  *   repeat     Each connection sends DEPTH requests, reads the replies, and starts over.
  *   reconnect  The same on a new connection each time, which the server is to close.
  *   hold       Each connection makes one exchange, and another after the pause.
  *   stall      Each connection sends its requests, and reads only after the pause.
  *   fan_out    One connection sends the request, all read the reply, and then they start over.
+ *   paced      RATE requests fall due each second, and each is timed from then, even if it must
+ * wait for a free connection. Meanwhile the slow connections trickle their own requests and sip the
+ * replies. The count begins after a second of this.
  *
  * To pause is to print "paused" and wait for the end of standard input. With `http`, each reply
  * follows the head of a 200 response. With `websocket`, all connections shake hands, and the rest
  * follows a pause. Prints "name value" lines, or fails at the first fault.
  */
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <err.h>
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -21,10 +26,12 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -33,6 +40,13 @@
 #define MAX_BUSY 128 /* holding clients arrive so many at a time */
 #define PATIENCE_MS 10000
 #define SLOWEST_US 1000000
+#define RAMP_SECONDS 1.0
+#define SLOW_TURNS 4      /* a second, for each slow client */
+#define SLOW_SEND 16      /* bytes a turn */
+#define SLOW_READ 2048    /* bytes a turn, times 1 to 8 */
+#define SLOW_SEGMENT 1460 /* with loopback's segments, the kernel would buffer a whole reply */
+#define SLOW_WINDOW 16384
+#define ANY_DIGIT '\1' /* in a reply's file */
 #define STATUS_LINE "HTTP/1.1 200 "
 #define HEAD_END "\r\n\r\n"
 
@@ -41,9 +55,14 @@ typedef struct text {
     size_t len;
 } text;
 
+typedef struct script {
+    text requests, reply;
+} script;
+
 typedef struct client {
     int fd;
     SSL *ssl;
+    size_t sip; /* if it is slow, the bytes that it reads in a turn */
     bool is_busy, only_listens;
     long replies_due;
     size_t sent, head_len, head_end_len, matched;
@@ -52,15 +71,15 @@ typedef struct client {
 
 static struct {
     struct sockaddr_in address;
-    text requests, reply;
-    long depth;
+    script usual, slow;
+    long depth, rate, slow_count;
     bool is_http, is_websocket, reconnects, stalls;
     SSL_CTX *tls;
     double deadline; /* until which a client starts over */
 } plan;
 
 static int poller;
-static long busy, replies, exchanges;
+static long busy, replies, exchanges, slow_replies;
 static long latencies[SLOWEST_US + 1]; /* exchanges, by their microseconds */
 static const char *cipher = "none";
 
@@ -87,15 +106,29 @@ static text read_file(const char *path, long copies)
     return (text){bytes, len * copies};
 }
 
+static const script *script_of(const client *c)
+{
+    return c->sip ? &plan.slow : &plan.usual;
+}
+
+static void set_option(const client *c, int level, int name, int value)
+{
+    if (setsockopt(c->fd, level, name, &value, sizeof value) < 0)
+        err(1, "socket");
+}
+
 static void dial(client *c)
 {
     c->fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
     struct epoll_event event = {.events = EPOLLIN | EPOLLOUT | EPOLLET, .data.ptr = c};
-    if (c->fd < 0 || setsockopt(c->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) < 0)
-        err(1, "socket");
+    set_option(c, IPPROTO_TCP, TCP_NODELAY, 1);
+    if (c->sip) {
+        set_option(c, IPPROTO_TCP, TCP_MAXSEG, SLOW_SEGMENT);
+        set_option(c, SOL_SOCKET, SO_RCVBUF, SLOW_WINDOW);
+    }
     if (connect(c->fd, (void *)&plan.address, sizeof plan.address) < 0 && errno != EINPROGRESS)
         err(1, "connect");
-    if (epoll_ctl(poller, EPOLL_CTL_ADD, c->fd, &event) < 0)
+    if (!c->sip && epoll_ctl(poller, EPOLL_CTL_ADD, c->fd, &event) < 0)
         err(1, "epoll_ctl");
     if (plan.tls) {
         c->ssl = SSL_new(plan.tls);
@@ -123,16 +156,21 @@ static ssize_t outcome(client *c, ssize_t result)
     return 0;
 }
 
+static bool send_some(client *c, size_t most)
+{
+    const text *requests = &script_of(c)->requests;
+    const char *from = requests->bytes + c->sent;
+    size_t len = MIN(requests->len - c->sent, most);
+    ssize_t n = outcome(c, c->ssl ? SSL_write(c->ssl, from, (int)len) : send(c->fd, from, len, 0));
+    c->sent += MAX(n, 0);
+    return n > 0;
+}
+
 static void send_requests(client *c)
 {
-    while (c->sent < plan.requests.len) {
-        const char *from = plan.requests.bytes + c->sent;
-        size_t len = plan.requests.len - c->sent;
-        ssize_t n =
-            outcome(c, c->ssl ? SSL_write(c->ssl, from, (int)len) : send(c->fd, from, len, 0));
-        if (n <= 0)
+    while (c->sent < plan.usual.requests.len) {
+        if (!send_some(c, SIZE_MAX))
             return;
-        c->sent += n;
     }
     if (c->ssl)
         cipher = SSL_get_cipher_name(c->ssl);
@@ -145,7 +183,7 @@ static void begin_exchange(client *c)
         dial(c);
     c->is_busy = true;
     c->replies_due = plan.depth;
-    c->sent = c->only_listens ? plan.requests.len : 0;
+    c->sent = c->only_listens ? plan.usual.requests.len : 0;
     busy++;
     send_requests(c);
 }
@@ -154,7 +192,7 @@ static void end_exchange(client *c)
 {
     double ended = now();
     long micros = (long)((ended - c->started) * 1e6);
-    latencies[micros < SLOWEST_US ? micros : SLOWEST_US]++;
+    latencies[MIN(micros, SLOWEST_US)]++;
     exchanges++;
     c->is_busy = false;
     busy--;
@@ -167,8 +205,20 @@ static void end_exchange(client *c)
         begin_exchange(c);
 }
 
+static bool matches(const char *bytes, const char *expected, size_t len)
+{
+    if (memcmp(bytes, expected, len) == 0)
+        return true;
+    for (size_t i = 0; i < len; i++) {
+        if (expected[i] == ANY_DIGIT ? !isdigit((unsigned char)bytes[i]) : bytes[i] != expected[i])
+            return false;
+    }
+    return true;
+}
+
 static void check_replies(client *c, const char *at, const char *end)
 {
+    const text *reply = &script_of(c)->reply;
     while (at < end) {
         if (c->replies_due == 0)
             errx(1, "bytes after the last reply");
@@ -178,42 +228,50 @@ static void check_replies(client *c, const char *at, const char *end)
             c->head_end_len = *at++ == HEAD_END[c->head_end_len] ? c->head_end_len + 1 : 0;
             continue;
         }
-        size_t len = plan.reply.len - c->matched;
-        len = len < (size_t)(end - at) ? len : (size_t)(end - at);
-        if (memcmp(at, plan.reply.bytes + c->matched, len) != 0)
+        size_t len = MIN(reply->len - c->matched, (size_t)(end - at));
+        if (!matches(at, reply->bytes + c->matched, len))
             errx(1, "a wrong reply, at or after its byte %zu", c->matched);
         at += len;
         c->matched += len;
-        if (c->matched == plan.reply.len) {
+        if (c->matched == reply->len) {
             c->matched = c->head_len = c->head_end_len = 0;
             c->replies_due--;
-            replies++;
+            *(c->sip ? &slow_replies : &replies) += 1;
         }
     }
 }
 
-static void read_replies(client *c)
+/* Returns as `outcome` does. */
+static ssize_t read_some(client *c)
 {
     static char buffer[256 * 1024];
+    size_t len = c->sip ? c->sip : sizeof buffer;
+    ssize_t n =
+        outcome(c, c->ssl ? SSL_read(c->ssl, buffer, (int)len) : recv(c->fd, buffer, len, 0));
+    if (n == 0 && c->replies_due > 0)
+        errx(1, "the server closed a connection after %ld replies in all", replies);
+    if (n > 0)
+        check_replies(c, buffer, buffer + n);
+    return n;
+}
+
+static void read_replies(client *c)
+{
     while (c->replies_due > 0 || plan.reconnects) {
-        ssize_t n = outcome(c, c->ssl ? SSL_read(c->ssl, buffer, sizeof buffer)
-                                      : recv(c->fd, buffer, sizeof buffer, 0));
+        ssize_t n = read_some(c);
         if (n < 0)
             return;
-        if (n == 0 && c->replies_due > 0)
-            errx(1, "the server closed a connection after %ld replies in all", replies);
         if (n == 0)
             break;
-        check_replies(c, buffer, buffer + n);
     }
     end_exchange(c);
 }
 
 static void step(client *c)
 {
-    if (c->is_busy && c->sent < plan.requests.len)
+    if (c->is_busy && c->sent < plan.usual.requests.len)
         send_requests(c);
-    if (!c->is_busy || c->sent < plan.requests.len)
+    if (!c->is_busy || c->sent < plan.usual.requests.len)
         return;
     if (plan.stalls) {
         c->is_busy = false;
@@ -223,15 +281,20 @@ static void step(client *c)
     }
 }
 
+static int step_ready(int timeout_ms)
+{
+    struct epoll_event events[256];
+    int n = epoll_wait(poller, events, 256, timeout_ms);
+    for (int i = 0; i < n; i++)
+        step(events[i].data.ptr);
+    return n;
+}
+
 static void run_until_busy_is(long most)
 {
     while (busy > most) {
-        struct epoll_event events[256];
-        int n = epoll_wait(poller, events, 256, PATIENCE_MS);
-        if (n == 0)
+        if (step_ready(PATIENCE_MS) == 0)
             errx(1, "no answer on %ld connections for %d ms", busy, PATIENCE_MS);
-        for (int i = 0; i < n; i++)
-            step(events[i].data.ptr);
     }
 }
 
@@ -277,6 +340,78 @@ static void run_fan_outs(client *clients, long count, double deadline)
     } while (now() < deadline);
 }
 
+static client *new_clients(long count)
+{
+    client *clients = calloc(count, sizeof *clients);
+    if (!clients)
+        err(1, "cannot start");
+    for (long i = 0; i < count; i++)
+        clients[i].fd = -1;
+    return clients;
+}
+
+static void dial_slow(client *c, size_t sip)
+{
+    c->sip = sip;
+    c->replies_due = 1;
+    dial(c);
+    for (short event = POLLOUT; !send_some(c, SLOW_SEND); event = POLLIN) {
+        if (poll(&(struct pollfd){.fd = c->fd, .events = event}, 1, PATIENCE_MS) != 1)
+            errx(1, "a slow client cannot connect");
+    }
+}
+
+static void take_slow_turn(client *c)
+{
+    if (c->replies_due == 0) {
+        c->replies_due = 1;
+        c->sent = 0;
+    }
+    if (c->sent < plan.slow.requests.len)
+        send_some(c, SLOW_SEND);
+    else
+        read_some(c);
+}
+
+/* It spins, since waking from a sleep would add the generator's own delay to each request's. */
+static void keep_pace(client *clients, long count, client *slow, double seconds)
+{
+    double began = now(), rate = (double)plan.rate;
+    double slow_rate = (double)plan.slow_count * SLOW_TURNS;
+    for (long sent = 0, next = 0, turns = 0; (double)sent < rate * seconds; step_ready(0)) {
+        double elapsed = now() - began, due = (double)sent / rate;
+        if (elapsed - due > PATIENCE_MS / 1e3)
+            errx(1, "the server cannot keep up");
+        if (due <= elapsed && busy < count) {
+            while (clients[next % count].is_busy)
+                next++;
+            client *c = &clients[next++ % count];
+            begin_exchange(c);
+            c->started = began + due;
+            sent++;
+        } else if ((double)turns < elapsed * slow_rate) {
+            take_slow_turn(&slow[turns++ % plan.slow_count]);
+        }
+    }
+    run_until_busy_is(0);
+}
+
+/* Returns when the count began. */
+static double run_paced(client *clients, long count, double seconds)
+{
+    client *slow = new_clients(plan.slow_count);
+    for (long i = 0; i < plan.slow_count; i++)
+        dial_slow(&slow[i], SLOW_READ * (1 + i % 8));
+    run_all(clients, count);
+    keep_pace(clients, count, slow, RAMP_SECONDS);
+    memset(latencies, 0, sizeof latencies);
+    replies = exchanges = 0;
+    double began = now();
+    keep_pace(clients, count, slow, seconds);
+    free(slow);
+    return began;
+}
+
 static void pause_for_input(void)
 {
     puts("paused");
@@ -285,26 +420,29 @@ static void pause_for_input(void)
         continue;
 }
 
-static void report(double seconds)
+static long percentile_us(long per_mille)
 {
-    long p99 = 0;
-    for (long seen = latencies[0]; seen * 100 < exchanges * 99; seen += latencies[p99])
-        p99++;
-    printf("requests %ld\nseconds %f\np99_us %ld\ncipher %s\n", replies, seconds, p99, cipher);
+    long micros = 0;
+    for (long seen = latencies[0]; seen * 1000 < exchanges * per_mille; seen += latencies[micros])
+        micros++;
+    return micros;
 }
 
-int main(int argc, char **argv)
+static void report(double seconds)
 {
-    if (argc < 8)
-        errx(2, "too few arguments");
-    signal(SIGPIPE, SIG_IGN);
-    long count = strtol(argv[5], NULL, 10);
+    printf("requests %ld\nslow_replies %ld\nseconds %f\ncipher %s\n", replies, slow_replies,
+           seconds, cipher);
+    printf("p50_us %ld\np99_us %ld\np999_us %ld\nmax_us %ld\n", percentile_us(500),
+           percentile_us(990), percentile_us(999), percentile_us(1000));
+}
+
+static void make_plan(int argc, char **argv)
+{
     plan.address.sin_family = AF_INET;
     plan.address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
     plan.address.sin_port = htons((uint16_t)strtol(argv[2], NULL, 10));
     plan.depth = strtol(argv[6], NULL, 10);
-    plan.requests = read_file(argv[3], plan.depth);
-    plan.reply = read_file(argv[4], 1);
+    plan.usual = (script){read_file(argv[3], plan.depth), read_file(argv[4], 1)};
     plan.reconnects = strcmp(argv[1], "reconnect") == 0;
     plan.stalls = strcmp(argv[1], "stall") == 0;
     for (int i = 8; i < argc; i++) {
@@ -312,31 +450,42 @@ int main(int argc, char **argv)
         plan.is_websocket |= strcmp(argv[i], "websocket") == 0;
         if (strcmp(argv[i], "tls") == 0 && !(plan.tls = SSL_CTX_new(TLS_client_method())))
             errx(1, "cannot set up TLS");
+        if (strcmp(argv[i], "rate") == 0 && i + 4 < argc) {
+            plan.rate = strtol(argv[i + 1], NULL, 10);
+            plan.slow_count = strtol(argv[i + 2], NULL, 10);
+            plan.slow = (script){read_file(argv[i + 3], 1), read_file(argv[i + 4], 1)};
+        }
     }
+}
 
-    client *clients = calloc(count, sizeof *clients);
+int main(int argc, char **argv)
+{
+    if (argc < 8)
+        errx(2, "too few arguments");
+    signal(SIGPIPE, SIG_IGN);
+    make_plan(argc, argv);
+    long count = strtol(argv[5], NULL, 10);
+    client *clients = new_clients(count);
     poller = epoll_create1(0);
-    if (!clients || poller < 0)
+    if (poller < 0)
         err(1, "cannot start");
-    for (long i = 0; i < count; i++)
-        clients[i].fd = -1;
     for (long i = 0; i < count && plan.is_websocket; i++)
         open_websocket(&clients[i]);
     if (plan.is_websocket)
         pause_for_input();
 
-    double started = now();
-    bool pauses = plan.stalls || strcmp(argv[1], "hold") == 0;
-    double deadline = pauses ? 0 : started + strtod(argv[7], NULL);
-    if (strcmp(argv[1], "fan_out") == 0) {
-        run_fan_outs(clients, count, deadline);
-    } else {
-        plan.deadline = deadline;
+    double started = now(), seconds = strtod(argv[7], NULL);
+    if (strcmp(argv[1], "paced") == 0) {
+        started = run_paced(clients, count, seconds);
+    } else if (strcmp(argv[1], "fan_out") == 0) {
+        run_fan_outs(clients, count, started + seconds);
+    } else if (plan.stalls || strcmp(argv[1], "hold") == 0) {
         run_all(clients, count);
-    }
-    if (pauses) {
         pause_for_input();
         plan.stalls = false;
+        run_all(clients, count);
+    } else {
+        plan.deadline = started + seconds;
         run_all(clients, count);
     }
     report(now() - started);

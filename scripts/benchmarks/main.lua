@@ -1,8 +1,10 @@
 --- The body of scripts/bench. Each file in groups/ returns a list of cases.
 local argparse = require "argparse"
 local files = require "benchmarks.files"
+local page = require "benchmarks.page"
 local process = require "benchmarks.process"
 local report = require "benchmarks.report"
+local uv = require "luv"
 
 ---@class bench.Contender
 ---@field name string
@@ -25,29 +27,37 @@ local function parse_options()
   local parser = argparse "scripts/bench"
   parser:argument("patterns"):args "*"
   parser:flag "--list"
+  parser:flag "--unpublished"
   parser:flag "--quick"
-  parser:flag "--profile"
+  parser:mutex(parser:flag "--profile", parser:flag "--publish")
   parser:option("--profiler", nil, "perf record -g -o build/perf.data")
   parser:option("--rounds"):convert(count)
   parser:option("--seconds"):convert(count)
   local options = parser:parse()
-  options.rounds = options.rounds or ((options.quick or options.profile) and 1 or 5)
+  options.rounds = options.rounds or ((options.quick or options.profile) and 1 or 3)
   options.seconds = options.seconds or (options.profile and 10 or 1)
   return options
 end
 
-local function chosen_cases(patterns)
+local function all_cases()
   local cases = {}
   for _, file in ipairs(files.list "scripts/benchmarks/groups") do
-    for _, case in ipairs(require("benchmarks.groups." .. file:gsub("%.lua$", ""))) do
-      local wanted = #patterns == 0 and not case.on_request
-      for _, pattern in ipairs(patterns) do
-        wanted = wanted or case.name:find(pattern) ~= nil
-      end
-      if wanted then cases[#cases + 1] = case end
-    end
+    local group = require("benchmarks.groups." .. file:gsub("%.lua$", ""))
+    table.move(group, 1, #group, #cases + 1, cases)
   end
   return cases
+end
+
+local function choose(cases, options)
+  local chosen, passed_over = {}, options.unpublished and page.rows() or {}
+  for _, case in ipairs(cases) do
+    local wanted = #options.patterns == 0 and not case.on_request
+    for _, pattern in ipairs(options.patterns) do
+      wanted = wanted or case.name:find(pattern) ~= nil
+    end
+    if wanted and not passed_over[case.name] then chosen[#chosen + 1] = case end
+  end
+  return chosen
 end
 
 local function median(samples, key)
@@ -103,14 +113,15 @@ local function run_case(case, options)
 end
 
 local options = parse_options()
-local cases = chosen_cases(options.patterns)
+local every_case = all_cases()
+local cases = choose(every_case, options)
 if #cases == 0 then
   io.stderr:write "bench: no case matches; see --list\n"
   os.exit(1)
 end
 if options.list then
   for _, case in ipairs(cases) do
-    print(("%-18s %s"):format(case.name, case.title))
+    print(("%-26s %s"):format(case.name, case.title))
   end
   return
 end
@@ -118,17 +129,28 @@ if process.SERVER_CORE == process.LOAD_CORE then
   io.stderr:write "bench: with one core, the server and the load must share it\n"
 end
 
-local all_ran = true
-report.heading()
+local function run_and_report(case)
+  local rows = report.rows(case, run_case(case, options))
+  io.stdout:write(report.body(rows)):flush()
+  if options.publish then page.publish(every_case, { [case.name] = rows }) end
+end
+
+local FOOTING = [[
+
+Times are the server's CPU for a request unless a case says otherwise, the median of %d round(s)
+of %d s. Memory is growth of the resident set. The ratio is the peer's cost over Tidewheel's; pairs
+are Tidewheel / peer. The run took %.0f s.]]
+
+local all_ran, began = true, uv.hrtime()
+io.write(report.heading())
 for _, case in ipairs(cases) do
-  local ok, outcome = pcall(run_case, case, options)
-  if ok then
-    report.case(case, outcome)
-  else
-    report.failure(case, outcome)
+  local ok, problem = pcall(run_and_report, case)
+  if not ok then
+    io.write(report.body { { Case = case.title, Tidewheel = "**failed**" } })
+    io.stderr:write(case.name, ": ", tostring(problem), "\n")
     all_ran = false
-    if tostring(outcome):find "interrupted!" then break end
+    if tostring(problem):find "interrupted!" then break end
   end
 end
-report.footing(options)
+print(FOOTING:format(options.rounds, options.seconds, (uv.hrtime() - began) / 1e9))
 os.exit(all_ran)

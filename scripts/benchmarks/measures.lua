@@ -2,7 +2,13 @@
 local load = require "benchmarks.load"
 local process = require "benchmarks.process"
 
----@alias bench.Sample { cost: number, rate?: number, p99_us?: number }
+---@class bench.Sample
+---@field cost number
+---@field rate? number # a second
+---@field p50_us? number
+---@field p99_us? number
+---@field p999_us? number
+---@field max_us? number
 
 ---@class bench.Measure
 ---@field unit "us"|"bytes"|"requests" # of a sample's cost; less is better
@@ -52,6 +58,8 @@ local function paused_clients(mode, server, work)
   end
   return clients
 end
+
+measures.paused_clients = paused_clients
 
 ---Growth of resident memory for each connection that is held after one request. A second request
 ---on each then shows that none was dropped.

@@ -73,7 +73,14 @@ function Child:finish(seconds)
   return self.output
 end
 
+---Has `other` stopped whenever this one is.
+function Child:adopt(other)
+  self.companion = other
+  return self
+end
+
 function Child:stop(signal)
+  if self.companion then self.companion:stop() end
   self:close_input()
   for _, name in ipairs { signal or "sigterm", "sigkill" } do
     if not self.status then self.handle:kill(name) end
@@ -122,6 +129,14 @@ function Child:resident_bytes()
     kilobytes = kilobytes + tonumber(rollup:match "\nRss:%s*(%d+)")
   end
   return kilobytes * 1024
+end
+
+function Child:open_descriptors()
+  local count = 0
+  for _, pid in ipairs(self:family()) do
+    count = count + #files.list("/proc/" .. pid .. "/fd")
+  end
+  return count
 end
 
 ---Runs a command on the load's core and returns its output.
