@@ -50,6 +50,9 @@ local BAD_HEADS = {
   ["a broken escape in the path"] = line "GET /a%2 HTTP/1.1",
   ["an encoded NUL in the path"] = line "GET /a%00b HTTP/1.1",
   ["a target with no slash"] = line "GET a HTTP/1.1",
+  ["a user in the target"] = line "GET http://example.org@example.net/ HTTP/1.1",
+  ["no host in the target"] = line "GET http://:80/ HTTP/1.1",
+  ["a fragment in the target"] = line "GET /a?b#c HTTP/1.1",
   ["no method"] = line " / HTTP/1.1",
   ["a method that is not a token"] = line "G(T / HTTP/1.1",
 }

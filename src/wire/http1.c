@@ -20,23 +20,41 @@ static bool is_blank(char c)
     return c == ' ' || c == '\t';
 }
 
-/* RFC 9110 section 5.6.2: letters, digits and !#$%&'*+-.^_`|~, as one bit each. */
-static bool is_token_char(unsigned char c)
-{
-    static const uint64_t bits[4] = {0x03ff6cfa00000000, 0x57ffffffc7fffffe};
-    return bits[c >> 6] >> (c & 63) & 1;
-}
+/* What each character may be part of: RFC 9110 section 5.6.2, and RFC 3986 section 3.2.2. */
+enum { TOKEN = 1, HOST = 2, PATH = 4, ANY = TOKEN | HOST | PATH };
 
-static size_t token_span(tw_slice text)
+/* clang-format off */
+static const uint8_t ROLES[256] = {
+    ['0' ... '9'] = ANY, ['A' ... 'Z'] = ANY, ['a' ... 'z'] = ANY,
+    ['!'] = ANY, ['$'] = ANY, ['%'] = ANY, ['&'] = ANY, ['\''] = ANY, ['*'] = ANY, ['+'] = ANY,
+    ['-'] = ANY, ['.'] = ANY, ['_'] = ANY, ['~'] = ANY,
+    ['#'] = TOKEN, ['^'] = TOKEN | PATH, ['`'] = TOKEN | PATH, ['|'] = TOKEN | PATH,
+    ['('] = HOST | PATH, [')'] = HOST | PATH, [','] = HOST | PATH, [':'] = HOST | PATH,
+    [';'] = HOST | PATH, ['='] = HOST | PATH, ['['] = HOST | PATH, [']'] = HOST | PATH,
+    ['/'] = PATH, ['@'] = PATH,
+    /* No URI has these, but browsers and scripts send them unescaped. */
+    ['"'] = PATH, ['<'] = PATH, ['>'] = PATH, ['\\'] = PATH, ['{'] = PATH, ['}'] = PATH,
+    [0x80 ... 0xff] = PATH,
+};
+/* clang-format on */
+
+/* How many of the first characters can have that role. */
+static inline size_t span(tw_slice text, int role)
 {
     size_t len = 0;
-    while (len < text.len && is_token_char((unsigned char)text.data[len]))
+    while (len < text.len && ROLES[(unsigned char)text.data[len]] & role)
         len++;
     return len;
 }
 
+/* With or without a port. */
+static bool is_host(tw_slice text)
+{
+    return span(text, HOST) == text.len;
+}
+
 /* How far it is to the first control character other than a tab, eight bytes at a time. */
-static size_t value_span(tw_slice text)
+static inline size_t value_span(tw_slice text)
 {
     const uint64_t ones = 0x0101010101010101;
     size_t len = 0;
@@ -70,7 +88,7 @@ static bool starts_with_crlf(tw_slice text)
 
 bool tw_http_is_token(tw_slice text)
 {
-    return text.len > 0 && token_span(text) == text.len;
+    return text.len > 0 && span(text, TOKEN) == text.len;
 }
 
 bool tw_http_is_field_value(tw_slice text)
@@ -113,7 +131,7 @@ int tw_http_next_field(tw_slice *fields, tw_slice *name, tw_slice *value)
 {
     if (starts_with_crlf(*fields))
         return 0;
-    *name = (tw_slice){fields->data, token_span(*fields)};
+    *name = (tw_slice){fields->data, span(*fields, TOKEN)};
     if (name->len == 0 || name->len == fields->len || fields->data[name->len] != ':')
         return -1;
     tw_slice rest = tw_slice_from(*fields, name->len + 1);
@@ -148,33 +166,31 @@ static int find_path(tw_http_request *request, size_t path_end)
     if (tw_slice_is(request->method, TW_SLICE("CONNECT")))
         return 501;
 
-    size_t scheme = token_span(path);
+    size_t scheme = span(path, TOKEN);
     tw_slice name = {path.data, scheme};
     if ((!tw_http_equal(name, TW_SLICE("http")) && !tw_http_equal(name, TW_SLICE("https"))) ||
         path.len <= scheme + 3 || memcmp(path.data + scheme, "://", 3) != 0)
         return BAD;
     path = tw_slice_from(path, scheme + 3);
     const char *slash = memchr(path.data, '/', path.len);
-    request->path = slash ? tw_slice_from(path, (size_t)(slash - path.data)) : TW_SLICE("/");
-    return slash == path.data ? BAD : 0;
+    tw_slice authority = {path.data, slash ? (size_t)(slash - path.data) : path.len};
+    request->path = slash ? tw_slice_from(path, authority.len) : TW_SLICE("/");
+    /* It stands for the Host field, and cannot name a user (RFC 9110 section 4.2). */
+    return authority.len > 0 && authority.data[0] != ':' && is_host(authority) ? 0 : BAD;
 }
 
 /* `line` lacks its CRLF. */
 static int parse_request_line(tw_slice line, bool framed, tw_http_request *request)
 {
-    request->method = (tw_slice){line.data, token_span(line)};
+    request->method = (tw_slice){line.data, span(line, TOKEN)};
     if (request->method.len == 0 || request->method.len == line.len ||
         line.data[request->method.len] != ' ')
         return BAD;
 
     tw_slice rest = tw_slice_from(line, request->method.len + 1);
-    size_t len = 0, path_end = SIZE_MAX;
-    for (; len < rest.len && (unsigned char)rest.data[len] > ' '; len++) {
-        if (rest.data[len] == 0x7f || rest.data[len] == '#')
-            return BAD;
-        if (rest.data[len] == '?' && path_end == SIZE_MAX)
-            path_end = len;
-    }
+    size_t path_end = span(rest, PATH), len = path_end;
+    while (len < rest.len && rest.data[len] == '?')
+        len += 1 + span(tw_slice_from(rest, len + 1), PATH);
     request->target = (tw_slice){rest.data, len};
 
     const char *version = rest.data + len;
@@ -182,7 +198,7 @@ static int parse_request_line(tw_slice line, bool framed, tw_http_request *reque
         !is_digit(version[6]) || version[7] != '.' || !is_digit(version[8]))
         return BAD;
     request->minor = version[8] != '0' || framed;
-    return version[6] != '1' + framed ? 505 : find_path(request, path_end < len ? path_end : len);
+    return version[6] != '1' + framed ? 505 : find_path(request, path_end);
 }
 
 static int check_line_length(tw_slice in, const tw_http_limits *limits, const char **lf)
@@ -196,24 +212,12 @@ int tw_http_check_start(tw_slice in, const tw_http_limits *limits)
 {
     const char *lf;
     tw_http_request request;
-    if (in.len > 0 && in.data[0] != '\r' && !is_token_char((unsigned char)in.data[0]))
+    if (in.len > 0 && in.data[0] != '\r' && !(ROLES[(unsigned char)in.data[0]] & TOKEN))
         return BAD;
     int status = check_line_length(in, limits, &lf);
     if (status || !lf)
         return status;
     return parse_request_line((tw_slice){in.data, (size_t)(lf - in.data) - 1}, false, &request);
-}
-
-/* RFC 3986 section 3.2.2, and a port: letters, digits and -._~!$&'()*+,;=%:[]. */
-static bool is_host(tw_slice host)
-{
-    static const uint64_t bits[4] = {0x2fff7ff200000000, 0x47fffffeaffffffe};
-    for (size_t i = 0; i < host.len; i++) {
-        unsigned char c = (unsigned char)host.data[i];
-        if (!(bits[c >> 6] >> (c & 63) & 1))
-            return false;
-    }
-    return true;
 }
 
 typedef struct findings {
