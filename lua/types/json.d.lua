@@ -11,6 +11,11 @@ local json = {}
 ---@return string
 function json.encode(value) end
 
+---As `encode`, but each byte that is not part of valid UTF-8 becomes U+FFFD: for text to be shown.
+---@param value any
+---@return string
+function json.encode_lossy(value) end
+
 ---A number without a point or an exponent becomes an integer if it fits 64 bits. Arrays are marked
 ---as by `json.array`. Of two equal keys the last one wins. A leading byte order mark is skipped.
 ---@param text string

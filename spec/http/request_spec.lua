@@ -80,6 +80,16 @@ describe("a request", function()
     }, all)
   end)
 
+  both("can be shown as JSON, whatever bytes its path, query and headers hold", function(t)
+    local app = http.router():get(
+      "/users/:id",
+      function(req) return http.json { req.params.id, req.query, req.headers["user-agent"] } end
+    )
+    local response = get(serve(t, app), "/users/%ff?%c3=é%00%80", "User-Agent: caf\233")
+    local expected = ('["?",{"?":"é\\u0000?"},"caf?"]'):gsub("?", "\u{FFFD}")
+    assert.equal(expected, response.body)
+  end)
+
   it("may have an absolute target, or follow an empty line", function(t)
     local req = request_for(t, "\r\n" .. head "GET http://example.org/a?b=c")
     assert.same({ "/a", "c" }, { req.path, req.query.b })

@@ -119,6 +119,24 @@ describe("json.encode", function()
     end
   end)
 
+  it("writes U+FFFD for each invalid byte if it may be lossy", function()
+    for _, bad in ipairs(NOT_UTF8) do
+      local shown = bad:gsub("[\128-\255]", "\u{FFFD}")
+      assert.same(
+        { [shown] = "é" .. shown .. "é" },
+        json.decode(json.encode_lossy { [bad] = "é" .. bad .. "é" })
+      )
+    end
+  end)
+
+  it("finds a character to escape at any offset", function()
+    for offset = 0, 17 do
+      for _, char in ipairs { '"', "\\", "\0", "\31", "\127", "é" } do
+        assert_round_trip(("!"):rep(offset) .. char .. "# ]12345678")
+      end
+    end
+  end)
+
   it("goes 100 deep and no further", function()
     assert.equal(("["):rep(100) .. ("]"):rep(100), json.encode(nested(100)))
     assert_refused(nested(101), "nested over 100 deep")

@@ -1,10 +1,11 @@
-/* json.decode(text) -> value | nil, message, "bad_json" */
+/* json.decode(text) -> value | nil, message, "bad_json". yajl does the parsing. */
 #include "lua/json.h"
 #include "wire/decimal.h"
 #include "wire/utf8.h"
 
 #include <math.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <string.h>
 #include <yajl/yajl_parse.h>
 
@@ -14,6 +15,65 @@
 /* Members wait on the Lua stack, up to this many slots, so that most tables are made at their
  * final size and never rehashed. Even, so that a key is not parted from its value. */
 #define BATCH 128
+
+/* The memory of one call: first on the C stack, then in userdata that a Lua stack slot holds. As
+ * none of it needs freeing, Lua may raise at any point, even through yajl's frames. */
+typedef struct scratch {
+    lua_State *L;
+    yajl_alloc_funcs for_yajl;
+    int slot;
+    size_t used;
+    _Alignas(max_align_t) char first[8192];
+} scratch;
+
+/* Comes before each block, and aligns it: yajl stores nothing wider than a pointer. */
+typedef struct block_header {
+    size_t size;
+} block_header;
+
+/* As realloc, but raises when out of memory. Needs two free stack slots. */
+static void *arena_resize(void *context, void *block, size_t size)
+{
+    scratch *arena = context;
+    size_t need = (size / sizeof(block_header) + 2) * sizeof(block_header);
+    block_header *header;
+    if (need <= sizeof arena->first - arena->used) {
+        header = (block_header *)(arena->first + arena->used);
+        arena->used += need;
+    } else {
+        header = lua_newuserdatauv(arena->L, need, 1);
+        lua_pushvalue(arena->L, arena->slot);
+        lua_setiuservalue(arena->L, -2, 1);
+        lua_replace(arena->L, arena->slot);
+    }
+    header->size = size;
+    if (block) {
+        size_t old_size = ((block_header *)block)[-1].size;
+        memcpy(header + 1, block, old_size < size ? old_size : size);
+    }
+    return header + 1;
+}
+
+static void *arena_allocate(void *arena, size_t size)
+{
+    return arena_resize(arena, NULL, size);
+}
+
+static void arena_release(void *arena, void *block)
+{
+    (void)arena;
+    (void)block;
+}
+
+/* Pushes the arena's slot. */
+static void l_open_arena(lua_State *L, scratch *arena)
+{
+    lua_pushnil(L);
+    arena->L = L;
+    arena->for_yajl = (yajl_alloc_funcs){arena_allocate, arena_resize, arena_release, arena};
+    arena->slot = lua_gettop(L);
+    arena->used = 0;
+}
 
 /* An open array or object. Its slot holds nil until the table is made. */
 typedef struct level {
@@ -28,7 +88,7 @@ typedef struct decoder {
     size_t offset; /* of the problem */
     int depth;
     level levels[TW_JSON_MAX_DEPTH];
-    tw_json_arena arena;
+    scratch arena;
 } decoder;
 
 /* Moves the waiting members into their table, in order: of two equal keys the last one wins. */
@@ -213,7 +273,7 @@ int tw_json_decode(lua_State *L)
     size_t skip = strncmp(text, BOM, strlen(BOM)) == 0 ? strlen(BOM) : 0; /* section 8.1 */
 
     decoder dec; /* not zeroed: it is large, and most of it is seldom touched */
-    tw_json_arena_init(L, &dec.arena);
+    l_open_arena(L, &dec.arena);
     dec.L = L;
     dec.problem = NULL;
     dec.depth = 0;

@@ -1,15 +1,15 @@
 /* json.encode(value) -> text. A value that JSON cannot hold raises, with the path to it. */
 #include "lua/json.h"
+#include "stream/slice.h"
 #include "wire/decimal.h"
 #include "wire/utf8.h"
 
 #include <math.h>
 #include <stdbool.h>
 #include <string.h>
-#include <yajl/yajl_gen.h>
 
 #define FIRST_CAPACITY 4096
-#define SLOTS_PER_LEVEL 16 /* a copy, a key and a value, with room for the arena or an error */
+#define SLOTS_PER_LEVEL 16 /* a copy, a key and a value, with room for the text or an error */
 #define PATH_LEVELS_SHOWN 12
 
 /* A table that is being written, and the member that it has come to. */
@@ -19,14 +19,17 @@ typedef struct level {
     lua_Integer index;
 } level;
 
+enum { VALUE = 1, TEXT }; /* stack slots */
+
+/* The text starts in `first` and moves to userdata at TEXT, so Lua may raise at any point. */
 typedef struct encoder {
     lua_State *L;
-    yajl_gen gen;
+    bool lossy;
     char *text;
     size_t len, capacity;
     int depth;
     level levels[TW_JSON_MAX_DEPTH];
-    tw_json_arena arena;
+    char first[FIRST_CAPACITY];
 } encoder;
 
 static void l_encode_value(encoder *enc, int slot);
@@ -48,43 +51,101 @@ static void l_refuse(encoder *enc, int depth, const char *what)
                depth > PATH_LEVELS_SHOWN ? "..." : "", depth > 0 ? ")" : "");
 }
 
-static void append(void *context, const char *bytes, size_t len)
+static void l_grow(encoder *enc, size_t more)
 {
-    encoder *enc = context;
-    if (len > enc->capacity - enc->len) {
-        enc->capacity = enc->capacity * 2 + len;
-        enc->text = tw_json_arena_resize(&enc->arena, enc->text, enc->capacity);
-    }
-    char *end = enc->text + enc->len;
-    enc->len += len;
-    if (len == 1) /* most pieces are punctuation */
-        *end = *bytes;
-    else
-        memcpy(end, bytes, len);
+    enc->capacity = enc->capacity * 2 + more;
+    enc->text = memcpy(lua_newuserdatauv(enc->L, enc->capacity, 0), enc->text, enc->len);
+    lua_replace(enc->L, TEXT);
 }
 
-/* Returns the string, or NULL if it is not UTF-8; yajl's own check is too lenient. */
+/* Returns the end of the text, where there is then room for `more`. */
+static inline char *l_reserve(encoder *enc, size_t more)
+{
+    if (more > enc->capacity - enc->len)
+        l_grow(enc, more);
+    return enc->text + enc->len;
+}
+
+static inline void l_add(encoder *enc, tw_slice bytes)
+{
+    memcpy(l_reserve(enc, bytes.len), bytes.data, bytes.len);
+    enc->len += bytes.len;
+}
+
+/* How many of the first bytes are ASCII that needs no escape (section 7), eight at a time. */
+static size_t plain_span(tw_slice text)
+{
+    const uint64_t ones = 0x0101010101010101;
+    size_t len = 0;
+    for (uint64_t word; len + sizeof word <= text.len; len += sizeof word) {
+        memcpy(&word, text.data + len, sizeof word);
+        uint64_t quote = word ^ (ones * '"'), backslash = word ^ (ones * '\\');
+        if ((word | (word - ones * ' ') | (quote - ones) | (backslash - ones)) & (ones * 0x80))
+            break;
+    }
+    while (len < text.len && (signed char)text.data[len] >= ' ' && text.data[len] != '"' &&
+           text.data[len] != '\\')
+        len++;
+    return len;
+}
+
+static void l_add_escape(encoder *enc, unsigned char c)
+{
+    static const char letters[] = {['\b'] = 'b', ['\t'] = 't', ['\n'] = 'n', ['\f'] = 'f',
+                                   ['\r'] = 'r', ['"'] = '"',  ['\\'] = '\\'};
+    static const char hex[] = "0123456789ABCDEF";
+    char escape[] = {'\\', letters[c] ? letters[c] : 'u', '0', '0', hex[c >> 4], hex[c & 15]};
+    l_add(enc, (tw_slice){escape, letters[c] ? 2 : sizeof escape});
+}
+
+/* Adds the bytes beyond ASCII that `text` starts with, and returns how many; 0 if it refuses. */
+static size_t l_add_beyond_ascii(encoder *enc, tw_slice text)
+{
+    size_t len = 0;
+    while (len < text.len && (signed char)text.data[len] < 0)
+        len++;
+    for (text.len = len;;) {
+        size_t valid = tw_utf8_span(text.data, text.len);
+        l_add(enc, (tw_slice){text.data, valid});
+        if (valid == text.len)
+            return len;
+        if (!enc->lossy)
+            return 0;
+        l_add(enc, TW_SLICE("\xEF\xBF\xBD"));
+        text = tw_slice_from(text, valid + 1);
+    }
+}
+
+/* Returns the string, or NULL if it is refused for not being UTF-8. */
 static const char *l_encode_string(encoder *enc, int slot)
 {
-    size_t len;
-    const char *text = lua_tolstring(enc->L, slot, &len);
-    if (tw_utf8_span(text, len) < len)
-        return NULL;
-    yajl_gen_string(enc->gen, (const unsigned char *)text, len);
+    tw_slice rest;
+    const char *text = rest.data = lua_tolstring(enc->L, slot, &rest.len);
+    l_add(enc, TW_SLICE("\""));
+    while (rest.len > 0) {
+        size_t len = plain_span(rest);
+        if (len > 0)
+            l_add(enc, (tw_slice){rest.data, len});
+        else if ((signed char)rest.data[0] >= 0)
+            l_add_escape(enc, (unsigned char)rest.data[len++]);
+        else if (!(len = l_add_beyond_ascii(enc, rest)))
+            return NULL;
+        rest = tw_slice_from(rest, len);
+    }
+    l_add(enc, TW_SLICE("\""));
     return text;
 }
 
-/* yajl's own spelling of a float has 20 digits and the locale's decimal point. */
 static void l_encode_number(encoder *enc, int slot)
 {
-    char text[TW_DECIMAL_SIZE];
+    char *end = l_reserve(enc, TW_DECIMAL_SIZE);
     if (lua_isinteger(enc->L, slot)) {
-        yajl_gen_number(enc->gen, text, tw_decimal_from_integer(text, lua_tointeger(enc->L, slot)));
+        enc->len += tw_decimal_from_integer(end, lua_tointeger(enc->L, slot));
         return;
     }
     double value = lua_tonumber(enc->L, slot);
     if (isfinite(value))
-        yajl_gen_number(enc->gen, text, tw_decimal_from_float(text, value));
+        enc->len += tw_decimal_from_float(end, value);
     else
         l_refuse(enc, enc->depth, isnan(value) ? "NaN" : "an infinite number");
 }
@@ -111,14 +172,16 @@ static void l_encode_array(encoder *enc, int slot, lua_Integer len)
     }
 
     level *here = &enc->levels[enc->depth - 1];
-    yajl_gen_array_open(enc->gen);
+    l_add(enc, TW_SLICE("["));
     for (here->index = 1; here->index <= len; here->index++) {
         if (lua_rawgeti(L, slot, here->index) == LUA_TNIL)
             l_refuse(enc, enc->depth, "a hole in a sparse array");
+        if (here->index > 1)
+            l_add(enc, TW_SLICE(","));
         l_encode_value(enc, top + 1);
         lua_settop(L, top);
     }
-    yajl_gen_array_close(enc->gen);
+    l_add(enc, TW_SLICE("]"));
 }
 
 static void l_encode_object(encoder *enc, int slot)
@@ -126,16 +189,19 @@ static void l_encode_object(encoder *enc, int slot)
     lua_State *L = enc->L;
     int key = lua_gettop(L) + 1;
     level *here = &enc->levels[enc->depth - 1];
-    yajl_gen_map_open(enc->gen);
+    l_add(enc, TW_SLICE("{"));
     for (lua_pushnil(L); lua_next(L, slot); lua_settop(L, key)) {
         if (lua_type(L, key) != LUA_TSTRING)
             l_refuse_key(enc, key);
+        if (here->key)
+            l_add(enc, TW_SLICE(","));
         here->key = l_encode_string(enc, key);
         if (!here->key)
             l_refuse(enc, enc->depth - 1, "a key that is not valid UTF-8");
+        l_add(enc, TW_SLICE(":"));
         l_encode_value(enc, key + 1);
     }
-    yajl_gen_map_close(enc->gen);
+    l_add(enc, TW_SLICE("}"));
 }
 
 /* Replaces the __pairs function on top with a plain table of what it gives for `slot`. */
@@ -199,30 +265,37 @@ static void l_encode_value(encoder *enc, int slot)
     } else if (type == LUA_TNUMBER) {
         l_encode_number(enc, slot);
     } else if (type == LUA_TBOOLEAN) {
-        yajl_gen_bool(enc->gen, lua_toboolean(enc->L, slot));
+        l_add(enc, lua_toboolean(enc->L, slot) ? TW_SLICE("true") : TW_SLICE("false"));
     } else if (type == LUA_TNIL || (type == LUA_TLIGHTUSERDATA && !lua_touserdata(enc->L, slot))) {
-        yajl_gen_null(enc->gen);
+        l_add(enc, TW_SLICE("null"));
     } else {
         l_encode_container(enc, slot);
     }
 }
 
-int tw_json_encode(lua_State *L)
+static int l_encode(lua_State *L, bool lossy)
 {
-    luaL_checkany(L, 1);
-    lua_settop(L, 1);
+    luaL_checkany(L, VALUE);
+    lua_settop(L, TEXT);
 
     encoder enc; /* not zeroed: it is large, and most of it is seldom touched */
-    tw_json_arena_init(L, &enc.arena);
     enc.L = L;
-    enc.gen = yajl_gen_alloc(&enc.arena.for_yajl);
-    enc.text = tw_json_arena_resize(&enc.arena, NULL, FIRST_CAPACITY);
+    enc.lossy = lossy;
+    enc.text = enc.first;
     enc.len = 0;
-    enc.capacity = FIRST_CAPACITY;
+    enc.capacity = sizeof enc.first;
     enc.depth = 0;
-    yajl_gen_config(enc.gen, yajl_gen_print_callback, append, &enc);
-
-    l_encode_value(&enc, 1);
+    l_encode_value(&enc, VALUE);
     lua_pushlstring(L, enc.text, enc.len);
     return 1;
+}
+
+int tw_json_encode(lua_State *L)
+{
+    return l_encode(L, false);
+}
+
+int tw_json_encode_lossy(lua_State *L)
+{
+    return l_encode(L, true);
 }

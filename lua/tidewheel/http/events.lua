@@ -24,7 +24,7 @@ end
 
 ---Any of the three line ends would start a new field, so each starts more data.
 local function format(data, event, id)
-  if type(data) == "table" then data = require("tidewheel.json").encode(data) end
+  if type(data) == "table" then data = require("tidewheel.json").encode_lossy(data) end
   data = tostring(data):gsub("\r\n?", "\n"):gsub("\n", "\ndata: ")
   return field("event", event) .. field("id", id) .. "data: " .. data .. "\n\n"
 end

@@ -32,16 +32,17 @@ function reply.html(markup, status)
   return status or 200, { ["content-type"] = "text/html; charset=utf-8" }, markup
 end
 
-local json -- loaded when first used, as a build may lack the library
+local encode -- loaded when first used, as a build may lack the library
 
+---The value often holds what a client has sent, which need not be UTF-8.
 ---@param value any
 ---@param status? integer # 200
 ---@return integer status
 ---@return tw.Headers headers
 ---@return string body
 function reply.json(value, status)
-  json = json or require "tidewheel.json"
-  return status or 200, { ["content-type"] = "application/json" }, json.encode(value)
+  encode = encode or require("tidewheel.json").encode_lossy
+  return status or 200, { ["content-type"] = "application/json" }, encode(value)
 end
 
 ---@class tw.HttpFailure
