@@ -28,11 +28,16 @@ local stderr, announced = files.file(2, "stderr"), 0
 ---@return integer # the lines that standard error has not taken
 function log.dropped() return (stderr:dropped()) end
 
+local second, time
+
 local function send(level, message)
   local json = log.format == "json"
   local layout = json and '{"time":"%s","level":"%s","message":"%s"}\n' or "%s %s %s\n"
   if #message > MAX_MESSAGE then message = message:sub(1, MAX_MESSAGE) .. "..." end
-  local time = os.date "!%Y-%m-%dT%H:%M:%SZ"
+  local now = os.time()
+  if now ~= second then
+    second, time = now, os.date("!%Y-%m-%dT%H:%M:%SZ", now)
+  end
   return stderr:send(layout:format(time, level, files.printable(message, json)))
 end
 
@@ -49,7 +54,12 @@ end
 ---@param message string
 ---@param ... any
 function log.write(level, message, ...)
-  local wanted = log.RANKS[level] >= log.RANKS[log.level]
+  local rank, least = log.RANKS[level], log.RANKS[log.level]
+  if not (rank and least) then
+    local text = "%s is not a level of the log (debug, info, warn or error)"
+    error(text:format(rank and log.level or level), 2)
+  end
+  local wanted = rank >= least
   if not (wanted or log.follower) then return end
   message = select("#", ...) > 0 and message:format(...) or tostring(message)
   if log.follower then log.follower(level, message) end

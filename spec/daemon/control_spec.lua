@@ -130,11 +130,13 @@ end)
 describe("the master keeps for its workers", function()
   local ROUTES = [[
     local supervisor, count = require "tidewheel.daemon.supervisor", 0
-    supervisor.tally(function() return { hits = count }, { alive = 1 } end)
+    function supervisor.tally()
+      return { counters = { hits = { all = count } }, gauges = { alive = { all = 1 } } }
+    end
     app:get("/hit", function() count = count + 1 return 204 end)
     app:get("/totals", function()
-      local counters, gauges = supervisor.totals()
-      return 200, {}, counters.hits .. " hits, " .. gauges.alive .. " alive"
+      local sums = supervisor.totals()
+      return 200, {}, sums.counters.hits.all .. " hits, " .. sums.gauges.alive.all .. " alive"
     end)
     app:get("/note", function(req)
       local file <close> = io.open("/proc/self/fd/" .. supervisor.memory("notes", 4), "r+")

@@ -80,8 +80,8 @@ describe("the master", function()
   end)
 
   it("backs off while a worker keeps failing, and keeps clients waiting meanwhile", function(t)
-    local app = daemon.app("one", [[assert(not io.open "broken", "not now")]])
-    local server = daemon.start(t, "", { ["app.lua"] = app })
+    local config = [[assert(not io.open "broken", "not now") ]] .. daemon.config()
+    local server = daemon.start(t, "", { ["config.lua"] = config })
     server:write("broken", "")
     server:crash(server:workers(1)[1])
     server:expect_log "cannot start a worker: .*not now"
@@ -89,6 +89,44 @@ describe("the master", function()
     local client = t:connect(server[1])
     os.remove(server:path "broken")
     assert.equal("one", http.get(client, "/").body)
+  end)
+
+  for name, fault in pairs { fails = "error 'not now'", hangs = "tw.await_sleep(1e9)" } do
+    it("has the other servers served while one " .. name .. " as it loads", function(t)
+      local app = daemon.app("one", ("if io.open 'broken' then %s end"):format(fault))
+      local server = daemon.start(t, "start_timeout = '3s',", { ["app.lua"] = app })
+      t:baseline(server)
+      server:write("broken", "")
+      server:crash(server:workers(1)[1])
+      server:expect_log "cannot start a worker: "
+      local stand_in = tonumber(server:expect_log "worker (%d+) has the other servers")
+      local healthy, waiting = t:bystander(server[2]), t:connect(server[1])
+      assert.equal("partial", server:status().workers[1].state)
+      healthy:check()
+
+      os.remove(server:path "broken")
+      assert.equal("one", http.get(waiting, "/").body)
+      healthy:stop()
+      daemon.await_exit(stand_in)
+    end)
+  end
+
+  it("shows no archive from a worker that lacks the news server that guards it", function(t)
+    local store = t:folder().path .. "/news.db"
+    process.output { process.TIDEWHEEL, "news", "create", store, "demo.hidden" }
+    local news = [[{ listen = "127.0.0.1:0", protocol = "nntp", store = %q, users = "users",
+      cleartext_login = true, rights = { { groups = "*", read = "nobody" } } }]]
+    local server = daemon.start(t, "", {
+      ["config.lua"] = daemon.config("", news:format(store)),
+      ["app.lua"] = ("return require('tidewheel.http').archive(%q)"):format(store),
+      users = "",
+    })
+    assert.equal(404, http.get(t:connect(server[1]), "/demo.hidden/").status)
+    os.remove(server:path "users")
+    server:crash(server:workers(1)[1])
+    server:expect_log "cannot start a worker: .*users"
+    assert.equal(503, http.get(t:connect(server[1]), "/demo.hidden/").status)
+    server:expect_log "cannot tell which groups are public"
   end)
 
   it("replaces a worker that is sent TERM, which drains", function(t)

@@ -201,7 +201,8 @@ bool tw_outlet_send(tw_outlet *o, const char *line, size_t len)
         o->patience = PATIENCE;
     }
     enqueue(o, line, len);
-    hurry(o);
+    if (o->patience > 0 || o->queued.len >= BATCH)
+        hurry(o);
     if (!stalled && o->patience > 0) {
         await_empty(o, start + o->patience);
         o->patience -= now() - start;

@@ -20,7 +20,7 @@ uint64_t tw_outlet_add(tw_outlet *outlet, const char *line, size_t len);
 
 /*
  * Queues a line to leave at once, and returns whether it has. It waits for that, so that a crash
- * loses nothing, but for no more than a hundredth of the time.
+ * loses nothing, but for no more than a hundredth of the time. Past that, lines leave together.
  */
 bool tw_outlet_send(tw_outlet *outlet, const char *line, size_t len);
 

@@ -20,6 +20,7 @@ local CLEANUP_TIME = 5000 -- past a drain's deadline, for cancelled fibers to un
 ---@field left tw.Future # once it takes no more connections, for whatever reason
 ---@field ended tw.Future # with how it did
 ---@field privileged boolean # has run nothing but the configuration yet
+---@field problem? string # for which it lacks a server
 ---@field package process tw.Child
 ---@field package killed? boolean # by us, who have said why
 ---@field package lost? boolean # it went without being dismissed

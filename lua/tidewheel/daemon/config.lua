@@ -4,11 +4,11 @@ local daemon_options = require "tidewheel.daemon.options"
 local errors = require "tidewheel.errors"
 local limits = require "tidewheel.limits"
 local log = require "tidewheel.log"
-local metrics = require "tidewheel.metrics"
 local net = require "tidewheel.net"
 local options = require "tidewheel.options"
 local protocol = require "tidewheel.protocol"
 local schema = require "tidewheel.schema"
+local scopes = require "tidewheel.scopes"
 local spelling = require "tidewheel.schema.spelling"
 local supervisor = require "tidewheel.daemon.supervisor"
 local system = require "tidewheel.core.system"
@@ -81,7 +81,7 @@ local function prepare(server, handler, settings)
   if serve and server.starttls then problem = select(2, tls.context(server.starttls, true)) end
   if not serve or problem then error(problem, 0) end
   local label = type(server.protocol) == "string" and server.protocol or "Lua"
-  if server.app == metrics.app then label = "metrics" end
+  if server == settings.metrics_server then label = "metrics" end
   return { listen = server.listen, label = label .. (server.tls and ", TLS" or ""), serve = serve }
 end
 
@@ -177,8 +177,10 @@ function config.read(path)
   settings.path = path
   if settings.shared then within(path, require("tidewheel.shared").configure, settings.shared) end
   if settings.metrics then
-    local server = { listen = settings.metrics, protocol = "http", app = metrics.app }
-    table.insert(settings.servers, schema.merge(server, { access_log = false }))
+    local app = require("tidewheel.metrics").app
+    settings.metrics_server =
+      { listen = settings.metrics, protocol = "http", app = app, access_log = false }
+    table.insert(settings.servers, settings.metrics_server)
   end
   for i, server in ipairs(settings.servers) do
     within(place(settings, i), read_server, server, settings)
@@ -200,23 +202,34 @@ function config.pin_keys(settings, read)
   end
 end
 
----Loads the handlers and the keys. Raises on any fault.
+---Loads the handlers and the keys. Raises on any fault. With `patience`, a server that fails, or
+---waits longer than that, is left out instead, unless all of them are.
 ---@async
 ---@param settings table
----@return tw.PreparedServer[]
-function config.prepare(settings)
-  local path, handlers, servers = settings.path, {}, {}
+---@param patience? number # only for settings that have been loaded whole before
+---@return table<integer, tw.PreparedServer> servers
+---@return string? problem # of the first that was left out
+function config.prepare(settings, patience)
+  local path, handlers, servers, problem = settings.path, {}, {}, nil
+  ---@async
+  local function step(i, ...)
+    local ok, result = pcall(scopes.with_timeout, patience, within, place(settings, i), ...)
+    if ok then return result end
+    problem = problem or result
+    if not patience then error(result, 0) end
+  end
   for name in pairs(limits.WORKER) do
     within(path, limits.configure, { [name] = settings[name] })
   end
   for i, server in ipairs(settings.servers) do
-    handlers[i] = within(place(settings, i), handler_of, server)
+    handlers[i] = step(i, handler_of, server)
   end
-  within(path, check_shared_limits, settings.limits, handlers)
+  if not patience then within(path, check_shared_limits, settings.limits, handlers) end
   for i, server in ipairs(settings.servers) do
-    servers[i] = within(place(settings, i), prepare, server, handlers[i], settings)
+    servers[i] = handlers[i] and step(i, prepare, server, handlers[i], settings)
   end
-  return servers
+  if not next(servers) then error(problem, 0) end
+  return servers, problem and tostring(problem)
 end
 
 return config

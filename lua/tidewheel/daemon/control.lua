@@ -44,6 +44,7 @@ function commands.status(master)
   for i, worker in ipairs(Worker.all) do
     local row = answers[worker] or {}
     row.state = (answers[worker] or worker.state == "starting") and worker.state or "stuck"
+    if row.state == "serving" and worker.problem then row.state = "partial" end
     row.pid, row.slot, row.generation = worker.pid, worker.slot, worker.generation.number
     row.uptime_seconds, row.memory_bytes = seconds_since(worker.started), resident_bytes(worker.pid)
     workers[i] = row

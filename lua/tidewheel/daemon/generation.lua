@@ -11,6 +11,7 @@ local tw = require "tidewheel"
 
 local FIRST_BACKOFF, LONGEST_BACKOFF = 100, 5000
 local STABLE_AFTER = 10000
+local LONGEST_PATIENCE = 5000 -- with one server of a replacement, while the others wait
 
 ---Where messages go when no configuration names a file.
 local STDERR = assert(system.duplicate(2))
@@ -31,6 +32,7 @@ local STDERR = assert(system.duplicate(2))
 ---@field package trusted tw.Snapshot # read before privileges were dropped
 ---@field package untrusted tw.Snapshot
 ---@field package slots tw.Worker[]
+---@field package stand_ins table<integer, tw.Worker> # each lacks some server
 ---@field package keepers tw.Fiber[]
 ---@field package retired? boolean
 local Generation = { __name = "tw.Generation" }
@@ -56,6 +58,7 @@ function Generation.new(path, start_timeout)
     trusted = {},
     untrusted = {},
     slots = {},
+    stand_ins = {},
     keepers = {},
   }, Generation)
 end
@@ -95,7 +98,7 @@ end
 ---@async
 ---@param generation tw.Generation
 ---@param worker tw.Worker
-local function load(generation, worker)
+local function load(generation, worker, patience)
   local link = worker.link
   ---@async
   local function call(...)
@@ -108,18 +111,19 @@ local function load(generation, worker)
     error(generation.path .. " lists other servers than when it was loaded; reload it", 0)
   end
   link:post("stderr", Link.descriptor(generation:stderr()))
-  call("prepare", generation.untrusted)
+  worker.problem = call("prepare", generation.untrusted, patience)
 end
 
 ---Starts a worker and has it load everything. Raises if it cannot.
 ---@async
 ---@param generation tw.Generation
+---@param patience? number # as for `config.prepare`
 ---@return tw.Worker
-local function prepare_worker(generation, slot)
+local function prepare_worker(generation, slot, patience)
   check_wanted(generation)
   local worker = Worker.start(generation, slot)
   generation.slots[slot] = worker
-  local ok, problem = pcall(load, generation, worker)
+  local ok, problem = pcall(load, generation, worker, patience)
   if ok then return worker end
 
   local died = worker.link:is_closed()
@@ -168,9 +172,23 @@ function Generation:prepare()
   for_slots(self, 2, function(slot) prepare_worker(self, slot) end)
 end
 
+---Raises unless the new worker has every server. One that has only some, as while a database is
+---down, serves those until a whole one relieves it.
 ---@async
 ---@param generation tw.Generation
-local function replace(generation, slot) prepare_worker(generation, slot):serve() end
+local function replace(generation, slot)
+  local stand_in, count = generation.stand_ins[slot], #generation.listeners
+  local is_covered = stand_in and stand_in.state == "serving"
+  local patience = math.min((generation.start_timeout or math.huge) / (count + 1), LONGEST_PATIENCE)
+  local worker = prepare_worker(generation, slot, count > 1 and not is_covered and patience or nil)
+  worker:serve()
+  if worker.problem then
+    generation.stand_ins[slot], generation.slots[slot] = worker, nil
+    error(("%s\nworker %d has the other servers meanwhile"):format(worker.problem, worker.pid), 0)
+  end
+  if is_covered then stand_in:dismiss "reload" end
+  generation.stand_ins[slot] = nil
+end
 
 ---Keeps a slot filled. The first loss is made good at once; while they go on, ever more slowly.
 ---@async
@@ -214,8 +232,10 @@ end
 ---@param reason "reload"|"stop"
 local function vacate(generation, slot, reason)
   if generation.keepers[slot] then generation.keepers[slot]:cancel() end
-  if generation.slots[slot] then generation.slots[slot]:dismiss(reason) end
-  generation.keepers[slot], generation.slots[slot] = nil, nil
+  for _, worker in pairs { generation.slots[slot], generation.stand_ins[slot] } do
+    worker:dismiss(reason)
+  end
+  generation.keepers[slot], generation.slots[slot], generation.stand_ins[slot] = nil, nil, nil
 end
 
 function Generation:grow()

@@ -4,14 +4,12 @@ local system = require "tidewheel.core.system"
 ---@class tw.Supervisor
 ---@field active boolean # false outside a worker, as under `check` and `run`
 ---@field slot? integer # from 1; a replacement has the slot of the worker that it replaces
+---@field is_partial? boolean # some server of the configuration could not be loaded here
 ---@field link tw.Link
 ---@field status? fun(): table # this worker's row in `tidewheel status`
 ---@field logs table<string, integer> # descriptors, by the master's name for the file
 ---@field streams table<string, string> # modules that return `fun(fd, ...)`, for control clients
 local supervisor = { active = false, logs = {}, streams = {} }
-
----@type (fun(): tw.Figures?, tw.Figures?)[]
-local talliers = {}
 
 ---Has the master open a log for appending. Only the configuration may ask, while it is being read.
 ---When the logs are reopened, the descriptor keeps its number and refers to the new file.
@@ -32,33 +30,16 @@ end
 ---@return integer fd # to be mapped
 function supervisor.memory(name, size) return supervisor.link:call("memory", name, size) end
 
----Adds a source of figures for `totals`. It cannot wait.
----@param fn fun(): tw.Figures?, tw.Figures? # counters and gauges
-function supervisor.tally(fn) table.insert(talliers, fn) end
-
----This process's own figures.
+---This process's own figures. The metrics replace it, if anything loads them.
 ---@return tw.Tally
-function supervisor.own_tally()
-  local tally = { counters = {}, gauges = {} }
-  for _, fn in ipairs(talliers) do
-    local counters, gauges = fn()
-    for kind, figures in pairs { counters = counters, gauges = gauges } do
-      for name, value in pairs(figures) do
-        tally[kind][name] = value
-      end
-    end
-  end
-  return tally
-end
+function supervisor.tally() return { counters = {}, gauges = {} } end
 
 ---The figures of all the workers, summed. The counters include workers that have gone.
 ---@async
----@return tw.Figures counters
----@return tw.Figures gauges
+---@return tw.Tally
 function supervisor.totals()
   if supervisor.active then return supervisor.link:call "totals" end
-  local tally = supervisor.own_tally()
-  return tally.counters, tally.gauges
+  return supervisor.tally()
 end
 
 return supervisor

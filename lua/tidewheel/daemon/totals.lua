@@ -1,7 +1,7 @@
 --- Figures summed over the workers. What a worker counted is kept when it goes, so that no total
 --- ever falls; a crash loses only what nobody had been told yet.
 
----@alias tw.Figures table<string, number>
+---@alias tw.Figures table<string, table<string, number>> # by family, then by series
 ---@alias tw.Tally { counters: tw.Figures, gauges: tw.Figures }
 
 ---@class tw.Totals
@@ -11,11 +11,18 @@ local totals = { departed = {} }
 ---@type table<any, tw.Tally>
 local latest = {}
 
-local function add(sum, figures)
-  for name, value in pairs(type(figures) == "table" and figures or {}) do
-    if math.type(value) then sum[name] = (sum[name] or 0) + value end
+---What a worker sends is not trusted to have the right shape.
+local function entries(value) return pairs(type(value) == "table" and value or {}) end
+
+local function add(sums, figures)
+  for family, series in entries(figures) do
+    local sum = sums[family] or {}
+    sums[family] = sum
+    for name, value in entries(series) do
+      if math.type(value) then sum[name] = (sum[name] or 0) + value end
+    end
   end
-  return sum
+  return sums
 end
 
 ---@param tally tw.Tally
@@ -27,15 +34,14 @@ function totals.settle(worker)
   latest[worker] = nil
 end
 
----@return tw.Figures counters
----@return tw.Figures gauges
+---@return tw.Tally
 function totals.sum()
   local counters, gauges = add({}, totals.departed), {}
   for _, tally in pairs(latest) do
     add(counters, tally.counters)
     add(gauges, tally.gauges)
   end
-  return counters, gauges
+  return { counters = counters, gauges = gauges }
 end
 
 return totals

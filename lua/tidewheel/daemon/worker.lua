@@ -36,7 +36,7 @@ local MASTER_SETTINGS = {
 }
 
 local settings, privileged_files
----@type tw.PreparedServer[]
+---@type table<integer, tw.PreparedServer>
 local servers
 local listeners, lags = {}, { 0 }
 local serving = false
@@ -107,18 +107,24 @@ function commands.read(link, path, slot, files)
 end
 
 ---@async
-function commands.prepare(_, files)
+---@return string? problem # of a server that it has left out
+function commands.prepare(_, files, patience)
   local _flush <close> = FLUSH
   local dropped, problem = pcall(privileges.drop, settings, privileged_files)
   if not dropped then error(("%s: %s"):format(settings.path, problem), 0) end
   watchdog.outlive_parent_by(settings.stop_timeout and settings.stop_timeout + CLEANUP_TIME or nil)
   watchdog.limit_memory(settings.max_memory)
   snapshot.add(files)
-  servers = config.prepare(settings)
+  servers, problem = config.prepare(settings, patience)
   snapshot.seal()
+  supervisor.is_partial = problem ~= nil
+  return problem
 end
 
-function commands.listener(_, index, fd) listeners[index] = fd end
+function commands.listener(_, index, fd)
+  if not servers[index] then return system.close(fd) end
+  listeners[index] = fd
+end
 
 function commands.take_turns() core.take_turns() end
 
@@ -132,7 +138,7 @@ function commands.accept(_, has_siblings)
     require("tidewheel.errors").witness = require "tidewheel.repl.failures"
   end
   local labels = {}
-  for i, server in ipairs(servers) do
+  for i, server in pairs(servers) do
     server.serve(listeners[i])
     labels[i] = server.label
   end
@@ -154,7 +160,7 @@ end
 
 supervisor.status = commands.status
 
-function commands.tally() return supervisor.own_tally() end
+function commands.tally() return supervisor.tally() end
 
 function commands.tickets(_, keys) require("tidewheel.core.tickets").use(table.unpack(keys)) end
 
@@ -198,7 +204,7 @@ local function work()
   tw.fiber(await_master)
   leaving:await()
   drain.await()
-  supervisor.link:post("tally", supervisor.own_tally())
+  supervisor.link:post("tally", supervisor.tally())
   supervisor.link:flush()
   core.stop() -- what still runs, such as the application's own loops, is cancelled and cleans up
 end

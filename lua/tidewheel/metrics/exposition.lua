@@ -1,54 +1,48 @@
---- From instruments to flat samples that add up across workers, and from those to Prometheus's
+--- From instruments to samples that add up across workers, and from those to Prometheus's
 --- text format, version 0.0.4.
+local core = require "tidewheel.core"
 local errors = require "tidewheel.errors"
 local files = require "tidewheel.core.log"
 local instruments = require "tidewheel.metrics.instruments"
 
 local exposition = {}
 
----A sample's key says all that is needed to show it, as the worker that shows it may be running
----newer code. A histogram's `part` is a bound or "sum". Its buckets are not cumulative here, so
----they still add up when a reload has changed the bounds.
-local function key_of(metric, labels, part)
-  return table.concat({ metric.name, metric.kind, labels, part }, "\n")
+---A family's key says all that is needed to show it, as the worker that shows it may be running
+---newer code. A histogram has a family for each `part`: a bound or "sum". Its buckets are not
+---cumulative here, so they still add up when a reload has changed the bounds.
+local function key_of(metric, part) return ("%s %s %s"):format(metric.name, metric.kind, part) end
+
+---Outside a fiber there is no loop to give way to.
+---@async
+local function pace()
+  if core.current() and coroutine.isyieldable() then core.pace() end
 end
 
 local SPECIAL = { [math.huge] = "+Inf", [-math.huge] = "-Inf" }
 
 local function number_text(value)
+  if math.type(value) == "integer" then return value end
   if value ~= value then return "NaN" end
   local short = SPECIAL[value] or tostring(math.tointeger(value) or value):gsub(",", ".")
   if SPECIAL[value] or tonumber(short) == value then return short end
   return (("%.17g"):format(value):gsub(",", ".")) -- the comma is some locales'
 end
 
-local function add_samples(samples, metric)
+---Empty buckets are left out.
+---@param figures tw.Figures
+local function add_samples(figures, metric)
+  local values, buckets = {}, {}
+  figures[key_of(metric, metric.kind == "histogram" and "sum" or "")] = values
+  for i = 1, metric.kind == "histogram" and #metric.buckets + 1 or 0 do
+    buckets[i] = {}
+    figures[key_of(metric, number_text(metric.buckets[i] or math.huge))] = buckets[i]
+  end
   for labels, series in pairs(metric.series) do
-    local is_histogram = metric.kind == "histogram"
-    samples[key_of(metric, labels, is_histogram and "sum" or "")] = series.value
-    for i = 1, is_histogram and #metric.buckets + 1 or 0 do
-      local bound = number_text(metric.buckets[i] or math.huge)
-      samples[key_of(metric, labels, bound)] = series.counts[i] or 0
+    values[labels] = series.value
+    for i, count in next, series.counts do
+      buckets[i][labels] = count
     end
   end
-end
-
----This process's samples.
----@return table<string, number> counters
----@return table<string, number> gauges
-function exposition.samples()
-  local counters, gauges, metrics = {}, {}, {}
-  for _, metric in pairs(instruments.all) do -- apart, since a collector may declare another
-    metrics[#metrics + 1] = metric
-  end
-  for _, metric in ipairs(metrics) do
-    if metric.collect then
-      local ok, err = xpcall(metric.collect, errors.trace, metric)
-      if not ok then errors.report(err, errors.traceback(), nil, "collecting " .. metric.name) end
-    end
-    add_samples(metric.kind == "gauge" and gauges or counters, metric)
-  end
-  return counters, gauges
 end
 
 local function sorted_keys(map, order)
@@ -60,36 +54,59 @@ local function sorted_keys(map, order)
   return keys
 end
 
----Of two kinds under one name, the one that is declared here wins.
-local function group(families, samples)
-  for key, value in pairs(samples) do
-    local name, kind, labels, part = key:match "^(.-)\n(.-)\n(.-)\n(.*)$"
-    local declared = instruments.all[name]
-    local family = families[name] or { kind = declared and declared.kind or kind, series = {} }
-    families[name] = family
-    if kind == family.kind then
-      family.series[labels] = family.series[labels] or {}
-      family.series[labels][part] = value
+---This process's samples, all of one moment.
+---@return tw.Tally
+function exposition.samples()
+  local tally = { counters = {}, gauges = {} }
+  for _, name in ipairs(sorted_keys(instruments.all)) do -- a collector may declare another
+    local metric = instruments.all[name]
+    if metric.collect then
+      local ok, err = xpcall(metric.collect, errors.trace, metric)
+      if not ok then errors.report(err, errors.traceback(), nil, "collecting " .. name) end
     end
+    add_samples(metric.kind == "gauge" and tally.gauges or tally.counters, metric)
+  end
+  return tally
+end
+
+---Of two kinds under one name, the one that is declared here wins.
+---@param figures tw.Figures
+local function group(metrics, figures)
+  for key, values in pairs(figures) do
+    local name, kind, part = key:match "^(%S*) (%S*) (.*)$"
+    local declared = instruments.all[name]
+    metrics[name] = metrics[name] or { kind = declared and declared.kind or kind, parts = {} }
+    if kind == metrics[name].kind then metrics[name].parts[part] = values end
   end
 end
 
-local function sample_line(name, labels, value)
-  return ("%s%s %s\n"):format(name, labels == "" and "" or "{" .. labels .. "}", number_text(value))
-end
+local function braced(labels) return labels == "" and " " or "{" .. labels .. "} " end
 
 local function bound_of(part) return tonumber(part) or part == "-Inf" and -math.huge or math.huge end
 
-local function add_histogram(lines, name, labels, parts)
-  local sum, count = parts.sum, 0
+---@return fun(labels: string, sum: number): string # the lines of one series
+local function histogram_writer(name, parts)
   parts.sum = nil
-  for _, bound in ipairs(sorted_keys(parts, function(a, b) return bound_of(a) < bound_of(b) end)) do
-    count = count + parts[bound]
-    local with_bound = ('%s%sle="%s"'):format(labels, labels == "" and "" or ",", bound)
-    lines[#lines + 1] = sample_line(name .. "_bucket", with_bound, count)
+  local bounds = sorted_keys(parts, function(a, b) return bound_of(a) < bound_of(b) end)
+  return function(labels, sum)
+    local lines, count, own = {}, 0, braced(labels)
+    local start = name .. "_bucket{" .. labels .. (labels == "" and 'le="' or ',le="')
+    local count_text = "0"
+    for i, bound in ipairs(bounds) do
+      local more = parts[bound][labels]
+      if more then
+        count, count_text = count + more, tostring(count + more)
+      end
+      lines[i] = start .. bound .. '"} ' .. count_text
+    end
+    lines[#lines + 1] = name .. "_sum" .. own .. number_text(sum)
+    lines[#lines + 1] = name .. "_count" .. own .. count_text .. "\n"
+    return table.concat(lines, "\n")
   end
-  lines[#lines + 1] = sample_line(name .. "_sum", labels, sum)
-  lines[#lines + 1] = sample_line(name .. "_count", labels, count)
+end
+
+local function plain_writer(name)
+  return function(labels, value) return name .. braced(labels) .. number_text(value) .. "\n" end
 end
 
 local function help_line(metric)
@@ -97,23 +114,22 @@ local function help_line(metric)
   return ("# HELP %s %s\n"):format(metric.name, text)
 end
 
----@param counters table<string, number>
----@param gauges table<string, number>
+---@async
+---@param tally tw.Tally
 ---@return string
-function exposition.render(counters, gauges)
-  local families, lines = {}, {}
-  group(families, counters)
-  group(families, gauges)
-  for _, name in ipairs(sorted_keys(families)) do
-    local family, declared = families[name], instruments.all[name]
+function exposition.render(tally)
+  local metrics, lines = {}, {}
+  group(metrics, tally.counters)
+  group(metrics, tally.gauges)
+  for _, name in ipairs(sorted_keys(metrics)) do
+    local kind, parts, declared = metrics[name].kind, metrics[name].parts, instruments.all[name]
+    local values = parts.sum or parts[""] or {}
+    local write = (kind == "histogram" and histogram_writer or plain_writer)(name, parts)
     lines[#lines + 1] = declared and help_line(declared) or nil
-    lines[#lines + 1] = ("# TYPE %s %s\n"):format(name, family.kind)
-    for _, labels in ipairs(sorted_keys(family.series)) do
-      if family.kind == "histogram" then
-        add_histogram(lines, name, labels, family.series[labels])
-      else
-        lines[#lines + 1] = sample_line(name, labels, family.series[labels][""])
-      end
+    lines[#lines + 1] = ("# TYPE %s %s\n"):format(name, kind)
+    for _, labels in ipairs(sorted_keys(values)) do
+      lines[#lines + 1] = write(labels, values[labels])
+      pace()
     end
   end
   return table.concat(lines)

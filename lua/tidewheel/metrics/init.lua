@@ -6,7 +6,7 @@ require "tidewheel.metrics.built_in"
 
 local metrics = {}
 
-supervisor.tally(exposition.samples)
+supervisor.tally = exposition.samples
 
 ---@param name string # by convention it ends in `_total`
 ---@param help? string

@@ -3,6 +3,7 @@ local log = require "tidewheel.log"
 local schema = require "tidewheel.schema"
 
 local MAX_SERIES = 10000 -- of one metric, since a label may come from a client
+local MAX_LABEL = 1024 -- bytes, likewise
 local BUCKETS = { 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10 }
 
 local instruments = {}
@@ -23,6 +24,7 @@ local instruments = {}
 ---@field package by_value table # a level of tables for each label
 ---@field package size integer # of by_value
 ---@field package class table
+---@field package overflow? tw.Metric
 
 ---@type table<string, tw.Metric>
 instruments.all = {}
@@ -92,24 +94,33 @@ local function series_for(metric, values)
   return metric.series[text]
 end
 
+local OVERFLOW = setmetatable({}, { __index = function() return "overflow" end })
+
+---@param metric tw.Metric
+local function overflow_of(metric, why)
+  if not metric.overflow then
+    log.warn('%s has %s; further ones are counted as "overflow"', metric.name, why)
+    metric.overflow = series_for(metric, OVERFLOW)
+  end
+  return metric.overflow
+end
+
+local CROWDED, LONG = MAX_SERIES .. " series", ("a label of over %d bytes"):format(MAX_LABEL)
+
 ---@param metric tw.Metric
 local function add_series(metric, ...)
-  local values, count = { ... }, #metric.labels
+  local values, count, is_long = { ... }, #metric.labels, false
   for i = 1, math.max(count, select("#", ...)) do
-    if values[i] == nil or i > count then
-      error(
-        ("%s takes a value for each of: %s"):format(metric.name, table.concat(metric.labels, ", ")),
-        3
-      )
+    if values[i] == nil or values[i] ~= values[i] or i > count then
+      local names = table.concat(metric.labels, ", ")
+      error(("%s takes a value for each of: %s"):format(metric.name, names), 3)
     end
+    is_long = is_long or type(values[i]) == "string" and #values[i] > MAX_LABEL
+  end
+  if is_long or metric.size == MAX_SERIES then
+    return overflow_of(metric, is_long and LONG or CROWDED)
   end
   metric.size = metric.size + 1
-  if metric.size > MAX_SERIES then
-    if metric.size == MAX_SERIES + 1 then
-      log.warn('%s has %d series; further ones are counted as "overflow"', metric.name, MAX_SERIES)
-    end
-    return series_for(metric, setmetatable({}, { __index = function() return "overflow" end }))
-  end
   local level = metric.by_value
   for i = 1, count - 1 do
     level[values[i]] = level[values[i]] or {}
@@ -122,11 +133,12 @@ end
 ---The series with these label values.
 ---@param metric tw.Metric
 local function with(metric, ...)
-  local found, count = metric.by_value, select("#", ...)
-  for i = 1, count do
+  local count = select("#", ...)
+  local found = count == #metric.labels and metric.by_value[(...)]
+  for i = 2, count do
     found = found and found[(select(i, ...))]
   end
-  return count == #metric.labels and found or add_series(metric, ...)
+  return found or add_series(metric, ...)
 end
 
 local Labelled = { __name = "tw.Metric", __index = { with = with } }

@@ -40,11 +40,19 @@ function served.guard(store, rights)
   table.insert(guards[key], rights)
 end
 
+local UNDECIDED = setmetatable({ outage = true }, {
+  __tostring = function()
+    return "cannot tell which groups are public until every server has loaded"
+  end,
+})
+
 ---Whether every news server on the store lets anyone read the group without a login.
 ---@param store tw.news.Store
 ---@param group string
 ---@return boolean
 function served.is_public(store, group)
+  -- The news server that is missing from this worker may be one that hides the group.
+  if require("tidewheel.daemon.supervisor").is_partial then error(UNDECIDED, 0) end
   for _, rights in ipairs(guards[store.location or store] or {}) do
     if not rights:allow("read", group) then return false end
   end

@@ -76,7 +76,7 @@ function Targets:choose(which)
     function(a, b) return a.slot < b.slot or a.slot == b.slot and a.pid < b.pid end
   )
   for _, worker in ipairs(workers) do
-    local is_numbered = worker.state == "serving"
+    local is_numbered = (worker.state == "serving" or worker.state == "partial")
       and worker.slot == (number or not which and worker.slot)
     local is_named = which == "all" and worker.state ~= "starting" and worker.state ~= "stuck"
     if is_named or (worker.pid == number or is_numbered) and not chosen[1] then
