@@ -9,6 +9,14 @@ local version = require "tidewheel.core.version"
 local COMMANDS =
   { "serve", "check", "status", "reload", "stop", "repl", "run", "news", "completion", "manual" }
 
+---A command needs no other to be loaded, unless it describes them all.
+local function needed(argv)
+  for _, name in ipairs(COMMANDS) do
+    if name == argv[1] and name ~= "completion" and name ~= "manual" then return { name } end
+  end
+  return COMMANDS
+end
+
 ---@param argv string[]
 ---@return integer? status
 return function(argv)
@@ -23,7 +31,7 @@ return function(argv)
     print("tidewheel " .. version)
     os.exit(0)
   end)
-  for _, name in ipairs(COMMANDS) do
+  for _, name in ipairs(needed(argv)) do
     local command = require("tidewheel.cli." .. name)
     command.declare(parser:command(name, command.summary))
   end
