@@ -39,19 +39,41 @@ local function read_frames(threads)
   return users[1] and users or all
 end
 
----A wrapper of ours, such as a nursery's, has the user's function among its arguments.
----@param call any[]
----@param outermost? debuginfo
-local function find_start(call, outermost)
-  local start = outermost
-  for i = 1, 3 do
-    local source = type(call[i]) == "function" and debug.getinfo(call[i], "S")
-    if source and source.what ~= "C" and not errors.is_ours(source) then
-      start = source
-      break
+local OUR_SOURCE = debug.getinfo(1, "S").source:match "^(.*)dump%.lua$"
+local BATCH = 64
+
+---The part of `dump.fiber` that is cheap enough for every fiber of a busy worker.
+---@param fiber tw.Fiber
+---@return string? file, integer? line, string? started
+---@return string? wait # or else its state; nil if it has ended
+---@return integer? parent, tw.Connection? owner
+function dump.locate(fiber) return core.locate(fiber, OUR_SOURCE) end
+
+---@param id any
+---@return tw.Fiber?
+function dump.find(id)
+  local fiber = math.type(id) == "integer" and id > 0 and core.fibers(nil, id - 1, 1)[1]
+  return fiber and fiber.id == id and fiber or nil
+end
+
+---Calls `visit` for each fiber that there is now, oldest first, and lets others run meanwhile.
+---@async
+---@param visit fun(fiber: tw.Fiber)
+function dump.each(visit)
+  local newest, seen, after = core.fiber(function() end).id, {}, 0
+  repeat
+    while seen[1] and seen[#seen]:is_done() do
+      seen[#seen] = nil
     end
-  end
-  return start and ("%s:%d"):format(start.short_src, start.linedefined)
+    local batch = core.fibers(seen[#seen], after, BATCH)
+    for _, fiber in ipairs(batch) do
+      after = fiber.id
+      if after >= newest then return end
+      visit(fiber)
+      core.pace()
+    end
+    seen[#seen + 1] = batch[#batch]
+  until not batch[1]
 end
 
 ---@param fiber tw.Fiber
@@ -61,10 +83,7 @@ function dump.fiber(fiber)
   if not info then return nil end
   local frames = read_frames(info.threads)
   info.fiber, info.id, info.thread = fiber, fiber.id, info.threads[#info.threads]
-  info.started, info.call = find_start(info.call, frames[#frames]), nil
-  if frames[1] then
-    info.file, info.line = frames[1].short_src, frames[1].currentline
-  end
+  info.file, info.line, info.started = dump.locate(fiber)
   info.frames = {}
   for i = 1, math.min(#frames, MAX_FRAMES) do
     local name = frames[i].name and ": in " .. frames[i].name or ""

@@ -179,7 +179,8 @@ function Connection:tls_info() end
 ---@field set_virtual fun(on: boolean)
 ---@field is_virtual fun(): boolean
 ---@field advance fun(ms: number)
----@field fibers fun(): any[]
+---@field fibers fun(from?: tw.Fiber, after?: integer, count?: integer): any[]
+---@field locate fun(fiber: tw.Fiber, ours: string): ...
 ---@field inspect fun(fiber: tw.Fiber): table?
 ---@field describe_descriptor fun(fd: integer): string?
 ---@field locals fun(): table?

@@ -2,6 +2,7 @@
 --- breakpoints, so that stopping on a busy line holds up one client and not all of them.
 local bytecode = require "tidewheel.repl.bytecode"
 local core = require "tidewheel.core"
+local dump = require "tidewheel.dump"
 local errors = require "tidewheel.errors"
 local frames = require "tidewheel.repl.frames"
 local hook = require "tidewheel.core.hook"
@@ -127,19 +128,11 @@ end
 
 ---The fiber, and the nurseries around it, whose deadlines would cancel it.
 local function governed(fiber)
-  local fibers, by_id = { fiber }, nil
-  local parent = core.inspect(fiber).parent
-  while parent do
-    if not by_id then
-      by_id = {}
-      for _, other in ipairs(core.fibers()) do
-        by_id[other.id] = other
-      end
-    end
-    local info = by_id[parent] and core.inspect(by_id[parent])
-    if not info or info.wait ~= "nursery" then break end
-    fibers[#fibers + 1], parent = by_id[parent], info.parent
-  end
+  local fibers = {}
+  repeat
+    fibers[#fibers + 1] = fiber
+    fiber = dump.find(core.inspect(fiber).parent)
+  until not fiber or core.inspect(fiber).wait ~= "nursery"
   return fibers
 end
 

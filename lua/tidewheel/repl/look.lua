@@ -101,10 +101,7 @@ end
 ---@return tw.Fiber
 function look.fiber(which)
   local id = (type(which) == "table" or type(which) == "userdata") and which.id or which
-  for _, fiber in ipairs(core.fibers()) do
-    if fiber.id == id then return fiber end
-  end
-  error(("there is no fiber %s"):format(show.brief(id)), 0)
+  return dump.find(id) or error(("there is no fiber %s"):format(show.brief(id)), 0)
 end
 
 local OUR_FOLDER = debug.getinfo(1, "S").source:match "^@(.*)repl/look%.lua$"
@@ -131,24 +128,45 @@ local function websockets_served()
   return served
 end
 
+---Makes a function that gives a fiber's place, its start, and the rest of what `dump.locate` does.
+---Most fibers share these with many others, so each text is made once.
+local function locator()
+  local places, starts = {}, {}
+  return function(fiber)
+    local file, line, started, wait, parent, owner = dump.locate(fiber)
+    if started and not starts[started] then starts[started] = look.shorten(started) end
+    if not (file and line) then return nil, starts[started], wait, parent, owner end
+    local lines = places[file] or {}
+    places[file], lines[line] = lines, lines[line] or look.shorten(file .. ":" .. line)
+    return lines[line], starts[started], wait, parent, owner
+  end
+end
+
+---Calls `visit(row)` for each fiber but the caller.
+---@async
+local function each_fiber(visit)
+  local served, locate, own = websockets_served(), locator(), core.current()
+  dump.each(function(fiber)
+    local at, started, wait, parent, owner = locate(fiber)
+    if not wait or fiber == own then return end
+    local id = fiber.id
+    owner = owner or served[id]
+    local connection = core.is_connection(owner) and look.id_of(owner) or nil
+    visit {
+      id = id,
+      parent = parent,
+      wait = wait,
+      at = at,
+      started = started,
+      connection = connection,
+    }
+  end)
+end
+
 ---@async
 local function fiber_rows()
-  local rows, served = {}, websockets_served()
-  for _, fiber in ipairs(core.fibers()) do
-    local info = fiber ~= core.current() and dump.fiber(fiber)
-    if info then
-      local at, owner = info.file and info.file .. ":" .. info.line, info.owner or served[info.id]
-      rows[#rows + 1] = {
-        id = info.id,
-        parent = info.parent,
-        wait = info.wait or info.state,
-        at = at and look.shorten(at),
-        started = info.started and look.shorten(info.started),
-        connection = core.is_connection(owner) and look.id_of(owner) or nil,
-      }
-    end
-    core.pace()
-  end
+  local rows = {}
+  each_fiber(function(row) rows[#rows + 1] = row end)
   return rows
 end
 
@@ -165,22 +183,24 @@ local MAX_INDENT = 12
 ---Each fiber comes under the one that spawned it, if that still lives.
 ---@async
 local function as_tree(rows)
-  local children, alive, ordered, stack = {}, {}, {}, {}
+  local alive, first_child, next_sibling, ordered = {}, {}, {}, {}
   for _, row in ipairs(rows) do
-    local parent = alive[row.parent] and row.parent or 0
-    alive[row.id], children[parent] = row, children[parent] or {}
-    row.depth = parent == 0 and 0 or alive[parent].depth + 1
-    table.insert(children[parent], row)
+    row.depth = alive[row.parent] and alive[row.parent].depth + 1 or 0
+    alive[row.id] = row
+    core.pace()
   end
-  local row = { id = 0 }
-  while row do
-    local own = children[row.id] or {}
-    for i = #own, 1, -1 do
-      stack[#stack + 1] = own[i]
-    end
-    row = table.remove(stack)
-    if row then row.branch = ("  "):rep(math.min(row.depth, MAX_INDENT)) .. row.id end
+  for i = #rows, 1, -1 do
+    local parent = alive[rows[i].parent] and rows[i].parent or 0
+    next_sibling[rows[i].id], first_child[parent] = first_child[parent], rows[i]
+    core.pace()
+  end
+  local stack = { first_child[0] }
+  while stack[1] do
+    local row = table.remove(stack)
+    row.branch = ("  "):rep(math.min(row.depth, MAX_INDENT)) .. row.id
     ordered[#ordered + 1] = row
+    stack[#stack + 1] = next_sibling[row.id]
+    stack[#stack + 1] = first_child[row.id]
     core.pace()
   end
   return ordered
@@ -207,15 +227,14 @@ local ORIGINS = {
 ---@param query? tw.Query
 function look.origins(query)
   local groups, rows = {}, {}
-  for _, row in ipairs(fiber_rows()) do
+  each_fiber(function(row)
     local key = ("%s %s %s"):format(row.started, row.wait, row.at)
     if not groups[key] then
       groups[key] = { count = 0, oldest = row.id, started = row.started, wait = row.wait }
       groups[key].at, rows[#rows + 1] = row.at, groups[key]
     end
     groups[key].count = groups[key].count + 1
-    core.pace()
-  end
+  end)
   return listing.new(ORIGINS, listing.new(ORIGINS, rows, { by = "count" }), query)
 end
 
@@ -226,15 +245,13 @@ local TIMERS =
 ---@async
 ---@param query? tw.Query
 function look.timers(query)
-  local rows = {}
-  for _, fiber in ipairs(core.fibers()) do
+  local rows, locate = {}, locator()
+  dump.each(function(fiber)
     for _, row in ipairs(probe.timers(fiber)) do
-      local info = dump.fiber(fiber) --[[@as tw.FiberInfo]]
-      row.fiber, row.at = fiber.id, info.file and look.shorten(info.file .. ":" .. info.line)
+      row.fiber, row.at = fiber.id, (locate(fiber))
       rows[#rows + 1] = row
     end
-    core.pace()
-  end
+  end)
   return listing.new(TIMERS, listing.new(TIMERS, rows, { by = "-due" }), query)
 end
 
