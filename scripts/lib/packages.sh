@@ -29,6 +29,7 @@ TEST_PACKAGES=(
   git
   haproxy
   libio-socket-ssl-perl
+  libnss-wrapper
   lua-busted
   lua-cqueues
   lua-filesystem
@@ -91,8 +92,11 @@ BENCH_PACKAGES=(
   wrk
 )
 
-# Ubuntu's Chromium is a snap behind a package of another name.
-if ! command -v chromium >/dev/null; then
+# Ubuntu's Chromium is a snap behind a package of another name. Debian's needs the helper for its
+# sandbox wherever users may not make namespaces, as in most containers.
+if grep -qsx ID=debian /etc/os-release; then
+  TEST_PACKAGES+=(chromium chromium-sandbox)
+elif ! command -v chromium >/dev/null; then
   if grep -qsx ID=ubuntu /etc/os-release; then
     TEST_PACKAGES+=(chromium-browser)
   else
@@ -112,6 +116,7 @@ is_provided() {
     nghttp2-client) command -v h2load ;;
     postgresql) test -x "$(pg_config --bindir)/postgres" ;;
     public-inbox) command -v public-inbox-init ;;
+    libnss-wrapper) pkg-config nss_wrapper ;;
     libio-socket-ssl-perl) perl -MIO::Socket::SSL -e 1 ;;
     systemd) command -v systemd-socket-activate ;;
     python3-prometheus-client) /usr/bin/python3 -c 'import prometheus_client' ;;

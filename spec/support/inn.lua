@@ -26,8 +26,15 @@ local Inn = {}
 Inn.__index = Inn
 
 function Inn:command(name, ...)
-  local env = { INNCONF = self.folder.path .. "/inn.conf", LD_LIBRARY_PATH = PROGRAMS }
-  return { PROGRAMS .. "/bin/" .. name, env = env, cwd = self.folder.path, ... }
+  local path = self.folder.path
+  local env = {
+    INNCONF = path .. "/inn.conf",
+    LD_LIBRARY_PATH = PROGRAMS,
+    LD_PRELOAD = "libnss_wrapper.so",
+    NSS_WRAPPER_PASSWD = path .. "/passwd",
+    NSS_WRAPPER_GROUP = path .. "/group",
+  }
+  return { PROGRAMS .. "/bin/" .. name, env = env, cwd = path, ... }
 end
 
 function Inn:knock()
@@ -60,9 +67,19 @@ function Inn:transmit(listener)
   return process.output(self:command("innxmit", "-v", "-P", listener.port, "127.0.0.1", batch))
 end
 
-local function settings(path, port, user, group)
-  local text = SETTINGS .. ("port: %d\nrunasuser: %s\nrunasgroup: %s\n"):format(port, user, group)
-  return text
+---innd runs only as "news", and never as root. It is shown accounts where that is our user.
+local function make_account(folder)
+  if lfs.attributes(folder.path, "uid") == 0 then
+    process.output { "chown", "-R", "65534:65534", folder.path }
+  end
+  local owner = lfs.attributes(folder.path)
+  folder:write("passwd", ("news:x:%d:%d::/:/bin/false\n"):format(owner.uid, owner.gid))
+  folder:write("group", ("news:x:%d:\n"):format(owner.gid))
+end
+
+local function settings(path, port)
+  return SETTINGS
+    .. ("port: %d\n"):format(port)
     .. FOLDERS:gsub("(%a+) ?", function(name) return ("path%s: %s\n"):format(name, path) end)
 end
 
@@ -80,12 +97,8 @@ function inn.start(t)
   local port = math.tointeger(select(2, reserved:getsockname()))
   reserved:close()
 
-  -- Started as root, innd becomes this user before it reads its settings.
-  local owner = lfs.attributes(folder.path, "uid") == 0 and "news" or nil
-  local user = process.output({ "id", "-un", owner }):match "%S+"
-  local group = process.output({ "id", "-gn", owner }):match "%S+"
-  folder:write("inn.conf", settings(folder.path, port, user, group))
-  process.output { "chown", "-R", user .. ":" .. group, folder.path }
+  folder:write("inn.conf", settings(folder.path, port))
+  make_account(folder)
 
   local self = setmetatable({ folder = folder, port = port, address = "127.0.0.1:" .. port }, Inn)
   process.output(self:command("makedbz", "-i", "-o", "-s", "1000"))
