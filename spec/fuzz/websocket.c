@@ -32,7 +32,9 @@ static uint64_t read_all(tw_ws_reader reader, tw_slice in, size_t step)
 static void check_round_trip(tw_slice payload, const uint8_t *mask)
 {
     char *frame = room_for(payload.len + TW_WS_MAX_HEADER);
-    tw_slice in = {frame, tw_ws_write(frame, TW_WS_FINAL | TW_WS_BINARY, payload, mask)};
+    size_t size = tw_ws_write_header(frame, TW_WS_FINAL | TW_WS_BINARY, payload.len, mask);
+    tw_ws_mask(frame + size, payload, mask ? mask : (uint8_t[TW_WS_MASK_SIZE]){0});
+    tw_slice in = {frame, size + payload.len};
     tw_ws_reader reader = {.max_message = (uint32_t)payload.len, .expects_masks = mask != NULL};
     tw_ws_control control;
     int code = tw_ws_read(&reader, &in, &control);

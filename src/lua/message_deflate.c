@@ -2,6 +2,7 @@
  * tidewheel.core.message_deflate: compressing WebSocket messages (RFC 7692 section 7.2). Each
  * stands alone, so all connections share zlib's state and an idle one holds none.
  */
+#include "lua/fiber.h"
 #include "lua/http.h"
 
 #include <limits.h>
@@ -18,6 +19,7 @@ static tw_slice l_check_message(lua_State *L)
 {
     tw_slice message = tw_check_slice(L, 1);
     luaL_argcheck(L, message.len <= INT_MAX, 1, "too long");
+    tw_fiber_over_budget(TW_LARGE_COST); /* a short read can bring long work */
     return message;
 }
 
@@ -59,7 +61,8 @@ static int inflate_into(tw_buf *out, size_t max, z_stream *z, tw_slice in)
         z->avail_out = STEP;
         rc = inflate(z, Z_SYNC_FLUSH);
         tw_buf_commit(out, STEP - z->avail_out);
-        /* More blocks may follow one that is marked as the last (section 7.2.3.4). */
+        /* More blocks may follow one that is marked as the last (section 7.2.3.4), and refer back
+         * to it. zlib.h declares this call without describing it: it keeps the window. */
         if (rc == Z_STREAM_END)
             rc = inflateResetKeep(z);
     } while (rc == Z_OK && (z->avail_in > 0 || z->avail_out == 0) && tw_buf_len(out) <= max);
@@ -89,6 +92,7 @@ static int l_inflate(lua_State *L)
         if (rc == Z_OK && z.total_in > 0 && !(z.data_type & BETWEEN_BLOCKS))
             rc = Z_DATA_ERROR;
     }
+    tw_fiber_over_budget(TW_LARGE_COST);
     bool too_long = tw_buf_len(&out) > max || rc == Z_MEM_ERROR;
     if (too_long || rc != Z_OK) {
         tw_buf_clear(&out);

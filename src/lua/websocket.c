@@ -130,7 +130,7 @@ static void l_fill_random(lua_State *L, uint8_t *bytes, size_t len)
 }
 
 /* Masks are drawn many at a time, since each call of OpenSSL's costs more than a message. */
-static const uint8_t *l_next_mask(lua_State *L)
+static const uint8_t *l_next_mask(lua_State *L, uint8_t *mask)
 {
     static uint8_t masks[256 * TW_WS_MASK_SIZE];
     static size_t left;
@@ -139,7 +139,7 @@ static const uint8_t *l_next_mask(lua_State *L)
         left = sizeof masks;
     }
     left -= TW_WS_MASK_SIZE;
-    return masks + left;
+    return memcpy(mask, masks + left, TW_WS_MASK_SIZE);
 }
 
 static bool is_text(tw_slice bytes)
@@ -147,18 +147,27 @@ static bool is_text(tw_slice bytes)
     return tw_utf8_span(bytes.data, bytes.len) == bytes.len;
 }
 
-/* websocket.frame(opcode, payload, masked) -> a final frame | nil if TEXT is not UTF-8 */
+/*
+ * websocket.frame(opcode, payload, masked) -> a final frame's header and payload | nil if TEXT is
+ * not UTF-8. They are apart so that a server's payload is never copied.
+ */
 static int l_frame(lua_State *L)
 {
     uint8_t opcode = (uint8_t)luaL_checkinteger(L, 1);
     tw_slice payload = tw_check_slice(L, 2);
-    const uint8_t *mask = lua_toboolean(L, 3) ? l_next_mask(L) : NULL;
+    const uint8_t *mask = lua_toboolean(L, 3) ? l_next_mask(L, (uint8_t[TW_WS_MASK_SIZE]){0}) : NULL;
     if (opcode == TW_WS_TEXT && !is_text(payload))
         return 0;
-    luaL_Buffer buffer;
-    char *out = luaL_buffinitsize(L, &buffer, TW_WS_MAX_HEADER + payload.len);
-    luaL_pushresultsize(&buffer, tw_ws_write(out, TW_WS_FINAL | opcode, payload, mask));
-    return 1;
+    char header[TW_WS_MAX_HEADER];
+    lua_pushlstring(L, header, tw_ws_write_header(header, TW_WS_FINAL | opcode, payload.len, mask));
+    if (mask) {
+        luaL_Buffer buffer;
+        tw_ws_mask(luaL_buffinitsize(L, &buffer, payload.len), payload, mask);
+        luaL_pushresultsize(&buffer, payload.len);
+    } else {
+        lua_pushvalue(L, 2);
+    }
+    return 2;
 }
 
 /* websocket.is_text(bytes) -> boolean */

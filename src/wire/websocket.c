@@ -20,7 +20,7 @@ typedef struct header {
     uint64_t length;
 } header;
 
-static void copy_masked(char *to, tw_slice from, const uint8_t *mask)
+void tw_ws_mask(char *to, tw_slice from, const uint8_t *mask)
 {
     uint32_t half;
     memcpy(&half, mask, sizeof half);
@@ -83,7 +83,7 @@ static int read_control(tw_slice *in, const header *h, tw_ws_control *control)
         return INCOMPLETE;
     control->opcode = h->first & TW_WS_OPCODE;
     control->len = (uint8_t)h->length;
-    copy_masked(control->payload, (tw_slice){in->data + h->size, control->len}, h->mask);
+    tw_ws_mask(control->payload, (tw_slice){in->data + h->size, control->len}, h->mask);
     *in = tw_slice_from(*in, h->size + control->len);
     return 0;
 }
@@ -133,7 +133,7 @@ static int read_payload(tw_ws_reader *reader, tw_slice *in)
         char *room = tw_buf_reserve(&reader->message, len);
         if (!room)
             return TW_WS_INTERNAL_ERROR;
-        copy_masked(room, (tw_slice){in->data, len}, reader->mask);
+        tw_ws_mask(room, (tw_slice){in->data, len}, reader->mask);
         tw_buf_commit(&reader->message, len);
         *in = tw_slice_from(*in, len);
         reader->left -= (uint32_t)len;
@@ -181,21 +181,18 @@ void tw_ws_forget(tw_ws_reader *reader)
     reader->left = reader->checked = reader->empty_frames = 0;
 }
 
-size_t tw_ws_write(char *out, uint8_t first, tw_slice payload, const uint8_t *mask)
+size_t tw_ws_write_header(char *out, uint8_t first, size_t len, const uint8_t *mask)
 {
-    size_t digits = payload.len > UINT16_MAX ? 8 : payload.len >= TWO_BYTE_LENGTH ? 2 : 0;
-    size_t length = digits == 8 ? EIGHT_BYTE_LENGTH : digits ? TWO_BYTE_LENGTH : payload.len;
+    size_t digits = len > UINT16_MAX ? 8 : len >= TWO_BYTE_LENGTH ? 2 : 0;
+    size_t length = digits == 8 ? EIGHT_BYTE_LENGTH : digits ? TWO_BYTE_LENGTH : len;
     char *at = out;
     *at++ = (char)first;
     *at++ = (char)(length | (mask ? MASKED : 0));
     while (digits-- > 0)
-        *at++ = (char)((uint64_t)payload.len >> 8 * digits);
+        *at++ = (char)((uint64_t)len >> 8 * digits);
     if (mask) {
         memcpy(at, mask, TW_WS_MASK_SIZE);
         at += TW_WS_MASK_SIZE;
-        copy_masked(at, payload, mask);
-    } else {
-        memcpy(at, payload.data, payload.len);
     }
-    return (size_t)(at - out) + payload.len;
+    return (size_t)(at - out);
 }

@@ -61,7 +61,10 @@ static inline bool tw_ws_has_message(const tw_ws_reader *reader)
 /* Frees the message, whole or not, and expects the next. */
 void tw_ws_forget(tw_ws_reader *reader);
 
-/* `out` has room for TW_WS_MAX_HEADER more than the payload. `mask` may be NULL. */
-size_t tw_ws_write(char *out, uint8_t first, tw_slice payload, const uint8_t *mask);
+/* Returns the header's size, at most TW_WS_MAX_HEADER. `mask` may be NULL. */
+size_t tw_ws_write_header(char *out, uint8_t first, size_t len, const uint8_t *mask);
+
+/* Copies a payload, putting the mask on or taking it off. */
+void tw_ws_mask(char *to, tw_slice from, const uint8_t *mask);
 
 #endif

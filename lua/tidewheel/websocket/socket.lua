@@ -87,7 +87,7 @@ function WebSocket:send_close(code, reason)
   if self.closing or self.close_code then return end
   self.closing = true
   local payload = code == NO_CODE and "" or (">I2"):pack(code) .. reason
-  local frame = make_frame(CLOSE, payload, self.is_client)
+  local frame = table.concat { make_frame(CLOSE, payload, self.is_client) }
   self.conn:spawn(await_farewell, self, not try_write(self.conn, frame) and frame)
 end
 
@@ -183,7 +183,8 @@ end
 function WebSocket:messages() return WebSocket.receive, self end
 
 ---Raises, in the caller's caller, on a mistake.
----@return string frame
+---@return string header
+---@return string payload
 local function message_frame(data, kind, window_bits, masked)
   local opcode = OPCODES[kind or "text"]
   if not opcode then error('a message\'s kind must be "text" or "binary"', 3) end
@@ -194,7 +195,8 @@ local function message_frame(data, kind, window_bits, masked)
       opcode, data = opcode | COMPRESSED, smaller
     end
   end
-  return make_frame(opcode, data, masked) or error('text must be UTF-8: send this as "binary"', 3)
+  local header, payload = make_frame(opcode, data, masked)
+  return header or error('text must be UTF-8: send this as "binary"', 3), payload
 end
 
 ---@param ws tw.WebSocket
@@ -222,12 +224,12 @@ end
 ---@return string? message
 ---@return string? code
 function WebSocket:send(data, kind)
-  local frame = message_frame(data, kind, self.window_bits, self.is_client)
+  local header, payload = message_frame(data, kind, self.window_bits, self.is_client)
   while not (self.closing or self.close_code) do
-    local ok, problem, code = try_write(self.conn, frame)
+    local ok, problem, code = try_write(self.conn, header, payload)
     if ok then
       local earlier = self.burst
-      self.burst = earlier < BURST and earlier + #frame or 0
+      self.burst = earlier < BURST and earlier + #header + #data or 0
       if earlier >= BURST and may_wait(self) then core.pace() end
       return true
     end
@@ -245,17 +247,17 @@ end
 ---@param kind? "text"|"binary"
 ---@return integer count # of those that it was queued for
 function WebSocket.broadcast(sockets, data, kind)
-  local frames, count = { [0] = message_frame(data, kind) }, 0
+  local frames, count = { [0] = { message_frame(data, kind) } }, 0
   for key, value in pairs(sockets) do
     local ws = type(key) == "table" and key or value
     if not (ws.closing or ws.close_code) then
       local bits = ws.window_bits or 0
       local frame = not ws.is_client and frames[bits]
       if not frame then
-        frame = message_frame(data, kind, ws.window_bits, ws.is_client)
+        frame = { message_frame(data, kind, ws.window_bits, ws.is_client) }
         if not ws.is_client then frames[bits] = frame end -- a client's needs a mask of its own
       end
-      local ok, _, code = try_write(ws.conn, frame)
+      local ok, _, code = try_write(ws.conn, frame[1], frame[2])
       if ok then
         count = count + 1
       elseif code == "full" then
