@@ -21,9 +21,10 @@ typedef struct tw_session {
     int64_t held, spooled;    /* bytes of replies */
 
     tw_time idle_timeout, head_timeout, send_timeout;
-    tw_time idle_deadline, head_deadline, warning_deadline, stall_check;
+    tw_time idle_deadline, head_deadline, warning_deadline, stall_check, rest_at;
     tw_time last_data; /* when any stream last sent some */
     bool in_task, input_ended;
+    bool was_asked;   /* a request has come since it was last idle */
     bool input_due;   /* the connection has been stepped */
     bool awaits_room; /* nothing is sent until the connection has been stepped */
     int file_error;   /* yet to be logged */

@@ -17,6 +17,7 @@ enum {
 };
 
 static const tw_time WARNING_TIME = 1000 * TW_MS, STALL_CHECK = 500 * TW_MS;
+static const tw_time REST_AFTER = 1000 * TW_MS; /* without a request */
 
 static tw_exchange *exchange_at(tw_link *link)
 {
@@ -212,6 +213,10 @@ static void check_deadlines(tw_session *s)
         s->idle_deadline = s->warning_deadline = TW_NEVER;
         tw_h2_refuse_more(&s->wire);
     }
+    if (now >= s->rest_at) {
+        s->rest_at = TW_NEVER;
+        tw_h2_rest(&s->wire);
+    }
     if (now < s->stall_check)
         return;
     s->stall_check = TW_NEVER;
@@ -230,10 +235,11 @@ static void on_timer(tw_timer *timer)
 /* The timer is never put off, so it may find that nothing is due. */
 static void set_deadlines(tw_session *s)
 {
-    if (!tw_list_empty(&s->started) || !tw_list_empty(&s->waiting))
-        s->idle_deadline = TW_NEVER;
-    else if (s->idle_deadline == TW_NEVER)
+    if (s->was_asked && tw_list_empty(&s->started) && tw_list_empty(&s->waiting)) {
+        s->was_asked = false;
         s->idle_deadline = from_now(s->idle_timeout);
+        s->rest_at = from_now(REST_AFTER);
+    }
     if (tw_h2_in_block(&s->wire) && s->head_deadline == TW_NEVER)
         s->head_deadline = from_now(s->head_timeout);
     for (tw_link *link = s->started.next; link != &s->started && s->stall_check == TW_NEVER;
@@ -241,7 +247,7 @@ static void set_deadlines(tw_session *s)
         if (awaits_client(exchange_at(link)))
             s->stall_check = from_now(earlier(STALL_CHECK, s->send_timeout / 4 + TW_MS));
 
-    tw_time next = earlier(earlier(s->idle_deadline, s->head_deadline),
+    tw_time next = earlier(earlier(earlier(s->idle_deadline, s->rest_at), s->head_deadline),
                            earlier(s->warning_deadline, s->stall_check));
     if (!tw_timer_running(&s->timer) || next < s->timer.at)
         tw_timer_start(&s->timer, next, on_timer);
@@ -264,7 +270,8 @@ static void l_accept(lua_State *L, tw_session *s)
     x->refusal = s->wire.head.refusal;
     tw_list_append(&s->waiting, &x->link);
     tw_h2_accept(&s->wire, &x->wire);
-    s->idle_deadline = s->head_deadline = TW_NEVER;
+    s->idle_deadline = s->head_deadline = s->rest_at = TW_NEVER;
+    s->was_asked = true;
 }
 
 static int l_receive(lua_State *L)
@@ -454,6 +461,7 @@ static int l_session(lua_State *L)
         .head_deadline = TW_NEVER,
         .warning_deadline = TW_NEVER,
         .stall_check = TW_NEVER,
+        .rest_at = TW_NEVER,
     };
     luaL_setmetatable(L, SESSION_TYPE);
     lua_pushvalue(L, 1);

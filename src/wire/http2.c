@@ -1,19 +1,26 @@
 #include "wire/http2.h"
 
-#include "wire/http2_memory.h"
-
 enum {
     CONNECTION_WINDOW = 16 << 20, /* given back on receipt: only the streams' own hold a client */
     MAX_WIDENED = 4,
     MAX_EXPANSION = 8, /* times max_head: up to this a block gets its 431 */
     MAX_QUEUED = 500,  /* frames; nghttp2 gives up at 1000 acknowledgements */
     MAX_REPLY_BLOCK = 1 << 20,
+    PRIORITY_LENGTH = 5,
     SMALLEST_FRAME = 256, /* that is worth cutting from a body to fill the room */
 };
 
-/* Distributions have added these limits to old versions. The guard's take their place. */
-#pragma weak nghttp2_option_set_max_continuations
-#pragma weak nghttp2_option_set_stream_reset_rate_limit
+/*
+ * The guard's limits take the place of these. Distributions add them to old versions, so the
+ * version does not say whether the library or its header has them.
+ */
+// NOLINTBEGIN(readability-redundant-declaration)
+__attribute__((weak)) void nghttp2_option_set_max_continuations(nghttp2_option *, size_t);
+__attribute__((weak)) void nghttp2_option_set_stream_reset_rate_limit(nghttp2_option *, uint64_t,
+                                                                      uint64_t);
+__attribute__((weak)) void nghttp2_option_set_glitch_rate_limit(nghttp2_option *, uint64_t,
+                                                                uint64_t);
+// NOLINTEND(readability-redundant-declaration)
 
 void tw_h2_fail(tw_h2 *h2, uint32_t code, const char *problem)
 {
@@ -58,6 +65,19 @@ static bool ends_stream(const nghttp2_frame *frame)
 {
     return (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA) &&
            frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
+}
+
+/*
+ * Replies take turns unless a request's `priority` says otherwise (RFC 9218 section 10). Left to
+ * itself, nghttp2 would finish each before it began the next.
+ */
+static int on_block(nghttp2_session *library, const nghttp2_frame *frame, void *data)
+{
+    static const nghttp2_extpri in_turns = {NGHTTP2_EXTPRI_DEFAULT_URGENCY, .inc = 1};
+    if (is_request(frame))
+        check(data, nghttp2_session_change_extpri_stream_priority(library, frame->hd.stream_id,
+                                                                  &in_turns, 0));
+    return 0;
 }
 
 static int on_field(nghttp2_session *library, const nghttp2_frame *frame, nghttp2_rcbuf *name,
@@ -210,6 +230,7 @@ static const nghttp2_session_callbacks *callbacks(void)
     static nghttp2_session_callbacks *all;
     if (all || nghttp2_session_callbacks_new(&all) != 0)
         return all;
+    nghttp2_session_callbacks_set_on_begin_headers_callback(all, on_block);
     nghttp2_session_callbacks_set_on_header_callback2(all, on_field);
     nghttp2_session_callbacks_set_on_invalid_header_callback2(all, on_bad_field);
     nghttp2_session_callbacks_set_on_frame_recv_callback(all, on_frame);
@@ -233,6 +254,8 @@ static const nghttp2_option *options(void)
         nghttp2_option_set_max_continuations(all, SIZE_MAX);
     if (nghttp2_option_set_stream_reset_rate_limit)
         nghttp2_option_set_stream_reset_rate_limit(all, INT32_MAX, INT32_MAX);
+    if (nghttp2_option_set_glitch_rate_limit)
+        nghttp2_option_set_glitch_rate_limit(all, INT32_MAX, INT32_MAX);
     return all;
 }
 
@@ -244,9 +267,14 @@ void tw_h2_open(tw_h2 *h2, const tw_h2_settings *settings)
                               .max_continuations = settings->max_continuations};
     h2->frame_left = NGHTTP2_CLIENT_MAGIC_LEN;
     const nghttp2_settings_entry ours[] = {
-        {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, settings->max_streams}};
-    if (!callbacks() || !options() ||
-        nghttp2_session_server_new3(&h2->library, callbacks(), h2, options(), &tw_h2_memory) != 0) {
+        {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, settings->max_streams},
+        {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 1}};
+    nghttp2_mem hooks = tw_h2_memory_hooks(&h2->memory);
+    h2->memory.opening = true;
+    bool made = callbacks() && options() &&
+                nghttp2_session_server_new3(&h2->library, callbacks(), h2, options(), &hooks) == 0;
+    h2->memory.opening = false;
+    if (!made) {
         h2->library = NULL;
         check(h2, NGHTTP2_ERR_NOMEM);
         return;
@@ -284,15 +312,40 @@ static void check_stream(tw_h2 *h2, int type, int32_t id)
     }
 }
 
+static int32_t stream_number(const uint8_t *at)
+{
+    return (at[0] & 0x7f) << 24 | at[1] << 16 | at[2] << 8 | at[3];
+}
+
+static size_t payload_length(const uint8_t *header)
+{
+    return (size_t)header[0] << 16 | (size_t)header[1] << 8 | header[2];
+}
+
+static bool is_priority(const uint8_t *header)
+{
+    return header[3] == NGHTTP2_PRIORITY && payload_length(header) == PRIORITY_LENGTH;
+}
+
+/* Whether there is as much of a frame as begin_frame reads. */
+static bool can_begin(const uint8_t *frame, size_t len)
+{
+    return len >= TW_H2_FRAME_HEADER &&
+           (!is_priority(frame) || len >= TW_H2_FRAME_HEADER + PRIORITY_LENGTH);
+}
+
 static void begin_frame(tw_h2 *h2, const uint8_t *header)
 {
-    size_t length = (size_t)header[0] << 16 | (size_t)header[1] << 8 | header[2];
+    size_t length = payload_length(header);
+    int32_t id = stream_number(header + 5);
     h2->frame_left = TW_H2_FRAME_HEADER + length;
     h2->frame_is_fields = header[3] == NGHTTP2_HEADERS || header[3] == NGHTTP2_CONTINUATION;
     calm(h2, tw_h2_guard_frame(&h2->guard, header, length));
     if (header[3] == NGHTTP2_HEADERS || header[3] == NGHTTP2_DATA)
-        check_stream(h2, header[3],
-                     (header[5] & 0x7f) << 24 | header[6] << 16 | header[7] << 8 | header[8]);
+        check_stream(h2, header[3], id);
+    /* Section 6.3. nghttp2 skips these frames unread. */
+    if (is_priority(header) && (id == 0 || id == stream_number(header + TW_H2_FRAME_HEADER)))
+        tw_h2_fail(h2, NGHTTP2_PROTOCOL_ERROR, "a PRIORITY frame names the wrong stream");
 }
 
 bool tw_h2_in_block(const tw_h2 *h2)
@@ -317,7 +370,7 @@ size_t tw_h2_receive(tw_h2 *h2, tw_slice in, tw_time now)
     size_t used = 0;
     h2->paused = false;
     tw_h2_guard_pass_time(&h2->guard, now);
-    while (!h2->arrived && in.len - used >= (h2->frame_left ? 1 : TW_H2_FRAME_HEADER)) {
+    while (!h2->arrived && (h2->frame_left ? used < in.len : can_begin(bytes + used, in.len - used))) {
         if (h2->state < TW_H2_FAILING && h2->frame_left == 0) {
             h2->paused = nghttp2_session_get_outbound_queue_size(h2->library) >= MAX_QUEUED;
             if (h2->paused)
@@ -371,6 +424,12 @@ void tw_h2_refuse_more(tw_h2 *h2)
     h2->state = TW_H2_CLOSING;
     int32_t last = nghttp2_session_get_last_proc_stream_id(h2->library);
     check(h2, nghttp2_submit_goaway(h2->library, 0, last, NGHTTP2_NO_ERROR, NULL, 0));
+}
+
+void tw_h2_rest(const tw_h2 *h2)
+{
+    if (h2->state == TW_H2_OPEN && !nghttp2_session_want_write(h2->library))
+        tw_h2_memory_rest(&h2->memory);
 }
 
 bool tw_h2_is_over(const tw_h2 *h2)

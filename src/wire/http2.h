@@ -4,6 +4,7 @@
 
 #include "wire/http2_guard.h"
 #include "wire/http2_head.h"
+#include "wire/http2_memory.h"
 
 /* Its owner keeps it, zeroed at first, from tw_h2_accept until it is `closed`. */
 typedef struct tw_h2_stream {
@@ -32,6 +33,7 @@ typedef struct tw_h2_settings {
 
 typedef struct tw_h2 {
     nghttp2_session *library;
+    tw_h2_memory memory;
     tw_h2_settings settings;
     tw_h2_guard guard;
     size_t frame_left; /* of the frame, or the preface, that is being received */
@@ -78,6 +80,9 @@ void tw_h2_refuse_more(tw_h2 *h2);
 
 /* Ends the session with a GOAWAY, whatever its streams are doing. */
 void tw_h2_fail(tw_h2 *h2, uint32_t code, const char *problem);
+
+/* Gives back the memory that a session without streams has no use for. */
+void tw_h2_rest(const tw_h2 *h2);
 
 /* True if there is nothing more to send or to wait for. */
 bool tw_h2_is_over(const tw_h2 *h2);

@@ -2,12 +2,17 @@
 
 #include "reactor/blocks.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Each session has a buffer of this size, but bodies bypass it, so only its start is written. */
-enum { FRAME_BUFFER = 16 * 1024, FRAME_BUFFER_SLACK = 64 };
+enum { TABLE_SIZE = 4 * 1024, FRAME_SIZE = 16 * 1024 }; /* at least */
+
+static size_t page_size(void)
+{
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
 
 /* A block begins with its size, which nghttp2 does not give when it frees one. */
 static void *labelled(size_t *block, size_t size)
@@ -18,28 +23,37 @@ static void *labelled(size_t *block, size_t size)
     return block + 1;
 }
 
-/* The heap's pages have usually been used before, and would stay resident for nothing. */
-static void drop_pages(char *bytes, size_t size)
-{
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = page - (uintptr_t)bytes % page;
-    if (size > skipped)
-        madvise(bytes + skipped, (size - skipped) / page * page, MADV_DONTNEED);
-}
-
 static void *take(size_t size, void *data)
 {
-    (void)data;
-    char *bytes = labelled(tw_block_take(sizeof(size_t) + size), size);
-    if (bytes && size >= FRAME_BUFFER && size < FRAME_BUFFER + FRAME_BUFFER_SLACK)
-        drop_pages(bytes, size);
+    tw_h2_memory *memory = data;
+    struct tw_h2_pages *pages = size >= FRAME_SIZE ? &memory->frame : &memory->table;
+    if (!memory->opening || size < TABLE_SIZE || pages->bytes)
+        return labelled(tw_block_take(sizeof(size_t) + size), size);
+    void *bytes;
+    if (posix_memalign(&bytes, page_size(), size) != 0)
+        return NULL;
+    *pages = (struct tw_h2_pages){bytes, size};
     return bytes;
+}
+
+static struct tw_h2_pages *pages_at(tw_h2_memory *memory, const void *bytes)
+{
+    return bytes == memory->frame.bytes   ? &memory->frame
+           : bytes == memory->table.bytes ? &memory->table
+                                          : NULL;
 }
 
 static void give_back(void *bytes, void *data)
 {
-    (void)data;
-    if (bytes)
+    if (!bytes)
+        return;
+    struct tw_h2_pages *pages = pages_at(data, bytes);
+    if (pages) {
+        free(bytes);
+        *pages = (struct tw_h2_pages){0};
+    } else {
         tw_block_give_back((size_t *)bytes - 1, ((size_t *)bytes)[-1]);
+    }
 }
 
 static void *take_zeroed(size_t count, size_t size, void *data)
@@ -52,7 +66,33 @@ static void *resize(void *bytes, size_t size, void *data)
 {
     if (!bytes)
         return take(size, data);
-    return labelled(tw_block_resize((size_t *)bytes - 1, sizeof(size_t) + size), size);
+    const struct tw_h2_pages *pages = pages_at(data, bytes);
+    if (!pages)
+        return labelled(tw_block_resize((size_t *)bytes - 1, sizeof(size_t) + size), size);
+    void *moved = take(size, data);
+    if (moved) {
+        memcpy(moved, bytes, size < pages->size ? size : pages->size);
+        give_back(bytes, data);
+    }
+    return moved;
 }
 
-nghttp2_mem tw_h2_memory = {NULL, take, give_back, take_zeroed, resize};
+nghttp2_mem tw_h2_memory_hooks(tw_h2_memory *memory)
+{
+    return (nghttp2_mem){memory, take, give_back, take_zeroed, resize};
+}
+
+/* They read as zeros afterwards. */
+static void drop(struct tw_h2_pages pages)
+{
+    madvise(pages.bytes, pages.size / page_size() * page_size(), MADV_DONTNEED);
+}
+
+void tw_h2_memory_rest(const tw_h2_memory *memory)
+{
+    const char *table = memory->table.bytes;
+    if (memory->frame.bytes)
+        drop(memory->frame);
+    if (table && table[0] == 0 && memcmp(table, table + 1, memory->table.size - 1) == 0)
+        drop(memory->table);
+}

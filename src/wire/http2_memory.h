@@ -1,9 +1,25 @@
-/* The allocator that nghttp2's sessions use. */
+/* The allocator of one nghttp2 session. */
 #ifndef TW_HTTP2_MEMORY_H
 #define TW_HTTP2_MEMORY_H
 
 #include <nghttp2/nghttp2.h>
+#include <stdbool.h>
 
-extern nghttp2_mem tw_h2_memory;
+/*
+ * A session begins with two large blocks, in which it keeps nothing while it is idle: a buffer for
+ * the frame being sent, and a table of streams. They get pages of their own.
+ */
+typedef struct tw_h2_memory {
+    struct tw_h2_pages {
+        char *bytes;
+        size_t size;
+    } frame, table;
+    bool opening; /* the session is being made */
+} tw_h2_memory;
+
+nghttp2_mem tw_h2_memory_hooks(tw_h2_memory *memory);
+
+/* Lets the kernel have those pages until they are next used. No frame may be half sent. */
+void tw_h2_memory_rest(const tw_h2_memory *memory);
 
 #endif
