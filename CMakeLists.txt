@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.18)
 project(tidewheel VERSION 0.1.0 LANGUAGES C)
 
+option(TW_OPTIONAL "The default of each TW_WITH_<NAME>" ON)
 set(TW_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo)
@@ -33,7 +34,7 @@ target_compile_definitions(core PUBLIC _GNU_SOURCE TW_VERSION="${PROJECT_VERSION
 target_link_libraries(core PUBLIC OpenSSL::SSL Threads::Threads ${CMAKE_DL_LIBS} m)
 
 macro(find_optional name package feature)
-  option(TW_WITH_${name} "Use ${package} for ${feature}" ON)
+  option(TW_WITH_${name} "Use ${package} for ${feature}" ${TW_OPTIONAL})
   set(${name}_FOUND FALSE)
   if(TW_WITH_${name})
     unset(${name}_FOUND)
@@ -44,8 +45,20 @@ macro(find_optional name package feature)
   endif()
 endmacro()
 
+function(explain_absence package feature)
+  foreach(source ${ARGN})
+    file(READ ${source} text)
+    if(text MATCHES "luaopen_[a-z0-9_]+")
+      set(opener ${CMAKE_MATCH_0})
+      configure_file(src/lua/absent.c.in ${opener}.c @ONLY)
+      target_sources(core PRIVATE ${PROJECT_BINARY_DIR}/${opener}.c)
+    endif()
+  endforeach()
+endfunction()
+
 # optional_library(NAME PACKAGE FEATURE [SOURCE...]) links PACKAGE and defines TW_HAVE_<NAME>.
-# Without the package, or with -DTW_WITH_<NAME>=OFF, the sources are left out.
+# Without the package, or with -DTW_WITH_<NAME>=OFF, the sources are left out, and `require` of a
+# binding among them says why.
 function(optional_library name package feature)
   find_optional(${name} ${package} ${feature})
   if(${name}_FOUND)
@@ -54,6 +67,7 @@ function(optional_library name package feature)
   else()
     list(REMOVE_ITEM sources ${ARGN} "")
     set(sources ${sources} PARENT_SCOPE)
+    explain_absence(${package} ${feature} ${ARGN})
   endif()
 endfunction()
 

@@ -1,7 +1,6 @@
 --- What the real command holds, for a check that a fault leaves nothing behind. The test kit does
 --- the same for the process that runs the spec.
 local files = require "spec.support.files"
-local json = require "tidewheel.json"
 local process = require "spec.support.process"
 local wait = require "spec.support.wait"
 
@@ -20,6 +19,7 @@ end
 
 ---The master's descriptors, and the most that any worker holds of each thing.
 local function measure(server)
+  local json = require "tidewheel.json" -- here, since the core's specs run on builds without it
   local control = server.folder.path .. "/control"
   local status = json.decode(process.output { process.TIDEWHEEL, "status", control, "--json" })
   local held = { ["master's descriptors"] = count_descriptors(status.pid) }
