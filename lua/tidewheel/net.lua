@@ -10,6 +10,7 @@ local scopes = require "tidewheel.scopes"
 local tls = require "tidewheel.tls"
 
 local CONNECT = schema.record { fields = rules.CONNECT, open = true }
+local BUSY_PAUSE = 5
 
 local net = {}
 
@@ -23,22 +24,19 @@ end
 ---@field address string # as bound: port 0 has become a real one
 ---@field port? integer
 ---@field class tw.Protocol # of its connections
----@field package companion? tw.Fiber # runs `while_listening`
+---@field is_closed fun(self: tw.Listener): boolean
+---@field requeue fun(self: tw.Listener) # looks for a waiting client next turn
+---@field spawn fun(self: tw.Listener, fn: function, ...): tw.Fiber # a fiber that ends with it
 ---@field package path? string # a socket file to remove
----@field package closed? true
-local Listener = { defer = Connection.defer }
+local Listener = core.listener
 
 ---Stops accepting. Open connections go on.
 function Listener:close()
-  if self.companion then self.companion:cancel() end
   if core.close_listener(self) and self.path then os.remove(self.path) end
-  self.closed = true
 end
 
----@return boolean
-function Listener:is_closed() return self.closed == true end
-
 Listener.abort = Listener.close
+Listener.defer = Connection.defer
 
 net.Listener = Listener
 
@@ -69,7 +67,7 @@ function net.prepare(handler, options)
     local listener = core.listen(fd, Listener, profile, context)
     listener.address, listener.class, class.listen_address = address, class, address
     if not address:find "^unix:" then listener.port = math.tointeger(address:match "%d+$") end
-    listener.companion = class.while_listening and core.fiber(class.while_listening, class)
+    if class.while_listening then listener:spawn(class.while_listening, class) end
     return listener
   end
 end
@@ -143,18 +141,26 @@ end
 
 ---@async
 ---@param dial tw.Dial
-local function try(dial, address, ms)
+local function open(dial, address)
   local conn, problem, code = core.connect(address, dial.profile, dial.what)
+  if code == "busy" then
+    core.await_sleep(BUSY_PAUSE)
+    return open(dial, address)
+  end
   if not conn then return nil, problem, code end
   dial.conn = conn
   local _unless_opened <close> = dial
   if dial.context then core.tls_begin(conn, dial.context, dial.host) end
   local opened
-  opened, problem, code = within(ms, dial.what, core.await_open, conn, "connect", dial.what)
+  opened, problem, code = core.await_open(conn, "connect", dial.what)
   if not opened then return nil, problem, code end
   dial.conn = nil
   return conn
 end
+
+---@async
+---@param dial tw.Dial
+local function try(dial, address, ms) return within(ms, dial.what, open, dial, address) end
 
 ---These say only that an address is of no use from here, so another's failure says more.
 local UNTELLING = { unreachable = true, bad_address = true, io = true }

@@ -73,7 +73,10 @@ local function check_network(text)
   return ok and text or nil, 'must be an IP address, a network such as "192.0.2.0/24", or "unix:"'
 end
 
-options.PROXIES = schema.list { of = schema.string { check = check_network } }
+options.PROXIES = schema.list {
+  of = schema.string { check = check_network },
+  check = function(list) return list[1] and list or nil, "must name at least one address" end,
+}
 
 ---`listen` and `protocol` are the configuration's, which has dealt with them by now.
 ---@type tw.Fields

@@ -142,8 +142,9 @@ function tls.host(options, address)
   local host = options.host
   if not host and not address:find "^unix:" then host = address:match "^%[?(.-)%]?:%d+$" end
   if not host and options.verify == false then host = "localhost" end
-  if not host or host == "" or #host > 253 then error("tls.host must name the server", 0) end
-  return host
+  -- To OpenSSL a leading dot is any subdomain. A trailing one is not sent (RFC 6066 section 3).
+  host = host and #host <= 254 and host:match "^([^.].-)%.?$"
+  return host or error("tls.host must name the server", 0)
 end
 
 return tls

@@ -197,6 +197,7 @@ function Connection:tls_info() end
 ---@field listen fun(fd: integer, class: table, profile: tw.Profile, tls?: tw.TlsContext): tw.Listener
 ---@field take_turns fun()
 ---@field activity fun(conn: tw.Connection): string, integer?
+---@field listener table # its methods
 ---@field close_listener fun(listener: tw.Listener): boolean
 ---@field connect fun(address: string, profile: tw.Profile, what: string): tw.Connection?, string?, string?
 ---@field adopt fun(fd: integer, profile: tw.Profile): tw.Connection?, string?, string?

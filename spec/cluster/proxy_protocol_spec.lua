@@ -151,6 +151,8 @@ describe("the PROXY protocol", function()
     local _, problem = pcall(tw.listen, "127.0.0.1:0", Where, { proxy_protocol = { "any" } })
     assert.matches("proxy_protocol%[1%] must be an IP address", problem)
     assert.has_error(function() tw.listen("127.0.0.1:0", Where, { proxy_protocol = true }) end)
+    _, problem = pcall(tw.listen, "127.0.0.1:0", Where, { proxy_protocol = {} })
+    assert.matches("proxy_protocol must name at least one address", problem)
   end)
 
   it("reaches HTTP's requests", function(t)

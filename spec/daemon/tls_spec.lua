@@ -1,3 +1,4 @@
+local bystander = require "spec.support.bystander"
 local certs = require "spec.support.certs"
 local daemon = require "spec.support.daemon"
 local files = require "spec.support.files"
@@ -40,8 +41,8 @@ describe("certificates", function()
   it("rotate under load: new handshakes get the new one, and open connections go on", function(t)
     local server =
       start(t, "workers = 2,", secure(), (secure():gsub('"http", app = "app.lua"', "'echo.lua'")))
-    local open, rotated = t:connect(server[4], true), false
-    assert.equal("before", open:ask "before")
+    t:baseline(server)
+    local open, rotated = t:bystander(server[4], nil, { tls = true }), false
     local load = tw.fiber(function()
       repeat
         name_at(server[3])
@@ -55,18 +56,22 @@ describe("certificates", function()
     rotated = true
     load:await()
     assert.equal("new.example.org", name_at(server[3]))
-    assert.equal("after", open:ask "after")
+    open:check()
   end)
 
   it("stay as they were if the key does not match, for STARTTLS and a new worker too", function(t)
     local upgrading = [[{ listen = "127.0.0.1:0", starttls = { cert = "cert", key = "key" },
       protocol = function(conn) conn:start_tls(conn.options.starttls) end }]]
     local server = start(t, "", secure(), upgrading)
+    t:baseline(server)
+    local healthy = t:bystander(server[3], bystander.http(), { tls = true })
     server:write("key", keys_of("new.example.org").key)
     local result = server:run "reload"
     assert.equal(1, result.status)
     assert.matches("key: it does not match the certificate", result.stderr)
     server:expect_log "reload failed"
+    healthy:check()
+    healthy:stop()
 
     for round = 1, 2 do
       if round == 2 then server:crash(server:workers(1)[1]) end

@@ -219,8 +219,10 @@ describe("a slow client", function()
   } do
     it("cannot stretch the head's deadline by trickling " .. name, function(t)
       local client = impatient(t, { line_timeout = 50, max_fields = 1000 })
+      local healthy = t:bystander()
       get(client, "/")
       assert.is_true(client:trickle(text, 5) < 1000)
+      healthy:check()
     end)
   end
 
@@ -230,11 +232,13 @@ describe("a slow client", function()
   end)
 
   it("cannot stretch the body's deadline by trickling, read or skipped", function(t)
+    local healthy = t:bystander()
     for _, app in ipairs { echo, function() return 204 end } do
       local client = serve(t, app, { limits = { body_timeout = 50, linger_timeout = 10 } })
       client:write(head("POST /", "Content-Length: 1000"))
       assert.is_true(client:trickle(("x"):rep(1000), 5) < 1000)
     end
+    healthy:check()
   end)
 
   both("may take longer than that deadline if it keeps up the rate", function(t)

@@ -134,8 +134,10 @@ describe("a connection", function()
     for n = 1, 1000 do
       requests[n] = head("GET /?n=" .. n)
     end
+    local healthy = t:bystander()
     client:write(table.concat(requests))
     client:shutdown()
+    healthy:check()
     for n = 1, 1000 do
       assert.equal(tostring(n), read(client).body)
     end

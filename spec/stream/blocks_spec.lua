@@ -1,4 +1,5 @@
 local loop = require "spec.support.loop"
+local protocols = require "spec.support.protocols"
 local tw = require "tidewheel"
 local wait = require "spec.support.wait"
 local zlib = require "zlib"
@@ -64,6 +65,21 @@ describe("start_deflate #zlib", function()
       assert.equal(line, conn:read_line())
     end
     assert.matches("already compressed", loop.raised(conn.start_deflate, conn))
+  end)
+
+  it("answers 2,000 commands that come in one piece, without more traffic", function(t)
+    local Compressed = protocols.class {
+      init = function(self) self:start_deflate() end,
+      event_step = protocols.Echo.event_step,
+    }
+    local healthy, client = t:bystander(), t:serve(Compressed)
+    local lines, got, inflate = ("DATE" .. (" "):rep(99) .. "\r\n"):rep(2000), "", zlib.inflate(-15)
+    client:write((zlib.deflate(9, -15)(lines, "sync")))
+    healthy:check()
+    while #got < #lines do
+      got = got .. inflate(client:read_some())
+    end
+    assert.is_true(lines == got)
   end)
 
   it("sends files and strings, and holds no buffer afterwards", function(t)

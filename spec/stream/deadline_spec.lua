@@ -6,8 +6,8 @@ local wait = require "spec.support.wait"
 
 local it, Echo, BIG = loop.wrap(it), protocols.Echo, bytes.noise(bytes.STALL)
 
-local function await_no_connections()
-  wait.till("the connection to end", function() return tw.stats().connections == 0 end)
+local function await_connections(count)
+  wait.till("the connection to end", function() return tw.stats().connections == count end)
 end
 
 describe("the idle deadline", function()
@@ -49,8 +49,10 @@ end)
 
 describe("the line deadline", function()
   it("is not extended by trickling", function(t)
-    local client = t:serve(Echo, { limits = { line_timeout = 50, linger_timeout = 10 } })
+    local client, listener = t:serve(Echo, { limits = { line_timeout = 50, linger_timeout = 10 } })
+    local healthy = t:bystander(listener)
     assert.is_true(client:trickle(("x"):rep(1000), 5) < 1000)
+    healthy:check()
   end)
 
   it("is not extended by a handler that gives up on a read and tries again", function(t)
@@ -128,8 +130,11 @@ describe("the send deadline", function()
         conn:write(BIG)
         conn[finish](conn)
       end, { limits = { send_timeout = 50 } })
+      local healthy = t:bystander()
       client:read(1)
-      await_no_connections()
+      healthy:check()
+      await_connections(1)
+      t:expect_log "dropped: the peer stopped reading"
       assert.equal(0, tw.stats().spool_bytes)
       assert.is_true(#client:read_all() < #BIG - 1)
     end)
@@ -154,7 +159,7 @@ describe("the send deadline", function()
       end
     end, { limits = { send_timeout = 50 } })
     client:read(1)
-    await_no_connections()
+    await_connections(0)
   end)
 end)
 

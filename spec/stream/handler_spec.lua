@@ -1,7 +1,9 @@
 local bytes = require "spec.support.bytes"
+local files = require "spec.support.files"
 local loop = require "spec.support.loop"
 local process = require "spec.support.process"
 local protocols = require "spec.support.protocols"
+local socket = require "socket"
 local tw = require "tidewheel"
 local wait = require "spec.support.wait"
 
@@ -175,7 +177,7 @@ end)
 describe("a failing handler", function()
   it("is called once, logged once and costs only its connection", function(t)
     local calls = 0
-    local bystander = t:serve(Echo)
+    local healthy = t:bystander()
     local client = t:serve(class {
       event_step = function()
         calls = calls + 1
@@ -185,7 +187,7 @@ describe("a failing handler", function()
     client:write "one\ntwo\n"
     assert.equal("", client:read_all())
     t:expect_log "failed before reading"
-    assert.equal("fine", bystander:ask "fine")
+    healthy:check()
     assert.same({ 1, 1 }, { calls, #t:logged "failed before reading" })
   end)
 
@@ -195,10 +197,43 @@ describe("a failing handler", function()
       tw.await_sleep(1)
       innermost()
     end
-    local client = t:serve(function() middle() end)
+    local healthy, client = t:bystander(), t:serve(function() middle() end)
     assert.equal("", client:read_all())
     assert.matches("innermost.*middle", t:expect_log "deep failure")
+    assert.equal(1, #t:logged "deep failure")
+    healthy:check()
   end)
+
+  local function fail() error "failed on purpose" end
+
+  for name, case in pairs {
+    ["resets if it raises in mid-reply"] = { fail, "reset" },
+    ["resets if its fiber raises in mid-reply"] = {
+      function(conn)
+        conn:spawn(fail)
+        tw.await_sleep(50)
+      end,
+      "reset",
+    },
+    ["resets if it idles out in mid-reply"] = { function() tw.await_sleep(60000) end, "reset" },
+    ["ends cleanly if it had gone on to read"] = {
+      function(conn) fail(conn:read_line()) end,
+      "eof",
+    },
+    ["ends cleanly if it had closed"] = { function(conn) fail(conn:close()) end, "eof" },
+  } do
+    it(name, function(t)
+      local listener = t:listen(function(conn)
+        conn:write "so far"
+        case[1](conn)
+      end, { limits = { idle_timeout = name:find "idles" and 100 } })
+      local client = t:own(tw.connect(listener.address))
+      client:write "line\n"
+      assert.equal("so far", client:read(6))
+      assert.equal(case[2], loop.code(client:read_some()))
+      t:expect_log(name:find "idles" and "timed out" or "failed on purpose")
+    end)
+  end
 
   it("gets no step after init has failed", function(t)
     local client =
@@ -303,26 +338,40 @@ describe("the end of a connection", function()
     assert.equal("reset", loop.code(conn:read_line()))
   end)
 
-  it("sends no stale event to a connection that reuses its descriptor", function(t)
+  it("sends no stale event or deadline to a connection that reuses its descriptor", function(t)
+    local function highest_descriptor()
+      local highest = 0
+      for _, open in ipairs(files.descriptors "self") do
+        if open.target:find "^socket:" then
+          highest = math.max(highest, open.path:match "%d+$" + 0)
+        end
+      end
+      return highest
+    end
+    local healthy, sink = t:bystander(), t:own(socket.bind("127.0.0.1", 0))
     local conns, steps, fresh = {}, 0, nil
     local Quiet = class { event_step = function() steps = steps + 1 end }
-    local sink = t:listen(Quiet)
-    local Rival = protocols.lines(function(self)
-      local other = conns[conns[1] == self and 2 or 1]
-      other:abort()
-      fresh = t:own(tw.connect(sink.address, { protocol = Quiet }))
-      assert.equal("closed", loop.code(other:write "stale\n"))
+    local Rival = protocols.lines(function()
+      local highest = highest_descriptor()
+      conns[2]:abort()
+      wait.till("its descriptor", function() return highest_descriptor() < highest end)
+      fresh = t:own(tw.connect("127.0.0.1:" .. select(2, sink:getsockname()), { protocol = Quiet }))
+      assert.equal(highest, highest_descriptor())
+      assert.equal("closed", loop.code(conns[2]:write "stale\n"))
     end)
     function Rival:init() table.insert(conns, self) end
-    local x, listener = t:serve(Rival)
+    local x, listener = t:serve(Rival, { limits = { line_timeout = 100 } })
     local y = t:connect(listener)
     wait.till("both accepts", function() return #conns == 2 end)
+    y:write "unfinished"
+    wait.till("its deadline", function() return conns[2]:unread() > 0 end)
     x:write "go\n"
-    y:write "go\n"
+    y:write "more"
     wait.till("the new connection", function() return fresh end)
-    tw.await_sleep(20)
+    tw.await_sleep(150)
     assert.equal(0, steps)
     assert.is_false(fresh:is_closed())
+    healthy:check()
   end)
 end)
 

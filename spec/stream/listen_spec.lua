@@ -1,6 +1,8 @@
+local daemon = require "spec.support.daemon"
 local files = require "spec.support.files"
 local loop = require "spec.support.loop"
 local peer = require "spec.support.peer"
+local process = require "spec.support.process"
 local protocols = require "spec.support.protocols"
 local tw = require "tidewheel"
 local wait = require "spec.support.wait"
@@ -87,11 +89,40 @@ end)
 
 describe("a listener", function()
   it("stops quietly when closed, and its connections go on", function(t)
-    local client, listener = t:serve(Echo)
-    assert.equal("before", client:ask "before")
-    listener:close()
+    local listener = t:listen(Echo)
+    local healthy = t:bystander(listener)
+    tw.fiber(listener.close, listener):await()
+    healthy:check()
+    assert.same({}, t.log)
     assert.equal("refused", code(tw.connect(listener.address)))
-    assert.equal("after", client:ask "after")
+  end)
+
+  it("ends the fibers that it spawned, and then makes its deferred calls", function(t)
+    local listener, events = t:listen(Echo), {}
+    listener:defer(function() table.insert(events, "deferred") end)
+    listener:spawn(function(word)
+      table.insert(events, loop.raised(tw.await_sleep, 60000).kind)
+      tw.shield(1000, tw.await_sleep, 5)
+      table.insert(events, word)
+    end, "unwound")
+    tw.yield()
+    listener:close()
+    wait.till("the end", function() return events[3] end)
+    assert.same({ "cancelled", "unwound", "deferred" }, events)
+    local late = listener:spawn(tw.await_sleep, 60000)
+    assert.equal("cancelled", loop.raised(late.await, late).kind)
+  end)
+
+  it("goes on accepting after a requeue, or when a fiber of its own fails", function(t)
+    local listener = t:listen(Echo)
+    listener:spawn(error, "failed in the background")
+    listener:requeue()
+    t:expect_log "failed in the background"
+    assert.equal("alive", t:connect(listener):ask "alive")
+    listener:close()
+    listener:requeue()
+    tw.await_sleep(1)
+    listener:requeue()
   end)
 
   it("survives being unreferenced", function(t)
@@ -116,11 +147,13 @@ describe("a listener", function()
 
   it("leaks nothing over 1,500 connections, however they end", function(t)
     local listener = t:listen(Echo)
+    local healthy = t:bystander(listener)
     for i = 1, 1500 do
       local client <close> = assert(peer.connect(listener.address))
       if i % 3 > 0 then assert.equal("x", client:ask "x") end
       if i % 2 > 0 then client:reset() end
     end
+    healthy:check()
   end)
 
   it("caps connections from one address only if asked", function(t)
@@ -137,28 +170,37 @@ end)
 describe("a server that is out of descriptors", function()
   for cause, setting in pairs { ["its own cap"] = "", ["EMFILE"] = "max_connections = 1000," } do
     it("idles, logs little, serves whom it has, and recovers from " .. cause, function(t)
-      local servers = [[servers = { { listen = "127.0.0.1:0", protocol = "echo.lua" } }]]
-      local server = t:server({
-        ["config.lua"] = ("return { %s %s }"):format(setting, servers),
-        ["echo.lua"] = protocols.ECHO_SOURCE,
-      }, { descriptors = 64 })
-      local child, early, crowd = server.process, t:connect(server[1]), {}
-      assert.equal("before", early:ask "before")
-      local descriptors, log = child:descriptors(), server:log()
+      local server = daemon.start(t, setting, nil, { descriptors = 64 })
+      local worker = server:workers(1)[1]
+      t:baseline(server)
+      local healthy, crowd, log = t:bystander(server[2]), {}, server:log()
       for i = 1, 100 do
-        crowd[i] = t:connect(server[1])
+        crowd[i] = t:connect(server[2])
       end
-      wait.till("a log line", function() return server:log() ~= log end)
-      wait.assert_idle(function() return child:cpu_ms() end)
-      assert.equal("during", early:ask "during")
+      server:expect_log "not accepting for now"
+      wait.assert_idle(function() return process.cpu_ms(worker) end)
+      healthy:check()
       for _, client in ipairs(crowd) do
         assert.equal("queued", client:ask "queued")
         client:close()
       end
-      wait.till("the descriptors", function() return child:descriptors() == descriptors end)
       assert.is_true(select(2, server:log():sub(#log + 1):gsub("\n", "")) <= 3)
     end)
   end
+end)
+
+describe("max_connections", function()
+  it("admits so many, and the next one when a place is free", function(t)
+    tw.configure { max_connections = 2 }
+    t:defer(function() tw.configure { max_connections = false } end)
+    local first, listener = t:serve(Echo)
+    assert.same({ "1", "2" }, { first:ask "1", t:connect(listener):ask "2" })
+    local third = t:connect(listener)
+    third:write "3\n"
+    assert.is_true(third:is_silent())
+    first:close()
+    assert.equal("3", third:read_line())
+  end)
 end)
 
 describe("an outgoing connection", function()
@@ -167,6 +209,16 @@ describe("an outgoing connection", function()
     local fiber = tw.fiber(tw.connect, listener.address)
     fiber:cancel()
     assert.equal("cancelled", loop.raised(fiber.await, fiber).kind)
+  end)
+
+  it("waits for a place in a Unix listener's queue", function(t)
+    local path, full = t:folder().path .. "/socket", t:own(require("socket.unix").stream())
+    assert(full:bind(path) and full:listen(0))
+    t:connect { address = "unix:" .. path }
+    assert.equal("timeout", code(tw.connect("unix:" .. path, { timeout = 30 })))
+    local waiting = loop.parked(tw.connect, "unix:" .. path)
+    t:own(full:accept())
+    t:own(waiting:await())
   end)
 
   it("times out when the listener's queue is full", function(t)

@@ -54,6 +54,19 @@ describe("read_line", function()
     assert.equal("next", conn:read_line())
   end)
 
+  it("skips max_skip bytes of a line, and no more", function(t)
+    local options = { limits = { max_skip = 100 } }
+    for size, outcome in pairs { [100] = "next", [101] = "too_long" } do
+      local conn, far = t:pair(options)
+      far:write(("x"):rep(size))
+      assert.equal("too_long", code(conn:read_line(3)))
+      far:write "\nnext\n"
+      local line, _, failure = conn:read_line()
+      assert.equal(outcome, line or failure)
+      assert.equal(not line, conn:is_closed())
+    end
+  end)
+
   it("gives up on a line that never ends, without holding it", function(t)
     local client = t:serve(function(conn)
       repeat
@@ -136,6 +149,13 @@ describe("read and read_some", function()
     writer:await()
   end)
 
+  it("refuse more than 1 GiB at once, and take no memory for what has not come", function(t)
+    local conn = t:pair()
+    assert.equal("too_long", code(conn:read((1 << 30) + 1)))
+    assert.equal("timeout", raised(tw.with_timeout, 5, conn.read, conn, 1 << 30).kind)
+    assert.is_true(tw.stats().buffer_bytes < 2 * bytes.MiB)
+  end)
+
   it("raise on a count that makes no sense", function(t)
     local conn = t:pair()
     assert.is_string(raised(conn.read, conn, -1))
@@ -148,18 +168,19 @@ end)
 
 describe("a reader", function()
   it("gets 'closed' when another fiber closes the connection, and ever after", function(t)
-    local conn = t:pair()
+    local healthy, conn = t:bystander(), t:pair()
     tw.fiber(conn.close, conn)
     assert.equal("closed", code(conn:read(8)))
     assert.equal("closed", code(conn:read_line()))
     assert.equal("closed", code(conn:read_some()))
+    healthy:check()
   end)
 
   it("excludes a second reader, and is not disturbed by it", function(t)
     local conn, far = t:pair()
-    local first = tw.fiber(conn.read_line, conn)
-    tw.yield()
+    local healthy, first = t:bystander(), loop.parked(conn.read_line, conn)
     assert.matches("another fiber", raised(conn.read_line, conn))
+    healthy:check()
     far:write "line\n"
     assert.equal("line", first:await())
   end)

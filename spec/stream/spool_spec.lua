@@ -1,4 +1,5 @@
 local bytes = require "spec.support.bytes"
+local daemon = require "spec.support.daemon"
 local files = require "spec.support.files"
 local lfs = require "lfs"
 local loop = require "spec.support.loop"
@@ -53,8 +54,9 @@ describe("output that a client is slow to take", function()
     local folder = t:folder()
     configure(t, { spool_dir = folder.path })
     local client = t:serve(write_for_ever, { limits = { max_spool = "1MiB" } })
+    local healthy = t:bystander()
     wait.steady(spooled)
-    assert.equal("served", t:serve(protocols.Echo):ask "served")
+    healthy:check()
     for offset = 0, 31 * MiB, MiB do
       assert.is_true(spooled() <= MiB + 32 * KiB)
       assert.is_true(disk_use(folder) <= 10 * MiB)
@@ -70,23 +72,41 @@ describe("output that a client is slow to take", function()
     bytes.assert_equal(BIG, client:read_all())
   end)
 
-  it("makes try_write fail whole at the quota, while other subscribers stay current", function(t)
-    local conns, readers, message = {}, {}, bytes.noise(32 * KiB)
-    for i = 1, 4 do
-      conns[i], readers[i] = t:pair { limits = { max_spool = "256KiB" } }
-    end
-    local stalled, accepted = conns[4], 0
-    repeat
-      for i = 1, 3 do
-        assert(conns[i]:try_write(message))
-        bytes.assert_equal(message, readers[i]:read(#message))
+  it(
+    "makes try_write fail whole at the quota, while nine other subscribers stay current",
+    function(t)
+      local conns, readers, message = {}, {}, bytes.noise(4 * KiB)
+      for i = 1, 10 do
+        conns[i], readers[i] = t:pair { limits = { max_spool = "256KiB" } }
       end
-      local ok, _, failure = stalled:try_write(message)
-      accepted = accepted + (ok and 1 or 0)
-    until not ok and assert.equal("full", failure)
-    assert.is_true(stalled:unsent() <= 512 * KiB)
-    stalled:close()
-    bytes.assert_equal(message:rep(accepted), readers[4]:read_all())
+      local stalled, accepted = conns[10], 0
+      repeat
+        for i = 1, 9 do
+          assert(conns[i]:try_write(message) and conns[i]:flush())
+          bytes.assert_equal(message, readers[i]:read(#message))
+        end
+        local ok, _, failure = stalled:try_write(message)
+        accepted = accepted + (ok and 1 or 0)
+      until not ok and assert.equal("full", failure)
+      assert.is_true(stalled:unsent() <= 512 * KiB)
+      stalled:close()
+      bytes.assert_equal(message:rep(accepted), readers[10]:read_all())
+    end
+  )
+
+  it("stays in memory up to memory_buffer, on disk up to max_spool, and no further", function(t)
+    local conn = t:pair { limits = { memory_buffer = 1000, max_spool = 5000 } }
+    conn:write(function() tw.await_sleep(60000) end) -- nothing behind it can leave
+    assert(conn:try_write(bytes.noise(1000)))
+    assert.equal(0, spooled())
+    assert(conn:try_write "x")
+    assert.equal(1001, spooled())
+    assert.equal("full", code(conn:try_write(bytes.noise(4000))))
+    assert(conn:try_write(bytes.noise(3999)))
+    assert.equal(5000, spooled())
+    assert(conn:try_write(bytes.noise(1000)))
+    assert.equal("full", code(conn:try_write "x"))
+    conn:abort()
   end)
 
   it("stops the steps of a client that pipelines and never reads", function(t)
@@ -98,9 +118,11 @@ describe("output that a client is slow to take", function()
     for i = 1, 100000 do
       requests[i], expected[i] = i .. "\n", i .. padding
     end
+    local healthy = t:bystander()
     tw.fiber(client.write, client, table.concat(requests))
     assert.is_true(wait.steady(function() return steps end) < 100000)
     assert.is_true(spooled() + tw.stats().buffer_bytes < MiB)
+    healthy:check()
     expected = table.concat(expected)
     bytes.assert_equal(expected, client:read(#expected))
   end)
@@ -117,6 +139,7 @@ describe("output that a client is slow to take", function()
       tw.await_sleep(60)
       return conn, far
     end
+    local healthy = t:bystander()
     local oldest, middle = stall(3 * MiB), stall(2 * MiB)
     assert.is_false(oldest:is_closed())
     local newest = stall(3 * MiB)
@@ -126,13 +149,14 @@ describe("output that a client is slow to take", function()
     )
     assert.is_true(spooled() <= 10 * MiB)
     t:expect_log "spool"
+    healthy:check()
   end)
 
   it("aborts only its connection when the spool cannot be written", function(t)
     local folder = t:folder()
     configure(t, { spool_dir = folder.path })
     folder:close()
-    local bystander = t:serve(protocols.Echo)
+    local healthy = t:bystander()
     local conn, far = t:pair()
     local ok, message, failure = conn:write(BIG)
     if ok then
@@ -141,29 +165,48 @@ describe("output that a client is slow to take", function()
     assert.is_string(code(ok, message, failure))
     assert.is_true(conn:is_closed())
     assert.is_true(#far:read_all() < #BIG)
-    assert.equal("fine", bystander:ask "fine")
+    healthy:check()
     t:expect_log "spool"
   end)
 
-  it("costs only its connection, which is reset, when a spool file can grow no more", function(t)
-    local server = t:server({
-      ["config.lua"] = 'return { servers = { { listen = "127.0.0.1:0", protocol = "flood.lua" } } }',
-      ["flood.lua"] = [[
-        return function(conn)
-          for line in conn:lines() do
-            while line == "flood" and conn:write(line:rep(9999)) do end
-            conn:write(line, "\r\n")
-          end
+  local FLOOD = [[
+    local function hoard_descriptors(conn)
+      repeat
+        local file = io.open "/dev/null"
+        conn:defer(function() return file and file:close() end)
+      until not file
+    end
+
+    return function(conn)
+      for line in conn:lines() do
+        if line == "hoard" then hoard_descriptors(conn) end
+        while line == "flood" do
+          local ok, problem = conn:write(line:rep(9999))
+          if not ok then return require("tidewheel.log").info("the writer got %s", problem) end
         end
-      ]],
-    }, { file_size = MiB })
-    local bystander, stalled = t:connect(server[1]), t:connect(server[1])
-    assert.equal("before", bystander:ask "before")
-    stalled:write "flood\n"
-    server:expect_log "cannot write to the spool: [Ff]ile too large"
-    assert.equal("after", bystander:ask "after")
-    assert.is_nil((stalled:write "no half-closed socket takes this"))
-  end)
+        conn:write(line, "\r\n")
+      end
+    end
+  ]]
+
+  for reason, fault in pairs {
+    ["file too large"] = { file_size = MiB, request = "flood\n" },
+    ["too many open files"] = { descriptors = 64, request = "hoard\nflood\n" },
+  } do
+    it("costs only its connection, which is reset, when the spool says: " .. reason, function(t)
+      local spool = t:folder().path
+      local setting = ("spool_dir = %q,"):format(spool)
+      local server = daemon.start(t, setting, { ["echo.lua"] = FLOOD }, fault)
+      t:baseline(server)
+      local healthy, stalled = t:bystander(server[2]), t:own(tw.connect(server[2].address))
+      stalled:write(fault.request)
+      server:expect_log("the writer got write: cannot write to the spool: " .. reason)
+      healthy:check()
+      wait.till("the reset", function() return stalled:is_closed() end)
+      assert.equal("reset", code(stalled:read(#BIG)))
+      assert.same({}, files.list(spool))
+    end)
+  end
 
   for name, produce in pairs {
     write = write_for_ever,
@@ -178,9 +221,11 @@ describe("output that a client is slow to take", function()
         local _cleanup <close> = loop.on_exit(function() cleanups = cleanups + 1 end)
         produce(conn)
       end, { path = t:file(BIG), limits = { max_spool = "256KiB" } })
+      local healthy = t:bystander()
       client:read(100 * KiB)
       client:reset()
-      wait.till("the end", function() return tw.stats().connections == 0 and cleanups > 0 end)
+      healthy:check()
+      wait.till("the end", function() return tw.stats().connections == 1 and cleanups > 0 end)
       assert.same({ 1, 0 }, { cleanups, spooled() })
     end)
   end

@@ -27,7 +27,9 @@ describe("write", function()
 
   it("fails with 'closed' on a closed connection", function(t)
     local conn = t:pair()
+    local healthy = t:bystander()
     conn:close()
+    healthy:check()
     assert.equal("closed", code(conn:write "x"))
     assert.equal("closed", code(conn:try_write "x"))
     assert.equal("closed", code(conn:write_file(t:file "x")))
@@ -199,25 +201,29 @@ describe("a queued call", function()
     assert.is_false(called)
   end)
 
-  it("drops what follows it when it fails", function(t)
-    local conn, far = t:pair()
-    conn:write(function() error "bad call" end)
-    conn:write "after the gap"
-    assert.equal("", far:read_all())
-    t:expect_log "bad call"
-  end)
-
-  it("drops a call that it queued before it failed, so that a chain ends", function(t)
-    local conn, far = t:pair()
-    conn:write(function()
-      conn:write "before"
-      conn:write(function() conn:write "next" end)
-      conn:write "after"
-      error "bad call"
+  for transport, code_seen in pairs { plain = "reset", TLS = "reset", Unix = "truncated" } do
+    it("ends the output visibly short when it fails: " .. transport, function(t)
+      local tls = transport ~= "plain" and certs.server() or nil
+      local address = transport == "Unix" and "unix:" .. t:folder().path .. "/s" or "127.0.0.1:0"
+      local listener = t:own(tw.listen(address, function(conn)
+        conn:read_line()
+        conn:write(function()
+          conn:write "before"
+          conn:write(function() conn:write "next" end)
+          conn:write "after"
+          error "bad call"
+        end)
+        conn:write "after the gap"
+      end, { tls = tls }))
+      local healthy = t:bystander()
+      local client = t:own(tw.connect(listener.address, { tls = tls and { verify = false } }))
+      client:write "go\n"
+      assert.equal("before", client:read(6))
+      assert.equal(code_seen, code(client:read_some()))
+      t:expect_log "bad call"
+      healthy:check()
     end)
-    assert.equal("before", far:read_all())
-    t:expect_log "bad call"
-  end)
+  end
 end)
 
 describe("write_file", function()
@@ -288,16 +294,21 @@ describe("close", function()
       conn:close()
       returned = true
     end)
+    local healthy = t:bystander()
     client:write "get\n"
     client:shutdown()
     wait.till("close to return", function() return returned end)
+    healthy:check()
     bytes.assert_equal(BIG, client:read_all())
   end)
 
   it("frees the connection when the client leaves midway", function(t)
     local client = t:serve(function(conn) conn:write(BIG) end)
+    local healthy = t:bystander()
     client:read(100 * KiB)
     client:close()
+    healthy:check()
+    healthy:stop()
     wait.till("the end", function() return tw.stats().connections == 0 end)
     wait.assert_idle()
   end)

@@ -32,20 +32,24 @@ function Process:stdout() return files.read(self.folder.path .. "/stdout") end
 function Process:stderr() return files.read(self.folder.path .. "/stderr") end
 
 ---The fields of /proc/PID/stat that follow the name.
-function Process:stat()
+local function stat_of(pid)
   local fields = {}
-  for field in files.read(("/proc/%d/stat"):format(self.pid)):match(".*%) (.*)"):gmatch "%S+" do
+  for field in files.read(("/proc/%d/stat"):format(pid)):match(".*%) (.*)"):gmatch "%S+" do
     fields[#fields + 1] = tonumber(field) or field
   end
   return fields
 end
 
-function Process:is_running() return not self.status and self:stat()[1] ~= "Z" end
-
-function Process:cpu_ms()
-  local stat = self:stat()
+function process.cpu_ms(pid)
+  local stat = stat_of(pid)
   return (stat[12] + stat[13]) * 10
 end
+
+function Process:stat() return stat_of(self.pid) end
+
+function Process:is_running() return not self.status and self:stat()[1] ~= "Z" end
+
+function Process:cpu_ms() return process.cpu_ms(self.pid) end
 
 function Process:descriptors() return #files.descriptors(self.pid) end
 

@@ -40,6 +40,12 @@ describe("a TLS client", function()
     assert.matches("mismatch", message)
   end)
 
+  it("takes a name with its final dot, and none with a leading one", function(t)
+    local server = certs.server { hosts = { ["a.test"] = certs.issue "a.test" } }
+    assert_echoes(dial(t, server, { ca = certs.ca(), host = "a.test." }))
+    assert.matches("tls.host", loop.raised(dial, t, server, { ca = certs.ca(), host = ".test" }))
+  end)
+
   it("skips verification only when told to, and only that once", function(t)
     assert_echoes(dial(t, certs.issue "a.test", { verify = false }))
     assert.equal("tls", code(dial(t, certs.issue "a.test", {})))

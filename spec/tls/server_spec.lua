@@ -115,6 +115,17 @@ describe("a TLS listener", function()
     end)
   end
 
+  it("renews a ticket, unless it stands for a client's certificate", function(t)
+    local connect, session =
+      probe(t, certs.server { ca = certs.ca(), verify = "optional" }), t:file ""
+    for renews, flags in pairs { [true] = {}, [false] = { identity "client.test" } } do
+      connect("-sess_out", session, table.unpack(flags))
+      local info, output = connect("-sess_in", session)
+      assert.is_true(info.resumed)
+      assert.equal(renews, output:find "New Session Ticket arrived" ~= nil)
+    end
+  end)
+
   it("does not let a session from an open listener into one that wants certificates", function(t)
     local session = t:file ""
     assert.is_table((probe(t, certs.server())("-sess_out", session)))
@@ -131,6 +142,27 @@ describe("a TLS listener", function()
       local ok, listener, message = pcall(tw.listen, "127.0.0.1:0", print, { tls = tls })
       assert.matches(culprit, ok and message or listener, 1, true)
     end
+  end)
+
+  it("says so when a key is too small", function(t)
+    local path = t:file ""
+    local request = 'openssl req -x509 -nodes -newkey rsa:512 -subj /CN=a -out "$0" -keyout "$0"'
+    process.output { "sh", "-c", request, path }
+    local _, message = tw.listen("127.0.0.1:0", print, { tls = { cert = path } })
+    assert.matches("key too small", message)
+  end)
+
+  it("keeps to a system policy that asks for more than TLS 1.2", function(t)
+    local policy = "openssl_conf = a\n[a]\nssl_conf = b\n[b]\nsystem_default = c\n"
+      .. "[c]\nMinProtocol = TLSv1.3\n"
+    local config = [[return { servers = {
+      { listen = "127.0.0.1:0", protocol = function() end, tls = { cert = %q, key = %q } } } }]]
+    local server = t:server(
+      { ["config.lua"] = config:format(certs.server().cert, certs.server().key) },
+      { env = { OPENSSL_CONF = t:file(policy) } }
+    )
+    assert.is_nil((t:connect(server[1]):start_tls { protocol = "tlsv1_2" }))
+    assert.is_true(t:connect(server[1]):start_tls())
   end)
 end)
 

@@ -32,33 +32,42 @@ local function intercept(t, wire, preamble)
 end
 
 local function tapped(t, protocol)
-  local wire = t:connect(t:listen(protocol, { tls = certs.server() }))
+  local listener = t:listen(protocol, { tls = certs.server() })
+  local wire = t:connect(listener)
   local client, tap = intercept(t, wire)
-  return client, tap, wire
+  return client, tap, wire, listener
 end
+
+local function secure_bystander(t, listener) return t:bystander(listener, nil, { tls = true }) end
 
 describe("input under TLS", function()
   it("is all answered when one record holds 2,000 lines", function(t)
-    local client, lines = t:serve(Echo, { tls = certs.server() }), ("DATE\r\n"):rep(2000)
+    local client, listener = t:serve(Echo, { tls = certs.server() })
+    local healthy, lines = secure_bystander(t, listener), ("DATE\r\n"):rep(2000)
     client:write(lines)
+    healthy:check()
     bytes.assert_equal(lines, client:read(#lines))
   end)
 
   it("is all answered when one segment holds many records", function(t)
-    local client, tap, wire = tapped(t, Echo)
+    local client, tap, wire, listener = tapped(t, Echo)
+    local healthy = secure_bystander(t, listener)
     for _ = 1, 200 do
       client:write "record\r\n"
     end
     wire:write(tap:read_some())
+    healthy:check()
     assert.equal(("record\r\n"):rep(200), client:read(1600))
   end)
 
   it("waits for the rest of half a record, without spinning", function(t)
-    local client, tap, wire = tapped(t, Echo)
+    local client, tap, wire, listener = tapped(t, Echo)
+    local healthy = secure_bystander(t, listener)
     client:write "split\r\n"
     local record = tap:read_some()
     wire:write(record:sub(1, 12))
     wait.assert_idle()
+    healthy:check()
     wire:trickle(record:sub(13), 0.1)
     assert.equal("split", client:read_line())
   end)
@@ -105,7 +114,9 @@ describe("output under TLS", function()
       conn:write_file(path, 1, bytes.MiB)
       conn:write "end"
     end, { tls = certs.server() })
+    local healthy = t:bystander()
     wait.till("the spool", function() return tw.stats().spool_bytes > 0 end)
+    healthy:check()
     assert.is_true(tw.stats().buffer_bytes <= 256 * bytes.KiB)
     bytes.assert_equal(BIG .. BIG:sub(2, bytes.MiB + 1) .. "end", client:read_all())
   end)
@@ -123,7 +134,9 @@ describe("a handshake", function()
   it("that trickles is cut off at its deadline", function(t)
     local limits = { handshake_timeout = 50, linger_timeout = 10 }
     local wire = t:connect(t:listen(Echo, { tls = certs.server(), limits = limits }))
+    local healthy = t:bystander()
     assert.is_true(wire:trickle("\22\3\1\4\0\1\0\3\252\3\3" .. ("x"):rep(989), 5) < 1000)
+    healthy:check()
   end)
 
   it("that is plain text or abandoned runs no handler and logs no error", function(t)
@@ -160,15 +173,18 @@ describe("STARTTLS", function()
 
   it("never runs plain text that was pipelined after it", function(t)
     local seen = {}
-    local client = t:serve(upgrading(seen))
+    local client, listener = t:serve(upgrading(seen))
+    local healthy = t:bystander(listener, function(other) assert(other:ask "STATE" == "plain") end)
     assert.equal("go ahead", client:ask "STARTTLS\r\nGROUP demo.one")
     if client:start_tls() then client:ask "STATE" end
+    healthy:check()
     assert.not_matches("GROUP", table.concat(seen))
   end)
 
   it("passes a hello that came with the command to the handshake", function(t)
-    local wire = t:serve(upgrading {})
+    local healthy, wire = t:bystander(), t:serve(upgrading {})
     local client, tap = intercept(t, wire, "STARTTLS\r\n")
+    healthy:check()
     forward(t, tap, wire)
     assert.equal("secure", client:ask "STATE")
   end)

@@ -57,11 +57,27 @@ static void close_conn(tw_conn *conn)
     tw_object_cancel(&conn->object, &spawned_job, "connection closed");
 }
 
+/* The peer gets what the socket will take now, so that it may see how far things went. */
+static void cut_off(tw_conn *conn)
+{
+    tw_output_send(&conn->stream);
+    tw_stream_abort(&conn->stream, -ECONNABORTED);
+    close_conn(conn);
+}
+
+static void close_after_error(tw_conn *conn)
+{
+    if (conn->stream.mid_reply && !conn->stream.shutting)
+        cut_off(conn);
+    else
+        close_conn(conn);
+}
+
 static void spawned_ended(tw_fiber *fiber, bool failed)
 {
     tw_conn *conn = conn_of(fiber);
     if (failed && !fiber->cancelled)
-        close_conn(conn);
+        close_after_error(conn);
     tw_stream_requeue(&conn->stream);
 }
 
@@ -97,6 +113,7 @@ static bool steps_over(const tw_conn *conn)
 static int l_next_step(lua_State *L, tw_fiber *fiber)
 {
     tw_conn *conn = conn_of(fiber);
+    conn->stream.mid_reply = false;
     if (fiber->calls > 0 && (conn->object.requeued || !step_due(conn) ||
                              fiber->handle_ref != LUA_NOREF || tw_fiber_over_budget(1)))
         return -1;
@@ -123,7 +140,9 @@ static void steps_ended(tw_fiber *fiber, bool failed)
 {
     tw_conn *conn = conn_of(fiber);
     conn->object.stepping = false;
-    if (failed || steps_over(conn))
+    if (failed)
+        close_after_error(conn);
+    else if (steps_over(conn))
         close_conn(conn);
     else if (!usable(&conn->stream) || step_due(conn))
         tw_stream_requeue(&conn->stream);
@@ -144,9 +163,9 @@ static int l_next_call(lua_State *L, tw_fiber *fiber)
 static void call_ended(tw_fiber *fiber, bool failed)
 {
     tw_conn *conn = conn_of(fiber);
-    tw_output_end_call(&conn->stream, failed);
     if (failed)
-        close_conn(conn);
+        cut_off(conn);
+    tw_output_end_call(&conn->stream);
     tw_stream_requeue(&conn->stream);
 }
 
@@ -155,6 +174,12 @@ static const tw_job step_job = {l_next_step, steps_ended}, call_job = {l_next_ca
 bool tw_conn_in_call(const tw_conn *conn)
 {
     return tw_current && tw_current->job == &call_job && tw_current->owner == &conn->object;
+}
+
+void tw_conn_note_reply(tw_conn *conn)
+{
+    if (tw_current && tw_current->job == &step_job && tw_current->owner == &conn->object)
+        conn->stream.mid_reply = true;
 }
 
 static void run(tw_conn *conn, const tw_job *job)
@@ -295,8 +320,7 @@ static int l_hang_up(lua_State *L)
 static int l_abort(lua_State *L)
 {
     tw_conn *conn = tw_conn_check(L, 1);
-    conn->stream.resets |= !(conn->stream.closing && conn->stream.shut);
-    tw_stream_fail(&conn->stream, -ECONNABORTED);
+    tw_stream_abort(&conn->stream, -ECONNABORTED);
     tw_wake_all(&conn->object.waiters);
     return 0;
 }

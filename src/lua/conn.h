@@ -48,6 +48,9 @@ size_t tw_conn_count(void);
 /* True if the running fiber is making this connection's queued call. */
 bool tw_conn_in_call(const tw_conn *conn);
 
+/* Notes a write. If it is the step's own, a reply is under way until the step reads or returns. */
+void tw_conn_note_reply(tw_conn *conn);
+
 /* Pushes why the connection can no longer be used: nil, message, code. */
 int tw_conn_push_failure(lua_State *L, const tw_conn *conn, const char *what);
 

@@ -104,6 +104,7 @@ int tw_conn_scan(lua_State *L, const tw_scanner *scanner)
     tw_conn *conn = tw_conn_check(L, 1);
     read_state state = {scanner, 0};
     tw_check_can_wait(L, scanner->name);
+    conn->stream.mid_reply = false;
     if (!tw_fiber_over_budget(1))
         return l_read(L, conn, state);
     l_save(L, &state);

@@ -119,6 +119,7 @@ static size_t l_measure(lua_State *L)
 
 static int l_queue_arguments(lua_State *L, tw_conn *conn, size_t len, const char *name)
 {
+    tw_conn_note_reply(conn);
     if (len == 0) {
         tw_chunk chunk = {.kind = TW_CALL, .token = luaL_ref(L, LUA_REGISTRYINDEX)};
         tw_output_add(&conn->stream, chunk, tw_conn_in_call(conn));
@@ -207,6 +208,7 @@ static int l_write_file_step(lua_State *L, int status, lua_KContext ctx)
         return regular ? tw_push_failure(L, name, "the range is past its end", "bad_range")
                        : tw_push_failure(L, name, "not a regular file", "not_a_file");
     }
+    tw_conn_note_reply(conn);
     l_queue_range(L, conn, fd, offset, lua_isnoneornil(L, 4) ? file.st_size - offset : length);
     return l_push_outcome(L, conn, "write_file");
 }

@@ -11,6 +11,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#define CLOSED "listener closed"
+
 enum { ACCEPTS_PER_STEP = 16 };
 enum { PROFILE = 2 }; /* where accept_some has it on the stack */
 
@@ -63,7 +65,8 @@ static void pause_accepting(listener *l, const char *reason)
 static bool is_passing(int error)
 {
     return error == -ECONNABORTED || error == -EINTR || error == -EPROTO || error == -EPERM ||
-           error == -ENETDOWN || error == -ENETUNREACH || error == -EHOSTUNREACH;
+           error == -ENETDOWN || error == -ENETUNREACH || error == -EHOSTUNREACH ||
+           error == -EHOSTDOWN || error == -ENOPROTOOPT;
 }
 
 /* Accepts one connection; false if there is no more to do now. */
@@ -111,14 +114,24 @@ static int l_accept_some(lua_State *L)
     return 0;
 }
 
+static void end_listener(listener *l)
+{
+    if (l->object.fibers.first)
+        return;
+    if (!tw_object_end(&l->object)) {
+        tw_requeue(&l->watch.task);
+        return;
+    }
+    tw_tls_context_release(l->tls);
+    tw_unref(l->profile_ref);
+    tw_object_release(&l->object);
+}
+
 static void listener_step(tw_task *task)
 {
     listener *l = TW_CONTAINER(task, listener, watch.task);
     if (l->fd < 0) {
-        tw_tls_context_release(l->tls);
-        tw_unref(l->profile_ref);
-        tw_object_end(&l->object);
-        tw_object_release(&l->object);
+        end_listener(l);
         return;
     }
     lua_pushcfunction(tw_host, l_accept_some);
@@ -214,6 +227,40 @@ static int l_listen(lua_State *L)
     return 1;
 }
 
+/* A failure is only logged: one background job is no reason to turn every client away. */
+static void spawned_ended(tw_fiber *fiber, bool failed)
+{
+    (void)failed;
+    tw_requeue(&TW_CONTAINER(fiber->owner, listener, object)->watch.task);
+}
+
+static const tw_job spawned_job = {tw_fiber_spawned_call, spawned_ended};
+
+/* listener:spawn(fn, ...) -> fiber. On a closed listener it starts out cancelled. */
+static int l_spawn(lua_State *L)
+{
+    listener *l = tw_object_check(L, 1, TW_LISTENER);
+    tw_object_spawn(L, &l->object, &spawned_job, l->fd < 0 ? CLOSED : NULL);
+    return 1;
+}
+
+/* listener:requeue(): its step is to accept */
+static int l_requeue(lua_State *L)
+{
+    listener *l = tw_object_check(L, 1, TW_LISTENER);
+    if (l->fd >= 0)
+        tw_requeue(&l->watch.task);
+    return 0;
+}
+
+/* listener:is_closed() -> boolean */
+static int l_is_closed(lua_State *L)
+{
+    const listener *l = tw_object_check(L, 1, TW_LISTENER);
+    lua_pushboolean(L, l->fd < 0);
+    return 1;
+}
+
 /* core.close_listener(listener) -> false if it was closed already */
 static int l_close_listener(lua_State *L)
 {
@@ -225,6 +272,7 @@ static int l_close_listener(lua_State *L)
     tw_watch_stop(&l->watch);
     close(l->fd);
     l->fd = -1;
+    tw_object_cancel(&l->object, &spawned_job, CLOSED);
     tw_requeue(&l->watch.task);
     return 1;
 }
@@ -240,6 +288,8 @@ static int l_connect(lua_State *L)
     tw_conn *conn = tw_conn_new(L, 2);
     conn->stream.peer = tw_peer_of(&address);
     rc = tw_conn_open(conn, tw_socket_connect(&address), TW_CONNECTING);
+    if (rc == -EAGAIN) /* where TCP would keep trying, a Unix socket says this */
+        return tw_push_failure(L, what, "its queue is full", "busy");
     return rc < 0 ? tw_push_errno(L, what, rc) : 1;
 }
 
@@ -320,5 +370,9 @@ void tw_open_sockets(lua_State *L)
         {"set_max_connections", l_set_max_connections},
         {NULL, NULL},
     };
+    static const luaL_Reg methods[] = {
+        {"spawn", l_spawn}, {"requeue", l_requeue}, {"is_closed", l_is_closed}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
+    luaL_newlib(L, methods);
+    lua_setfield(L, -2, "listener");
 }

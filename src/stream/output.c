@@ -34,7 +34,7 @@ tw_output *tw_output_of(tw_stream *s)
         return s->over ? NULL : s->out;
     tw_output *out = malloc(sizeof *out);
     if (!out) {
-        tw_stream_fail(s, -ENOMEM);
+        tw_stream_abort(s, -ENOMEM);
         return NULL;
     }
     out->stream = s;
@@ -120,8 +120,7 @@ static bool make_spool_room(const tw_stream *s, size_t len)
         tw_stream *victim = tw_send_longest_stalled();
         if (!victim || victim == s)
             return false;
-        victim->resets = true;
-        tw_stream_fail(victim, -ENOBUFS);
+        tw_stream_abort(victim, -ENOBUFS);
         tw_output_discard(victim);
     }
     return true;
@@ -162,7 +161,7 @@ void tw_output_write(tw_stream *s, tw_slice *bytes, bool in_call)
         bytes->len = 0;
     int rc = bytes->len > 0 ? store(s, queue, bytes) : 0;
     if (rc < 0)
-        tw_stream_fail(s, rc);
+        tw_stream_abort(s, rc);
     tw_output_flush_soon(s);
 }
 
@@ -173,7 +172,7 @@ void tw_output_add(tw_stream *s, tw_chunk chunk, bool in_call)
     if (!out)
         tw_chunk_release(&chunk, s->profile->release);
     else if (tw_queue_add(queue_for(out, in_call), chunk) < 0)
-        tw_stream_fail(s, -ENOMEM);
+        tw_stream_abort(s, -ENOMEM);
     tw_output_flush_soon(s);
 }
 
@@ -214,17 +213,13 @@ void tw_output_begin_call(tw_stream *s)
     s->out->calling = true;
 }
 
-void tw_output_end_call(tw_stream *s, bool failed)
+void tw_output_end_call(tw_stream *s)
 {
     tw_output *out = s->out;
     if (!out)
         return;
     out->calling = false;
-    if (failed) {
-        tw_queue_cut_at_call(&out->queue);
-        tw_queue_clear(&out->held);
-    }
     if (tw_queue_join(&out->queue, &out->held) < 0)
-        tw_stream_fail(s, -ENOMEM);
+        tw_stream_abort(s, -ENOMEM);
     tw_output_flush_soon(s);
 }

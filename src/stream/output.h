@@ -33,7 +33,7 @@ bool tw_output_behind_own_call(const tw_stream *stream, bool in_call);
 
 /*
  * Queues bytes, given room. What neither the socket, memory nor the quota can take is left in
- * `bytes` for the caller to pin. A failure fails the stream.
+ * `bytes` for the caller to pin. A failure aborts the stream.
  */
 void tw_output_write(tw_stream *stream, tw_slice *bytes, bool in_call);
 
@@ -63,9 +63,7 @@ int64_t tw_output_unsent(const tw_stream *stream);
 /* The token of the call that all earlier output has left for, or NULL. */
 const int *tw_output_due_call(const tw_stream *stream);
 void tw_output_begin_call(tw_stream *stream);
-
-/* After a call that failed, only what it wrote ahead of any further call is still sent. */
-void tw_output_end_call(tw_stream *stream, bool failed);
+void tw_output_end_call(tw_stream *stream);
 
 void tw_output_discard(tw_stream *stream);
 

@@ -125,16 +125,6 @@ void tw_queue_clear(tw_queue *queue)
     tw_buf_clear(&tail);
 }
 
-void tw_queue_cut_at_call(tw_queue *queue)
-{
-    tw_link kept = TW_LIST(kept);
-    while (tw_queue_first(queue) && tw_queue_first(queue)->kind != TW_CALL)
-        tw_list_append(&kept, tw_list_shift(&queue->chunks));
-    if (tw_queue_first(queue))
-        tw_queue_clear(queue);
-    tw_list_splice(&queue->chunks, &kept);
-}
-
 tw_slice tw_queue_front(const tw_queue *queue, bool *more)
 {
     const tw_chunk *first = tw_queue_first(queue);

@@ -47,9 +47,6 @@ typedef struct tw_queue {
 void tw_queue_init(tw_queue *queue, tw_usage *usage);
 void tw_queue_clear(tw_queue *queue);
 
-/* Drops the first call, if there is one, and all that follows it. */
-void tw_queue_cut_at_call(tw_queue *queue);
-
 static inline tw_chunk *tw_queue_first(const tw_queue *queue)
 {
     return tw_list_empty(&queue->chunks) ? NULL : TW_CONTAINER(queue->chunks.next, tw_chunk, link);

@@ -136,7 +136,7 @@ static void encode_piece(tw_stream *s)
         tw_tap_note(s, true, plain, plain.len);
     int rc = tw_filter_encode(s->filter, plain);
     if (rc < 0)
-        tw_stream_fail(s, rc);
+        tw_stream_abort(s, rc);
     tw_queue_consume(&s->out->queue, plain.len);
 }
 

@@ -14,13 +14,26 @@ enum { AGE_SHIFT = 26, AGE_MASK = (1 << 30) - 1 }; /* `opened` counts in 67 ms *
 static tw_link readers = TW_LIST(readers);
 static size_t reader_count;
 
+/* All output has been delivered, so nothing that happens now is a failure. */
+static bool is_lingering(const tw_stream *s)
+{
+    return s->closing && s->shut;
+}
+
 void tw_stream_fail(tw_stream *s, int error)
 {
     if (s->over)
         return;
     s->over = true;
-    s->error = (int16_t)(s->closing && s->shut ? 0 : error); /* lingering: all was delivered */
+    s->error = is_lingering(s) ? 0 : error;
+    s->resets |= s->mid_reply && !s->shut;
     tw_stream_requeue(s);
+}
+
+void tw_stream_abort(tw_stream *s, int error)
+{
+    s->resets |= !is_lingering(s);
+    tw_stream_fail(s, error);
 }
 
 const char *tw_stream_problem(const tw_stream *s)
@@ -39,14 +52,14 @@ static bool is_skipping(const tw_stream *s)
 
 void tw_stream_touch(tw_stream *s)
 {
-    if (!s->opening && !s->over && !is_skipping(s) && !(s->closing && s->shut))
+    if (!s->opening && !s->over && !is_skipping(s) && !is_lingering(s))
         tw_deadline_set(&s->deadline, &s->profile->idle);
 }
 
 /* The lane that the stream's state puts its deadline in. */
 static tw_lane *lane_of(const tw_stream *s)
 {
-    if (s->closing && s->shut)
+    if (is_lingering(s))
         return &s->profile->linger;
     if (s->opening)
         return &s->profile->first;
@@ -188,6 +201,12 @@ static void salvage_input(tw_stream *s)
     s->eof = eof; /* the reset is the end, whatever the last read said */
 }
 
+static bool is_cut_short(const tw_stream *s)
+{
+    return s->resets || (s->out && (s->out->calling || !tw_queue_empty(&s->out->queue) ||
+                                    tw_linked(&s->out->stalled)));
+}
+
 static void tear_down(tw_stream *s)
 {
     int fd = s->watch.fd;
@@ -196,7 +215,7 @@ static void tear_down(tw_stream *s)
         salvage_input(s);
 
     /* Output that was cut short must not look complete, so it ends in a reset. */
-    if (s->resets || (s->out && (s->out->calling || !tw_queue_empty(&s->out->queue)))) {
+    if (is_cut_short(s)) {
         setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
                    sizeof(struct linger));
     } else {

@@ -50,7 +50,7 @@ struct tw_stream {
         uint32_t screened; /* either of them, in one test */
     };
     tw_peer peer;
-    int16_t error; /* a negative errno */
+    int error : 15; /* a negative errno */
     bool is_socket : 1;
     bool connecting : 1;
     bool handshaking : 1;
@@ -68,6 +68,7 @@ struct tw_stream {
     bool skips_linger : 1; /* the peer has said that it will send nothing more */
     bool over : 1;         /* failed or finished; gone at the next step */
     bool resets : 1;       /* the peer must see a reset */
+    bool mid_reply : 1;    /* and so it must if the stream fails now; the owner keeps this */
     bool held : 1;         /* its deadline does not strike */
     uint32_t opened : 30;  /* the clock then, coarsely; it wraps after two years */
 };
@@ -95,6 +96,9 @@ static inline void tw_stream_requeue(tw_stream *stream)
 
 /* Ends the stream without sending what is queued. Only the first error counts. */
 void tw_stream_fail(tw_stream *stream, int error);
+
+/* The same, and the peer sees a reset, unless it already has all of the output and its end. */
+void tw_stream_abort(tw_stream *stream, int error);
 
 /* Static text that says more than `error` does, or NULL. */
 const char *tw_stream_problem(const tw_stream *stream);

@@ -44,13 +44,20 @@ static tw_tls_context *context_of(const SSL *ssl)
     return SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl));
 }
 
+static const char *reason_for(unsigned long error)
+{
+    if (ERR_GET_LIB(error) == ERR_LIB_X509 && ERR_GET_REASON(error) == X509_R_KEY_VALUES_MISMATCH)
+        return "it does not match the certificate";
+    /* It was read, and then refused: a key that is too small, a signature that is too weak. */
+    if (ERR_GET_LIB(error) == ERR_LIB_SSL && ERR_reason_error_string(error))
+        return ERR_reason_error_string(error);
+    return "it is not an unencrypted PEM file of that kind";
+}
+
 static bool explain(char *message, const char *what, const char *path)
 {
-    unsigned long error = ERR_peek_error();
-    const char *reason = ERR_GET_REASON(error) == X509_R_KEY_VALUES_MISMATCH
-                             ? "it does not match the certificate"
-                             : "it is not an unencrypted PEM file of that kind";
-    snprintf(message, TW_TLS_MESSAGE, "cannot use the %s %s: %s", what, path, reason);
+    snprintf(message, TW_TLS_MESSAGE, "cannot use the %s %s: %s", what, path,
+             reason_for(ERR_peek_error()));
     ERR_clear_error();
     return false;
 }
@@ -229,14 +236,22 @@ static void free_peer(void *ssl, void *peer, CRYPTO_EX_DATA *data, int index, lo
     free(peer);
 }
 
-static void configure_client(tw_tls_context *context)
+static bool configure_client(tw_tls_context *context)
 {
     SSL_CTX *ssl = context->ssl;
     if (peer_index < 0)
         peer_index = SSL_get_ex_new_index(0, NULL, NULL, NULL, free_peer);
     SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL);
     SSL_CTX_sess_set_new_cb(ssl, save_session);
-    SSL_CTX_set_alpn_protos(ssl, context->alpn, (unsigned)context->alpn_len);
+    return peer_index >= 0 && /* unlike its neighbours, this one returns 0 for success */
+           SSL_CTX_set_alpn_protos(ssl, context->alpn, (unsigned)context->alpn_len) == 0;
+}
+
+/* The system's openssl.cnf may already ask for more. */
+static bool refuse_old_versions(SSL_CTX *ssl)
+{
+    return SSL_CTX_get_min_proto_version(ssl) >= TLS1_2_VERSION ||
+           SSL_CTX_set_min_proto_version(ssl, TLS1_2_VERSION);
 }
 
 tw_tls_context *tw_tls_context_new(const tw_tls_options *options, char message[TW_TLS_MESSAGE])
@@ -253,18 +268,16 @@ tw_tls_context *tw_tls_context_new(const tw_tls_options *options, char message[T
 
     SSL_CTX *ssl = SSL_CTX_new(options->server ? TLS_server_method() : TLS_client_method());
     context->ssl = ssl;
-    if (!ssl || !SSL_CTX_set_min_proto_version(ssl, TLS1_2_VERSION) ||
-        !SSL_CTX_set_cipher_list(ssl, CIPHERS) || !SSL_CTX_set_app_data(ssl, context) ||
+    if (!ssl || !refuse_old_versions(ssl) || !SSL_CTX_set_cipher_list(ssl, CIPHERS) ||
+        !SSL_CTX_set_app_data(ssl, context) ||
         (options->cert.path && !load_identity(ssl, options->cert, options->key, message)) ||
         !load_trust(ssl, options, message) ||
-        (options->server && !configure_server(context, options))) {
+        !(options->server ? configure_server(context, options) : configure_client(context))) {
         tw_tls_context_release(context);
         return NULL;
     }
     SSL_CTX_set_options(ssl, SSL_OP_NO_RENEGOTIATION);
     SSL_CTX_set_mode(ssl, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
-    if (!options->server)
-        configure_client(context);
     return context;
 }
 

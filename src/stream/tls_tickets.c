@@ -51,8 +51,23 @@ static int choose_key(SSL *ssl, unsigned char *name, unsigned char *iv, EVP_CIPH
     return renews ? RENEW : READY;
 }
 
+/*
+ * A ticket that stands for a client's certificate buys no other. Or the client could go on resuming
+ * for ever, and its certificate would never be checked again (RFC 8446 section 4.6.1).
+ */
+static SSL_TICKET_RETURN judge_ticket(SSL *ssl, SSL_SESSION *session, const unsigned char *name,
+                                      size_t name_len, SSL_TICKET_STATUS status, void *data)
+{
+    (void)ssl, (void)name, (void)name_len, (void)data;
+    if (status != SSL_TICKET_SUCCESS && status != SSL_TICKET_SUCCESS_RENEW)
+        return SSL_TICKET_RETURN_IGNORE_RENEW;
+    bool renews = status == SSL_TICKET_SUCCESS_RENEW && !SSL_SESSION_get0_peer(session);
+    return renews ? SSL_TICKET_RETURN_USE_RENEW : SSL_TICKET_RETURN_USE;
+}
+
 void tw_tickets_attach(SSL_CTX *context)
 {
+    SSL_CTX_set_session_ticket_cb(context, NULL, judge_ticket, NULL);
     if (key_count > 0)
         SSL_CTX_set_tlsext_ticket_key_evp_cb(context, choose_key);
 }

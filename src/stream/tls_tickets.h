@@ -14,7 +14,7 @@ typedef struct tw_ticket_key {
 /* The first key seals new tickets, and any opens one. `count` is from 1 to TW_TICKET_KEYS. */
 void tw_tickets_use(const tw_ticket_key *replacements, size_t count);
 
-/* Has a new server context use the shared keys, if there are any by now. */
+/* Sets up a new server context's tickets, with the shared keys if there are any by now. */
 void tw_tickets_attach(SSL_CTX *context);
 
 #endif

@@ -4,7 +4,7 @@ local core = require "tidewheel.core"
 ---Queues what `produce` returns, piece by piece until that is nil, and returns at once. Each call
 ---is made when the last piece has left and other connections have had a turn; none is made once
 ---the peer has gone. Later writes, and the next step, come after the last piece. If `produce`
----raises, the connection closes without them.
+---raises, the connection is reset without them.
 ---@async
 ---@param conn tw.Connection
 ---@param produce async fun(conn: tw.Connection): string?
