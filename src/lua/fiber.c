@@ -3,8 +3,7 @@
 #include "lua/object.h"
 #include "lua/scope.h"
 #include "lua/wait.h"
-
-#include <stdlib.h>
+#include "reactor/blocks.h"
 
 enum { POOL_SIZE = 256 };
 enum { HANDLER = 1 }; /* where a fiber's stack keeps its message handler */
@@ -57,7 +56,7 @@ tw_fiber *tw_fiber_new(const tw_job *job)
                                    .traceback_ref = LUA_NOREF,
                                    .locals_ref = LUA_NOREF};
     static lua_Integer last_id;
-    tw_fiber *fiber = malloc(sizeof *fiber);
+    tw_fiber *fiber = tw_block_take(sizeof *fiber);
     if (!fiber)
         return NULL;
     *fiber = blank;
@@ -210,7 +209,7 @@ static void end_fiber(tw_fiber *fiber, int count, bool failed)
         tw_ring_remove(&fiber->owner->fibers, &fiber->owned);
     if (fiber->job->on_end)
         fiber->job->on_end(fiber, failed);
-    free(fiber);
+    tw_block_give_back(fiber, sizeof *fiber);
 }
 
 static struct {

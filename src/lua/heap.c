@@ -7,6 +7,13 @@
 
 enum { USUAL_PAUSE = 200 }; /* Lua's own: collect when the heap has doubled */
 
+/*
+ * For every 16 bytes allocated, the collector visits this many values. At Lua's own 100 it does
+ * 50,000 in a step, and a whole cycle within a few turns, which clients see as one long pause.
+ * This is the least that Lua can store; a cycle then ends before the heap has grown by a third.
+ */
+enum { STEP_MULTIPLIER = 4 };
+
 static int pause_set; /* 0 if the pace is not ours to set */
 
 static void *allocate(void *data, void *block, size_t old_size, size_t size)
@@ -15,7 +22,7 @@ static void *allocate(void *data, void *block, size_t old_size, size_t size)
     if (!block)
         return size ? tw_block_take(size) : NULL;
     if (size)
-        return tw_block_resize(block, size);
+        return tw_block_resize(block, old_size, size);
     tw_block_give_back(block, old_size);
     return NULL;
 }
@@ -41,6 +48,7 @@ lua_State *tw_heap_new_state(void)
         return NULL;
     lua_atpanic(L, l_panic);
     lua_setwarnf(L, warn, NULL);
+    lua_gc(L, LUA_GCINC, USUAL_PAUSE, STEP_MULTIPLIER, 0);
     pause_set = USUAL_PAUSE;
     return L;
 }

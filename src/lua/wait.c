@@ -141,7 +141,7 @@ static int l_yield(lua_State *L)
 static int l_pace(lua_State *L)
 {
     tw_check_can_wait(L, "pace");
-    return tw_fiber_over_budget(1) ? tw_yield(L, l_return_nothing, 0) : 0;
+    return tw_fiber_over_budget(TW_LARGE_COST) ? tw_yield(L, l_return_nothing, 0) : 0;
 }
 
 /* core.await_sleep(ms). Waits. */

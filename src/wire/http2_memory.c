@@ -67,8 +67,9 @@ static void *resize(void *bytes, size_t size, void *data)
     if (!bytes)
         return take(size, data);
     const struct tw_h2_pages *pages = pages_at(data, bytes);
+    size_t *block = (size_t *)bytes - 1;
     if (!pages)
-        return labelled(tw_block_resize((size_t *)bytes - 1, sizeof(size_t) + size), size);
+        return labelled(tw_block_resize(block, *block, sizeof *block + size), size);
     void *moved = take(size, data);
     if (moved) {
         memcpy(moved, bytes, size < pages->size ? size : pages->size);
