@@ -124,3 +124,6 @@ set_target_properties(tidewheel PROPERTIES ENABLE_EXPORTS ON)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/lua ${PROJECT_BINARY_DIR}/lua SYMBOLIC)
 
 include(scripts/lib/install.cmake)
+if(EXISTS ${PROJECT_SOURCE_DIR}/spec/faults)
+  add_subdirectory(spec/faults)
+endif()
