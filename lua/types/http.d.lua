@@ -1,5 +1,7 @@
 ---@meta tidewheel.core.http
 
+---@alias tw.ReadRequest async fun(conn: tw.Connection): string?, any, string, integer, integer?
+
 ---HTTP/1.1 on the wire. The C sources describe each function.
 ---@class tw.HttpWire
 ---@field OLD integer
@@ -9,7 +11,8 @@
 ---@field CHUNKS integer
 ---@field ESCAPED integer
 ---@field SWITCHED integer
----@field read_request async fun(conn: tw.Connection, max_line: any, max_head: any, max_fields: any): string?, any, string, integer, integer?
+---@field MAX_SEGMENTS integer
+---@field request_reader fun(max_line: any, max_head: any, max_fields: any): tw.ReadRequest
 ---@field read_chunk_size async fun(conn: tw.Connection, max_line: integer): integer?, any
 ---@field skip_trailers async fun(conn: tw.Connection, max_head: integer, max_fields: integer): true?, any
 ---@field write_response async fun(conn: tw.Connection, flags: integer, status: integer, headers?: tw.Headers, body?: string|integer): integer?, integer?
@@ -19,7 +22,9 @@
 ---@field target fun(head: string): string
 ---@field parse_form fun(text: string, all?: boolean): table
 ---@field query fun(head: string, all?: boolean): table
----@field segment fun(path: string, slash: integer): string, integer?
+---@field kept_lines fun(head: string, dropped: table<string, true>): string, boolean
+---@field kept_fields fun(head: string, dropped: table<string, true>): tw.Headers, boolean
+---@field find_route fun(root: tw.RouteNode, path: string, escaped: any, method: string, allowed?: table): tw.App?, any
 ---@field unescape fun(text: string): string?
 ---@field reason fun(status: integer): string
 local wire = {}

@@ -2,14 +2,11 @@
 
 ---A client's side of HTTP/1.1. The C source describes each function.
 ---@class tw.HttpClientWire
----@field CHUNKED integer
 ---@field UNTIL_CLOSE integer
----@field read_response async fun(conn: tw.Connection, max_head: integer, answers_head: boolean): integer?, any, any, boolean
+---@field read_response async fun(conn: tw.Connection, max_head: integer, answers_head: boolean): integer?, any, any, boolean, string?
 ---@field is_quiet fun(conn: tw.Connection): boolean
 ---@field is_token fun(text: string): boolean
 ---@field is_field_value fun(text: string): boolean
----@field kept_lines fun(head: string, dropped: table<string, true>): string
----@field kept_fields fun(head: string, dropped: table<string, true>): tw.Headers
 local wire = {}
 
 return wire

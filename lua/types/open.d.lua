@@ -25,6 +25,10 @@ function open.beneath(root, path, follows_links) end
 ---@return boolean
 function open.is_unchanged(path, inode, changed) end
 
+---A number that stays the same until the loop next looks for input.
+---@return integer
+function open.pass() end
+
 ---A file without a name, in the spool's folder.
 ---@return file*? file, string? message, string? code
 function open.temporary() end

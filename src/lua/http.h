@@ -1,4 +1,4 @@
-/* tidewheel.core.http: http_request.c reads requests and http_response.c writes replies. */
+/* tidewheel.core.http: what the files http_*.c share. */
 #ifndef TW_LUA_HTTP_H
 #define TW_LUA_HTTP_H
 
@@ -28,10 +28,8 @@ static inline void tw_push_slice(lua_State *L, tw_slice slice)
     lua_pushlstring(L, slice.data, slice.len);
 }
 
-/* The field lines of the head at `arg`. */
-tw_slice tw_check_fields(lua_State *L, int arg);
-
-void tw_push_lower_case(lua_State *L, tw_slice text);
+/* Pushes the text as tw_http_unescape decodes it, or nil. */
+bool tw_push_unescaped(lua_State *L, tw_slice text, bool form);
 
 /* Each pushes results of read_request. `kept` is the index of the head as a string, or 0. */
 int tw_push_request(lua_State *L, const tw_http_request *request, tw_slice head, int kept);
@@ -53,6 +51,9 @@ tw_reply tw_make_reply(lua_State *L);
 /* Counts the reply as sent, and pushes the results of write_response. */
 int tw_push_reply_outcome(lua_State *L, const tw_reply *reply);
 
+/* Each adds its functions to the table on top of the stack. */
+void tw_open_http_fields(lua_State *L);
 void tw_open_http_responses(lua_State *L);
+void tw_open_http_routes(lua_State *L);
 
 #endif

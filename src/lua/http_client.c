@@ -1,4 +1,4 @@
-/* tidewheel.core.http_client: reading responses, and passing fields from one hop to the next. */
+/* tidewheel.core.http_client: reading responses, and checking what a request is to say. */
 #include "lua/http.h"
 
 static int l_scan_response(lua_State *L, tw_scan *scan)
@@ -22,12 +22,16 @@ static int l_scan_response(lua_State *L, tw_scan *scan)
     tw_push_slice(L, head);
     lua_pushinteger(L, response.length);
     lua_pushboolean(L, response.keep_alive);
-    return 4;
+    if (response.length < 0 || (uint64_t)response.length > scan->in.len - len)
+        return 4;
+    tw_push_slice(L, (tw_slice){scan->in.data + len, (size_t)response.length});
+    scan->used += (size_t)response.length;
+    return 5;
 }
 
 /*
  * http_client.read_response(conn, max_head, answers_head). May wait.
- *   -> status, head, length or CHUNKED or UNTIL_CLOSE, keep_alive
+ *   -> status, head, length or -1 if chunked or UNTIL_CLOSE, keep_alive, [body, if all has come]
  *    | nil, 400 or 431 | nil, message, code
  */
 static int l_read_response(lua_State *L)
@@ -59,74 +63,6 @@ static int l_is_field_value(lua_State *L)
     return 1;
 }
 
-enum { HEAD = 1, DROPPED };
-
-/* Pushes the next field's name, in lower case, unless no field is left that is not DROPPED. */
-static bool l_next_kept(lua_State *L, tw_slice *fields, tw_slice *name, tw_slice *value)
-{
-    while (tw_http_next_field(fields, name, value) > 0) {
-        tw_push_lower_case(L, *name);
-        lua_pushvalue(L, -1);
-        bool kept = lua_rawget(L, DROPPED) == LUA_TNIL;
-        lua_pop(L, kept ? 1 : 2);
-        if (kept)
-            return true;
-    }
-    return false;
-}
-
-/* Pops a name. Many servers read an underscore in one as a dash. */
-static bool l_passes_for_dropped(lua_State *L, tw_slice name)
-{
-    bool dropped = false;
-    if (memchr(name.data, '_', name.len)) {
-        luaL_gsub(L, lua_tostring(L, -1), "_", "-");
-        dropped = lua_rawget(L, DROPPED) != LUA_TNIL;
-        lua_pop(L, 1);
-    }
-    lua_pop(L, 1);
-    return dropped;
-}
-
-/* http_client.kept_lines(head, dropped) -> the field lines whose names are not in that set */
-static int l_kept_lines(lua_State *L)
-{
-    tw_slice fields = tw_check_fields(L, HEAD), name, value;
-    luaL_checktype(L, DROPPED, LUA_TTABLE);
-    luaL_Buffer lines;
-    luaL_buffinit(L, &lines);
-    while (l_next_kept(L, &fields, &name, &value))
-        if (!l_passes_for_dropped(L, name))
-            luaL_addlstring(&lines, name.data, (size_t)(fields.data - name.data));
-    luaL_pushresult(&lines);
-    return 1;
-}
-
-/* http_client.kept_fields(head, dropped) -> the same by lower-case name; repeats make a list */
-static int l_kept_fields(lua_State *L)
-{
-    tw_slice fields = tw_check_fields(L, HEAD), name, value;
-    luaL_checktype(L, DROPPED, LUA_TTABLE);
-    lua_createtable(L, 0, fields.len < 160 ? 4 : 8);
-    int table = lua_gettop(L);
-    while (l_next_kept(L, &fields, &name, &value)) {
-        lua_pushvalue(L, -1);
-        int type = lua_rawget(L, table);
-        if (type == LUA_TSTRING) {
-            lua_createtable(L, 2, 0);
-            lua_insert(L, -2);
-            lua_rawseti(L, -2, 1);
-        }
-        tw_push_slice(L, value);
-        if (type == LUA_TNIL)
-            lua_replace(L, -2);
-        else
-            lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
-        lua_rawset(L, table);
-    }
-    return 1;
-}
-
 TW_EXPORT int luaopen_tidewheel_core_http_client(lua_State *L)
 {
     static const luaL_Reg functions[] = {
@@ -134,14 +70,9 @@ TW_EXPORT int luaopen_tidewheel_core_http_client(lua_State *L)
         {"is_quiet", l_is_quiet},
         {"is_token", l_is_token},
         {"is_field_value", l_is_field_value},
-        {"kept_lines", l_kept_lines},
-        {"kept_fields", l_kept_fields},
         {NULL, NULL},
     };
     luaL_newlib(L, functions);
-    lua_pushinteger(L, TW_HTTP_CHUNKED);
-    lua_setfield(L, -2, "CHUNKED");
-    lua_pushinteger(L, TW_HTTP_UNTIL_CLOSE);
-    lua_setfield(L, -2, "UNTIL_CLOSE");
+    tw_set_integer(L, "UNTIL_CLOSE", TW_HTTP_UNTIL_CLOSE);
     return 1;
 }

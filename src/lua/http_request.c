@@ -1,3 +1,4 @@
+/* Reading a request: its head, its chunks, and what its target holds. */
 #include "lua/http.h"
 
 enum { MAX_STRAY_BYTES = 16 };
@@ -9,10 +10,14 @@ int tw_push_refusal(lua_State *L, int status)
     return 2;
 }
 
-/* Pushes the decoded text, or nil. */
-static bool l_push_unescaped(lua_State *L, tw_slice text, bool form)
+static inline bool has_escapes(tw_slice text, bool form)
 {
-    if (!memchr(text.data, '%', text.len) && !(form && memchr(text.data, '+', text.len))) {
+    return memchr(text.data, '%', text.len) || (form && memchr(text.data, '+', text.len));
+}
+
+bool tw_push_unescaped(lua_State *L, tw_slice text, bool form)
+{
+    if (!has_escapes(text, form)) {
         tw_push_slice(L, text);
         return true;
     }
@@ -29,7 +34,10 @@ static bool l_push_unescaped(lua_State *L, tw_slice text, bool form)
 int tw_push_request(lua_State *L, const tw_http_request *request, tw_slice head, int kept)
 {
     tw_push_slice(L, request->method);
-    if (!l_push_unescaped(L, request->path, false))
+    bool escaped = has_escapes(request->path, false);
+    if (!escaped)
+        tw_push_slice(L, request->path);
+    else if (!tw_push_unescaped(L, request->path, false))
         return tw_push_refusal(L, 400);
     if (kept)
         lua_pushvalue(L, kept);
@@ -39,7 +47,7 @@ int tw_push_request(lua_State *L, const tw_http_request *request, tw_slice head,
         L, (request->minor == 0 ? TW_HTTP_OLD : 0) | (request->keep_alive ? 0 : TW_HTTP_CLOSE) |
                (tw_slice_is(request->method, TW_SLICE("HEAD")) ? TW_HTTP_HEAD_ONLY : 0) |
                (request->expects_continue ? TW_HTTP_CONTINUE : 0) |
-               (lua_rawlen(L, -2) != request->path.len ? TW_HTTP_ESCAPED : 0));
+               (escaped ? TW_HTTP_ESCAPED : 0));
     if (request->length == TW_HTTP_NO_BODY || request->length == 0)
         return 4;
     lua_pushinteger(L, request->length);
@@ -57,22 +65,21 @@ static size_t stray_empty_lines(tw_slice in)
 
 static int l_scan_request(lua_State *L, tw_scan *scan)
 {
-    tw_http_limits limits = {(size_t)lua_tointeger(L, 2), (size_t)lua_tointeger(L, 3),
-                             (size_t)lua_tointeger(L, 4), false};
+    const tw_http_limits *limits = lua_touserdata(L, lua_upvalueindex(1));
     size_t stray = stray_empty_lines(scan->in), len;
     tw_slice in = tw_slice_from(scan->in, stray);
     size_t seen_before = scan->seen > stray ? scan->seen - stray : 0, seen = seen_before;
-    int status = tw_http_find_block(in, limits.max_head, &seen, &len);
+    int status = tw_http_find_block(in, limits->max_head, &seen, &len);
     scan->seen = stray + seen;
     if (status == 400)
         return tw_push_refusal(L, status);
     if (len == 0) {
-        int early = seen_before < limits.max_line + 2 ? tw_http_check_start(in, &limits) : 0;
+        int early = seen_before < limits->max_line + 2 ? tw_http_check_start(in, limits) : 0;
         return early || status ? tw_push_refusal(L, early ? early : status) : TW_NEED_MORE;
     }
     tw_slice head = {in.data, len};
     tw_http_request request;
-    status = tw_http_parse_request(head, &limits, &request);
+    status = tw_http_parse_request(head, limits, &request);
     if (status) /* it stays unread: it may be HTTP/2's preface */
         return tw_push_refusal(L, status);
     scan->used = stray + len;
@@ -80,7 +87,7 @@ static int l_scan_request(lua_State *L, tw_scan *scan)
 }
 
 /*
- * http.read_request(conn, max_line, max_head, max_fields). May wait.
+ * read_request(conn). May wait.
  *   -> method, path, head, flags, [length, or -1 if chunked]
  *    | nil, status | nil, message, code
  */
@@ -88,6 +95,16 @@ static int l_read_request(lua_State *L)
 {
     static const tw_scanner scanner = {"read_request", l_scan_request, true};
     return tw_conn_scan(L, &scanner);
+}
+
+/* http.request_reader(max_line, max_head, max_fields) -> read_request */
+static int l_request_reader(lua_State *L)
+{
+    tw_http_limits limits = {(size_t)luaL_checkinteger(L, 1), (size_t)luaL_checkinteger(L, 2),
+                             (size_t)luaL_checkinteger(L, 3), false};
+    *(tw_http_limits *)lua_newuserdatauv(L, sizeof limits, 0) = limits;
+    lua_pushcclosure(L, l_read_request, 1);
+    return 1;
 }
 
 static int l_scan_chunk_size(lua_State *L, tw_scan *scan)
@@ -135,93 +152,12 @@ static int l_skip_trailers(lua_State *L)
     return tw_conn_scan(L, &scanner);
 }
 
-static tw_slice after_line(tw_slice text)
-{
-    const char *lf = memchr(text.data, '\n', text.len);
-    return tw_slice_from(text, lf ? (size_t)(lf - text.data) + 1 : text.len);
-}
-
-tw_slice tw_check_fields(lua_State *L, int arg)
-{
-    return after_line(tw_check_slice(L, arg));
-}
-
-void tw_push_lower_case(lua_State *L, tw_slice text)
-{
-    luaL_Buffer buffer;
-    char *lower = luaL_buffinitsize(L, &buffer, text.len);
-    for (size_t i = 0; i < text.len; i++)
-        lower[i] = tw_http_lower(text.data[i]);
-    luaL_pushresultsize(&buffer, text.len);
-}
-
-/* Replaces the value so far, or nil, on top of the stack (RFC 9110 section 5.3). */
-static void l_join_value(lua_State *L, tw_slice name, tw_slice value)
-{
-    bool first = lua_isnil(L, -1);
-    if (first)
-        lua_pop(L, 1);
-    else
-        lua_pushstring(L, tw_http_equal(name, TW_SLICE("cookie")) ? "; " : ", ");
-    tw_push_slice(L, value);
-    if (!first)
-        lua_concat(L, 3);
-}
-
-/* http.fields(head) -> table by lower-case name */
-static int l_fields(lua_State *L)
-{
-    tw_slice fields = tw_check_fields(L, 1), name, value;
-    lua_createtable(L, 0, fields.len < 128 ? 4 : fields.len < 320 ? 8 : 16);
-    while (tw_http_next_field(&fields, &name, &value) > 0) {
-        tw_push_lower_case(L, name);
-        lua_pushvalue(L, -1);
-        lua_rawget(L, -3);
-        l_join_value(L, name, value);
-        lua_rawset(L, -3);
-    }
-    return 1;
-}
-
-/* http.field(head, lower_case_name) -> value | nil */
-static int l_field(lua_State *L)
-{
-    tw_slice fields = tw_check_fields(L, 1), wanted = tw_check_slice(L, 2), name, value;
-    lua_pushnil(L);
-    /* The head has been validated, so a line with a name of another length is just skipped. */
-    while (fields.len > wanted.len) {
-        if (fields.data[wanted.len] != ':' || tw_http_next_field(&fields, &name, &value) <= 0)
-            fields = after_line(fields);
-        else if (tw_http_equal(name, wanted))
-            l_join_value(L, name, value);
-    }
-    return 1;
-}
-
-static inline bool starts_with(tw_slice text, tw_slice lower)
-{
-    return text.len >= lower.len && tw_http_equal((tw_slice){text.data, lower.len}, lower);
-}
-
-/* http.is_conditional(head) -> whether it has Range or an If- field */
-static int l_is_conditional(lua_State *L)
-{
-    tw_slice rest = tw_check_slice(L, 1);
-    bool found = false;
-    for (const char *lf; !found && (lf = memchr(rest.data, '\n', rest.len));) {
-        rest = tw_slice_from(rest, (size_t)(lf - rest.data) + 1);
-        found = starts_with(rest, TW_SLICE("if-")) || starts_with(rest, TW_SLICE("range:"));
-    }
-    lua_pushboolean(L, found);
-    return 1;
-}
-
 static tw_slice l_check_target(lua_State *L, int arg)
 {
     tw_slice head = tw_check_slice(L, arg);
     const char *start = memchr(head.data, ' ', head.len);
     luaL_argcheck(L, start, arg, "not a request head");
-    return (tw_slice){start + 1, strcspn(start + 1, " ")};
+    return (tw_slice){start + 1, (size_t)(strchrnul(start + 1, ' ') - start) - 1};
 }
 
 /* http.target(head) -> the request target as it was sent */
@@ -229,6 +165,26 @@ static int l_target(lua_State *L)
 {
     tw_push_slice(L, l_check_target(L, 1));
     return 1;
+}
+
+/* Pops a key, and adds the value to that key's list in the table, unless it keeps only the first.
+ */
+static void l_add_pair(lua_State *L, int table, tw_slice value, bool all)
+{
+    lua_pushvalue(L, -1);
+    bool known = lua_rawget(L, table) != LUA_TNIL;
+    if (!known) {
+        lua_pop(L, 1);
+        if (all)
+            lua_createtable(L, 1, 0);
+        else
+            tw_push_unescaped(L, value, true);
+    }
+    if (all) {
+        tw_push_unescaped(L, value, true);
+        lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+    }
+    lua_rawset(L, table);
 }
 
 static int l_push_form(lua_State *L, tw_slice text, bool all)
@@ -243,21 +199,8 @@ static int l_push_form(lua_State *L, tw_slice text, bool all)
             continue;
         const char *equals = memchr(pair.data, '=', len);
         size_t key_len = equals ? (size_t)(equals - pair.data) : len;
-        l_push_unescaped(L, (tw_slice){pair.data, key_len}, true);
-        l_push_unescaped(L, tw_slice_from(pair, key_len + (equals != NULL)), true);
-
-        lua_pushvalue(L, table + 1);
-        bool known = lua_rawget(L, table) != LUA_TNIL;
-        if (all && !known) {
-            lua_newtable(L);
-            lua_replace(L, -2);
-        }
-        lua_insert(L, -2); /* key, what is there, value */
-        if (all)
-            lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
-        else
-            lua_remove(L, known ? -1 : -2);
-        lua_rawset(L, table);
+        tw_push_unescaped(L, (tw_slice){pair.data, key_len}, true);
+        l_add_pair(L, table, tw_slice_from(pair, key_len + (equals != NULL)), all);
     }
     return 1;
 }
@@ -277,41 +220,22 @@ static int l_query(lua_State *L)
     return l_push_form(L, tw_slice_from(target, start), lua_toboolean(L, 2));
 }
 
-/* http.segment(path, slash) -> what follows that position up to the next slash, [its position] */
-static int l_segment(lua_State *L)
-{
-    tw_slice path = tw_check_slice(L, 1);
-    size_t start = (size_t)luaL_checkinteger(L, 2);
-    luaL_argcheck(L, start <= path.len, 2, "out of range");
-    tw_slice rest = tw_slice_from(path, start);
-    const char *slash = memchr(rest.data, '/', rest.len);
-    lua_pushlstring(L, rest.data, slash ? (size_t)(slash - rest.data) : rest.len);
-    if (!slash)
-        return 1;
-    lua_pushinteger(L, slash - path.data + 1);
-    return 2;
-}
-
 /* http.unescape(text) -> decoded path text | nil */
 static int l_unescape(lua_State *L)
 {
-    l_push_unescaped(L, tw_check_slice(L, 1), false);
+    tw_push_unescaped(L, tw_check_slice(L, 1), false);
     return 1;
 }
 
 TW_EXPORT int luaopen_tidewheel_core_http(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"read_request", l_read_request},
+        {"request_reader", l_request_reader},
         {"read_chunk_size", l_read_chunk_size},
         {"skip_trailers", l_skip_trailers},
-        {"fields", l_fields},
-        {"field", l_field},
-        {"is_conditional", l_is_conditional},
         {"target", l_target},
         {"parse_form", l_parse_form},
         {"query", l_query},
-        {"segment", l_segment},
         {"unescape", l_unescape},
         {NULL, NULL},
     };
@@ -326,10 +250,10 @@ TW_EXPORT int luaopen_tidewheel_core_http(lua_State *L)
                  {"ESCAPED", TW_HTTP_ESCAPED},
                  {"SWITCHED", TW_HTTP_SWITCHED}};
     luaL_newlib(L, functions);
-    for (size_t i = 0; i < sizeof flags / sizeof *flags; i++) {
-        lua_pushinteger(L, flags[i].value);
-        lua_setfield(L, -2, flags[i].name);
-    }
+    for (size_t i = 0; i < sizeof flags / sizeof *flags; i++)
+        tw_set_integer(L, flags[i].name, flags[i].value);
+    tw_open_http_fields(L);
     tw_open_http_responses(L);
+    tw_open_http_routes(L);
     return 1;
 }

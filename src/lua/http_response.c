@@ -1,3 +1,4 @@
+/* Making the head of a reply, for either version, and writing it to an HTTP/1.1 connection. */
 #include "lua/http.h"
 
 #include "lua/wait.h"
@@ -19,7 +20,7 @@ typedef struct draft {
 /* Nothing that runs while a head is being put together can begin another. */
 static char head[MAX_HEAD + SHORT_BODY];
 
-static void l_add(lua_State *L, draft *r, tw_slice text)
+static inline void l_add(lua_State *L, draft *r, tw_slice text)
 {
     if (text.len > MAX_HEAD - r->len) {
         luaL_error(L, "the response headers are over %d KiB", MAX_HEAD / 1024);
@@ -71,15 +72,15 @@ static tw_slice status_line(int status)
 }
 
 /* The value is on top of the stack. Framing is the server's, so those fields are only noted. */
-static void l_add_field(lua_State *L, draft *r, tw_slice name, int status)
+static inline void l_add_field(lua_State *L, draft *r, tw_slice name, int type)
 {
     char digits[TW_DECIMAL_SIZE];
     tw_slice value = {digits, 0};
-    if (lua_type(L, -1) == LUA_TSTRING)
+    if (type == LUA_TSTRING)
         value.data = lua_tolstring(L, -1, &value.len);
     else if (lua_isinteger(L, -1))
         value.len = tw_decimal_from_integer(digits, lua_tointeger(L, -1));
-    else if (lua_type(L, -1) == LUA_TNUMBER)
+    else if (type == LUA_TNUMBER)
         value.len = (size_t)snprintf(digits, sizeof digits, "%.15g", lua_tonumber(L, -1));
     else
         luaL_error(L, "response header '%s' is a %s value", name.data, luaL_typename(L, -1));
@@ -89,7 +90,7 @@ static void l_add_field(lua_State *L, draft *r, tw_slice name, int status)
     if (tw_http_equal(name, TW_SLICE("content-length"))) {
         if (r->declared != UNKNOWN || (r->declared = tw_http_parse_length(value)) < 0)
             luaL_error(L, "response header '%s' is not one whole number", name.data);
-    } else if (status != 101 && tw_http_equal(name, TW_SLICE("connection"))) {
+    } else if (r->status != 101 && tw_http_equal(name, TW_SLICE("connection"))) {
         r->flags |= tw_http_list_has(value, TW_SLICE("close")) ? TW_HTTP_CLOSE : 0;
     } else if (tw_http_equal(name, TW_SLICE("transfer-encoding"))) {
         if (!tw_http_equal(value, TW_SLICE("chunked")))
@@ -104,7 +105,7 @@ static void l_add_field(lua_State *L, draft *r, tw_slice name, int status)
     }
 }
 
-static void l_add_fields(lua_State *L, draft *r, int status)
+static void l_add_fields(lua_State *L, draft *r)
 {
     for (lua_pushnil(L); lua_next(L, TW_REPLY_HEADERS); lua_pop(L, 1)) {
         tw_slice name = {"", 0};
@@ -113,12 +114,13 @@ static void l_add_fields(lua_State *L, draft *r, int status)
         if (!tw_http_is_token(name))
             luaL_error(L,
                        "a response header's name must be a string of letters, digits and dashes");
-        if (lua_istable(L, -1)) {
-            for (lua_Integer i = 1; lua_rawgeti(L, -1, i) != LUA_TNIL; i++, lua_pop(L, 1))
-                l_add_field(L, r, name, status);
+        int type = lua_type(L, -1);
+        if (type == LUA_TTABLE) {
+            for (lua_Integer i = 1; (type = lua_rawgeti(L, -1, i)) != LUA_TNIL; i++, lua_pop(L, 1))
+                l_add_field(L, r, name, type);
             lua_pop(L, 1);
-        } else if (lua_toboolean(L, -1)) {
-            l_add_field(L, r, name, status);
+        } else if (type != LUA_TBOOLEAN || lua_toboolean(L, -1)) {
+            l_add_field(L, r, name, type);
         }
     }
 }
@@ -165,7 +167,7 @@ static int64_t l_make_head(lua_State *L, draft *r, int64_t length)
     l_add(L, r, status_line(status));
 
     if (lua_istable(L, TW_REPLY_HEADERS))
-        l_add_fields(L, r, status);
+        l_add_fields(L, r);
     else if (!lua_isnil(L, TW_REPLY_HEADERS))
         luaL_error(L, "an app must return headers in a table, not a %s",
                    luaL_typename(L, TW_REPLY_HEADERS));

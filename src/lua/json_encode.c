@@ -94,7 +94,9 @@ static void l_add_escape(encoder *enc, unsigned char c)
     static const char letters[] = {['\b'] = 'b', ['\t'] = 't', ['\n'] = 'n', ['\f'] = 'f',
                                    ['\r'] = 'r', ['"'] = '"',  ['\\'] = '\\'};
     static const char hex[] = "0123456789ABCDEF";
-    char escape[] = {'\\', letters[c] ? letters[c] : 'u', '0', '0', hex[c >> 4], hex[c & 15]};
+    char escape[] = {'\\', 'u', '0', '0', hex[c >> 4], hex[c & 15]};
+    if (letters[c])
+        escape[1] = letters[c];
     l_add(enc, (tw_slice){escape, letters[c] ? 2 : sizeof escape});
 }
 

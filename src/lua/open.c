@@ -1,5 +1,6 @@
 /* tidewheel.core.open: Lua files that io.open cannot give. No call waits for another process. */
 #include "lua/host.h"
+#include "reactor/reactor.h"
 #include "stream/queue.h"
 
 #include <errno.h>
@@ -148,6 +149,23 @@ static int l_is_unchanged(lua_State *L)
     return 1;
 }
 
+static lua_Integer passes;
+
+static void count_pass(tw_task *task)
+{
+    (void)task;
+    passes++;
+}
+
+/* open.pass() -> a number that stays the same until the loop next looks for input */
+static int l_pass(lua_State *L)
+{
+    static tw_task counter = {.event_step = count_pass};
+    tw_after_pass(&counter);
+    lua_pushinteger(L, passes);
+    return 1;
+}
+
 /* open.temporary() -> file | nil, message, code. It is in the spool's folder, and has no name. */
 static int l_temporary(lua_State *L)
 {
@@ -160,8 +178,10 @@ TW_EXPORT int luaopen_tidewheel_core_open(lua_State *L)
 {
     static const luaL_Reg functions[] = {{"beneath", l_beneath},
                                          {"is_unchanged", l_is_unchanged},
+                                         {"pass", l_pass},
                                          {"temporary", l_temporary},
                                          {NULL, NULL}};
+    tw_host_claim(L);
     luaL_newlib(L, functions);
     return 1;
 }

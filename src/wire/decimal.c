@@ -20,7 +20,7 @@ static locale_t use_c_locale(void)
 }
 
 /* Writes `digits` with a point before the last `places` of them, if any. */
-static size_t write_digits(char *text, bool negative, uint64_t digits, int places)
+static inline size_t write_digits(char *text, bool negative, uint64_t digits, int places)
 {
     char reversed[TW_DECIMAL_SIZE];
     size_t len = 0;

@@ -99,12 +99,16 @@ end
 ---@return integer? flags # of the reply; nil if it could not be finished
 ---@return any successor # with `SWITCHED`, the connection's next handler
 return function(conn, out, method, path, head, flags, source)
-  local req = setmetatable({ method = method, path = path, head = head, conn = conn }, Request)
+  local escaped = flags & ESCAPED ~= 0
+  -- Five fields make room for eight, so the next three cost no rehash.
+  local req = setmetatable(
+    { method = method, path = path, head = head, conn = conn, escaped = escaped },
+    Request
+  )
   local run = answer
   if source then
     req.body_source, run = source, answer_with_body
   end
-  if flags & ESCAPED ~= 0 then req.escaped = true end
   local log = access_log.any and conn.access_log
   local started = log and core.now()
   local ok, status, sent, more = xpcall(run, trace, conn, out, req, flags)

@@ -1,5 +1,6 @@
 --- The files beneath one root. What is known of a file is kept for a moment, and a small one's
---- content with it, but each use first asks the system whether that is still the same file.
+--- content with it, but the system is asked whether that is still the same file: once for all the
+--- requests that the loop has found in one look.
 local core = require "tidewheel.core"
 local fields = require "tidewheel.http.fields"
 local media_type = require "tidewheel.http.media_types"
@@ -14,7 +15,7 @@ local LIFETIME = 1000 -- bounds what file times do not show, such as writes thro
 ---In order of preference.
 local CODINGS = { { "br", ".br" }, { "zstd", ".zst" }, { "gzip", ".gz" } }
 
-local is_unchanged, now = open.is_unchanged, core.now
+local is_unchanged, now, pass = open.is_unchanged, core.now, open.pass
 
 ---@class tw.StaticFile: tw.FileFacts
 ---@field name string # from the root, such as "/a/b.css"
@@ -23,6 +24,7 @@ local is_unchanged, now = open.is_unchanged, core.now
 ---@field etag string
 ---@field date string
 ---@field content? string
+---@field confirmed? integer # the pass in which it was last found unchanged
 ---@field copies? { coding: string, name: string }[]|false # once they have been looked for
 
 ---@class tw.Folder
@@ -91,8 +93,12 @@ end
 ---@return any file
 function Folder:find(name)
   local known = self.known[name]
-  if known and known.content and now() < self.expiry then
-    if is_unchanged(known.path, known.inode, known.changed) then return known end
+  if not (known and known.content) then return self:open(name) end
+  local current = pass()
+  if known.confirmed == current then return known end
+  if now() < self.expiry and is_unchanged(known.path, known.inode, known.changed) then
+    known.confirmed = current
+    return known
   end
   return self:open(name)
 end

@@ -1,6 +1,5 @@
 --- The reverse proxy.
 local Call = require "tidewheel.http.client.call"
-local client_wire = require "tidewheel.core.http_client"
 local fields = require "tidewheel.http.client.fields"
 local log = require "tidewheel.log"
 local networks = require "tidewheel.networks"
@@ -15,8 +14,9 @@ local wire = require "tidewheel.core.http"
 local SMALL_BODY = 64 * 1024 -- is read before the upstream is troubled
 local UPGRADE = "connection: Upgrade\r\nupgrade: websocket\r\n"
 
-local field, find, rawget = wire.field, string.find, rawget
-local kept_fields, kept_lines = client_wire.kept_fields, client_wire.kept_lines
+local SLASH = ("/"):byte()
+local byte, field, find, rawget = string.byte, wire.field, string.find, rawget
+local kept_fields, kept_lines = wire.kept_fields, wire.kept_lines
 
 ---@class tw.ProxyOptions: tw.UpstreamOptions
 ---@field strip? string # a prefix to take off each path
@@ -41,10 +41,9 @@ local REWRITTEN =
 ---What only a proxy may say.
 local CLAIMS = "forwarded x-real-ip x-forwarded-host x-forwarded-port x-forwarded-prefix"
 
----The fields of `dropped`, and those that a head's Connection field names.
-local function with_named(dropped, connection)
-  local usual = not connection or connection == "keep-alive" or connection == "close"
-  return usual and dropped or set_of(connection, dropped)
+---What `keep` gives once the fields that the head's Connection field names are dropped too.
+local function without_named(keep, head, dropped)
+  return (keep(head, set_of(field(head, "connection"), dropped)))
 end
 
 ---@class tw.Proxy
@@ -71,7 +70,7 @@ function Proxy:target_of(req)
   local target, authority = given or wire.target(req.head), nil
   if find(path, "..", 1, true) and find(path .. "/", "[/\\]%.%.[/\\;]") then reply.fail(400) end
   if given and find(given, "[%c ]") then error("req.target is not encoded", 0) end
-  if target:byte() ~= 47 then -- "/"
+  if byte(target) ~= SLASH then
     if target == "*" then return target end
     authority, target = target:match "^%a+://([^/?]*)", target:gsub("^%a+://[^/?]*/?", "/")
   end
@@ -129,9 +128,11 @@ function Proxy:head_of(req, target, authority, last_lines)
     client = client .. "x-forwarded-host: " .. host .. "\r\n"
   end
   host = self.host or host or self.url.authority
-  local kept = kept_lines(head, with_named(self.dropped[trusted], field(head, "connection")))
-  local lines = kept .. self.added .. client .. last_lines
-  return req.method .. " " .. target .. " HTTP/1.1\r\nhost: " .. host .. "\r\n" .. lines .. "\r\n"
+  local kept, names_more = kept_lines(head, self.dropped[trusted])
+  if names_more then kept = without_named(kept_lines, head, self.dropped[trusted]) end
+  -- stylua: ignore
+  return req.method .. " " .. target .. " HTTP/1.1\r\nhost: " .. host .. "\r\n"
+    .. kept .. self.added .. client .. last_lines .. "\r\n"
 end
 
 ---@async
@@ -180,22 +181,22 @@ function Proxy:forward(req)
   local head = self:head_of(req, target, authority, last_lines)
 
   local call <close> = Call.new(self.upstream)
-  local ok, problem, code = call:send(method, head, body, length)
-  if not ok or call.status == 101 and not upgrades then
-    self:warn(problem or "it switched protocols unasked")
-    return reply.status(code == "timeout" and 504 or 502)
+  local status, answer, whole = call:send(method, head, body, length)
+  if not status or status == 101 and not upgrades then
+    self:warn(status and "it switched protocols unasked" or answer)
+    return reply.status(whole == "timeout" and 504 or 502)
   end
 
-  local status = call.status
-  local headers = kept_fields(call.head, with_named(HOP_BY_HOP, field(call.head, "connection")))
+  local headers, names_more = kept_fields(answer, HOP_BY_HOP)
+  if names_more then headers = without_named(kept_fields, answer, HOP_BY_HOP) end
   if status == 101 then
     headers.connection, headers.upgrade = "Upgrade", "websocket"
     return status, headers, tunnel(req.conn, call:hand_over().conn)
   end
-  local whole = call:arrived()
   if whole and (method ~= "HEAD" or headers["content-length"]) then
     return status, headers, whole
   end
+  call.arrived = whole
   local relay = { call = call:hand_over(), origin = self.url.origin, spools = true }
   return status, headers, setmetatable(relay, Relay)
 end

@@ -1,4 +1,5 @@
 --- The request that an app sees, whatever the HTTP version. Most fields are made on first use.
+local misuse = require "tidewheel.http.misuse"
 local reply = require "tidewheel.http.reply"
 local wire = require "tidewheel.core.http"
 
@@ -26,17 +27,18 @@ local wire = require "tidewheel.core.http"
 ---@field max_body integer # set it before reading the body
 ---@field conn tw.Connection
 ---@field head string # the request line and header lines
----@field escaped? true # the path had a percent sign in it
+---@field escaped boolean # the path had a percent sign in it
 ---@field body_source? tw.BodySource
 ---@field package owned? any[]
 ---@field package parsed_form? table[]
 ---@field package whole_body? string
 local methods = {}
 
+---@type table<string, fun(head: string): any>
+local FROM_HEAD = { target = wire.target, headers = wire.fields, query = wire.query }
+
 ---@type table<string, fun(req: tw.Request): any>
 local makers = {}
-
-function makers.target(req) return wire.target(req.head) end
 
 function makers.version(req) return req.head:match "HTTP/([%d.]+)\r" end
 
@@ -48,8 +50,6 @@ function makers.params() return {} end
 
 function makers.max_body(req) return req.conn.limits.max_body end
 
-function makers.headers(req) return wire.fields(req.head) end
-
 ---A target in absolute form overrules the field (RFC 9112 section 3.2.2).
 function makers.host(req)
   local authority = req.target:match "^%a+://([^/?]*)" or req:header "host" or ""
@@ -58,17 +58,19 @@ end
 
 function makers.cookies(req) return require("tidewheel.http.cookies").parse(req:header "cookie") end
 
-function makers.query(req) return wire.query(req.head) end
-
 ---Every value of a query key, in order.
 ---@param key string
 ---@return string[]
-function methods:query_all(key) return wire.query(self.head, true)[key] or {} end
+function methods:query_all(key)
+  if not (self and self.head) then misuse("req", "query_all") end
+  return wire.query(self.head, true)[key] or {}
+end
 
 ---One header, without making the table of all of them.
 ---@param name string
 ---@return string?
 function methods:header(name)
+  if not (self and self.head) then misuse("req", "header") end
   local headers = rawget(self, "headers")
   if headers then return headers[name:lower()] end
   return wire.field(self.head, name:lower())
@@ -78,6 +80,7 @@ end
 ---@async
 ---@return string?
 function methods:read()
+  if not (self and self.head) then misuse("req", "read") end
   local source = rawget(self, "body_source")
   return source and source:read(self.max_body)
 end
@@ -87,22 +90,32 @@ end
 ---@async
 ---@return string
 function methods:body()
+  if not (self and self.head) then misuse("req", "body") end
   local source = rawget(self, "body_source")
   if not source or rawget(self, "whole_body") then return self.whole_body or "" end
-  local max, pieces = self.max_body, {}
-  repeat
-    local piece = source:read(max, true)
-    pieces[#pieces + 1] = piece
-  until not piece
-  self.whole_body = #pieces == 1 and pieces[1] or table.concat(pieces)
-  return self.whole_body
+  local max = rawget(self, "max_body") or makers.max_body(self)
+  local body = source:read(max, true)
+  local more = body and source:read(max, true)
+  if more then
+    local pieces = { body }
+    repeat
+      pieces[#pieces + 1], more = more, source:read(max, true)
+    until not more
+    body = table.concat(pieces)
+  end
+  self.whole_body = body or ""
+  return body or ""
 end
+
+local decode -- loaded when first used, as a build may lack the library
 
 ---The body, decoded. Bad JSON fails the request with 400.
 ---@async
 ---@return any
 function methods:json()
-  local value, problem = require("tidewheel.json").decode(self:body())
+  if not (self and self.head) then misuse("req", "json") end
+  decode = decode or require("tidewheel.json").decode
+  local value, problem = decode(methods.body(self))
   if value == nil then reply.fail(400, problem) end
   return value
 end
@@ -113,6 +126,7 @@ end
 ---@return table<string, string|tw.Upload> first
 ---@return table<string, (string|tw.Upload)[]> all
 function methods:form(limits)
+  if not (self and self.head) then misuse("req", "form") end
   self.parsed_form = self.parsed_form or { require "tidewheel.http.form"(self, limits) }
   return self.parsed_form[1], self.parsed_form[2]
 end
@@ -127,18 +141,27 @@ function methods:own(value)
   return value
 end
 
-local Request = { __name = "tw.Request", methods = methods, makers = makers }
+local Request = { __name = "tw.Request" }
 
 function Request.__close(req)
-  for _, value in ipairs(rawget(req, "owned") or {}) do
+  local owned = rawget(req, "owned")
+  if not owned then return end
+  for _, value in ipairs(owned) do
     local _value <close> = value
   end
 end
 
 function Request.__index(req, key)
-  local make = makers[key]
-  if not make then return methods[key] end
-  local value = make(req)
+  local value = methods[key]
+  if value then return value end
+  local make = FROM_HEAD[key]
+  if make then
+    value = make(req.head)
+  else
+    make = makers[key]
+    if not make then return nil end
+    value = make(req)
+  end
   req[key] = value
   return value
 end

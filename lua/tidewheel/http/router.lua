@@ -1,29 +1,28 @@
 --- Routes: a tree of path segments, with a table in front for paths that have no parameter.
 local core = require "tidewheel.core"
+local misuse = require "tidewheel.http.misuse"
 local reply = require "tidewheel.http.reply"
 local url = require "tidewheel.http.url"
 local wire = require "tidewheel.core.http"
 
-local SLASH = ("/"):byte()
-local byte, sub = string.byte, string.sub
-local rawget, segment, unescape = rawget, wire.segment, wire.unescape
+local find_route = wire.find_route
 
----@class tw.Route
----@field app tw.App
----@field names table<tw.RouteNode, string> # of its parameters, by the node that each follows
+---A node's items, as `find_route` knows them.
+local LITERALS, PARAMETER, REST, ROUTES = 1, 2, 3, 4
+
+---@alias tw.Route any[] # its app, and then the names of its parameters
 
 ---@class tw.RouteNode
----@field literals table<string, tw.RouteNode>
----@field parameter? tw.RouteNode
----@field rest? tw.RouteNode
----@field routes table<string, tw.Route> # by method; "*" is any
+---@field [1] table<string, tw.RouteNode>
+---@field [2] tw.RouteNode|false
+---@field [3] tw.RouteNode|false
+---@field [4] table<string, tw.Route> # by method; "*" is any
 
 ---@class tw.Router
 ---@field package root tw.RouteNode
----@field package exact table<string, table<string, tw.Route>> # by path, then method
----@field package dispatch tw.App
----@field package entry { app: tw.App } # the first link in the chain of middleware
----@field package innermost { app: tw.App } # and the last, which leads to `dispatch`
+---@field package exact table<string, table<string, tw.App>> # by path, then method
+---@field package dispatch async fun(router: tw.Router, req: tw.Request): integer
+---@field package lead_to fun(app: tw.App) # puts an app at the inner end of the chain of middleware
 ---@field get fun(self: tw.Router, pattern: string, app: tw.App): tw.Router
 ---@field head fun(self: tw.Router, pattern: string, app: tw.App): tw.Router
 ---@field post fun(self: tw.Router, pattern: string, app: tw.App): tw.Router
@@ -32,10 +31,9 @@ local rawget, segment, unescape = rawget, wire.segment, wire.unescape
 ---@field delete fun(self: tw.Router, pattern: string, app: tw.App): tw.Router
 ---@field options fun(self: tw.Router, pattern: string, app: tw.App): tw.Router
 ---@operator call(tw.Request): integer
-local Router = { __name = "tw.Router" }
-Router.__index = Router
+local Router = {}
 
-local function new_node() return { literals = {}, routes = {} } end
+local function new_node() return { {}, false, false, {} } end
 
 ---An encoded slash must not split a segment. So a path that had escapes is matched as it was
 ---sent, unless a middleware has rewritten it.
@@ -43,47 +41,7 @@ local function new_node() return { literals = {}, routes = {} } end
 ---@return string? path
 local function escaped_path(req)
   local path = url.split(req)
-  return unescape(path) == req.path and path or nil
-end
-
----@param node tw.RouteNode
----@param allowed? table<string, true> # collects the methods, if the request's is not among them
-local function route_for(node, method, allowed)
-  local routes = node.routes
-  local route = routes[method] or (method == "HEAD" and routes.GET) or routes["*"]
-  if route or not allowed then return route end
-  for other in pairs(routes) do
-    allowed[other] = true
-  end
-end
-
----Matches `path` from the slash at `at`. A literal wins over a parameter, and that over the rest.
----@param node tw.RouteNode
----@param escaped any # the path is still to be decoded
----@return tw.Route? route
----@return any params
-local function find(node, method, allowed, path, at, escaped)
-  local value, after = segment(path, at)
-  if escaped then value = unescape(value) or value end
-
-  local route, params
-  local child = node.literals[value] ---@type tw.RouteNode?
-  if child then
-    route, params = (after and find or route_for)(child, method, allowed, path, after, escaped)
-    if route then return route, params end
-  end
-  child = value ~= "" and node.parameter or nil
-  if child then
-    route, params = (after and find or route_for)(child, method, allowed, path, after, escaped)
-  end
-  if not route and node.rest then
-    value = escaped and unescape(sub(path, at + 1)) or sub(path, at + 1)
-    route = route_for(node.rest, method, allowed)
-  end
-  if not route then return nil end
-  if not params then return route, { [route.names[node]] = value } end
-  params[route.names[node]] = value
-  return route, params
+  return wire.unescape(path) == req.path and path or nil
 end
 
 local function refuse(method, allowed)
@@ -97,23 +55,21 @@ local function refuse(method, allowed)
   return reply.only(method, table.concat(methods, ", "))
 end
 
----@param router tw.Router
-local function dispatcher(router)
-  local root, exact = router.root, router.exact
+local function dispatcher(root, exact)
   ---@async
   ---@param req tw.Request
-  return function(req)
-    local escaped = rawget(req, "escaped") and escaped_path(req)
+  return function(_, req)
+    local escaped = req.escaped and escaped_path(req)
     local path, method = escaped or req.path, req.method
-    local routes = not escaped and exact[path]
-    local route = routes and routes[method] or nil ---@type tw.Route?
-    if route then return route.app(req) end
+    local apps = not escaped and exact[path]
+    local app = apps and apps[method] ---@type any
+    if app then return app(req) end
 
-    if byte(path) ~= SLASH then return reply.status(method == "OPTIONS" and 204 or 404) end
-    route, req.params = find(root, method, nil, path, 1, escaped)
-    if route then return route.app(req) end
+    app, req.params = find_route(root, path, escaped, method)
+    if app then return app(req) end
+    if method == "OPTIONS" and path == "*" then return reply.status(204) end
     local allowed = {}
-    find(root, method, allowed, path, 1, escaped)
+    find_route(root, path, escaped, method, allowed)
     return refuse(method, allowed)
   end
 end
@@ -135,29 +91,40 @@ end
 ---@param app tw.App
 ---@return tw.Router
 function Router:route(method, pattern, app)
+  if type(self) ~= "table" then misuse("app", "route") end
+  if type(method) ~= "string" then error("a route's method must be a string", 2) end
   if type(pattern) ~= "string" or pattern:sub(1, 1) ~= "/" or pattern:find "/%*[^/]*/" then
     error("a route's pattern must start with /, and can have * only in its last segment", 2)
+  elseif select(2, pattern:gsub("/", "")) > wire.MAX_SEGMENTS then
+    error(("a route's pattern can have at most %d segments"):format(wire.MAX_SEGMENTS), 2)
   end
   if not core.is_callable(app) then error("the route " .. pattern .. " needs a function", 2) end
 
-  local node, names = self.root, {}
+  ---@type tw.RouteNode, tw.Route
+  local node, route = self.root, { app }
   for part in pattern:gmatch "/([^/]*)" do
-    local kind = ({ [":"] = "parameter", ["*"] = "rest" })[part:sub(1, 1)]
-    local children, key = kind and node or node.literals, kind or part
-    if kind then names[node] = part == "*" and part or part:sub(2) end
-    if kind == "rest" then app = mounted(app, names[node]) end
+    local kind = ({ [":"] = PARAMETER, ["*"] = REST })[part:sub(1, 1)]
+    local children, key = kind and node or node[LITERALS], kind or part
+    if kind then route[#route + 1] = part == "*" and part or part:sub(2) end
+    if kind == REST then route[1] = mounted(app, route[#route]) end
     children[key] = children[key] or new_node()
     node = children[key]
   end
   method = method:upper()
-  if node.routes[method] then error(("%s %s has a route already"):format(method, pattern), 2) end
-  node.routes[method] = { app = app, names = names }
-  if not next(names) then self.exact[pattern] = node.routes end
+  if node[ROUTES][method] then error(("%s %s has a route already"):format(method, pattern), 2) end
+  node[ROUTES][method] = route
+  if not route[2] then
+    self.exact[pattern] = self.exact[pattern] or {}
+    self.exact[pattern][method] = app
+  end
   return self
 end
 
 for _, method in ipairs { "get", "head", "post", "put", "patch", "delete", "options" } do
-  rawset(Router, method, function(self, pattern, app) return self:route(method, pattern, app) end)
+  rawset(Router, method, function(self, pattern, app)
+    if type(self) ~= "table" then misuse("app", method) end
+    return self:route(method, pattern, app)
+  end)
 end
 
 ---A route whose requests become WebSockets.
@@ -166,6 +133,7 @@ end
 ---@param options? tw.WebSocketServerOptions
 ---@return tw.Router
 function Router:websocket(pattern, handler, options)
+  if type(self) ~= "table" then misuse("app", "websocket") end
   return self:route("GET", pattern, require("tidewheel.websocket").app(handler, options))
 end
 
@@ -173,24 +141,29 @@ end
 ---@param middleware tw.Middleware
 ---@return tw.Router
 function Router:use(middleware)
+  if type(self) ~= "table" or not self.lead_to then misuse("app", "use") end
   -- Each one is called once, with an app that leads on to whatever is added after it.
-  local inner = self.innermost
-  local link = { app = self.dispatch }
+  local dispatch, following = self.dispatch, nil
   ---@async
-  local app = middleware(function(req) return link.app(req) end)
+  local app = middleware(function(req)
+    if following then return following(req) end
+    return dispatch(self, req)
+  end)
   if not core.is_callable(app) then error("a middleware must return an app", 2) end
-  inner.app, self.innermost = app, link
+  self.lead_to(app)
+  self.lead_to = function(added) following = added end
   return self
 end
 
----@async
-function Router:__call(req) return self.entry.app(req) end
-
+---Each router has a metatable of its own, so that calling one without middleware is one call.
 ---@return tw.Router
 return function()
-  local router = setmetatable({ root = new_node(), exact = {} }, Router)
-  router.dispatch = dispatcher(router)
-  router.entry = { app = router.dispatch }
-  router.innermost = router.entry
-  return router
+  local router = { root = new_node(), exact = {} }
+  router.dispatch = dispatcher(router.root, router.exact)
+  local meta = { __name = "tw.Router", __index = Router, __call = router.dispatch }
+  function router.lead_to(app)
+    ---@async
+    function meta.__call(_, req) return app(req) end
+  end
+  return setmetatable(router, meta)
 end

@@ -10,13 +10,13 @@ local wire = require "tidewheel.core.http"
 
 local MAX_LATE_REPLIES = 100 -- to a client that pipelines while the worker drains
 
-local read_request = wire.read_request
 local CLOSE, CONTINUE, SWITCHED = wire.CLOSE, wire.CONTINUE, wire.SWITCHED
 
 local PREFACE = "PRI * HTTP/2.0\r\n" -- how it begins (RFC 9113 section 3.4)
 
 ---@class tw.Http: tw.Protocol, tw.Outlet
 ---@field app tw.App
+---@field read_request tw.ReadRequest
 ---@field http2? tw.Http2
 local Http = protocol.new "http"
 
@@ -78,7 +78,9 @@ end
 
 function Http:configure(options)
   self.app, self.write_response = apps.make(options), wire.write_response
-  self.limits.max_fields = self.limits.max_fields or math.maxinteger
+  local limits = self.limits
+  limits.max_fields = limits.max_fields or math.maxinteger
+  self.read_request = wire.request_reader(limits.max_line, limits.max_head, limits.max_fields)
   if options.forwarded then require "tidewheel.http.forwarded"(self, options.forwarded) end
   offer_http2(self, options)
 end
@@ -128,9 +130,7 @@ end
 
 ---@async
 function Http:event_step()
-  local limits = self.limits
-  local method, path, head, flags, length =
-    read_request(self, limits.max_line, limits.max_head, limits.max_fields)
+  local method, path, head, flags, length = self:read_request()
   if not method then
     if math.type(path) then return refuse(self, path) end
     return self:close()

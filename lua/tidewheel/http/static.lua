@@ -88,7 +88,7 @@ return function(root, options)
     if req.method ~= "GET" and req.method ~= "HEAD" then
       return reply.only(req.method, "GET, HEAD, OPTIONS")
     end
-    if rawget(req, "escaped") and url.split(req):find "%%2[Ff]" then return reply.status(404) end
+    if req.escaped and url.split(req):find "%%2[Ff]" then return reply.status(404) end
     local rest = rawget(req, "rest")
     local name = rest and "/" .. rest or req.path
     local is_index = byte(name, -1) == SLASH

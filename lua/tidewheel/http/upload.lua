@@ -1,6 +1,7 @@
 --- A file that came in a form. It has no name on disk, so not even a crash leaves it behind.
 local core = require "tidewheel.core"
 local fields = require "tidewheel.http.fields"
+local misuse = require "tidewheel.http.misuse"
 local open = require "tidewheel.core.open"
 local pieces = require "tidewheel.http.pieces"
 
@@ -62,6 +63,8 @@ end
 ---@param path string
 ---@return true? ok, string? message, string? code
 function Upload:save(path)
+  if getmetatable(self) ~= Upload then misuse("upload", "save") end
+  if type(path) ~= "string" then error("bad argument #1 to 'save' (a path expected)", 2) end
   if path:find("\0", 1, true) then error("bad argument #1 to 'save' (it holds a NUL)", 2) end
   local draft_path = ("%s.upload-%016x"):format(path:match "^.*/" or "", math.random(0))
   local file, problem = io.open(draft_path, "wb")

@@ -19,11 +19,10 @@ local read_response = wire.read_response
 
 ---@class tw.Call
 ---@field upstream tw.Upstream
----@field conn? tw.Connection
----@field status integer
----@field head string
----@field length integer # of the body, or CHUNKED or UNTIL_CLOSE
+---@field conn tw.Connection|false|nil
+---@field length integer # of the body: -1 if it is chunked, or UNTIL_CLOSE
 ---@field keep_alive boolean
+---@field arrived? string # a body that came with the head, and is still to be given by `read`
 ---@field package body? tw.ResponseBody
 ---@field package upload? tw.Fiber
 ---@field package fault? { [1]: any, [2]: string? } # a body function's error and traceback
@@ -34,10 +33,7 @@ Call.__index = Call
 ---@param upstream tw.Upstream
 ---@return tw.Call
 function Call.new(upstream)
-  -- Every field is named, so that the table is made at its size.
-  local call =
-    { upstream = upstream, conn = nil, status = 0, head = "", length = 0, keep_alive = false }
-  return setmetatable(call, Call)
+  return setmetatable({ upstream = upstream, conn = false, length = 0, keep_alive = false }, Call)
 end
 
 function Call:close()
@@ -60,12 +56,9 @@ function Call:hand_over()
 end
 
 ---@param call tw.Call
-local function is_uploading(call) return call.upload and not call.upload:is_done() end
-
----@param call tw.Call
 local function release(call)
   local conn = call.conn --[[@as tw.Connection]]
-  if is_uploading(call) then return call:close() end
+  if call.upload and not call.upload:is_done() then return call:close() end
   call.conn = nil
   if call.keep_alive then return pool.give_back(call.upstream, conn) end
   conn:hang_up()
@@ -73,6 +66,7 @@ end
 
 ---A failure that a body function has caused is that function's error.
 ---@param call tw.Call
+---@return nil, string, string?
 local function fail(call, message, code)
   call:close()
   call.failure = { message, code }
@@ -88,17 +82,6 @@ local function upload(conn, fault, body, length)
   if ok or core.interrupted() then return end
   fault[1], fault[2] = err, errors.traceback()
   conn:abort()
-end
-
----@async
----@param conn tw.Connection
----@return integer? status, any head, any length, any keep_alive
-local function read_final_head(conn, max_head, answers_head)
-  for _ = 0, MAX_INTERIM do
-    local status, head, length, keep_alive = read_response(conn, max_head, answers_head)
-    if not status or status >= 200 or status == 101 then return status, head, length, keep_alive end
-  end
-  return nil, 400
 end
 
 local function explain(problem, code)
@@ -118,9 +101,9 @@ end
 ---@param head string # whole, with the fields that frame the body
 ---@param body? string|async fun(): string?
 ---@param length? integer # of a body function, unless it goes in chunks
----@return true? ok
----@return string? message
----@return string? code
+---@return integer? status
+---@return any head # or the failure's message
+---@return string? body # if all of it has come with the head, which ends the call; or the code
 function Call:send(method, head, body, length)
   local streams = body and type(body) ~= "string"
   local conn = pool.take(self.upstream)
@@ -140,11 +123,18 @@ function Call:send(method, head, body, length)
       conn:write(head, body or "")
     end
 
-    local status, text, size, keep_alive =
-      read_final_head(conn, self.upstream.limits.max_head, method == "HEAD")
+    local max_head = self.upstream.limits.max_head
+    local status, text, size, keep_alive, whole
+    for interim = 0, MAX_INTERIM do
+      status, text, size, keep_alive, whole = read_response(conn, max_head, method == "HEAD")
+      if not status or status >= 200 or status == 101 then break end
+      if interim == MAX_INTERIM then return fail(self, explain(400)) end
+    end
     if status then
-      self.status, self.head, self.length, self.keep_alive = status, text, size, keep_alive
-      return true
+      self.length, self.keep_alive = size, keep_alive
+      if status == 101 then return status, text end
+      if whole then release(self) end
+      return status, text, whole
     end
     if not (may_retry and STALE[size] and conn:unread() == 0) then
       return fail(self, explain(text, size))
@@ -152,16 +142,6 @@ function Call:send(method, head, body, length)
     conn:abort()
     conn, may_retry = nil, false
   end
-end
-
----The whole body if it has come already, as that of most small responses has.
----@async
----@return string?
-function Call:arrived()
-  local conn = self.conn --[[@as tw.Connection]]
-  local body = self.length >= 0 and conn:unread() >= self.length and conn:read(self.length) or nil
-  if body then release(self) end
-  return body
 end
 
 local BODY_FAILURES = {
@@ -179,11 +159,15 @@ local CUT_OFF = { "the response's body is cut off or malformed", "truncated" }
 ---@return string? code
 function Call:read(max_body, whole)
   if self.failure then return nil, self.failure[1], self.failure[2] end
-  if not self.conn then
-    if self.length == 0 or self.body and self.body.done then return nil end
+  local arrived = self.arrived
+  if arrived then
+    if #arrived > max_body then return fail(self, table.unpack(BODY_FAILURES[413])) end
+    self.arrived = ""
+    return arrived ~= "" and arrived or nil
+  elseif not self.conn then
+    if self.body and self.body.done then return nil end
     return nil, "the response has been closed", "closed"
   end
-  if self.length == 0 then return release(self) and nil end
   if not self.body then
     pool.lend(self.upstream, self.conn)
     self.body = Body.new(self.conn, self.length, self.upstream.limits)

@@ -149,14 +149,13 @@ end
 
 ---Points the request at where a response redirects it (RFC 9110 section 15.4).
 ---@param errand tw.Errand
----@param call tw.Call
 ---@return boolean? followed # false if the response stands
 ---@return string? problem
-local function redirect(errand, call)
-  local status, method = call.status, errand.method
+local function redirect(errand, status, head)
+  local method = errand.method
   local location = REDIRECTS[status]
     and errand.settings.redirects > 0
-    and wire.field(call.head, "location")
+    and wire.field(head, "location")
   if not location then return false end
   if status == 303 and method ~= "HEAD" or status < 303 and method == "POST" then
     errand.method, errand.body = "GET", nil
@@ -178,8 +177,7 @@ end
 ---@async
 ---@param call tw.Call
 local function read_all(call, max_body)
-  local whole, parts = call.length <= max_body and call:arrived(), {}
-  if whole then return whole end
+  local parts = {}
   repeat
     local piece, problem, code = call:read(max_body, true)
     if problem then return nil, problem, code end
@@ -191,21 +189,25 @@ end
 ---@async
 ---@param errand tw.Errand
 ---@param call tw.Call
-local function conclude(errand, call)
+---@param body? string # if it has all come
+local function conclude(errand, call, status, head, body)
   local settings, place = errand.settings, errand.url
-  local response = { status = call.status, head = call.head, url = place.origin .. place.target }
-  if call.status == 101 then
+  local response = { status = status, head = head, url = place.origin .. place.target, body = nil }
+  call.arrived = body
+  local max_body = settings.max_body or settings.stream and math.huge or MAX_BODY
+  if status == 101 then
     if not errand.headers.upgrade then
       return nil, "the server switched protocols unasked", "bad_reply"
     end
     response.conn = call:hand_over().conn
   elseif settings.stream then
-    if call.length == 0 then call:arrived() end
-    response.call, response.max_body = call:hand_over(), settings.max_body or math.huge
-  else
-    local body, problem, code = read_all(call, settings.max_body or MAX_BODY)
-    if not body then return nil, problem, code end
+    response.call, response.max_body = call:hand_over(), max_body
+  elseif body and #body <= max_body then
     response.body = body
+  else
+    local whole, problem, code = read_all(call, max_body)
+    if not whole then return nil, problem, code end
+    response.body = whole
   end
   return setmetatable(response, Response)
 end
@@ -215,12 +217,11 @@ end
 local function perform(errand)
   for _ = 0, errand.settings.redirects do
     local call <close> = Call.new(pool.upstream(errand.url, errand.settings))
-    local ok, problem, code = call:send(errand.method, head_of(errand), errand.body, errand.length)
-    if not ok then return nil, problem, code end
-    ok, problem = redirect(errand, call)
+    local status, head, body = call:send(errand.method, head_of(errand), errand.body, errand.length)
+    if not status then return nil, head, body end
+    local followed, problem = redirect(errand, status, head)
     if problem then return nil, problem, "bad_redirect" end
-    if not ok then return conclude(errand, call) end
-    call:arrived() -- then the connection can be used again
+    if not followed then return conclude(errand, call, status, head, body) end
   end
   return nil, "it is redirected too many times", "bad_redirect"
 end

@@ -1,5 +1,5 @@
 --- The response that a client's caller sees.
-local client_wire = require "tidewheel.core.http_client"
+local misuse = require "tidewheel.http.misuse"
 local wire = require "tidewheel.core.http"
 
 ---@class tw.Response
@@ -16,13 +16,17 @@ local methods = {}
 
 ---@param name string
 ---@return string?
-function methods:header(name) return wire.field(self.head, name:lower()) end
+function methods:header(name)
+  if not (self and self.head) then misuse("response", "header") end
+  return wire.field(self.head, name:lower())
+end
 
 ---Each value of a header by itself, as set-cookie needs.
 ---@param name string
 ---@return string[]
 function methods:header_all(name)
-  local values = client_wire.kept_fields(self.head, {})[name:lower()]
+  if not (self and self.head) then misuse("response", "header_all") end
+  local values = wire.kept_fields(self.head, {})[name:lower()]
   return type(values) == "table" and values or { values }
 end
 
@@ -32,6 +36,7 @@ end
 ---@return string? message # if it has failed instead
 ---@return string? code
 function methods:read()
+  if not (self and self.head) then misuse("response", "read") end
   if not self.call then error("read: ask for the response with stream = true", 2) end
   return self.call:read(self.max_body)
 end
@@ -40,12 +45,14 @@ end
 ---@return string? message
 ---@return string? code # "bad_json"
 function methods:json()
+  if not (self and self.head) then misuse("response", "json") end
   if not self.body then error("json: the body of a streamed response must be read", 2) end
   return require("tidewheel.json").decode(self.body)
 end
 
 ---Gives up on what is left of a streamed body.
 function methods:close()
+  if not (self and self.head) then misuse("response", "close") end
   if self.call then self.call:close() end
 end
 
