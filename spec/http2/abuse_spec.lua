@@ -2,6 +2,7 @@
 local bytes = require "spec.support.bytes"
 local h2 = require "spec.support.http2"
 local loop = require "spec.support.loop"
+local peak = require "spec.support.peak"
 local tw = require "tidewheel"
 local wait = require "spec.support.wait"
 
@@ -17,22 +18,28 @@ describe("rapid resets", function()
   } do
     it("by the " .. side .. " keep handlers within the cap, and end in GOAWAY", function(t)
       local live, most, gate = 0, 0, tw.future()
-      local client = serve(t, function()
+      local client, listener = serve(t, function(req)
+        if req.path == "/healthy" then return 204 end
         live = live + 1
         most = math.max(most, live)
         tw.shield(60000, gate.await, gate)
         live = live - 1
         return 204
       end, { limits = { max_streams = 10, max_resets = 100 } })
-      local resets = 0
+      local healthy, resets = h2.bystander(t, listener, "/healthy"), 0
       while not client.goaways[1] do
         local id = client:start("GET /").id
         if pcall(client.sync, client) then client:send(reset(id)) end
         resets = resets + 1
       end
+      healthy:check()
       gate:resolve()
-      assert.same({ 10, "ENHANCE_YOUR_CALM" }, { most, client:ending() })
-      assert.is_true(resets > 100 and resets < 200)
+      if side == "server" and client:ending() == "FLOW_CONTROL_ERROR" then
+        assert.equal(1, most) -- nghttp2 1.67 and later bear no overflow at all
+      else
+        assert.same({ 10, "ENHANCE_YOUR_CALM" }, { most, client:ending() })
+        assert.is_true(resets > 100 and resets < 200)
+      end
     end)
   end
 
@@ -51,27 +58,33 @@ describe("rapid resets", function()
   end)
 end)
 
-describe("a flood ends in GOAWAY:", function()
-  local OPEN = h2.headers(1, GET, true)
-  for name, frames in pairs {
-    CONTINUATION = frame("HEADERS", 0, 1, GET) .. frame("CONTINUATION", 0, 1):rep(9),
-    PING = frame("PING", 0, 0, "12345678"):rep(5000),
-    SETTINGS = frame("SETTINGS", 0, 0):rep(5000),
-    PRIORITY = frame("PRIORITY", 0, 3, "\0\0\0\0\1"):rep(5000),
-    WINDOW_UPDATE = h2.window(0, 1):rep(5000),
-    ["unknown frames"] = frame(200, 0, 0):rep(5000),
-    ["empty DATA"] = OPEN .. frame("DATA", 0, 1):rep(5000),
-    padding = OPEN .. frame("DATA", h2.PADDED, 1, "\2\0\0"):rep(5000),
-    ["a field that is indexed and repeated"] = h2.headers(
-      1,
-      GET .. "\64" .. h2.literal "x" .. h2.literal(("x"):rep(4000)) .. ("\190"):rep(10000)
-    ),
+describe("a flood ends in GOAWAY, with little held:", function()
+  local OPEN, INDEXED = h2.headers(1, GET, true), "\64" .. h2.literal "x" .. h2.literal(("x"):rep(4000))
+  for name, flood in pairs {
+    CONTINUATION = { frame("CONTINUATION", 0, 1), frame("HEADERS", 0, 1, GET) },
+    ["full CONTINUATION"] = {
+      frame("CONTINUATION", 0, 1, h2.fields("x", ("x"):rep(16000))),
+      frame("HEADERS", 0, 1, GET),
+    },
+    PING = { frame("PING", 0, 0, "12345678") },
+    SETTINGS = { frame("SETTINGS", 0, 0) },
+    PRIORITY = { frame("PRIORITY", 0, 3, "\0\0\0\0\1") },
+    WINDOW_UPDATE = { h2.window(0, 1) },
+    ["unknown frames"] = { frame(200, 0, 0) },
+    ["empty DATA"] = { frame("DATA", 0, 1), OPEN },
+    padding = { frame("DATA", h2.PADDED, 1, "\2\0\0"), OPEN },
+    ["a field that is indexed and repeated"] = {
+      frame("CONTINUATION", 0, 1, ("\190"):rep(16000)),
+      frame("HEADERS", 0, 1, GET .. INDEXED),
+    },
   } do
     it(name, function(t)
       local client, listener = serve(t, hello)
-      client:send(frames)
+      local healthy, held = h2.bystander(t, listener), peak(t)
+      client:send(flood[2] or "", flood[1]:rep(4 * bytes.MiB // #flood[1]))
+      healthy:check()
       assert.equal("ENHANCE_YOUR_CALM", client:ending())
-      assert.equal("hello", h2.client(t:connect(listener)):get("/").body)
+      assert.is_true(held() < 256 * bytes.KiB)
     end)
   end
 end)
@@ -85,11 +98,53 @@ describe("a busy client", function()
     end
   end)
 
-  it("may have max_continuations raised", function(t)
-    local client = serve(t, hello, { limits = { max_continuations = 20 } })
-    client:send(frame("HEADERS", h2.END_STREAM, 1, GET), frame("CONTINUATION", 0, 1):rep(19))
-    client:send(frame("CONTINUATION", h2.END_HEADERS, 1))
-    assert.equal("hello", client:response(client:stream(1)).body)
+  it("may send max_continuations frames after a head's first, and no more", function(t)
+    for most, limits in pairs { [8] = {}, [20] = { max_continuations = 20 } } do
+      local client = serve(t, hello, { limits = limits })
+      local function send(id, count)
+        client:send(frame("HEADERS", h2.END_STREAM, id, GET))
+        client:send(frame("CONTINUATION", 0, id):rep(count - 1))
+        client:send(frame("CONTINUATION", h2.END_HEADERS, id))
+      end
+      send(1, most)
+      assert.equal("hello", client:response(client:stream(1)).body)
+      send(3, most + 1)
+      assert.equal("ENHANCE_YOUR_CALM", client:ending())
+    end
+  end)
+
+  it("may send 1,000 idle frames at once, or any number if the limit is off", function(t)
+    local unknown = frame(200, 0, 0)
+    for count, limits in pairs { [990] = {}, [20000] = { max_idle_frames = false } } do
+      local client = serve(t, hello, { limits = limits })
+      client:send(unknown:rep(count))
+      assert.equal("hello", client:get("/").body)
+    end
+    local client = serve(t, hello)
+    client:send(unknown:rep(1010))
+    assert.equal("ENHANCE_YOUR_CALM", client:ending())
+  end)
+
+  it("gets 431 for a head that expands to eight times max_head, and then GOAWAY", function(t)
+    local client = serve(t, hello, { limits = { max_head = 1000 } })
+    assert.equal(431, client:get("/", "x", ("x"):rep(7900)).status)
+    client:start("GET /", "x", ("x"):rep(8000))
+    assert.equal("ENHANCE_YOUR_CALM", client:ending())
+  end)
+
+  it("gets 431 for a field of 64 KiB, and GOAWAY for a longer one", function(t)
+    local client = serve(t, hello)
+    assert.equal(431, client:get("/", "x", ("x"):rep(65536)).status)
+    client:start("GET /", "x", ("x"):rep(65537))
+    assert.equal("COMPRESSION_ERROR", client:ending())
+  end)
+
+  it("may not send PRIORITY for the connection, or for a stream on itself", function(t)
+    for id = 0, 1 do
+      local client = serve(t, hello)
+      client.peer:trickle(frame("PRIORITY", 0, id, "\0\0\0\1\1"), 1)
+      assert.equal("PROTOCOL_ERROR", client:ending())
+    end
   end)
 
   it("is refused a stream past max_streams, whose body then does no harm", function(t)
@@ -153,13 +208,13 @@ describe("a stream that is closed", function()
     ["by its reply"] = function(client) client:get "/" end,
     ["by the client"] = function(client) client:send(h2.reset(client:open("GET /").id)) end,
   } do
-    it(how .. " takes no more DATA or HEADERS", function(t)
+    it(how .. " drops further DATA, and cannot be begun again", function(t)
       local client = serve(t, hello)
       close(client)
       client:send(frame("DATA", 0, 1, "more"))
-      assert.equal("STREAM_CLOSED", client:await_reset(client:stream(1)))
+      assert.equal("hello", client:get("/").body)
       close(client)
-      client:send(h2.headers(3, GET))
+      client:send(h2.headers(5, GET))
       assert.equal("STREAM_CLOSED", client:ending())
     end)
   end

@@ -75,13 +75,28 @@ describe("a request", function()
     local client = serve(t, echo)
     assert.equal(400, client:get("/", "host", "other.example.org").status)
     assert.equal(400, client:get("/%00").status)
-    assert.equal(414, client:get("/" .. ("x"):rep(8192)).status)
     assert.equal(417, client:get("/", "expect", "miracles").status)
-    assert.equal(431, client:get("/", "a", ("x"):rep(33 * KiB)).status)
     local tunnel = client:new_stream()
     client:send(h2.headers(tunnel.id, h2.fields(":method", "CONNECT", ":authority", "a.test:1")))
     assert.equal(501, client:response(tunnel).status)
     assert.equal(200, client:get("/").status)
+  end)
+
+  it("gets 414, 431 or 413 while it is still sending, and the connection goes on", function(t)
+    local client, listener = serve(t, echo)
+    local healthy = h2.bystander(t, listener)
+    for status, request in pairs {
+      [414] = { "POST /" .. ("x"):rep(8192) },
+      [431] = { "POST /", "a", ("x"):rep(33 * KiB) },
+      [413] = { "POST /" },
+    } do
+      local stream = client:open(table.unpack(request))
+      client:upload(stream, bytes.noise(4 * MiB))
+      healthy:check()
+      assert.equal(status, client:response(stream).status)
+      client:send(h2.frame("DATA", 0, stream.id, "still sending"))
+      assert.equal(200, client:get("/").status)
+    end
   end)
 
   for name, request in pairs {
@@ -94,11 +109,12 @@ describe("a request", function()
   } do
     it("never reaches the app with " .. name, function(t)
       local calls = 0
-      local client = serve(t, function()
+      local client, listener = serve(t, function()
         calls = calls + 1
         return 204
       end)
-      assert.equal("PROTOCOL_ERROR", client:await_reset(client:start(table.unpack(request))))
+      assert.equal("PROTOCOL_ERROR", client:await_error(client:start(table.unpack(request))))
+      if client.goaways[1] then client = h2.client(t:connect(listener)) end
       assert.same({ 204, 1 }, { client:get("/").status, calls })
     end)
   end
@@ -116,11 +132,12 @@ describe("a request", function()
 
   it("never gives the app a body that breaks its length, or is cut off", function(t)
     local taken
-    local client = serve(t, function(req) taken = req:body() end)
+    local client, listener = serve(t, function(req) taken = req:body() end)
     for _, body in ipairs { "abc", "abcde" } do
-      local stream = client:open("POST /", "content-length", "4")
-      client:upload(stream, body, true)
-      assert.equal("PROTOCOL_ERROR", client:await_reset(stream))
+      local liar = h2.client(t:connect(listener))
+      local stream = liar:open("POST /", "content-length", "4")
+      liar:upload(stream, body, true)
+      assert.equal("PROTOCOL_ERROR", liar:await_error(stream))
     end
     local stream = client:open "POST /"
     client:upload(stream, "abc")
@@ -170,23 +187,55 @@ describe("a reply", function()
     t:expect_log "HTTP/2.0 cannot switch"
   end)
 
-  it("is reset if its function fails midway, and the connection goes on", function(t)
-    local client = serve(t, function(req)
+  ---Serves `app` beside a healthy client, and another path that is good.
+  local function serve_faulty(t, app)
+    local client, listener = serve(t, function(req)
       if req.path == "/good" then return 204 end
-      local calls = 0
-      return 200,
-        {},
-        function()
+      return app()
+    end)
+    return client, h2.bystander(t, listener, "/good")
+  end
+
+  for logged, app in pairs {
+    ["private detail"] = function() error "private detail" end,
+    location = function() return 302, { location = "/\r\nprivate: yes" } end,
+    ["x%-line"] = function() return 200, { ["x-line"] = "a\nprivate: yes" } end,
+    ["x%-nul"] = function() return 200, { ["x-nul"] = "private\0" } end,
+  } do
+    it("is a bare 500 if the app fails or spoils a field: " .. logged, function(t)
+      local client, healthy = serve_faulty(t, app)
+      local response = client:get "/"
+      healthy:check()
+      response.headers.date, response.headers["content-length"] = nil, nil
+      assert.same({ ["content-type"] = "text/plain; charset=utf-8" }, response.headers)
+      assert.same({ 500, "Internal Server Error\n" }, { response.status, response.body })
+      assert.matches("traceback", t:expect_log(logged))
+      assert.equal(204, client:get("/good").status)
+    end)
+  end
+
+  for logged, case in pairs {
+    midway = { second = error },
+    ["ended at 4"] = { second = function() end, length = 5 },
+    ["longer than"] = { second = tostring, length = 5 },
+  } do
+    it("is reset if its body goes wrong, and the connection goes on: " .. logged, function(t)
+      local client, healthy = serve_faulty(t, function()
+        local calls = 0
+        local function next_piece()
           calls = calls + 1
           tw.await_sleep(1)
-          return assert(calls == 1 and "part", "midway")
+          return calls == 1 and "part" or case.second "midway"
         end
+        return 200, { ["content-length"] = case.length }, next_piece
+      end)
+      local stream = client:start "GET /"
+      assert.same({ "INTERNAL_ERROR", false }, { client:await_reset(stream), stream.ended })
+      healthy:check()
+      assert.equal(204, client:get("/good").status)
+      t:expect_log(logged)
     end)
-    local stream = client:start "GET /"
-    assert.same({ "INTERNAL_ERROR", false }, { client:await_reset(stream), stream.ended })
-    assert.equal(204, client:get("/good").status)
-    t:expect_log "midway"
-  end)
+  end
 
   it("is reset if its file shrinks", function(t)
     local path = t:file(bytes.noise(MiB))
@@ -217,19 +266,24 @@ describe("streams", function()
   end)
 
   for _, leave in ipairs { "close", "reset" } do
-    it(("are cancelled when the client %ss"):format(leave), function(t)
-      local running = 0
-      local client = serve(t, function()
+    it(("are cancelled when the client %ss, and their close handlers run"):format(leave), function(t)
+      local running, deferred = 0, 0
+      local client, listener = serve(t, function(req)
+        if req.path == "/healthy" then return 204 end
         running = running + 1
+        req.conn:defer(function() deferred = deferred + 1 end)
         local _note <close> = loop.on_exit(function() running = running - 1 end)
         tw.await_sleep(60000)
       end)
+      local healthy = h2.bystander(t, listener, "/healthy")
       client:start "GET /"
       client:start "GET /"
       client:sync()
       assert.equal(2, running)
       client.peer[leave](client.peer)
-      wait.till("the cancellation", function() return running == 0 end)
+      healthy:check()
+      wait.till("the cancellation", function() return deferred > 0 end)
+      assert.same({ 0, 2 }, { running, deferred })
     end)
   end
 
@@ -251,6 +305,24 @@ describe("streams", function()
     client:get "/1"
     assert.is_true(large.size < 2 * bytes.STALL)
   end)
+
+  it("are answered in the order of the priorities that they state", function(t)
+    local client = serve(t, sized, nil, 0)
+    local late = client:start("GET /100000", "priority", "u=5")
+    local urgent = client:start("GET /100000", "priority", "u=1")
+    client:head(urgent)
+    client:send(h2.window(late.id, MiB), h2.window(urgent.id, MiB))
+    client:await(function() return urgent.ended end)
+    assert.equal(0, late.size)
+    assert.equal(100000, #client:response(late).body)
+  end)
+
+  it("go on as before after the connection has been idle", function(t)
+    local client = serve(t, sized)
+    local first = client:get "/20000"
+    tw.await_sleep(1100)
+    assert.equal(first.body, client:get("/20000").body)
+  end)
 end)
 
 describe("flow control", function()
@@ -270,10 +342,13 @@ describe("flow control", function()
   end)
 
   it("lets others proceed past a shut window, and resets it at the send timeout", function(t)
-    local client = serve(t, sized, { limits = { send_timeout = 1000 } }, 10)
+    local client, listener = serve(t, sized, { limits = { send_timeout = 1000 } }, 10)
+    local healthy, began = h2.bystander(t, listener, "/100"), tw.now()
     local stuck, slow = client:start "GET /100", client:start "GET /100"
     while not slow.ended do
       assert.equal(5, #client:get("/5").body)
+      assert.is_true(not stuck.reset or tw.now() - began >= 1000)
+      healthy:check()
       client:send(h2.window(slow.id, 5))
       tw.await_sleep(70)
     end
@@ -318,6 +393,29 @@ describe("flow control", function()
     gate:resolve()
     client:upload(later, body:sub(65536), true)
     bytes.assert_equal(body, client:response(later).body)
+  end)
+
+  it("widens the window of four bodies that are being read to upload_window", function(t)
+    local client = serve(t, echo, { limits = { upload_window = "200KiB" } })
+    local windows = {}
+    for i = 1, 5 do
+      local stream = client:open "POST /"
+      client:upload(stream, "x")
+      client:sync()
+      windows[i] = stream.window + 1
+    end
+    assert.same({ 200 * KiB, 200 * KiB, 200 * KiB, 200 * KiB, 65535 }, windows)
+  end)
+
+  it("ends a client that sends past its window", function(t)
+    local client = serve(t, function() tw.await_sleep(60000) end)
+    local stream = client:open "POST /"
+    client:send(h2.frame("DATA", 0, stream.id, ("x"):rep(13107)):rep(5))
+    client:sync()
+    assert.same({}, { stream.reset, client.goaways[1] })
+    client:send(h2.frame("DATA", 0, stream.id, "x"))
+    assert.equal("FLOW_CONTROL_ERROR", client:await_error(stream))
+    client.peer:reset()
   end)
 
   it("makes no frames for a client that does not read", function(t)

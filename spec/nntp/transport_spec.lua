@@ -1,7 +1,6 @@
 local certs = require "spec.support.certs"
 local it = require("spec.support.loop").wrap(it)
 local support = require "spec.nntp.support"
-local tw = require "tidewheel"
 
 local serve = support.serve
 certs.server()
@@ -103,21 +102,18 @@ describe("NNTP with COMPRESS", function()
     client:assert_closed()
   end)
 
-  it("stops a bomb at the limit, in little memory", function(t)
+  it("stops a bomb at the limit, in little memory, and serves others meanwhile", function(t)
     for _, opening in ipairs { "", "POST\r\n" } do
       local limits = { max_article = "64KiB", max_article_skip = "4MiB" }
-      local client = serve(t, { posting = true, limits = limits })
+      local client, _, listener = serve(t, { posting = true, limits = limits })
+      local healthy = t:bystander(listener, require("spec.support.bystander").nntp)
       client:compress()
-      local bomb, peak = client.deflate(opening .. ("x"):rep(20 << 20), "sync"), 0
-      local watcher = tw.fiber(function()
-        repeat
-          peak = math.max(peak, tw.stats().buffer_bytes)
-        until tw.yield()
-      end)
+      local bomb = client.deflate(opening .. ("x"):rep(20 << 20), "sync")
+      local held = require "spec.support.peak"(t)
       client.peer:write(bomb)
+      healthy:check()
       client.peer:read_all()
-      watcher:cancel()
-      assert.is_true(peak < 256 << 10, peak)
+      assert.is_true(held() < 256 << 10)
     end
   end)
 end)

@@ -163,6 +163,15 @@ function http2.serve(t, app, options, window)
   return http2.client(t:connect(listener, tls), window), listener
 end
 
+---A healthy HTTP/2 client of `listener`, which gets `target` with a status of success.
+function http2.bystander(t, listener, target)
+  return t:bystander(listener, function(peer)
+    peer.http2 = peer.http2 or http2.client(peer)
+    local status = peer.http2:get(target or "/").status
+    assert(status < 300, "status " .. status)
+  end)
+end
+
 function Client:send(...) return self.peer:write(...) end
 
 function Client:close() self.peer:close() end
@@ -268,6 +277,12 @@ end
 
 function Client:await_reset(stream)
   return self:await(function() return stream.reset end)
+end
+
+---The code with which a stream is refused. nghttp2 1.67 and 1.68 end the whole connection for it,
+---as RFC 9113 section 5.4.1 allows.
+function Client:await_error(stream)
+  return self:await(function() return stream.reset or self.goaways[1] and self.goaways[1].code end)
 end
 
 ---Sends part of a body as the stream's window allows, until the server has answered.

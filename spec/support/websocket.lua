@@ -69,6 +69,15 @@ function websocket.open(client, target, ...)
   return client, response
 end
 
+---A healthy client of an echo. It has no timer of its own, so that it suits a virtual clock.
+function websocket.bystander(t, listener, target)
+  return t:bystander(listener, function(client)
+    client.opened = client.opened or websocket.open(client, target)
+    client:write(websocket.frame(websocket.TEXT, "still there?"))
+    assert(select(2, websocket.read(client)) == "still there?", "no echo")
+  end, { pause = false })
+end
+
 function websocket.echo(ws)
   for data, kind in ws:messages() do
     ws:send(data, kind)

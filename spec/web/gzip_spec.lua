@@ -1,3 +1,4 @@
+local bystander = require "spec.support.bystander"
 local bytes = require "spec.support.bytes"
 local client_of = require "spec.support.http"
 local http = require "tidewheel.http"
@@ -59,7 +60,7 @@ describe("gzip for replies", function()
 
   it("passes over what would gain nothing or must not change", function(t)
     for _, case in ipairs {
-      { 200, {}, "short" },
+      { 200, {}, ("x"):rep(255) },
       { 206, {}, TEXT },
       { 200, { ["content-type"] = "image/png" }, TEXT },
       { 200, { ["Content-Encoding"] = "br" }, TEXT },
@@ -67,6 +68,23 @@ describe("gzip for replies", function()
     } do
       assert.equal(case[3], get(answering(t, table.unpack(case)), "/", ACCEPT).body)
     end
+  end)
+
+  it("begins at 256 bytes", function(t)
+    local response = get(answering(t, 200, {}, ("x"):rep(256)), "/", ACCEPT)
+    assert.equal(("x"):rep(256), (zlib.inflate()(response.body)))
+  end)
+
+  it("never makes a body that breaks its length look complete", function(t)
+    for _, length in ipairs { #TEXT - 1, #TEXT + 1 } do
+      for _, body in ipairs { TEXT, TEXT:gmatch ".+" } do
+        local client = answering(t, 200, { ["content-length"] = length }, body)
+        local complete, response = pcall(get, client, "/", ACCEPT)
+        assert.is_true(not complete or response.status == 500)
+      end
+    end
+    assert.equal(4, #t:logged "content%-length")
+    t:expect_log "content%-length"
   end)
 
   it("sends each piece as it comes, and closes the body when the client leaves", function(t)
@@ -115,39 +133,25 @@ describe("gzip for requests", function()
     assert.equal(415, send(t, TEXT, "br"))
   end)
 
-  it("stops a bomb from curl at the limit, and lets other fibers run", function(t)
-    local bomb = t:file(pack(("\0"):rep(10 << 20)):rep(90))
-    local turns = {}
-    local _, listener = client_of.serve(
-      t,
-      http.max_body(
-        "64MiB",
-        http.gunzip(function(req)
-          local other = tw.fiber(function()
-            while true do
-              turns[seen] = true
-              tw.yield()
-            end
-          end)
-          local _stop <close> = loop.on_exit(function() other:cancel() end)
-          seen = 0
-          for piece in req.read, req do
-            seen = seen + #piece
-          end
-        end)
-      )
-    )
-    local result = process.curl(
-      "-H",
-      "Content-Encoding: gzip",
-      "-T",
-      bomb,
-      "-w",
-      "%{http_code}",
-      listener.address
-    )
+  it("stops a bomb from curl at the limit, and serves others meanwhile", function(t)
+    local bomb, healthy, served_at = t:file(pack(("\0"):rep(10 << 20)):rep(90)), nil, nil
+    local inflating = http.gunzip(function(req)
+      if req.method == "GET" then return 200, {}, "" end
+      seen = 0
+      tw.fiber(function()
+        healthy:check()
+        served_at = seen
+      end)
+      for piece in req.read, req do
+        seen = seen + #piece
+      end
+    end)
+    local _, listener = client_of.serve(t, http.max_body("64MiB", inflating))
+    healthy = t:bystander(listener, bystander.http())
+    local coding = "Content-Encoding: gzip"
+    local result = process.curl("-H", coding, "-T", bomb, "-w", "%{http_code}", listener.address)
     assert.matches("413$", result.stdout)
-    assert.is_true(seen <= 64 << 20)
-    assert.is_not_nil(next(turns, (next(turns))))
+    assert.is_true(seen > 63 << 20 and seen <= 64 << 20)
+    assert.is_true(served_at < seen)
   end)
 end)

@@ -29,7 +29,8 @@ end
 local PYTHON_SERVER = [=[
 import asyncio, websockets
 async def echo(ws, *_):
-    await ws.send(",".join(extension.name for extension in ws.extensions))
+    agreed = ws.extensions if hasattr(ws, "extensions") else ws.protocol.extensions
+    await ws.send(",".join(extension.name for extension in agreed))
     await (await ws.ping())
     async for message in ws:
         await ws.send([message[:1], message[1:]])

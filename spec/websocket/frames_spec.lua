@@ -28,9 +28,12 @@ for style, handler in pairs(STYLES) do
 
   ---Each input gets a connection of its own, which must end with `code`.
   local function assert_all_close(t, code, inputs, options, ...)
+    local server = serve(t, options)
+    local healthy = websocket.bystander(t, server)
     for name, input in pairs(inputs) do
-      local client = open(t, options, ...)
+      local client = websocket.open(server:connect(), "/", ...)
       client:write(input)
+      healthy:check()
       assert.same({ name, code }, { name, (read_close(client)) })
       assert.equal("eof", loop.code(client:read_some()))
     end
@@ -121,6 +124,19 @@ for style, handler in pairs(STYLES) do
       assert.same({ TEXT, ("x"):rep(100) }, { read(client) })
     end)
 
+    it("may be 1 MiB by default, and no more", function(t)
+      local client, most = open(t), ("\0"):rep(bytes.MiB)
+      client:write((">BBI8I4"):pack(BINARY, 0xff, #most, 0), most, frame(BINARY, "", #most + 1))
+      assert.is_true(select(2, read(client)) == most)
+      assert.equal(1009, (read_close(client)))
+    end)
+
+    it("are compressed from 1 KiB on", function(t)
+      local client = open(t, nil, OFFER)
+      client:write(frame(TEXT, ("x"):rep(1023)), frame(TEXT, ("x"):rep(1024)))
+      assert.same({ TEXT, TEXT | COMPRESSED }, { read(client), (read(client)) })
+    end)
+
     it("answer a close without a code in kind, and nothing after it", function(t)
       local client = open(t)
       client:write(frame(CLOSE, ""), frame(PING, ""), frame(TEXT, "late"))
@@ -181,6 +197,26 @@ for style, handler in pairs(STYLES) do
     end)
   end)
 end
+
+describe("messages that each inflate to the limit", function()
+  loop.wrap(it)("leave other fibers their turns", function(t)
+    local bomb, count, turns = frame(BINARY | COMPRESSED, deflate(("\0"):rep(4 << 20))), 0, 0
+    local server = t:serve_app(http.websocket(function(ws)
+      for data in ws:messages() do
+        if #data < 100 then ws:send(data) else count = count + 1 end
+      end
+    end, { max_message = "4MiB" }))
+    local healthy = websocket.bystander(t, server)
+    websocket.open(server:connect(), "/", OFFER):write(bomb:rep(12))
+    repeat
+      local before = count
+      tw.yield()
+      turns = turns + (count > before and 1 or 0)
+    until count == 12
+    assert.is_true(turns >= 6, turns)
+    healthy:check()
+  end)
+end)
 
 describe("damaged frames", function()
   it("end in a close frame or the end of input, and leave nothing behind", function()

@@ -106,8 +106,11 @@ describe("a WebSocket's handler", function()
       assert.matches("not a close code", loop.raised(ws.close, ws, 1006))
       assert.matches("123 bytes", loop.raised(ws.close, ws, 1000, ("x"):rep(124)))
       assert.matches("125 bytes", loop.raised(ws.ping, ws, ("x"):rep(126)))
+      ws:ping(("x"):rep(125))
+      ws:close(1000, ("x"):rep(123))
     end)()
-    assert.equal(1000, (read_close(client)))
+    assert.same({ PING, ("x"):rep(125) }, { read(client) })
+    assert.same({ 1000, ("x"):rep(123) }, { read_close(client) })
   end)
 
   it("holds no fiber between messages if it is stepped", function(t)
@@ -171,7 +174,7 @@ describe("a WebSocket's peer", function()
   }
   for name, publish in pairs(SENDERS) do
     it("is dropped at its cap by " .. name .. ", and delays nobody", function(t)
-      local members, payload = {}, ("x"):rep(256 << 10)
+      local members, payload, most = {}, ("x"):rep(256 << 10), 0
       local open = serve(t, function(ws)
         members[ws] = true
         for _ in ws:messages() do
@@ -184,7 +187,10 @@ describe("a WebSocket's peer", function()
         publisher:write(frame(TEXT, "go"))
         assert.is_true(select(2, read(keen)) == payload)
         assert.is_true(select(2, read(publisher)) == payload)
+        most = math.max(most, tw.stats().spool_bytes)
       end
+      assert.is_true(most > 3 << 20 and most <= (4 << 20) + #payload, most)
+      t:expect_log "too far behind"
       assert.same({ 0, 0 }, { tw.now(), tw.stats().spool_bytes })
       assert.is_nil((stalled:read(40 * #payload)))
     end)

@@ -14,7 +14,8 @@ local PYTHON_CLIENT = [=[
 import asyncio, os, sys, websockets
 async def main():
     async with websockets.connect(sys.argv[1]) as ws:
-        print(*(extension.name for extension in ws.extensions))
+        agreed = ws.extensions if hasattr(ws, "extensions") else ws.protocol.extensions
+        print(*(extension.name for extension in agreed))
         for message in ["", "ebb \U0001F30A" * 9000, os.urandom(900000)]:
             await ws.send([message[:3], message[3:]])
             print(await ws.recv() == message)

@@ -129,7 +129,10 @@ static void l_fill_random(lua_State *L, uint8_t *bytes, size_t len)
         luaL_error(L, "no random numbers are to be had");
 }
 
-/* Masks are drawn many at a time, since each call of OpenSSL's costs more than a message. */
+/*
+ * Masks are drawn many at a time, since each call of OpenSSL's costs more than a message. Each is
+ * copied to `mask`, since a finalizer may draw again before it has been used.
+ */
 static const uint8_t *l_next_mask(lua_State *L, uint8_t *mask)
 {
     static uint8_t masks[256 * TW_WS_MASK_SIZE];

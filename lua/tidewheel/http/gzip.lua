@@ -60,18 +60,37 @@ local function own_copy(headers)
   return copy
 end
 
-local function compressed(body)
+---The server can no longer check a length that has been taken out of the headers.
+---@param next_piece tw.NextPiece
+---@param length integer
+local function held_to(next_piece, length)
+  local left = length
+  ---@async
+  return function()
+    local piece = next_piece()
+    left = left - (type(piece) == "string" and #piece or 0)
+    if left < 0 or not piece and left > 0 then
+      error(("the body does not have its content-length of %d"):format(length), 0)
+    end
+    return piece
+  end
+end
+
+local function compressed(body, length)
   if reply.is_file(body) then return gzip.body(pieces.of { body }, body) end
-  if type(body) ~= "string" then return gzip.body(body, body, true) end
+  if type(body) ~= "string" then
+    return gzip.body(length and held_to(body, length) or body, body, true)
+  end
   if #body > ONE_STEP then return gzip.body(pieces.of { body }) end
   local deflater <close> = zlib.deflater(LEVEL)
   return deflater:feed(body, "finish")
 end
 
-local function is_worthwhile(body)
-  if type(body) == "string" then return #body >= MIN_SIZE end
-  if reply.is_file(body) then return body.length >= MIN_SIZE end
-  return core.is_callable(body)
+---A body that belies its `length` is left for the server to refuse.
+local function is_worthwhile(body, length)
+  local size = type(body) == "string" and #body or reply.is_file(body) and body.length
+  if size then return size >= MIN_SIZE and size == (length or size) end
+  return core.is_callable(body) and (length or MIN_SIZE) >= MIN_SIZE
 end
 
 ---Middleware that compresses text for the clients that take it.
@@ -87,14 +106,15 @@ function gzip.replies(app)
       headers.vary = (headers.vary and headers.vary .. ", " or "") .. "accept-encoding"
     end
     if io.type(body) then body = reply.file(body) end
-    if not is_worthwhile(body) or not fields.accepts(req, "gzip") then
+    local length = math.tointeger(tonumber(headers["content-length"]))
+    if not is_worthwhile(body, length) or not fields.accepts(req, "gzip") then
       return status, headers, body
     end
 
     headers["content-encoding"], headers["content-length"] = "gzip", nil
     headers["accept-ranges"] = nil
     headers.etag = headers.etag and headers.etag:gsub('^"', 'W/"') -- these are other bytes
-    return status, headers, compressed(body)
+    return status, headers, compressed(body, length)
   end
 end
 

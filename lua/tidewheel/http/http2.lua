@@ -81,11 +81,14 @@ local function serve(conn, stream)
 end
 
 ---@param conn tw.Http2
-local function close_session(conn) conn[SESSION]:close() end
+local function close_session(conn)
+  if conn[SESSION] then conn[SESSION]:close() end
+end
 
 function Http2:init()
-  self[SESSION] = http2.session(self, self.origin.limits, serve)
+  self[SESSION] = false -- nothing may need memory between the session's making and its keeping
   self:defer(close_session)
+  self[SESSION] = http2.session(self, self.origin.limits, serve)
 end
 
 ---@async

@@ -11,7 +11,7 @@ local keepalive = {}
 ---@field timeout number
 ---@field sockets table<tw.WebSocket, true>
 ---@field size integer
----@field fiber? tw.Fiber
+---@field fiber tw.Fiber|false
 
 ---@type table<string, tw.KeepaliveGroup>
 local groups = {}
@@ -63,11 +63,12 @@ function keepalive.add(ws)
   local group = groups[name]
   if not group then
     local timeout = ws.settings.ping_timeout or math.huge
-    group = { interval = interval, timeout = timeout, sockets = {}, size = 0 }
-    group.fiber = core.fiber(sweep, group)
+    group = { interval = interval, timeout = timeout, sockets = {}, size = 0, fiber = false }
     groups[name] = group
   end
-  group.sockets[ws], group.size = true, group.size + 1
+  group.sockets[ws] = true
+  group.size = group.size + 1
+  group.fiber = group.fiber or core.fiber(sweep, group)
 end
 
 ---@param ws tw.WebSocket
@@ -78,7 +79,7 @@ function keepalive.remove(ws)
   group.sockets[ws], group.size = nil, group.size - 1
   if group.size > 0 then return end
   groups[name] = nil
-  assert(group.fiber):cancel()
+  if group.fiber then group.fiber:cancel() end
 end
 
 return keepalive

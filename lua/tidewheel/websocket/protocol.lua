@@ -59,8 +59,8 @@ end
 ---@async
 function Base:init()
   local ws = self.websocket
-  keepalive.add(ws)
   self:defer(wind_up)
+  keepalive.add(ws)
   if self.body then ws.fiber = core.fiber(run, self.body, ws) end
   if not (self.stepper and self.stepper.init) then return end
   ws.busy = true
