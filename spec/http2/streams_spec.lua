@@ -157,6 +157,20 @@ describe("a request", function()
     assert.equal(413, client:response(stream).status)
   end)
 
+  it("has a success at once, whose end waits a while for a body of stated length", function(t)
+    for _, sends in ipairs { true, false } do
+      local limits = { linger_timeout = sends and 60000 or 10 }
+      local client = serve(t, sized, { limits = limits })
+      for _, size in ipairs { 0, 3 } do
+        local stream = client:open("POST /" .. size, "content-length", "4")
+        client:await(function() return stream.heads[1] and stream.size == size end)
+        assert.is_false(stream.ended)
+        if sends then client:upload(stream, "body", true) end
+        assert.equal(size, #client:response(stream).body)
+      end
+    end
+  end)
+
   it("is told to stop, in time, if it goes on after its reply", function(t)
     local client = serve(t, sized, { limits = { linger_timeout = 10, send_timeout = 100 } })
     local stream = client:open "POST /3"

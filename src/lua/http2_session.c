@@ -183,7 +183,11 @@ static bool awaits_client(const tw_exchange *x)
 /* Section 8.1. Some clients lose a reply that the reset follows at once, so it comes later. */
 static void check_linger(tw_session *s, tw_exchange *x, tw_time now)
 {
-    if (s->input_ended || now - x->last_data >= s->conn->stream.profile->limits.linger_timeout)
+    if (!s->input_ended && now - x->last_data < s->conn->stream.profile->limits.linger_timeout)
+        return;
+    if (x->wire.holds_end)
+        tw_h2_release_end(&s->wire, &x->wire);
+    else
         tw_h2_abandon(&s->wire, &x->wire, NGHTTP2_NO_ERROR);
 }
 
@@ -222,8 +226,9 @@ static void check_deadlines(tw_session *s)
     s->stall_check = TW_NEVER;
     tw_list_each (link, &s->started) {
         tw_exchange *x = exchange_at(link);
+        bool is_answered = x->wire.delivered || (x->wire.holds_end && x->wire.unsent == 0);
         if (awaits_client(x))
-            (x->wire.delivered ? check_linger : check_stall)(s, x, now);
+            (is_answered ? check_linger : check_stall)(s, x, now);
     }
 }
 

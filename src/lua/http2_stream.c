@@ -179,6 +179,7 @@ static int l_request(lua_State *L)
                                                     &x->session->wire.settings.head, &request);
     if (status)
         return tw_push_refusal(L, status);
+    x->body_is_due = request.length > 0 && !request.expects_continue;
     if (request.length <= 0 && (!x->wire.in_ended || x->wire.in.block))
         request.length = TW_HTTP_CHUNKED;
     x->has_reader = request.length > 0 || request.length == TW_HTTP_CHUNKED;
@@ -197,6 +198,8 @@ static int l_write_response(lua_State *L)
 
     bool has_body = !(reply.flags & TW_HTTP_HEAD_ONLY) && !(reply.has_body && reply.length == 0);
     x->replied = true;
+    /* After a success a client sends on, and curl 8 fails if its last byte closes the stream. */
+    x->wire.holds_end = reply.status < 300 && x->body_is_due && !x->wire.in_ended;
     tw_h2_reply(&x->session->wire, &x->wire, reply.head, has_body);
     x->last_data = tw_recently();
     if (has_body && reply.has_body) {

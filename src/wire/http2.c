@@ -115,6 +115,7 @@ static int on_frame(nghttp2_session *library, const nghttp2_frame *frame, void *
         tw_h2_stream *stream = stream_of(h2, frame->hd.stream_id);
         if (stream) {
             stream->in_ended = true;
+            tw_h2_release_end(h2, stream);
             h2->settings.on_input(stream);
         }
     } else if (frame->hd.type == NGHTTP2_PING && frame->hd.flags & NGHTTP2_FLAG_ACK &&
@@ -197,13 +198,14 @@ static ssize_t measure_data(nghttp2_session *library, int32_t id, uint8_t *buffe
     (void)library, (void)id, (void)buffer;
     const tw_h2 *h2 = data;
     tw_h2_stream *stream = source->ptr;
-    stream->starved = stream->unsent == 0 && !stream->out_ended;
+    bool ends = stream->out_ended && !stream->holds_end;
+    stream->starved = stream->unsent == 0 && !ends;
     if (stream->starved)
         return NGHTTP2_ERR_DEFERRED;
     if (h2->out_room >= SMALLEST_FRAME && h2->out_room - TW_H2_FRAME_HEADER < most)
         most = h2->out_room - TW_H2_FRAME_HEADER;
     bool all = stream->unsent <= (int64_t)most;
-    *flags |= NGHTTP2_DATA_FLAG_NO_COPY | (all && stream->out_ended ? NGHTTP2_DATA_FLAG_EOF : 0);
+    *flags |= NGHTTP2_DATA_FLAG_NO_COPY | (all && ends ? NGHTTP2_DATA_FLAG_EOF : 0);
     return all ? (ssize_t)stream->unsent : (ssize_t)most;
 }
 
@@ -478,7 +480,7 @@ void tw_h2_reply(tw_h2 *h2, tw_h2_stream *stream, tw_slice head, bool has_body)
     const nghttp2_data_provider body = {{.ptr = stream}, measure_data};
     stream->out_ended = !has_body;
     check(h2, fields ? nghttp2_submit_response(h2->library, stream->id, fields, count,
-                                               has_body ? &body : NULL)
+                                               has_body || stream->holds_end ? &body : NULL)
                      : NGHTTP2_ERR_NOMEM);
 }
 
@@ -489,6 +491,12 @@ void tw_h2_offer(tw_h2 *h2, tw_h2_stream *stream, int64_t len, bool last)
     if (stream->starved)
         check(h2, nghttp2_session_resume_data(h2->library, stream->id));
     stream->starved = false;
+}
+
+void tw_h2_release_end(tw_h2 *h2, tw_h2_stream *stream)
+{
+    stream->holds_end = false;
+    tw_h2_offer(h2, stream, 0, stream->out_ended);
 }
 
 void tw_h2_abandon(tw_h2 *h2, tw_h2_stream *stream, uint32_t code)

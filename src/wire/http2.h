@@ -17,6 +17,7 @@ typedef struct tw_h2_stream {
     bool starved : 1;   /* nghttp2 has asked for more of the reply than there was */
     bool out_ended : 1; /* `unsent` is the last of the reply */
     bool delivered : 1; /* and it has been framed */
+    bool holds_end : 1; /* the reply is not to end before the request does */
     bool abandoned : 1; /* by us */
     bool closed : 1;
 } tw_h2_stream;
@@ -100,6 +101,9 @@ void tw_h2_reply(tw_h2 *h2, tw_h2_stream *stream, tw_slice head, bool has_body);
 
 /* Says that `len` more bytes are ready for `fill`. */
 void tw_h2_offer(tw_h2 *h2, tw_h2_stream *stream, int64_t len, bool last);
+
+/* Lets the reply end, whether or not the request has. */
+void tw_h2_release_end(tw_h2 *h2, tw_h2_stream *stream);
 
 void tw_h2_abandon(tw_h2 *h2, tw_h2_stream *stream, uint32_t code);
 
