@@ -7,7 +7,7 @@ end
 
 ---Stands in for a binding to the loop, with enough for modules that use it to load.
 local function stand_in()
-  local binding = { hooks = {}, connection = {}, methods = {}, numbers = {} }
+  local binding = { hooks = {}, connection = {}, listener = {}, methods = {}, numbers = {} }
   function binding.profile() end
   function binding.is_callable(value)
     return type(value) == "function" or (debug.getmetatable(value) or {}).__call ~= nil
