@@ -93,7 +93,8 @@ endfunction()
 loadable_module(POSTGRES libpq>=14 "PostgreSQL" src/lua/postgres.c src/wire/decimal.c)
 optional_library(URING liburing "batched system calls")
 optional_library(YAJL yajl "JSON" src/lua/json.c src/lua/json_decode.c src/lua/json_encode.c)
-optional_library(SQLITE sqlite3 "news store" src/lua/sqlite.c src/lua/sqlite_snapshot.c)
+optional_library(SQLITE sqlite3 "news store" src/lua/sqlite.c src/lua/sqlite_nowait.c
+  src/lua/sqlite_query.c src/lua/sqlite_shelf.c src/lua/sqlite_snapshot.c)
 optional_library(NGHTTP2 libnghttp2>=1.49 "HTTP/2" src/lua/http2_session.c src/lua/http2_stream.c
                  src/wire/http2.c src/wire/http2_guard.c src/wire/http2_head.c
                  src/wire/http2_memory.c)

@@ -17,7 +17,10 @@ local turn = tw.mutex()
 function passwords.matches(password, hash)
   local _turn <close> = turn:guard()
   -- The thread cannot be cancelled, so a client that leaves must not give up its turn early.
-  return tw.shield(LONGEST_HASH, tw.offload, "tidewheel.core.crypt", "matches", password, hash)
+  local matches, problem =
+    tw.shield(LONGEST_HASH, tw.offload, "tidewheel.core.crypt", "matches", password, hash)
+  if matches == nil then error(problem, 0) end
+  return matches
 end
 
 ---@return table<string, string> by_user

@@ -5,7 +5,7 @@ local crypt = {}
 ---Blocks for as long as the hash is meant to take.
 ---@param password string
 ---@param hash string
----@return boolean
+---@return boolean? matches, string? message
 function crypt.matches(password, hash) end
 
 ---@param hash string

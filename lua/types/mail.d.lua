@@ -12,6 +12,17 @@ function mail.split(text) end
 ---@return string? first, integer count
 function mail.get(head, name) end
 
+---One field of many heads.
+---@param heads string # for each: a label, a space, the head and a NUL
+---@param name string
+---@return string lines # for each: the label, a space, the first value if any, and CRLF
+function mail.list(heads, name) end
+
+---Whether it is free of CR, LF and NUL.
+---@param text string
+---@return boolean
+function mail.is_one_line(text) end
+
 ---The field at a byte offset. For a line that is no field, the name is false and the value its text.
 ---@param head string
 ---@param offset integer # from 0

@@ -31,13 +31,19 @@ function Database:page(template, size, sql, ...) end
 function Database:script(sql) end
 
 ---Lets the reads that fibers make in one pass of the loop share a transaction. Each still sees
----every commit that came before it. For a connection that only reads, and has read once.
-function Database:share_snapshots() end
+---every commit that came before it. One that would wait for the disk is answered by `when_cold`,
+---which gets the method's name and arguments. For a connection that only reads, and has read once.
+---@param when_cold async fun(method: "row"|"rows"|"page", ...): ...
+function Database:serve(when_cold) end
 
 ---Ends the shared transaction now, rather than with the pass.
 function Database:end_snapshot() end
 
 function Database:close() end
+
+---Closes the database, but keeps its connection and statements on a shelf, if that still exists.
+---@param shelf integer
+function Database:shelve(shelf) end
 
 ---@return boolean
 function Database:is_read_only() end
@@ -46,5 +52,19 @@ function Database:is_read_only() end
 ---@param create? boolean
 ---@return tw.sqlite.Database
 function sqlite.open(path, create) end
+
+---A place for one idle connection, which any thread can reach by the number.
+---@return { close: function } shelf, integer number
+function sqlite.shelf() end
+
+---@param shelf integer
+---@return tw.sqlite.Database? # nil if none is there, or its file has been deleted or replaced
+function sqlite.take(shelf) end
+
+---Makes an empty file if there is none: for its owner alone, or with a model's mode and owners.
+---@param path string
+---@param model? string
+---@return true? ok, string? message
+function sqlite.make_file(path, model) end
 
 return sqlite

@@ -24,10 +24,28 @@ describe("the SQLite binding", function()
     assert.equal(2, #db:rows(overflow, 2))
   end)
 
+  it("keeps a connection on a shelf, but not in a transaction or past the shelf's end", function()
+    local shelf <close>, number = sqlite.shelf()
+    db:script "CREATE TABLE kept (x); INSERT INTO kept VALUES (7)"
+    db:row "SELECT x FROM kept"
+    db:shelve(number)
+    assert.error_matches(function() db:row "SELECT 1" end, "is closed")
+    db = sqlite.take(number)
+    assert.is_nil((sqlite.take(number)))
+    assert.equal(7, db:row "SELECT x FROM kept")
+    db:row "BEGIN"
+    db:shelve(number)
+    assert.is_nil((sqlite.take(number)))
+    shelf:close()
+    sqlite.open("", true):shelve(number)
+    assert.is_nil((sqlite.take(number)))
+  end)
+
   it("raises on misuse", function()
     assert.error_matches(function() db:row "SELECT ?1" end, "takes 1 values, not 0")
     assert.error_matches(function() db:row("SELECT ?1", {}) end, "integer, string or nil")
     assert.error_matches(function() db:row "" end, "no statement")
+    assert.error_matches(function() db:row "SELECT 1; SELECT 2" end, "text follows")
     db:close()
     assert.error_matches(function() db:row "SELECT 1" end, "is closed")
   end)

@@ -71,14 +71,25 @@ describe("importing", function()
   end)
 
   it("crossposts a message that went to two lists", function()
-    local site <close> =
-      support.site { one = message "a", two = message("a", nil, "Received: x\n") }
+    local site <close> = support.site { one = message "a", two = message("a", nil, "Status: R\n") }
     site:import({ "one" }, nil, "one")
     site:import({ "two" }, nil, "two")
     for _, group in ipairs { "one", "two" } do
       assert.equal("1 one,two\r\n", site.store:header(group, 1, 1, "Newsgroups"))
       assert.matches("\tXref: news.example.org one:1 two:1\r\n$", site.store:overview(group, 1, 1))
       assert_true_size(site.store, group)
+    end
+  end)
+
+  it("never shows one list's fields in another that got the same message", function()
+    for _, field in ipairs { "List-Id: <board.example.org>\n", "Newsgroups: board\n" } do
+      local site <close> = support.site { one = message("a", nil, field), two = message "a" }
+      site:import({ "one" }, nil, "private")
+      site:import({ "two" }, nil, "public")
+      assert.same({ message "a" }, site:texts "public")
+      assert.not_matches("private", (select(2, site.store:article("public", 1, "head"))))
+      assert.matches(field, site:texts("private")[1], 1, true)
+      assert.equal(2, site:import({ "one", "two" }, nil, "public").present)
     end
   end)
 

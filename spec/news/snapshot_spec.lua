@@ -1,5 +1,6 @@
 local it = require("spec.support.loop").wrap(it)
 local news = require "tidewheel.news"
+local process = require "spec.support.process"
 local sqlite = require "tidewheel.core.sqlite"
 local support = require "spec.support.news"
 local tw = require "tidewheel"
@@ -19,6 +20,36 @@ describe("a fiber's reads of a store", function()
     assert.equal(1, (db:row "PRAGMA wal_checkpoint(TRUNCATE)"))
     tw.yield()
     assert.equal(0, (db:row "PRAGMA wal_checkpoint(TRUNCATE)"))
+  end)
+
+  it("give the same from a cold file, and leave the loop free meanwhile", function(t)
+    local messages = {}
+    for n = 1, 600 do
+      messages[n] = support.message(n, ("Line %d.\n"):format(n):rep(300))
+    end
+    local site = t:own(support.site { file = support.mbox(messages) })
+    site:import { "file" }
+    local reads = {
+      function(store) return store:article("list", 300, "article") end,
+      function(store) return store:overview("list", 1, 600) end,
+      function(store) return store:find(support.id(500)) end,
+    }
+    local expected = {}
+    for index, read in ipairs(reads) do
+      expected[index] = { read(site.store) }
+    end
+    site.store:close()
+
+    local can_tell = process.output({ "stat", "-fc", "%T", site.path }):find "^ext"
+    for index, read in ipairs(reads) do
+      local store <close> = assert(news.open(site.path, { server_name = "news.example.org" }))
+      process.output { "dd", "if=" .. site.path, "iflag=nocache", "count=0", "status=none" }
+      local other = tw.fiber(function() end)
+      assert.same(expected[index], { read(store) })
+      assert.is_true(other:is_done() or not can_tell)
+      other:await()
+      assert.same(expected[index], { read(store) })
+    end
   end)
 
   it("leave nothing behind if the store is closed in the same turn", function(t)

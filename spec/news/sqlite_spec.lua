@@ -103,6 +103,34 @@ describe("a store's file", function()
     assert.equal("version", select(3, site.store:reject(id "a")))
   end)
 
+  it("is for its owner alone, whatever the umask, until it is shared", function()
+    local site <close> = support.site()
+    local function modes_after(command)
+      local script = 'umask 0; %s; "$0" news create new.db "g$$" && stat -c %%a new.db new.db-lock'
+      local argv = { "sh", "-c", script:format(command), process.TIDEWHEEL, cwd = site.folder.path }
+      return process.output(argv)
+    end
+    assert.equal("600\n600\n", modes_after ":")
+    assert.equal("660\n660\n", modes_after "chmod 660 new.db; rm new.db-lock; umask 077")
+    for _, suffix in ipairs { "-wal", "-shm" } do
+      assert.equal("rw-------", lfs.attributes(site.path .. suffix, "permissions"))
+    end
+  end)
+
+  it("takes no post once it has been deleted", function()
+    local site <close> = support.site(nil, "list")
+    assert(os.remove(site.path))
+    assert.matches("No such file", select(2, site.store:add(article "a", { "list" })))
+  end)
+
+  it("gets its write-ahead log back if a backup has lost it", function()
+    local site <close> = support.site(nil, "list")
+    local backup = site.folder.path .. "/backup.db"
+    sql(site.path, ("VACUUM INTO '%s'"):format(backup))
+    local _ <close> = assert(news.open(backup))
+    assert.equal("wal", sql(backup, "PRAGMA journal_mode"))
+  end)
+
   it("is brought up to date by all of the missing steps, or by none", function()
     local site <close> = support.site { file = message "a" }
     site:import { "file" }

@@ -91,6 +91,7 @@ return function(it, assert, open)
       SUBJECT = "1 a\r\n2 b\r\n",
       references = "1 \r\n2 \r\n",
       ["x-mood"] = "1 very calm\r\n2 \r\n",
+      Path = "1 \r\n2 \r\n",
       [":lines"] = "1 1\r\n2 0\r\n",
       Xref = "1 news.example.org one:1\r\n2 news.example.org one:2\r\n",
     } do

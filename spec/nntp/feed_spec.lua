@@ -134,8 +134,40 @@ describe("an outgoing feed", function()
     assert.same({ "quick", "slow" }, peer.taken)
   end)
 
+  for verb, code in pairs { CHECK = 501, TAKETHIS = 400, IHAVE = 403 } do
+    it(("passes, then drops, an article that always gets %d to %s"):format(code, verb), function(t)
+      local site, logged, expected = support.site(t), warnings(t), {}
+      local peer = scripted(t, function(asked, name)
+        if asked == "MODE" then return verb == "IHAVE" and 500 end
+        return asked == verb and name == "odd" and code
+      end)
+      serve(t, site, { address = peer.address, retry = 10 })
+      add(site, "odd")
+      repeat
+        expected[#expected + 1] = "n" .. #expected
+        add(site, expected[#expected])
+        wait.till("the later article", function() return peer.taken[#expected] end)
+      until logged[#logged]:find(id "odd" .. " is dropped: " .. verb, 1, true)
+      await_sent(site)
+      assert.same(expected, peer.taken)
+    end)
+  end
+
+  it("drops nothing while the peer refuses everything", function(t)
+    local site, refusals = support.site(t), 0
+    warnings(t)
+    local peer = scripted(t, function(verb)
+      refusals = refusals + (verb == "TAKETHIS" and 1 or 0)
+      return verb == "TAKETHIS" and refusals <= 25 and 400
+    end)
+    serve(t, site, { address = peer.address, retry = 10, backfill = true })
+    await_sent(site)
+    table.sort(peer.taken)
+    assert.same({ "a", "b", "c" }, peer.taken)
+  end)
+
   it("resumes after the peer goes away, and after its own restart", function(t)
-    local site, failures, logged = support.site(t), 3, warnings(t)
+    local site, failures, logged = support.site(t), 2, warnings(t)
     local peer = scripted(t, function(verb)
       failures = failures - (verb == "TAKETHIS" and 1 or 0)
       return verb == "TAKETHIS" and failures >= 0 and 400

@@ -35,7 +35,7 @@ describe("an NNTP command line", function()
       "LIST ACTIVE [", "LIST HEADERS ALL", "STAT x", "STAT 1-2", "STAT +1", "STAT 0x1", "STAT 1.0",
       "STAT <a", "STAT <a>b>", "STAT 00000000000000001", "OVER 1-2-3", "OVER 1-x", "HDR", "HDR a:",
       "LISTGROUP demo.two x", "XPAT Subject 1-", "AUTHINFO", "AUTHINFO USER", "QUIT now",
-      "STAT <" .. ("x"):rep(249) .. ">",
+      "STAT <" .. ("x"):rep(249) .. ">", "CAPABILITIES 1st", "COMPRESS DE.FLATE",
     } do
       client:expect(line, "501")
     end

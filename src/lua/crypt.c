@@ -2,10 +2,11 @@
 #include "lua/module.h"
 
 #include <crypt.h>
+#include <errno.h>
 #include <openssl/crypto.h>
 #include <string.h>
 
-/* crypt.matches(password, hash) -> boolean. Slow by design, so not for the loop's thread. */
+/* crypt.matches(password, hash) -> boolean | nil, message. Too slow for the loop's thread. */
 static int l_matches(lua_State *L)
 {
     size_t password_len, hash_len;
@@ -13,10 +14,13 @@ static int l_matches(lua_State *L)
     const char *hash = luaL_checklstring(L, 2, &hash_len);
     struct crypt_data scratch = {0};
     const char *result = crypt_rn(password, hash, &scratch, sizeof scratch);
+    /* Memory ran out, or the hash is damaged. Neither says that the password is wrong. */
+    int failure = result || errno == ERANGE || *hash != '$' ? 0 : errno;
     lua_pushboolean(L, result && strlen(password) == password_len && strlen(result) == hash_len &&
                            CRYPTO_memcmp(result, hash, hash_len) == 0);
     OPENSSL_cleanse(&scratch, sizeof scratch);
-    return 1;
+    errno = failure;
+    return failure ? luaL_fileresult(L, 0, "cannot hash the password") : 1;
 }
 
 /* crypt.knows_method(hash) -> boolean */

@@ -83,6 +83,36 @@ static int l_get(lua_State *L)
     return 2;
 }
 
+static void add_first_value(luaL_Buffer *buffer, tw_mail_field head, const char *name)
+{
+    for (tw_mail_field field; take_field(&head, &field);) {
+        if (is_named(field, name)) {
+            char *out = luaL_prepbuffsize(buffer, field_size(field));
+            luaL_addsize(buffer, tw_mail_unfold(field, out));
+            return;
+        }
+    }
+}
+
+/* mail.list(heads, name) -> a line for each head. A head has a label before it and a NUL after. */
+static int l_list(lua_State *L)
+{
+    tw_mail_field heads = l_check_head(L, 1);
+    const char *name = luaL_checkstring(L, 2);
+    luaL_Buffer buffer;
+    luaL_buffinit(L, &buffer);
+    for (const char *at = heads.start; at < heads.end;) {
+        const char *head = at + strcspn(at, " "), *end = head + strlen(head);
+        head += head < end;
+        luaL_addlstring(&buffer, at, (size_t)(head - at));
+        add_first_value(&buffer, (tw_mail_field){head, end}, name);
+        luaL_addlstring(&buffer, "\r\n", 2);
+        at = end + 1;
+    }
+    luaL_pushresult(&buffer);
+    return 1;
+}
+
 /* mail.next(head, offset) -> next offset, name | false, value | text */
 static int l_next(lua_State *L)
 {
@@ -158,6 +188,15 @@ static int l_to_lf(lua_State *L)
     return 1;
 }
 
+/* mail.is_one_line(text) -> whether it is free of CR, LF and NUL */
+static int l_is_one_line(lua_State *L)
+{
+    size_t len;
+    const char *text = luaL_checklstring(L, 1, &len);
+    lua_pushboolean(L, strcspn(text, "\r\n") == len);
+    return 1;
+}
+
 /* mail.digest(text) -> SHA-256 in hexadecimal */
 static int l_digest(lua_State *L)
 {
@@ -177,6 +216,8 @@ TW_EXPORT int luaopen_tidewheel_core_mail(lua_State *L)
 {
     static const luaL_Reg functions[] = {{"split", l_split},
                                          {"get", l_get},
+                                         {"list", l_list},
+                                         {"is_one_line", l_is_one_line},
                                          {"next", l_next},
                                          {"remove", l_remove},
                                          {"to_lf", l_to_lf},

@@ -60,7 +60,9 @@ end
 ---@param value string
 function Article:add(name, value)
   if not name:find "^[!-9;-~]+$" then error(("%q is not a field name"):format(name), 2) end
-  if value:find "[\0\r\n]" then error(("the value of %s holds CR, LF or NUL"):format(name), 2) end
+  if not mail.is_one_line(value) then
+    error(("the value of %s holds CR, LF or NUL"):format(name), 2)
+  end
   self.head = self.head .. name .. ": " .. value .. "\r\n"
 end
 

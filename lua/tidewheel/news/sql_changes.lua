@@ -161,13 +161,17 @@ local function same_content(a, b)
   return a.body == b.body
 end
 
--- A message that went to two lists is crossposted only if both got the same text. Otherwise each
--- group keeps its own copy, or quoting an id to a public list would publish a private message.
+local function is_identical(a, b)
+  return a.head == b.head and a.replaced == b.replaced and a.body == b.body
+end
+
+-- A message that went to two lists is crossposted only if both got the very same bytes. Otherwise
+-- each group keeps its own copy, or a private list's text or fields would show in a public one.
 function apply.import(batch, change)
   local article, group = assert(change.record), batch:load_group(change.group)
   if not group then return refuse("no_group", "there is no group %s", change.group) end
   local copies = batch.db:rows(
-    [[SELECT article AS id, xref, newsgroups, head, body FROM history
+    [[SELECT article AS id, xref, newsgroups, replaced, head, body FROM history
       LEFT JOIN articles ON id = article WHERE history.message_id = ?1 AND article <> ?2]],
     article.message_id,
     REJECTED
@@ -175,12 +179,13 @@ function apply.import(batch, change)
   local twin
   for _, copy in ipairs(copies) do
     if copy.id == REMOVED then return refuse("removed", "%s was removed", article.message_id) end
-    local same = same_content(copy, article)
     if (" " .. copy.xref):find(" " .. group.name .. ":", 1, true) then
-      if same then return refuse("duplicate", "%s is already there", article.message_id) end
+      if same_content(copy, article) then
+        return refuse("duplicate", "%s is already there", article.message_id)
+      end
       return refuse("conflict", "another text already has the id %s", article.message_id)
     end
-    twin = same and copy or twin
+    twin = is_identical(copy, article) and copy or twin
   end
   return twin and batch:crosspost(twin, article, group) or batch:insert(article, { group })
 end

@@ -7,7 +7,7 @@ local record = require "tidewheel.news.record"
 local tw = require "tidewheel"
 
 local PAGE_BYTES = 48 * 1024 -- with its last row, a page still fits a connection's memory buffer
-local HEADS_PER_PAGE = 128
+local HEAD_BYTES = 128 * 1024 -- that are searched for one page
 local GROUPS_PER_PAGE = 256
 local MAX_NUMBER = changes.MAX_NUMBER
 
@@ -60,10 +60,9 @@ local FIELD = select_range ", tab_field(fields, ?3)"
 local BYTES = select_range ", bytes + mentions * ?3"
 local LINES = select_range ", lines"
 local XREF = select_range ", xref"
-local HEADS = select_range(
-  ", head, overview.xref AS xref, newsgroups",
-  "overview JOIN articles ON id = article"
-) .. " LIMIT ?3"
+local WITH_TEXTS = "overview JOIN articles ON id = article"
+local HEADS = select_range(", head", WITH_TEXTS)
+local GENERATED = select_range(", coalesce(?3 || newsgroups || ?4, head)", WITH_TEXTS)
 local ADJACENT = { [1] = FIELD .. " LIMIT 1", [-1] = FIELD .. " DESC LIMIT 1" }
 
 ---Turns a raised { code, message } into a returned failure. Any other error is a bug, and goes on.
@@ -166,15 +165,14 @@ end
 ---@private
 function SqlStore:header_from_heads(group, first, last, field)
   local from, to = self:keys(group, first, last)
-  local rows = self.db:rows(HEADS, from, to, HEADS_PER_PAGE + 1)
-  local lines, size = {}, 0
-  for index, row in ipairs(rows) do
-    if index > HEADS_PER_PAGE or size >= PAGE_BYTES then return table.concat(lines), row.number end
-    local head = record.full_head(row.head, self.server_name, row.xref, row.newsgroups)
-    lines[index] = ("%d %s\r\n"):format(row.number, mail.get(head, field) or "")
-    size = size + #lines[index]
+  local heads, next_page
+  if field == "path" or field == "newsgroups" then
+    local before, after = record.full_head("", self.server_name, "", "\0"):match "^(.*)\0(.*)"
+    heads, next_page = self.db:page("$1 $2\0", HEAD_BYTES, GENERATED, from, to, before, after)
+  else
+    heads, next_page = self.db:page("$1 $2\0", HEAD_BYTES, HEADS, from, to)
   end
-  return table.concat(lines)
+  return mail.list(heads, field), next_page
 end
 
 function SqlStore:header(group, first, last, field)
@@ -294,6 +292,7 @@ function SqlStore:feed(name) return self.db:rows("SELECT * FROM feeds WHERE name
 function SqlStore:save_feed(state) return self:change { kind = "feed", state = state } end
 
 function SqlStore:close() self.db:close() end
-SqlStore.__close = SqlStore.close
+
+function SqlStore:__close() self:close() end
 
 return SqlStore

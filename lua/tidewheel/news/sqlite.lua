@@ -1,5 +1,6 @@
 --- The SQLite store: one file that several processes share.
---- Reads run on the loop and never wait for a writer. Writes take turns through a lock file.
+--- Reads run on the loop, and never wait there for a writer or the disk. Writes take turns through
+--- a lock file.
 local SqlStore = require "tidewheel.news.sql_store"
 local changes = require "tidewheel.news.sql_changes"
 local disk = require "tidewheel.core.disk"
@@ -18,83 +19,116 @@ local WRITER_SETTINGS = [[
   PRAGMA journal_size_limit = 33554432;
 ]]
 local READER_SETTINGS = [[
-  PRAGMA busy_timeout = 0;
   PRAGMA query_only = ON;
   PRAGMA cache_size = -8192;
-]]
+  PRAGMA mmap_size = 0;
+]] -- a mapped page that is not in memory would stall the loop, and a bad one kill it
+
+---What any thread needs to reach a store.
+---@class tw.news.SqliteFile
+---@field path string
+---@field timeout integer
+---@field shelf integer # keeps the writer's connection
 
 local store = {}
 
+local function check_io(result, problem) return result or error { code = "io", message = problem } end
+
+---@param file tw.news.SqliteFile
+local function connect(file, settings)
+  local db = sqlite.open(file.path)
+  local ok, failure =
+    pcall(db.script, db, ("PRAGMA busy_timeout = %d; %s"):format(file.timeout, settings))
+  if ok then return db end
+  db:close()
+  error(failure, 0)
+end
+
 ---Before 3.51.3, SQLite can lose a commit when two connections write or checkpoint at once. So the
 ---lock covers the checkpoint that follows a commit, which SQLite's own write lock does not.
----Each transaction has its own connection, as it may run on any thread; closing it rolls back.
-local function write(path, timeout, fn, ...)
-  local lock <close>, problem = disk.lock(path .. "-lock", timeout)
+---After a failure the connection is closed, which rolls back.
+---@param file tw.news.SqliteFile
+local function write(file, fn, ...)
+  check_io(sqlite.make_file(file.path .. "-lock", file.path))
+  local lock <close>, problem = disk.lock(file.path .. "-lock", file.timeout)
   if lock == false then error { code = "busy", message = "another writer holds its lock" } end
-  if not lock then error { code = "io", message = problem } end
+  check_io(lock, problem)
 
-  local db <close> = sqlite.open(path)
-  db:script(("PRAGMA busy_timeout = %d; %s BEGIN IMMEDIATE"):format(timeout, WRITER_SETTINGS))
+  local db <close> = sqlite.take(file.shelf) or connect(file, WRITER_SETTINGS)
+  db:row "BEGIN IMMEDIATE"
   schema.migrate(db)
   local result = fn(db, ...)
-  db:script "COMMIT"
+  db:row "COMMIT"
+  db:shelve(file.shelf)
   return result
 end
 
-local function read(path, timeout, fn, ...)
-  local db <close> = sqlite.open(path)
-  db:script(("%s PRAGMA busy_timeout = %d; BEGIN"):format(READER_SETTINGS, timeout))
+---@param file tw.news.SqliteFile
+local function read(file, fn, ...)
+  local db <close> = connect(file, READER_SETTINGS .. "BEGIN")
   return fn(db, ...)
 end
 
 ---Applies changes in one durable transaction. It blocks, so a server calls it on a pool thread.
----@param path string
----@param timeout integer
+---@param file tw.news.SqliteFile
 ---@param list tw.news.Change[]
 ---@return tw.news.Result[]? results, string? message, string? code
-function store.commit(path, timeout, list)
-  return SqlStore.attempt("write to", path, write, path, timeout, changes.apply, list)
+function store.commit(file, list)
+  return SqlStore.attempt("write to", file.path, write, file, changes.apply, list)
 end
 
----Readies the file. Returns its real path, which is the same from any folder and through any link.
-local function prepare(path, create, timeout)
-  if not create and not disk.kind(path) then
+---Makes, on a pool thread, a query that has to wait for the disk.
+---@param file tw.news.SqliteFile
+---@param method "row"|"rows"|"page"
+function store.query(file, method, ...)
+  return read(file, function(db, ...) return db[method](db, ...) end, ...)
+end
+
+---Readies the file, and makes its path the one that is the same from any folder and by any link.
+---@param file tw.news.SqliteFile
+local function prepare(file, create)
+  if create then
+    check_io(sqlite.make_file(file.path)) -- SQLite would let everyone read it
+  elseif not disk.kind(file.path) then
     local message = "there is no such file (`tidewheel news import` makes a store)"
     error { code = "not_found", message = message }
   end
   -- With a folder in front, no name has a special meaning to SQLite.
-  local db <close> = sqlite.open(path:find "^/" and path or "./" .. path, create)
-  db:script(("PRAGMA busy_timeout = %d"):format(timeout))
-  local real_path = db:row "SELECT file FROM pragma_database_list WHERE name = 'main'"
-  if schema.version(db) < #schema.STEPS then write(real_path, timeout, changes.apply, {}) end
-  return real_path
+  if not file.path:find "^/" then file.path = "./" .. file.path end
+  local db <close> = connect(file, "")
+  file.path = db:row "SELECT file FROM pragma_database_list WHERE name = 'main'"
+  local is_current, is_read_only = schema.version(db) == #schema.STEPS, db:is_read_only()
+  -- Some ways of making a backup leave it without a write-ahead log.
+  if not is_current or not is_read_only and db:row "PRAGMA journal_mode" ~= "wal" then
+    write(file, changes.apply, {})
+  elseif not is_read_only then
+    connect(file, WRITER_SETTINGS):shelve(file.shelf) -- descriptors may be short when a post comes
+  end
 end
 
-local function connect(path, options)
-  local timeout = options.lock_timeout or LOCK_TIMEOUT
-  local real_path = prepare(path, options.create, timeout)
-  local db = sqlite.open(real_path)
+---@param file tw.news.SqliteFile
+local function open(file, options)
+  prepare(file, options.create)
   -- Only the first read can find the file locked, by a process that is closing or recovering it.
-  db:script(
-    ("PRAGMA busy_timeout = %d; SELECT * FROM counters; %s"):format(timeout, READER_SETTINGS)
-  )
-
-  db:share_snapshots()
-
+  local db = connect(file, READER_SETTINGS .. "SELECT * FROM counters; PRAGMA busy_timeout = 0")
+  ---@async
+  local function offload(name, ...) return tw.offload("tidewheel.news.sqlite", name, file, ...) end
+  ---@async
+  local function query_async(...) return offload("query", ...) end
+  ---@async
+  local function commit_async(list) return offload("commit", list) end
   local function commit(list)
     db:end_snapshot() -- or the log could not be emptied while a fiber imports
-    return store.commit(real_path, timeout, list)
+    return store.commit(file, list)
   end
-  ---@async
-  local function commit_async(list)
-    return tw.offload("tidewheel.news.sqlite", "commit", real_path, timeout, list)
-  end
+  db:serve(query_async)
+
   local opened = SqlStore.new(db, options.server_name or "localhost", commit, commit_async)
-  opened.location, opened.label, opened.is_read_only = real_path, path, db:is_read_only()
-  function opened.writing(fn, ...) return write(real_path, timeout, fn, ...) end
-  function opened.reading(fn, ...) return read(real_path, timeout, fn, ...) end
+  opened.location, opened.is_read_only = file.path, db:is_read_only()
+  function opened.writing(fn, ...) return write(file, fn, ...) end
+  function opened.reading(fn, ...) return read(file, fn, ...) end
   for _, suffix in ipairs { "", "-wal", "-shm", "-lock" } do
-    local kind, identity = disk.kind(real_path .. suffix)
+    local kind, identity = disk.kind(file.path .. suffix)
     if kind then opened.files[identity] = true end
   end
   return opened
@@ -104,9 +138,20 @@ end
 ---@param options tw.news.Options
 ---@return tw.news.SqlStore? store, string? message, string? code
 function store.open(path, options)
-  local opened, message, code = SqlStore.attempt("open the store", path, connect, path, options)
-  if code ~= "read_only" then return opened, message, code end
-  return nil, message .. " (even to read it, this user must be able to write to its folder)", code
+  local shelf, number = sqlite.shelf()
+  local file = { path = path, timeout = options.lock_timeout or LOCK_TIMEOUT, shelf = number }
+  local opened, message, code = SqlStore.attempt("open the store", path, open, file, options)
+  if not opened then
+    shelf:close()
+    local remedy = " (even to read it, this user must be able to write to its folder)"
+    return nil, code == "read_only" and message .. remedy or message, code
+  end
+  opened.label = path
+  function opened:close()
+    shelf:close()
+    SqlStore.close(self)
+  end
+  return opened
 end
 
 return store

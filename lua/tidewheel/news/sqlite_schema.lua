@@ -23,6 +23,7 @@ end
 ---Runs the missing steps. The caller holds the write transaction, so it is all or nothing.
 ---@param db tw.sqlite.Database
 function schema.migrate(db)
+  if db:row "PRAGMA user_version" == #schema.STEPS then return end
   for version = schema.version(db) + 1, #schema.STEPS do
     db:script(schema.STEPS[version])
     db:script(

@@ -13,8 +13,19 @@ local POLL = 250
 local BATCH = 128
 local FIRST_RETRY = 250
 local HANG_UP_AFTER = 60000
-local MAX_DEFERRED = 1024 -- then nothing new is offered until the peer has taken some
+local MAX_WAITING = 1024 -- then nothing new is offered until the peer has taken some
 local RELEASE_TIME = 2000
+local TRIES_IN_TURN = 3 -- then an article that keeps failing lets later ones pass
+local MAX_STRIKES = 5
+local MAX_BACK_OFF = 64 -- times `retry`
+
+---An article that the peer has yet to answer for.
+---@class tw.nntp.Waiting: tw.nntp.Outgoing
+---@field due number
+---@field failures integer # of the exchanges that it was part of
+---@field strikes integer # its failures since which the peer had taken others
+---@field transfers? integer # the feed's count, at its last failure
+---@field is_settled? boolean
 
 ---@class tw.nntp.Feed
 ---@field private name string
@@ -24,9 +35,9 @@ local RELEASE_TIME = 2000
 ---@field private me string
 ---@field private state? tw.news.FeedState # as last read or written
 ---@field private since number # when that last changed, or had no articles waiting
----@field private cursor integer # articles up to here have been offered
----@field private deferred tw.nntp.Outgoing[] # those of them that the peer wants later
----@field private retry_at number
+---@field private cursor integer # articles up to here have been read from the store
+---@field private waiting tw.nntp.Waiting[] # in order
+---@field private transfers integer # articles that the peer has read and answered for
 ---@field private used_at number
 ---@field private offer? tw.nntp.Offer
 ---@field private is_due? boolean
@@ -46,9 +57,9 @@ function Feed.new(name, peer, store)
     start = peer.backfill and 0 or store:last_id(),
     me = ("%016x"):format(math.random(0)),
     saving = tw.mutex(),
-    deferred = {},
+    waiting = {},
+    transfers = 0,
     since = 0,
-    retry_at = 0,
     used_at = 0,
   }, Feed)
 end
@@ -56,9 +67,8 @@ end
 ---@private
 function Feed:holds() return self.state ~= nil and self.state.holder == self.me end
 
----It stays before the first article that the peer has put off.
 ---@private
-function Feed:position() return self.deferred[1] and self.deferred[1].id - 1 or self.cursor end
+function Feed:position() return self.waiting[1] and self.waiting[1].id - 1 or self.cursor end
 
 ---@async
 ---@private
@@ -89,7 +99,7 @@ function Feed:look()
   self.state = state or { name = self.name, sent = self.start, holder = "", beat = 0 }
   if was_ours and self:holds() then return is_waiting end
 
-  self.cursor, self.deferred = self.state.sent, {}
+  self.cursor, self.waiting = self.state.sent, {}
   if self:holds() then return is_waiting end
   local is_free = self.state.holder == "" or tw.now() - self.since >= self.peer.takeover
   if state and not (is_waiting and is_free) then return false end
@@ -104,49 +114,106 @@ function Feed:hang_up()
   self.offer = nil
 end
 
+---Reads further articles from the store.
 ---@async
 ---@private
----@param articles tw.nntp.Outgoing[]
----@return tw.nntp.Outgoing[] deferred
-function Feed:send(articles)
-  if not articles[1] then return articles end
+---@return boolean more
+function Feed:load()
+  local last = self.store:last_id() -- first, so that all up to it are among the rows or removed
+  local rows, seen = self.store:heads_after(self.cursor, BATCH), {}
+  for _, row in ipairs(rows) do
+    local places = record.places(row.xref)
+    if not seen[row.message_id] and relay.is_due(self.peer, row.head, places) then
+      seen[row.message_id] = true
+      local article = places[1] --[[@as tw.nntp.Waiting]]
+      article.id, article.message_id = row.id, row.message_id
+      article.due, article.failures, article.strikes = 0, 0, 0
+      table.insert(self.waiting, article)
+    end
+    self.cursor = row.id
+    tw.pace()
+  end
+  if #rows < BATCH then self.cursor = math.max(self.cursor, last) end
+  return #rows == BATCH
+end
+
+---The next articles to offer. One that has failed goes alone, to show whether it is the cause.
+---@private
+---@return tw.nntp.Waiting[]
+function Feed:due()
+  local batch, now = {}, tw.now()
+  for _, article in ipairs(self.waiting) do
+    if article.due <= now then
+      if article.failures > 0 then return batch[1] and batch or { article } end
+      batch[#batch + 1] = article
+      if #batch == BATCH then break end
+    end
+  end
+  return batch
+end
+
+---Gives an article up only if it fails again and again while the peer takes others, so a peer that
+---refuses everything for a time misses nothing.
+---@private
+---@param article tw.nntp.Waiting
+function Feed:set_aside(article, failure)
+  if article.transfers and self.transfers > article.transfers then
+    article.strikes = article.strikes + 1
+  end
+  article.transfers, article.is_settled = self.transfers, article.strikes == MAX_STRIKES
+  local back_off = math.min(2 ^ (article.failures - TRIES_IN_TURN), MAX_BACK_OFF)
+  article.due = tw.now() + self.peer.retry * back_off
+  if article.is_settled or article.failures == TRIES_IN_TURN then
+    local fate = article.is_settled and "is dropped" or "is set aside"
+    log.warn("feed %s: %s %s: %s", self.name, article.message_id, fate, tostring(failure))
+  end
+end
+
+---@async
+---@private
+---@param batch tw.nntp.Waiting[]
+function Feed:send(batch)
   if self.offer and not self.offer:is_usable() then self:hang_up() end
   self.offer = self.offer or Offer.open(self.name, self.peer)
-  local deferred = self.offer:send(articles, function(article)
+  local ok, failure = pcall(self.offer.send, self.offer, batch, function(article)
     local _, head, body = self.store:article(article.group, article.number, "article")
     return head and relay.text(head, body) -- unless it has been removed since
+  end, function(article, outcome)
+    article.is_settled, article.due = outcome ~= "later", tw.now() + self.peer.retry
+    if outcome == "sent" then self.transfers = self.transfers + 1 end
   end)
+  tw.pace() -- raises, if that was this fiber's own cancellation
   self.used_at = tw.now()
-  return deferred
+  if ok then return end
+
+  self:hang_up()
+  for _, article in ipairs(batch) do
+    article.failures = article.failures + 1
+  end
+  if batch[1].failures < TRIES_IN_TURN then error(failure, 0) end
+  self:set_aside(batch[1], failure)
+end
+
+---@private
+function Feed:forget_settled()
+  local waiting = {}
+  for _, article in ipairs(self.waiting) do
+    if not article.is_settled then waiting[#waiting + 1] = article end
+  end
+  self.waiting = waiting
 end
 
 ---@async
 ---@private
 ---@return boolean more
 function Feed:send_batch()
-  if self.deferred[1] and tw.now() >= self.retry_at then
-    self.deferred, self.retry_at = self:send(self.deferred), tw.now() + self.peer.retry
-  end
-  if #self.deferred >= MAX_DEFERRED then return false end
-
-  local last = self.store:last_id() -- first, so that all up to it are among the rows or removed
-  local rows, articles, seen = self.store:heads_after(self.cursor, BATCH), {}, {}
-  for _, row in ipairs(rows) do
-    local places = record.places(row.xref)
-    if not seen[row.message_id] and relay.is_due(self.peer, row.head, places) then
-      seen[row.message_id] = true
-      local group, number = places[1].group, places[1].number
-      articles[#articles + 1] =
-        { id = row.id, message_id = row.message_id, group = group, number = number }
-    end
-    tw.pace()
-  end
-  local deferred = self:send(articles)
-  if not self.deferred[1] then self.retry_at = tw.now() + self.peer.retry end
-  table.move(deferred, 1, #deferred, #self.deferred + 1, self.deferred)
-  self.cursor = math.max(#rows < BATCH and last or 0, rows[1] and rows[#rows].id or self.cursor)
+  self:forget_settled() -- in an exchange that then failed
+  local more = not self:due()[1] and #self.waiting < MAX_WAITING and self:load()
+  local batch = self:due()
+  if batch[1] then self:send(batch) end
+  self:forget_settled()
   if self:holds() and self:position() > self.state.sent then self:save(self.me) end
-  return #rows == BATCH
+  return more or batch[1] ~= nil
 end
 
 ---A failure to save is left for the sending to run into, and to report.

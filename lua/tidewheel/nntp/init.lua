@@ -4,6 +4,7 @@ local access_log = require "tidewheel.access_log"
 local command_log = require "tidewheel.nntp.access_log"
 local commands = require "tidewheel.nntp.commands"
 local errors = require "tidewheel.errors"
+local is_one_line = require("tidewheel.core.mail").is_one_line
 local session = require "tidewheel.nntp.session"
 local settings = require "tidewheel.nntp.settings"
 local tw = require "tidewheel"
@@ -51,6 +52,7 @@ end
 ---@param text? string # dot-stuffed, in CRLF lines
 ---@param rest? string|async fun(): string?
 function Nntp:answer(status, text, rest)
+  if not is_one_line(status) then error("a status line holds CR, LF or NUL", 2) end
   if access_log.any then rest = command_log.answered(self, status, text, rest) end
   if not text then
     self:write(status, "\r\n")

@@ -2,6 +2,7 @@
 local Article = require "tidewheel.news.article"
 local date = require "tidewheel.news.date"
 local log = require "tidewheel.log"
+local mail = require "tidewheel.core.mail"
 local tw = require "tidewheel"
 
 local intake = {}
@@ -91,6 +92,14 @@ function intake.group_names(article)
   return names
 end
 
+---Each group's overview names all the others, so their cost grows with the square of their number.
+---@return string? reason
+local function check_groups(article, most)
+  local names = intake.group_names(article)
+  if not names then return "Its Newsgroups is malformed" end
+  return #names > (most or #names) and "It names too many groups" or nil
+end
+
 ---@param conn tw.Nntp
 ---@param text string
 ---@param required string[] # the fields that it must have
@@ -100,7 +109,7 @@ function intake.parse(conn, text, required)
   local article = Article.parse(text)
   local reason = check_fields(article, required, conn.limits)
     or check_values(article, conn.options.max_age)
-    or not intake.group_names(article) and "Its Newsgroups is malformed"
+    or check_groups(article, conn.limits.max_article_groups)
     or text:find("\0", 1, true) and "It has a NUL byte"
   if reason then return nil, reason end
   return article
@@ -115,7 +124,7 @@ function intake.ask(hook, article, ...)
   local verdict, reason = hook(article, ...)
   if verdict or (verdict == nil and reason == nil) then return nil end
   reason = tostring(reason or "It is not wanted here")
-  if reason:find "[\0\r\n]" then error("the reason for a refusal holds CR, LF or NUL", 0) end
+  if not mail.is_one_line(reason) then error("the reason for a refusal holds CR, LF or NUL", 0) end
   return #reason > MAX_REASON and reason:sub(1, utf8.offset(reason, 0, MAX_REASON) - 1) or reason
 end
 

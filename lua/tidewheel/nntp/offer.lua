@@ -7,10 +7,18 @@ local tw = require "tidewheel"
 
 local MAX_SHOWN = 200
 local LARGE = 32 * 1024 -- of unsent output, beyond which it would soon go to the spool
+-- stylua: ignore
+local OUTCOMES = {
+  ["235"] = "sent", ["437"] = "sent", ["435"] = "unwanted", ["436"] = "later",
+  ["239"] = "sent", ["439"] = "sent", ["438"] = "unwanted", ["431"] = "later",
+}
 
 ---@class tw.nntp.Outgoing: tw.news.Place
 ---@field id integer
 ---@field message_id string
+
+---"sent" if the peer has read the article, whether to keep it or not.
+---@alias tw.nntp.Outcome "sent"|"unwanted"|"later"
 
 ---@class tw.nntp.Offer
 ---@field private conn tw.Connection
@@ -103,62 +111,65 @@ function Offer:close()
 end
 
 ---@private
-function Offer:note(article, code, line)
-  if code ~= "437" and code ~= "439" then return end
-  log.info("feed %s: %s was rejected: %s", self.name, article.message_id, shown(line))
+---@return tw.nntp.Outcome
+function Offer:outcome(article, code, line)
+  if code == "437" or code == "439" then
+    log.info("feed %s: %s was rejected: %s", self.name, article.message_id, shown(line))
+  end
+  return OUTCOMES[code]
 end
 
 ---@async
 ---@private
-function Offer:stream(articles, text_of)
+function Offer:stream(articles, text_of, report)
   for _, article in ipairs(articles) do
     self:write("CHECK ", article.message_id, "\r\n")
   end
-  local wanted, sent, deferred = {}, {}, {}
+  local wanted, sent = {}, {}
   for _, article in ipairs(articles) do
     local code = self:expect("CHECK", "238 431 438", article.message_id)
-    if code ~= "438" then table.insert(code == "238" and wanted or deferred, article) end
+    if code == "238" then
+      wanted[#wanted + 1] = article
+    else
+      report(article, OUTCOMES[code])
+    end
   end
   for _, article in ipairs(wanted) do
     local text = text_of(article)
     if text then
       self:write("TAKETHIS ", article.message_id, "\r\n", text)
       sent[#sent + 1] = article
+    else
+      report(article, "unwanted")
     end
   end
   for _, article in ipairs(sent) do
-    self:note(article, self:expect("TAKETHIS", "239 439", article.message_id))
+    report(article, self:outcome(article, self:expect("TAKETHIS", "239 439", article.message_id)))
   end
-  return deferred
 end
 
 ---@async
 ---@private
----@return boolean is_deferred
+---@return tw.nntp.Outcome
 function Offer:ihave(article, text)
   self:write("IHAVE ", article.message_id, "\r\n")
-  local code, line = self:expect("IHAVE", "335 435 436")
-  if code == "335" then
-    self:write(text)
-    code, line = self:expect("IHAVE", "235 436 437")
-  end
-  self:note(article, code, line)
-  return code == "436"
+  local code = self:expect("IHAVE", "335 435 436")
+  if code ~= "335" then return OUTCOMES[code] end
+  self:write(text)
+  return self:outcome(article, self:expect("IHAVE", "235 436 437"))
 end
 
 ---Returns once the peer has answered for every article.
 ---@async
 ---@param articles tw.nntp.Outgoing[]
 ---@param text_of async fun(article: tw.nntp.Outgoing): string? # with the final dot
----@return tw.nntp.Outgoing[] deferred # those that it wants offered again, in order
-function Offer:send(articles, text_of)
-  if self.streams then return self:stream(articles, text_of) end
-  local deferred = {}
+---@param report fun(article: any, outcome: tw.nntp.Outcome)
+function Offer:send(articles, text_of, report)
+  if self.streams then return self:stream(articles, text_of, report) end
   for _, article in ipairs(articles) do
     local text = text_of(article)
-    if text and self:ihave(article, text) then deferred[#deferred + 1] = article end
+    report(article, text and self:ihave(article, text) or "unwanted")
   end
-  return deferred
 end
 
 return Offer

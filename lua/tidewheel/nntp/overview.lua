@@ -3,6 +3,7 @@ local access = require "tidewheel.nntp.access"
 local arguments = require "tidewheel.nntp.arguments"
 local choice = require "tidewheel.nntp.choice"
 local pages = require "tidewheel.nntp.pages"
+local tw = require "tidewheel"
 local wildmat = require "tidewheel.core.wildmat"
 
 local OVERVIEW = "224 Overview follows"
@@ -66,10 +67,21 @@ end
 
 commands["XPAT field range|message-id pattern..."] = function(conn, field, which, words)
   local pattern = words:gsub("[ \t]+", " "):gsub(" $", "")
-  local function drop_unless_matching(value)
-    if value == "" or not wildmat.match_one(pattern, value) then return "" end
+
+  ---A pattern can be made to take long, so others get their turns within a page.
+  ---@async
+  local function matching(page)
+    local lines, at = {}, 1
+    while page and at <= #page do
+      local value, stop = page:find(" ", at, true) + 1, page:find("\r", at, true)
+      if stop > value and wildmat.match_one(pattern, page:sub(value, stop - 1)) then
+        lines[#lines + 1] = page:sub(at, stop + 1)
+      end
+      at = stop + #"\r\n"
+      tw.pace()
+    end
+    return page and table.concat(lines)
   end
-  local function matching(page) return page and page:gsub("%S+ ([^\r]*)\r\n", drop_unless_matching) end
 
   local status, text, rest = list_old_field(conn, field, which)
   ---@async

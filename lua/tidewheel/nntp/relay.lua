@@ -8,7 +8,8 @@ local wildmat = require "tidewheel.core.wildmat"
 local relay = {}
 
 local function one_line(text)
-  return type(text) == "string" and text:match "^[^\0\r\n]+$" or nil, "must be one line of text"
+  return type(text) == "string" and text ~= "" and mail.is_one_line(text) and text or nil,
+    "must be one line of text"
 end
 
 local function at_least_a_moment(ms) return ms and ms >= 10 and ms or nil, "must be 10 ms or more" end

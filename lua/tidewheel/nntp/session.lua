@@ -35,7 +35,8 @@ local function is_too_late_for_tls(conn) return conn:is_secure() or conn.user or
 ---@param conn tw.Nntp
 local function offers_compression(conn) return HAS_ZLIB and conn.options.compress end
 
-commands["CAPABILITIES [keyword]"] = function(conn)
+commands["CAPABILITIES [keyword]"] = function(conn, keyword)
+  if keyword and not keyword:find "^%a[%w.-][%w.-]+$" then return "501 That is not a keyword" end
   local lines = { table.unpack(ALWAYS) }
   local function offer(capability, works) lines[#lines + 1] = works and capability or nil end
 
@@ -74,6 +75,7 @@ commands["STARTTLS"] = function(conn)
 end
 
 commands["COMPRESS algorithm"] = function(conn, algorithm)
+  if #algorithm > 20 or algorithm:find "[^%w_-]" then return "501 That is not an algorithm" end
   if conn.compressed then return "502 Already compressing" end
   if algorithm:upper() ~= "DEFLATE" or not offers_compression(conn) then
     return "503 That algorithm is not available"

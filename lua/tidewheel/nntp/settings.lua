@@ -52,6 +52,7 @@ settings.LIMITS = {
   max_article_skip = schema.size { "How much more of a larger one is discarded", default = "64MiB" },
   max_article_head = schema.size { "Its header", default = "128KiB" },
   max_article_fields = schema.count { "Its header fields", default = 1000 },
+  max_article_groups = schema.count { "The names in its Newsgroups", default = 100 },
   max_login_failures = schema.count { "Then the connection is closed", default = 3 },
   first_timeout = schema.duration { "For the first command, TLS included", default = "60s" },
   idle_timeout = schema.duration { "Between commands", default = "30m" },
