@@ -1,5 +1,5 @@
 --- Copies one SQL store to another, row for row: numbers, threads, history and feed positions.
-local SqlStore = require "tidewheel.news.sql_store"
+local attempt = require "tidewheel.news.attempt"
 local schema = require "tidewheel.news.sql_schema"
 
 local ROWS_PER_PAGE, ARTICLES_PER_PAGE = 1024, 16
@@ -73,5 +73,5 @@ end
 ---@return table<string, integer>? rows, string? message, string? code # by table
 return function(from, to)
   local function into(target) return from.reading(copy_all, target) end
-  return SqlStore.attempt("copy", from.label .. " to " .. to.label, to.writing, into)
+  return attempt("copy", from.label .. " to " .. to.label, to.writing, into)
 end

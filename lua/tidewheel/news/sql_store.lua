@@ -32,6 +32,7 @@ local MAX_NUMBER = changes.MAX_NUMBER
 ---@field private bases table<string, integer>
 local SqlStore = {}
 SqlStore.__index = SqlStore
+SqlStore.attempt = require "tidewheel.news.attempt"
 
 local GROUPS = "SELECT name, low, high, count, status, description, created, creator FROM groups "
 local GROUP = GROUPS .. "WHERE name = ?1"
@@ -64,18 +65,6 @@ local WITH_TEXTS = "overview JOIN articles ON id = article"
 local HEADS = select_range(", head", WITH_TEXTS)
 local GENERATED = select_range(", coalesce(?3 || newsgroups || ?4, head)", WITH_TEXTS)
 local ADJACENT = { [1] = FIELD .. " LIMIT 1", [-1] = FIELD .. " DESC LIMIT 1" }
-
----Turns a raised { code, message } into a returned failure. Any other error is a bug, and goes on.
----@param action string
----@param label string
----@param fn function
----@return any result, string? message, string? code
-function SqlStore.attempt(action, label, fn, ...)
-  local ok, result = pcall(fn, ...)
-  if ok then return result end
-  if type(result) ~= "table" or not result.code then error(result, 0) end
-  return nil, ("cannot %s %s: %s"):format(action, label, result.message), result.code
-end
 
 ---@param db tw.news.Database # for reading
 ---@param server_name string
