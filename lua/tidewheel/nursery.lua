@@ -25,6 +25,7 @@ Token.__index = Token
 ---@field token tw.Token # cancels the body and all the children
 ---@field package scope tw.Token
 ---@field package children table<tw.Fiber, true>
+---@field package running integer # children
 ---@field package failures? any[]
 ---@field package failure? tw.NurseryError
 ---@field package results? table
@@ -69,16 +70,21 @@ end
 
 ---Whoever awaits the child gets its results or its error; only the nursery reports that error.
 ---@param nursery tw.Nursery
-local function end_child(nursery, ok, ...)
-  local child = core.current() --[[@as tw.Fiber]]
-  nursery.children[child] = nil
-  if nursery.joiner and not next(nursery.children) then core.wake(nursery.joiner) end
+---@param child tw.Fiber
+local function end_child(nursery, child, ok, ...)
+  nursery.children[child], nursery.running = nil, nursery.running - 1
+  if nursery.running == 0 and nursery.joiner then core.wake(nursery.joiner) end
   if ok then return ... end
   note_failure(nursery, child, ...)
   core.fail_quietly((...))
 end
 
-local function run_child(nursery, fn, ...) return end_child(nursery, xpcall(fn, errors.trace, ...)) end
+---@param nursery tw.Nursery
+local function run_child(nursery, fn, ...)
+  local child = core.current() --[[@as tw.Fiber]]
+  if not nursery.children[child] then return end -- `spawn` ran out of memory
+  return end_child(nursery, child, xpcall(fn, errors.trace, ...))
+end
 
 ---@param fn function
 ---@param ... any # passed to `fn`
@@ -88,6 +94,7 @@ function Nursery:spawn(fn, ...)
   if not core.is_callable(fn) then error("bad argument #1 to 'spawn' (function expected)", 2) end
   local child = core.fiber(run_child, self, fn, ...)
   self.children[child] = true
+  self.running = self.running + 1
   if self.scope:cancelled() then child:cancel() end
   return child
 end
@@ -96,7 +103,7 @@ end
 ---@param nursery tw.Nursery
 local function join(nursery)
   nursery.joiner = core.current()
-  while next(nursery.children) do
+  while nursery.running > 0 do
     core.park "nursery"
   end
 end
@@ -116,7 +123,7 @@ end
 ---@return any ... # what `fn` returned
 return function(fn, ...)
   local scope <close> = core.scope("nursery", nil, fn)
-  local nursery = setmetatable({ scope = scope, children = {} }, Nursery)
+  local nursery = setmetatable({ scope = scope, children = {}, running = 0 }, Nursery)
   nursery.token = setmetatable({ nursery = nursery }, Token)
 
   ---@type boolean, any

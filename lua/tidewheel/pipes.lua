@@ -31,6 +31,39 @@ local PLAIN, OUTGOING = profile_for {}, profile_for { outgoing = true }
 ---@return tw.Profile
 function pipes.profile(options) return options and profile_for(options) or PLAIN end
 
+---Descriptors, and the connections made of them, that are closed unless they are handed over. A
+---slot is set to false beforehand, so that no failure can come between opening one and noting it.
+local Ends = {}
+Ends.__index = Ends
+pipes.Ends = Ends
+
+function Ends:__close()
+  for _, held in pairs(self) do
+    if math.type(held) then
+      system.close(held)
+    elseif held then
+      held:abort()
+    end
+  end
+end
+
+---@param slot integer
+---@param profile tw.Profile
+function Ends:adopt(slot, profile)
+  local conn, problem, code = core.adopt(self[slot], profile)
+  local was_taken = conn or code == "no_memory" or code == "no_descriptors"
+  if was_taken then self[slot] = conn or false end
+  return conn, problem, code
+end
+
+---@param ... any # is returned
+function Ends:hand_over(...)
+  for slot in pairs(self) do
+    self[slot] = false
+  end
+  return ...
+end
+
 ---Makes a connection of a stream socket, pipe or terminal, which becomes non-blocking. A number
 ---is taken over, and closes with the connection. Any other handle stays yours, and is copied.
 ---@param handle tw.Handle
@@ -44,19 +77,25 @@ function pipes.adopt(handle, options)
   if not fd then error("adopt: the handle is closed", 2) end
   if math.type(handle) then return core.adopt(fd, profile) end
 
+  local ends <close> = setmetatable({ false }, Ends)
   local copy, problem, code = system.duplicate(fd)
   if not copy then return nil, problem, code end
-  local conn
-  conn, problem, code = core.adopt(copy, profile)
-  if conn then return conn end
-  system.close(copy)
-  return nil, problem, code
+  ends[1] = copy
+  local conn, why, its_code = ends:adopt(1, profile)
+  if not conn then return nil, why, its_code end
+  return ends:hand_over(conn)
 end
 
-local function adopt_both(make, first_profile, second_profile)
+local function adopt_both(make, ...)
+  local ends <close> = setmetatable({ false, false }, Ends)
   local first, second, code = make()
   if not first then return nil, second, code end
-  return assert(core.adopt(first, first_profile)), assert(core.adopt(second, second_profile))
+  ends[1], ends[2] = first, second
+  for slot = 1, 2 do
+    local conn, problem, its_code = ends:adopt(slot, (select(slot, ...)))
+    if not conn then return nil, problem, its_code end
+  end
+  return ends:hand_over(ends[1], ends[2])
 end
 
 ---@param options? tw.AdoptOptions # for the reader

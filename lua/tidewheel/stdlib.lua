@@ -1,5 +1,5 @@
 --- `tw.patch_stdlib`: lets code wait inside coroutines and inside modules that are being loaded.
-local Queue = require "tidewheel.sync.queue"
+local Queue = require "tidewheel.core.queue"
 local core = require "tidewheel.core"
 
 local loaded = package.loaded
@@ -63,7 +63,7 @@ local function load_once(name)
     if loaded[name] and (cycle or loading[name].fiber == OUTSIDE) then return loaded[name] end
     if cycle then error("require: modules need each other: " .. cycle, 2) end
     core.check_wait "require"
-    loading[name].waiters:wait "require"
+    Queue.wait("require", nil, loading[name].waiters)
   end
   if loaded[name] then return loaded[name] end
 

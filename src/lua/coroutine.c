@@ -180,13 +180,21 @@ static int l_status(lua_State *L)
     return 1;
 }
 
+/* Before Lua 5.4.5 nothing counts the C stack of coroutines that close one another. */
 static int l_close(lua_State *L)
 {
+    enum { MAX_CLOSING = 200 };
+    static int closing;
     lua_State *co = l_check_thread(L, CO);
     state now = state_of(L, co);
     if (now == RUNNING || now == NORMAL)
         return luaL_error(L, "cannot close a %s coroutine", STATE_NAMES[now]);
-    if (close_thread(co, L) == LUA_OK) {
+    if (closing == MAX_CLOSING)
+        return luaL_error(L, "C stack overflow");
+    closing++;
+    int status = close_thread(co, L);
+    closing--;
+    if (status == LUA_OK) {
         lua_pushboolean(L, 1);
         return 1;
     }

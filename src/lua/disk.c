@@ -1,5 +1,5 @@
 /* tidewheel.core.disk: the blocking file calls that Lua's own library lacks. */
-#include "lua/module.h"
+#include "lua/host.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -15,7 +15,7 @@
 /* disk.kind(path) -> "file" | "folder" | "other", identity | nil, message, errno */
 static int l_kind(lua_State *L)
 {
-    const char *path = luaL_checkstring(L, 1);
+    const char *path = tw_check_text(L, 1);
     struct stat status;
     if (stat(path, &status) != 0)
         return luaL_fileresult(L, 0, path);
@@ -59,7 +59,7 @@ static int l_folder_next(lua_State *L)
 /* for name in disk.list(path): the names that do not start with a dot. Raises on failure. */
 static int l_list(lua_State *L)
 {
-    const char *path = luaL_checkstring(L, 1);
+    const char *path = tw_check_text(L, 1);
     lua_pushcfunction(L, l_folder_next);
     DIR **folder = (DIR **)lua_newuserdatauv(L, sizeof(DIR *), 0);
     *folder = NULL;
@@ -90,7 +90,7 @@ static int l_lock_close(lua_State *L)
  * It excludes other threads as well as other processes, and dies with its process. */
 static int l_lock(lua_State *L)
 {
-    const char *path = luaL_checkstring(L, 1);
+    const char *path = tw_check_text(L, 1);
     lua_Integer patience = luaL_checkinteger(L, 2);
     int *fd = lua_newuserdatauv(L, sizeof *fd, 0);
     *fd = -1;

@@ -32,8 +32,10 @@ static void discard(tw_work *work)
 static int l_abandon(lua_State *L)
 {
     tw_errand **owner = (tw_errand **)luaL_checkudata(L, 1, OWNER_TYPE);
-    if (*owner)
-        tw_work_abandon(&(*owner)->work);
+    if (!*owner)
+        return 0;
+    tw_wake_all(&(*owner)->waiters); /* there is one only if its stack was closed by hand */
+    tw_work_abandon(&(*owner)->work);
     *owner = NULL;
     return 0;
 }

@@ -98,7 +98,10 @@ static void drop_locals(tw_fiber *fiber)
 
 static int l_call_returned(lua_State *L, int status, lua_KContext ctx);
 
-/* Makes the job's calls. Returns true and the last call's results, or false and its error. */
+/*
+ * Makes the job's calls, and returns the error if one fails. The last one's results go to the
+ * handle from here, where running out of memory for them is this fiber's failure alone.
+ */
 static int l_make_calls(lua_State *L, int status)
 {
     tw_fiber *fiber = tw_current;
@@ -117,9 +120,10 @@ static int l_make_calls(lua_State *L, int status)
         status = lua_pcallk(L, count, LUA_MULTRET, HANDLER, 0, l_call_returned);
         luaL_checkstack(L, LUA_MINSTACK, "too many results");
     }
-    lua_pushboolean(L, status == LUA_OK || status == LUA_YIELD);
-    lua_replace(L, HANDLER);
-    return lua_gettop(L);
+    if (status != LUA_OK && status != LUA_YIELD)
+        return 1;
+    tw_handle_settle(L, fiber, lua_gettop(L) - HANDLER, false);
+    return 0;
 }
 
 static int l_call_returned(lua_State *L, int status, lua_KContext ctx)
@@ -137,19 +141,29 @@ static int l_fiber_main(lua_State *L)
     return l_make_calls(L, LUA_OK);
 }
 
-static void take_thread(tw_fiber *fiber)
+static int l_stock_pool(lua_State *L)
 {
-    if (pooled > 0) {
-        pooled--;
-        fiber->thread = pool[pooled].thread;
-        fiber->thread_ref = pool[pooled].ref;
-    } else {
-        lua_State *thread = lua_newthread(tw_host);
-        fiber->thread_ref = luaL_ref(tw_host, LUA_REGISTRYINDEX);
-        fiber->thread = thread;
+    pool[pooled].thread = lua_newthread(L);
+    pool[pooled].ref = luaL_ref(L, LUA_REGISTRYINDEX);
+    pooled++;
+    return 0;
+}
+
+/* False when out of memory. */
+static bool take_thread(tw_fiber *fiber)
+{
+    if (pooled == 0) {
+        lua_pushcfunction(tw_host, l_stock_pool);
+        if (lua_pcall(tw_host, 0, 0, 0) != LUA_OK) {
+            lua_pop(tw_host, 1);
+            return false;
+        }
     }
-    fiber->inner = fiber->thread;
+    pooled--;
+    fiber->inner = fiber->thread = pool[pooled].thread;
+    fiber->thread_ref = pool[pooled].ref;
     lua_pushcfunction(fiber->thread, l_fiber_main);
+    return true;
 }
 
 static void return_thread(const tw_fiber *fiber)
@@ -182,23 +196,20 @@ static void l_report(lua_State *L, const tw_fiber *fiber)
     tw_call_hook(L, fiber->owner ? 3 : 2);
 }
 
-/* The outcome is the top `count` values of the fiber's stack. */
-static void end_fiber(tw_fiber *fiber, int count, bool failed)
+/* A fiber that failed has its error on top of its stack. */
+static void end_fiber(tw_fiber *fiber, bool failed)
 {
     lua_State *L = tw_host;
-    int top = lua_gettop(L);
     tw_scope_close_all(fiber);
-    if (failed || fiber->handle_ref != LUA_NOREF) {
-        luaL_checkstack(L, count + LUA_MINSTACK, "too many results");
-        lua_xmove(fiber->thread, L, count);
-    }
+    if (failed)
+        lua_xmove(fiber->thread, L, 1);
     return_thread(fiber);
     fiber->thread = fiber->inner = NULL;
     if (failed)
         l_report(L, fiber);
-    if (fiber->handle_ref != LUA_NOREF)
-        tw_handle_settle(L, fiber, count, failed);
-    lua_settop(L, top);
+    tw_handle_settle(L, fiber, failed, failed);
+    if (failed)
+        lua_pop(L, 1);
 
     tw_wake_all(&fiber->awaiters);
     drop_locals(fiber);
@@ -240,8 +251,10 @@ static int refuse_yield(lua_State *thread, int *count)
 void tw_fiber_resume(tw_fiber *fiber)
 {
     tw_unlink(&fiber->task.link);
-    if (!fiber->thread)
-        take_thread(fiber);
+    if (!fiber->thread && !take_thread(fiber)) {
+        tw_requeue(&fiber->task);
+        return;
+    }
     tw_fiber_ticks = 0;
     tw_current = fiber;
     fiber->suspended = false;
@@ -253,8 +266,6 @@ void tw_fiber_resume(tw_fiber *fiber)
     while (status == LUA_YIELD && !fiber->suspended)
         status = refuse_yield(fiber->thread, &count);
     tw_current = NULL;
-    if (status == LUA_OK)
-        end_fiber(fiber, count - 1, !lua_toboolean(fiber->thread, -count));
-    else if (status != LUA_YIELD)
-        end_fiber(fiber, 1, true);
+    if (status != LUA_YIELD)
+        end_fiber(fiber, status != LUA_OK || count > 0);
 }

@@ -47,11 +47,13 @@ struct tw_fiber {
     bool parked;     /* and not yet woken */
     bool stopped;    /* by the debugger, which alone can let it go on */
     bool reading;    /* parked as an object's one reader */
-    enum { TW_WOKEN, TW_TIMED_OUT, TW_INTERRUPTED } woke;
+    enum { TW_WOKEN, TW_CHOSEN, TW_TIMED_OUT, TW_INTERRUPTED } woke; /* chosen: alone of a queue */
     const char *wait_name;
     lua_KFunction continuation;
     tw_ring *waiting_in;
     tw_link waiting;
+    struct tw_place *places; /* in wait queues, or NULL */
+    int place_count, place_woken;
     tw_timer timer;
 };
 
@@ -91,7 +93,10 @@ void tw_fiber_empty_pool(void);
 extern tw_link tw_fibers;
 size_t tw_fiber_count(void);
 
-/* Ends the fiber's tie to its handle: the outcome is the top `count` values of the stack. */
+/*
+ * Ends the fiber's tie to its handle, if it has one. The outcome is the top `count` values of the
+ * stack, which stay there. Only for more than one does it allocate.
+ */
 void tw_handle_settle(lua_State *L, tw_fiber *fiber, int count, bool failed);
 
 /* Pushes a list of the function and arguments that the live handle at `index` was spawned with. */

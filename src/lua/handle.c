@@ -12,6 +12,7 @@ typedef struct handle {
 } handle;
 
 bool tw_spawning_barred;
+static int metatable_ref; /* quicker than finding it by name */
 
 /* Keeps `count` values in the handle that is on top of them. One value needs no table. */
 static void l_pack_into(lua_State *L, handle *h, int count)
@@ -49,7 +50,8 @@ static handle *l_new_handle(lua_State *L)
 {
     handle *h = lua_newuserdatauv(L, sizeof *h, 1);
     *h = (handle){0};
-    luaL_setmetatable(L, HANDLE_TYPE);
+    lua_rawgeti(L, LUA_REGISTRYINDEX, metatable_ref);
+    lua_setmetatable(L, -2);
     return h;
 }
 
@@ -68,12 +70,13 @@ static void attach(handle *h, tw_fiber *fiber, int ref)
 
 void tw_fiber_push(lua_State *L, tw_fiber *fiber)
 {
-    if (fiber->handle_ref != LUA_NOREF) {
-        lua_rawgeti(L, LUA_REGISTRYINDEX, fiber->handle_ref);
-        return;
+    if (fiber->handle_ref == LUA_NOREF) {
+        handle *h = l_new_handle(L);
+        if (fiber->handle_ref == LUA_NOREF) /* or a finalizer has just made one */
+            attach(h, fiber, l_anchor_top(L));
+        lua_pop(L, 1);
     }
-    handle *h = l_new_handle(L);
-    attach(h, fiber, l_anchor_top(L));
+    lua_rawgeti(L, LUA_REGISTRYINDEX, fiber->handle_ref);
 }
 
 tw_fiber *tw_fiber_check(lua_State *L, int arg)
@@ -136,12 +139,16 @@ void tw_handle_push_call(lua_State *L, int index)
 
 void tw_handle_settle(lua_State *L, tw_fiber *fiber, int count, bool failed)
 {
+    if (fiber->handle_ref == LUA_NOREF)
+        return;
     lua_rawgeti(L, LUA_REGISTRYINDEX, fiber->handle_ref);
     handle *h = lua_touserdata(L, -1);
     l_pack_into(L, h, count);
+    lua_pop(L, 1);
     h->fiber = NULL;
     h->failed = failed;
     tw_unref(fiber->handle_ref);
+    fiber->handle_ref = LUA_NOREF;
 }
 
 static int l_await_step(lua_State *L, int status, lua_KContext ctx)
@@ -261,6 +268,6 @@ void tw_open_handles(lua_State *L)
     lua_setfield(L, -2, "__index");
     lua_pushcfunction(L, l_tostring);
     lua_setfield(L, -2, "__tostring");
-    lua_pop(L, 1);
+    metatable_ref = luaL_ref(L, LUA_REGISTRYINDEX);
     luaL_setfuncs(L, functions, 0);
 }

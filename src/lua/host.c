@@ -43,6 +43,16 @@ void tw_call_hook(lua_State *L, int count)
     lua_pop(L, 1);
 }
 
+static int l_log(lua_State *L)
+{
+    const char *const *level_and_message = (const char *const *)lua_touserdata(L, 1);
+    tw_push_hook(L, "log");
+    lua_pushstring(L, level_and_message[0]);
+    lua_pushstring(L, level_and_message[1]);
+    lua_call(L, 2, 0);
+    return 0;
+}
+
 void tw_log(lua_State *L, const char *level, const char *format, ...)
 {
     char message[512];
@@ -50,10 +60,9 @@ void tw_log(lua_State *L, const char *level, const char *format, ...)
     va_start(values, format);
     vsnprintf(message, sizeof message, format, values);
     va_end(values);
-    tw_push_hook(L, "log");
-    lua_pushstring(L, level);
-    lua_pushstring(L, message);
-    tw_call_hook(L, 2);
+    lua_pushcfunction(L, l_log);
+    lua_pushlightuserdata(L, (void *)(const char *[]){level, message});
+    tw_call_hook(L, 1);
 }
 
 typedef struct known_error {

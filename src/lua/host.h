@@ -5,7 +5,10 @@
 #include "lua/module.h"
 #include "reactor/timer.h"
 
-/* The thread that runs the loop, or else the main one. C code that Lua did not call uses it. */
+/*
+ * The thread that runs the loop, or else the main one. C code that Lua did not call uses it, and
+ * must allocate in it only under lua_pcall: an error there would end the loop.
+ */
 extern lua_State *tw_host;
 
 /* Ties the loop to this Lua state, or raises if it is tied to another. */
@@ -14,13 +17,13 @@ void tw_host_claim(lua_State *L);
 /* Drops a reference into the registry. It neither raises nor collects garbage. */
 void tw_unref(int ref);
 
-/* Pushes one of the Lua functions in core.hooks. */
+/* Pushes one of the Lua functions in core.hooks. It allocates nothing. */
 void tw_push_hook(lua_State *L, const char *name);
 
 /* Calls the hook below `count` arguments. It cannot wait, and an error in it goes to stderr. */
 void tw_call_hook(lua_State *L, int count);
 
-/* Logs through tidewheel.log. */
+/* Logs through tidewheel.log. It does not raise. */
 void tw_log(lua_State *L, const char *level, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 

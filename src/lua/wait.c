@@ -1,6 +1,7 @@
 #include "lua/wait.h"
 
 #include "lua/hook.h"
+#include "lua/queue.h"
 #include "lua/scope.h"
 
 int tw_refuse_wait(lua_State *L, const char *name)
@@ -104,6 +105,8 @@ bool tw_wake(tw_fiber *fiber, int how)
         return false;
     if (fiber->waiting_in)
         tw_ring_remove(fiber->waiting_in, &fiber->waiting);
+    if (fiber->places)
+        tw_leave_queues(fiber);
     tw_timer_stop(&fiber->timer);
     fiber->parked = fiber->reading = false;
     fiber->woke = how;

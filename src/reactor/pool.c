@@ -211,12 +211,14 @@ static bool has_stopped(void)
 
 void tw_pool_stop(void)
 {
-    struct timespec deadline = {.tv_sec = time(NULL) + STOP_SECONDS};
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    deadline.tv_sec += STOP_SECONDS;
     pthread_mutex_lock(&lock);
     stopping = true;
     for (int pool = 0; pool < TW_POOLS; pool++)
         pthread_cond_broadcast(&crews[pool].has_work);
     for (int rc = 0; rc == 0 && !has_stopped();)
-        rc = pthread_cond_timedwait(&thread_ended, &lock, &deadline);
+        rc = pthread_cond_clockwait(&thread_ended, &lock, CLOCK_MONOTONIC, &deadline);
     pthread_mutex_unlock(&lock);
 }

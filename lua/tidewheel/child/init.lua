@@ -1,5 +1,5 @@
 --- `tw.child`: a process that is watched until it has been reaped.
-local Queue = require "tidewheel.sync.queue"
+local Queue = require "tidewheel.core.queue"
 local core = require "tidewheel.core"
 local launch = require "tidewheel.child.launch"
 local object = require "tidewheel.object"
@@ -230,7 +230,7 @@ function child.start(argv, options)
   if running < cap then
     running = running + 1
   else
-    line:wait "child"
+    Queue.wait("child", nil, line)
   end
   local ok, pid, connections, code = pcall(launch.start, plan)
   if not (ok and pid) then

@@ -1,5 +1,4 @@
 --- Checks what a child is to be given, and starts it.
-local core = require "tidewheel.core"
 local pipes = require "tidewheel.pipes"
 local process = require "tidewheel.core.process"
 local readiness = require "tidewheel.readiness"
@@ -94,14 +93,6 @@ function launch.plan(argv, options)
   }
 end
 
-local Descriptors = {}
-
-function Descriptors.__close(fds)
-  for _, fd in pairs(fds) do
-    system.close(fd)
-  end
-end
-
 ---The child's end of a new pipe or socket goes to `theirs`, and the other one to `ours`.
 ---@return integer|false|nil fd # false for /dev/null
 ---@return string? message
@@ -112,6 +103,7 @@ local function open(number, stream, ours, theirs)
   if type(stream) ~= "string" then
     return readiness.descriptor_of(stream) or error("child: a handle is closed", 0)
   end
+  ours[number], theirs[number] = false, false
   local near, far, code = (stream == "pipe" and system.pipe or system.socket_pair)()
   if not near then return nil, tostring(far), code end
   ours[number], theirs[number] = near, far
@@ -126,8 +118,8 @@ end
 ---@return table<integer, tw.Connection>|string|nil connections # or the message
 ---@return string? code
 function launch.start(plan)
-  local ours <close> = setmetatable({}, Descriptors)
-  local theirs <close> = setmetatable({}, Descriptors)
+  local ours <close> = setmetatable({}, pipes.Ends)
+  local theirs <close> = setmetatable({}, pipes.Ends)
   local fds = {}
   for number, stream in pairs(plan.streams) do
     local fd, problem, code = open(number, stream, ours, theirs)
@@ -136,14 +128,15 @@ function launch.start(plan)
   end
   if plan.streams[2] == "stdout" then fds[2] = fds[1] end
 
+  local connections = {}
+  for number in pairs(ours) do
+    local conn, problem, code = ours:adopt(number, PROFILE)
+    if not conn then return nil, problem, code end
+    connections[number] = conn
+  end
   local pid, problem, code = process.start(plan.argv, fds, plan.env, plan.cwd, plan.group)
   if not pid then return nil, problem, code end
-  local connections = {}
-  for number, fd in pairs(ours) do
-    ours[number] = nil
-    connections[number] = core.adopt(fd, PROFILE)
-  end
-  return pid, connections
+  return ours:hand_over(pid, connections)
 end
 
 return launch

@@ -2,9 +2,11 @@
 ---
 --- A value meant for a woken receiver stays in the buffer, only promised, until that fiber runs.
 --- So a receiver that is cancelled in between leaves the values in their order.
-local Queue = require "tidewheel.sync.queue"
+local Queue = require "tidewheel.core.queue"
 local arguments = require "tidewheel.sync.arguments"
 local check_wait = require("tidewheel.core").check_wait
+
+local wait, wake_one = Queue.wait, Queue.wake_one
 
 ---@class tw.Channel
 ---@field capacity integer
@@ -21,7 +23,7 @@ Channel.__index = Channel
 ---Promises one more of the buffered values to a receiver, or else leaves it spare.
 ---@param channel tw.Channel
 local function offer(channel)
-  if not channel.getters:wake_one() then channel.spare = channel.spare + 1 end
+  if not wake_one(channel.getters) then channel.spare = channel.spare + 1 end
 end
 
 ---@param channel tw.Channel
@@ -59,7 +61,7 @@ end
 function Channel:try_put(value)
   if value == nil then error("try_put: nil cannot be sent", 2) end
   if self.closed then return false, "closed" end
-  if self.getters.count == 0 or not self.getters:wake_one() then
+  if not wake_one(self.getters) then
     if self.spare >= self.capacity then return false end
     self.spare = self.spare + 1
   end
@@ -76,7 +78,7 @@ end
 function Channel:put(value)
   if value == nil then error("put: nil cannot be sent", 2) end
   check_wait "put"
-  if self:try_put(value) or (not self.closed and self.putters:wait("put", value)) then
+  if self:try_put(value) or (not self.closed and wait("put", nil, self.putters, value)) then
     return true
   end
   return nil, "closed", "closed"
@@ -85,14 +87,15 @@ end
 ---@return boolean received
 ---@return any value # or "closed", once nothing more will come
 function Channel:try_get()
-  local putter = self.putters.count > 0 and self.spare <= self.capacity and self.putters:wake_one()
-  if putter then
-    append(self, putter.value)
-  elseif self.spare > 0 then
-    self.spare = self.spare - 1
-  else
-    return false, self.closed and "closed" or nil
+  if self.spare == self.capacity then -- only then do senders wait
+    local woken, value = wake_one(self.putters)
+    if woken then
+      append(self, value)
+      return true, shift(self)
+    end
   end
+  if self.spare == 0 then return false, self.closed and "closed" or nil end
+  self.spare = self.spare - 1
   return true, shift(self)
 end
 
@@ -114,7 +117,7 @@ function Channel:get()
   local received, value = self:try_get()
   if received then return value end
   if self.closed then return nil end
-  return self:collect(self.getters:wait "get")
+  return self:collect((wait("get", nil, self.getters)))
 end
 
 ---For `for value in channel:each() do`, which ends when the channel does.
@@ -135,6 +138,6 @@ Channel.__close = Channel.shutdown
 function Channel:size() return self.spare end
 
 ---@return integer fibers # parked in `put` or `get`
-function Channel:waiting() return self.getters.count + self.putters.count end
+function Channel:waiting() return self.getters:count() + self.putters:count() end
 
 return Channel

@@ -1,5 +1,5 @@
 --- `tw.event`: wakes one fiber, or all of them.
-local Queue = require "tidewheel.sync.queue"
+local Queue = require "tidewheel.core.queue"
 local check_wait = require("tidewheel.core").check_wait
 
 ---@class tw.Event
@@ -21,7 +21,7 @@ function Event:wait()
   if self.remembered then
     self.remembered = false
   else
-    self.waiters:wait "wait"
+    Queue.wait("wait", nil, self.waiters)
   end
 end
 
@@ -34,6 +34,6 @@ end
 function Event:broadcast() self.waiters:wake_all() end
 
 ---@return integer fibers
-function Event:waiting() return self.waiters.count end
+function Event:waiting() return self.waiters:count() end
 
 return Event

@@ -1,5 +1,5 @@
 --- `tw.future`: an outcome that is set once and awaited by any number of fibers.
-local Queue = require "tidewheel.sync.queue"
+local Queue = require "tidewheel.core.queue"
 local check_wait = require("tidewheel.core").check_wait
 
 ---@class tw.Future
@@ -41,12 +41,12 @@ end
 function Future:await()
   if not self.outcome then
     check_wait "await"
-    self.waiters:wait "await"
+    Queue.wait("await", nil, self.waiters)
   end
   return self:result()
 end
 
 ---@return integer fibers
-function Future:waiting() return self.waiters.count end
+function Future:waiting() return self.waiters:count() end
 
 return Future

@@ -1,5 +1,5 @@
 --- `tw.mutex`: a lock that a fiber owns, handed to waiters in the order they came.
-local Queue = require "tidewheel.sync.queue"
+local Queue = require "tidewheel.core.queue"
 local core = require "tidewheel.core"
 local guard = require "tidewheel.sync.guard"
 
@@ -11,8 +11,8 @@ Mutex.__index = Mutex
 
 ---@param mutex tw.Mutex
 local function hand_on(mutex)
-  local waiter = mutex.waiters:wake_one()
-  mutex.holder = waiter and waiter.fiber
+  local _, fiber = mutex.waiters:wake_one()
+  mutex.holder = fiber
 end
 
 ---@param mutex tw.Mutex
@@ -39,7 +39,7 @@ function Mutex:try_lock() return (take_if_free(self, "try_lock")) end
 ---@async
 function Mutex:lock()
   core.check_wait "lock"
-  if not take_if_free(self, "lock") then self.waiters:wait "lock" end
+  if not take_if_free(self, "lock") then Queue.wait("lock", nil, self.waiters, core.current()) end
 end
 
 function Mutex:unlock()
@@ -60,6 +60,6 @@ end
 function Mutex:owner() return self.holder end
 
 ---@return integer fibers
-function Mutex:waiting() return self.waiters.count end
+function Mutex:waiting() return self.waiters:count() end
 
 return Mutex

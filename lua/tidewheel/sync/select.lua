@@ -1,5 +1,5 @@
 --- `tw.select`: a wait on several channels.
-local Queue = require "tidewheel.sync.queue"
+local Queue = require "tidewheel.core.queue"
 local core = require "tidewheel.core"
 
 ---@alias tw.SelectCase { [1]: tw.Channel, [2]: "get"|"put", [3]: any }
@@ -69,34 +69,20 @@ local function try_at_random(cases)
   end
 end
 
-local Places = {
-  __close = function(waiters)
-    for _, waiter in ipairs(waiters) do
-      Queue.give_up(waiter)
-    end
-  end,
-}
-
----@param case tw.SelectCase
-local function queue_of(case) return case[2] == "get" and case[1].getters or case[1].putters end
-
 ---@async
 ---@param cases tw.SelectCases
 local function wait(cases)
-  local waiters <close> = setmetatable({}, Places)
+  local places = {}
   for i, case in ipairs(cases) do
-    waiters[i] = queue_of(case):join(case[3])
+    places[2 * i - 1] = case[2] == "get" and case[1].getters or case[1].putters
+    places[2 * i] = case[3] or false
   end
-  core.park("select", cases.timeout)
-  for i, case in ipairs(cases) do
-    if waiters[i].woken then
-      local alone = queue_of(case):accept(waiters[i], "select")
-      if case[2] == "get" then return case[1], case[1]:collect(alone) end
-      if alone then return case[1], case[3] end
-      return case[1], nil
-    end
-  end
-  return nil
+  local alone, which = Queue.wait("select", cases.timeout, table.unpack(places))
+  if not which then return nil end
+  local case = cases[which]
+  if case[2] == "get" then return case[1], case[1]:collect(alone) end
+  if alone then return case[1], case[3] end
+  return case[1], nil
 end
 
 ---Performs exactly one of the cases, such as `{ jobs, "get" }` or `{ results, "put", value }`.

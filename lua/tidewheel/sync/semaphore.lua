@@ -1,5 +1,5 @@
 --- `tw.semaphore`: permits, handed to waiters in the order they came.
-local Queue = require "tidewheel.sync.queue"
+local Queue = require "tidewheel.core.queue"
 local arguments = require "tidewheel.sync.arguments"
 local check_wait = require("tidewheel.core").check_wait
 local guard = require "tidewheel.sync.guard"
@@ -28,7 +28,7 @@ end
 ---@async
 function Semaphore:acquire()
   check_wait "acquire"
-  if not self:try_acquire() then self.waiters:wait "acquire" end
+  if not self:try_acquire() then Queue.wait("acquire", nil, self.waiters) end
 end
 
 ---Adds a permit. Any fiber may.
@@ -48,6 +48,6 @@ end
 function Semaphore:available() return self.permits end
 
 ---@return integer fibers
-function Semaphore:waiting() return self.waiters.count end
+function Semaphore:waiting() return self.waiters:count() end
 
 return Semaphore

@@ -1,0 +1,32 @@
+---@meta tidewheel.core.queue
+--- First come, first served queues of parked fibers.
+
+---@class tw.WaitQueue
+local Queue = {}
+
+---With `pass_on`, a wake-up hands something over, such as a lock. If its receiver is cancelled
+---before it runs, `pass_on(owner)` is called to offer it again.
+---@param owner? any
+---@param pass_on? fun(owner: any)
+---@return tw.WaitQueue
+function Queue.new(owner, pass_on) end
+
+---Parks the fiber in one queue or several. Returns nothing after `ms`.
+---@async
+---@param name string # of the wait, for errors and dumps
+---@param ms? number
+---@param ... any # each queue, and after it the value that the fiber brings to it
+---@return boolean alone # false if the whole queue was woken
+---@return integer? which
+function Queue.wait(name, ms, ...) end
+
+---@return boolean woken
+---@return any value # that the fiber brought
+function Queue:wake_one() end
+
+function Queue:wake_all() end
+
+---@return integer fibers
+function Queue:count() end
+
+return Queue
