@@ -348,6 +348,27 @@ describe("a reload that fails", function()
     assert.equal("abc", server:fetch "/all")
     assert.equal("hi", t:connect(server[2]):ask "hi")
   end)
+
+  it("leaves it the last good C modules and offloaded modules too", function(t)
+    local routes = [[
+      package.cpath = "./?.so"
+      local lfs = require "lfs"
+      app:get("/all", function() return 200, {}, lfs._VERSION .. tw.offload("job", "run") end)]]
+    local server = daemon.start(t, "", {
+      ["app.lua"] = daemon.app("one", routes),
+      ["lfs.so"] = files.read(package.searchpath("lfs", package.cpath)),
+      ["job.lua"] = "return { run = function() return (require 'tool') end }",
+      ["tool.lua"] = "return '!'",
+    })
+    assert.equal(lfs._VERSION .. "!", server:fetch "/all")
+    local pid = server:workers(1)[1]
+    for _, name in ipairs { "lfs.so", "job.lua", "tool.lua" } do
+      os.remove(server:path(name))
+      server:write(name, "return +")
+    end
+    server:crash(pid)
+    assert.equal(lfs._VERSION .. "!", server:fetch "/all")
+  end)
 end)
 
 describe("a configuration that reads other files", function()

@@ -36,15 +36,10 @@ local function check_resources(settings)
   end
 end
 
-local function read_file(path)
-  local file <close> = io.open(path, "rb")
-  return file and file:read "a"
-end
-
 ---As in a worker: the handlers never run as root, and have the permissions that they will have.
 local function give_up_root(settings)
   if require("tidewheel.core.daemon").uid() ~= 0 then return end
-  require("tidewheel.daemon.config").pin_keys(settings, read_file)
+  require("tidewheel.daemon.config").pin_keys(settings, require("tidewheel.source").read)
   require("tidewheel.daemon.privileges").drop(settings, { settings.path:match "[^/]*$" })
 end
 

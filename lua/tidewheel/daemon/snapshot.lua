@@ -1,5 +1,8 @@
 --- The exact texts that a worker loads. It reports each to the master, and prefers those that the
 --- master gave it, so a worker that replaces another runs the same code with the same keys.
+local daemon = require "tidewheel.core.daemon"
+local pinned = require "tidewheel.offload.pinned"
+local source = require "tidewheel.source"
 
 ---@class tw.SourceFile
 ---@field path string # absolute
@@ -22,17 +25,21 @@ local starting = true
 function snapshot.add(files)
   for key, file in pairs(files) do
     known[key] = known[key] or file
+    local offloaded = key:match "^offloaded (.*)"
+    if offloaded then pinned.add(offloaded, file) end
   end
+end
+
+local function remember(key, path, text)
+  known[key] = { path = path:find "^/" and path or folder .. "/" .. path, text = text }
+  report(key, known[key])
 end
 
 ---@return string? text
 local function read(key, path)
   if known[key] then return known[key].text end
-  local stream <close> = io.open(path, "rb")
-  local text = stream and stream:read "a"
-  if not text then return nil end
-  known[key] = { path = path:find "^/" and path or folder .. "/" .. path, text = text }
-  report(key, known[key])
+  local text = source.read(path)
+  if text then remember(key, path, text) end
   return text
 end
 
@@ -40,16 +47,10 @@ end
 ---@return string? text # nil if the file cannot be read
 function snapshot.read(path) return read("file " .. path, path) end
 
----As `loadfile` does, this skips a byte order mark and a first line that begins with #.
-local function compile(text, path, ...)
-  text = text:gsub("^\239\187\191", ""):gsub("^#[^\n]*", "")
-  return load(text, "@" .. path, ...)
-end
-
 ---Once the worker serves, code that loads a file itself means the one that is there now.
 local function load_file(path, ...)
   local text = starting and type(path) == "string" and snapshot.read(path)
-  if text then return compile(text, path, ...) end
+  if text then return source.compile(text, path, ...) end
   return plain_loadfile(path, ...)
 end
 
@@ -59,25 +60,41 @@ local function do_file(path)
   return chunk()
 end
 
----Our own modules belong with the program, not with the configuration.
-local function search(name)
-  if name:find "^tidewheel%f[.\0]" then return nil end
-  local key = "module " .. name
-  local path = known[key] and known[key].path or package.searchpath(name, package.path)
-  local text = path and read(key, path)
-  if not text then return nil end
-  local chunk, problem = compile(text, path)
-  if chunk then return chunk, path end
-  error(("error loading module '%s' from file '%s':\n\t%s"):format(name, path, problem), 0)
+---@return any path
+---@return string? text
+local function find(kind, name, templates)
+  if source.is_ours(name) then return nil end
+  local key = kind .. " " .. name
+  local path = known[key] and known[key].path or package.searchpath(name, templates)
+  return path, path and read(key, path)
 end
 
----Routes `require`, `loadfile` and `dofile` through the snapshot.
+local function search(name)
+  local path, text = find("module", name, package.path)
+  if not text then return nil end
+  return source.found(name, path, source.compile(text, path))
+end
+
+---A library that is no longer on disk is loaded from memory, whose descriptor then stays open: the
+---loader would take another library under the same number for this one.
+local function search_library(name)
+  local path, bytes = find("library", name, package.cpath)
+  if not bytes or source.read(path) == bytes then return nil end
+  local copy = "/proc/self/fd/" .. assert(daemon.memory(name, 0))
+  assert(assert(assert(io.open(copy, "wb")):write(bytes)):close())
+  local opener = "luaopen_" .. name:match("^[^-]*"):gsub("%.", "_")
+  return source.found(name, path, package.loadlib(copy, opener))
+end
+
+---Routes `require`, `loadfile`, `dofile` and `tw.offload` through the snapshot.
 ---@param config_folder string
 ---@param on_file fun(key: string, file: tw.SourceFile)
 function snapshot.install(config_folder, on_file)
   folder, report = config_folder, on_file
   _G.loadfile, _G.dofile = load_file, do_file
   table.insert(package.searchers, 2, search)
+  table.insert(package.searchers, #package.searchers - 1, search_library)
+  function pinned.on_new(name, file) remember("offloaded " .. name, file.path, file.text) end
 end
 
 ---The paths of everything that has been read or given so far.
@@ -94,7 +111,7 @@ end
 function snapshot.seal()
   starting = false
   for key in pairs(known) do
-    local module = key:match "^module (.*)"
+    local module = key:match "^module (.*)" or key:match "^library (.*)"
     if not module or package.loaded[module] then known[key] = nil end
   end
 end

@@ -1,5 +1,6 @@
 --- `serve --watch`: reloads when a file that a worker has read is saved. It compares contents, so
 --- it does not matter how an editor saves, or on what kind of file system.
+local source = require "tidewheel.source"
 local tw = require "tidewheel"
 
 local watch = {}
@@ -16,8 +17,7 @@ function watch.note(file) texts[file.path] = file.text end
 local function any_changed()
   local changed = false
   for path, known in pairs(texts) do
-    local file <close> = io.open(path, "rb")
-    local text = file and file:read "a" or known
+    local text = source.read(path) or known
     if text ~= known then
       texts[path], changed = text, true
     end

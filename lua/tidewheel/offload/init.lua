@@ -1,9 +1,22 @@
 --- `tw.offload`: calls a module's function in a pool thread's Lua state.
 local errors = require "tidewheel.errors"
 local offload = require "tidewheel.core.offload"
+local pinned = require "tidewheel.offload.pinned"
 local plain = require "tidewheel.core.plain"
 
-local function conclude(_, ok, ...)
+---@async
+local function call(request) return offload.call(request, package.path, package.cpath) end
+
+local function with_pinned_files(_, _, ...) return plain.encode(pinned.files, ...) end
+
+local function pin(files)
+  for name, file in pairs(files) do
+    if pinned.add(name, file) then pinned.on_new(name, file) end
+  end
+end
+
+local function conclude(_, files, ok, ...)
+  if files and pinned.on_new then pin(files) end
   if ok then return ... end
   local err, traceback = ...
   if type(err) == "string" then error(err .. "\n" .. traceback, 0) end
@@ -21,6 +34,8 @@ return function(module, name, ...)
   if type(module) ~= "string" or type(name) ~= "string" then
     error("offload: the names of a module and of a function in it expected", 2)
   end
-  local reply = offload.call(plain.encode(module, name, ...), package.path, package.cpath)
+  local request = plain.encode(pinned.count, module, name, ...)
+  local reply = call(request)
+  if reply == "" then reply = call(with_pinned_files(plain.decode(request))) end
   return conclude(plain.decode(reply))
 end

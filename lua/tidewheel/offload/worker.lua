@@ -1,5 +1,7 @@
 --- The other side of `tw.offload`. It is loaded once in each pool thread's own Lua state.
+local pinned = require "tidewheel.offload.pinned"
 local plain = require "tidewheel.core.plain"
+local source = require "tidewheel.source"
 
 local function refuse()
   error("the event loop cannot be used in offloaded code: return to the fiber for that", 2)
@@ -34,18 +36,50 @@ for i, search in ipairs(package.searchers) do
   package.searchers[i] = with_stand_in(search)
 end
 
-local function call(_, module, name, ...)
+---@type table<string, tw.SourceFile>?
+local unreported
+
+table.insert(package.searchers, 2, function(name)
+  local file = pinned.files[name]
+  if not file then
+    local path = not source.is_ours(name) and package.searchpath(name, package.path) or nil
+    local text = source.read(path)
+    if not (path and text) then return nil end
+    file = { path = path, text = text }
+  end
+  local chunk, path = source.found(name, file.path, source.compile(file.text, file.path))
+  unreported = unreported or {}
+  unreported[name] = file
+  return chunk, path
+end)
+
+local function reply_with(...)
+  local reply = plain.encode(unreported, ...)
+  unreported = nil
+  return reply
+end
+
+---@param known integer|table<string, tw.SourceFile> # how many files are pinned, or those
+---@return string reply # empty if it needs the files first
+local function call(_, known, module, name, ...)
+  if type(known) == "table" then
+    for pinned_name, file in pairs(known) do
+      pinned.add(pinned_name, file)
+    end
+  elseif known > pinned.count then
+    return ""
+  end
   local functions = require(module)
   local fn = type(functions) == "table" and functions[name]
   if not fn then error(("offload: the module %s has no function %s"):format(module, name), 0) end
-  return plain.encode(true, fn(...))
+  return reply_with(true, fn(...))
 end
 
 local function describe(err)
   local traceback = debug.traceback(nil, 2)
-  local is_plain, reply = pcall(plain.encode, false, err, traceback)
+  local is_plain, reply = pcall(reply_with, false, err, traceback)
   if is_plain then return reply end
-  return plain.encode(false, tostring(select(2, pcall(tostring, err))), traceback)
+  return reply_with(false, tostring(select(2, pcall(tostring, err))), traceback)
 end
 
 ---@param request string
