@@ -81,12 +81,13 @@ describe("socket activation", function()
 end)
 
 describe("notices to systemd", function()
-  local function start(t, top)
+  local function start(t, top, watchdog)
     local path, manager = t:folder().path .. "/notify", t:own(unix.dgram())
     assert(manager:bind(path))
     manager:settimeout(0)
     local app = daemon.app("one", [[assert(not os.getenv "NOTIFY_SOCKET")]])
-    local server = daemon.start(t, top, { ["app.lua"] = app }, { env = { NOTIFY_SOCKET = path } })
+    local env = { NOTIFY_SOCKET = path, WATCHDOG_USEC = watchdog }
+    local server = daemon.start(t, top, { ["app.lua"] = app }, { env = env })
     return server, function() return tw.await_read(manager) and manager:receive() end
   end
 
@@ -104,7 +105,22 @@ describe("notices to systemd", function()
     assert.matches("^RELOADING=1\n", next_notice())
     assert.matches("^READY=1\nSTATUS=reload failed: [^\n]*first\n$", next_notice())
     server:stop()
-    assert.equal("STOPPING=1\n", next_notice())
+    assert.equal("STOPPING=1\nEXTEND_TIMEOUT_USEC=40000000\n", next_notice())
+  end)
+
+  it("ask for as long as the stop may take", function(t)
+    local server, next_notice = start(t, "stop_delay = 5, stop_timeout = '2m',")
+    next_notice()
+    server:stop()
+    assert.equal("STOPPING=1\nEXTEND_TIMEOUT_USEC=130005000\n", next_notice())
+  end)
+
+  it("keep a unit's watchdog at bay", function(t)
+    local _, next_notice = start(t, "", 200000)
+    assert.matches("^READY=1\n", next_notice())
+    for _ = 1, 3 do
+      assert.equal("WATCHDOG=1\n", next_notice())
+    end
   end)
 
   it("name the new master when the old one stops after an upgrade", function(t)
@@ -114,7 +130,7 @@ describe("notices to systemd", function()
     server:stop()
     assert.equal(("MAINPID=%d\n"):format(successor), next_notice())
     server:run "stop"
-    assert.equal("STOPPING=1\n", next_notice())
+    assert.matches("^STOPPING=1\n", next_notice())
   end)
 end)
 

@@ -20,6 +20,7 @@ local watch = require "tidewheel.daemon.watch"
 
 ---For the very first reading of the file, which has yet to say what it allows.
 local FIRST_START_TIMEOUT = 60000
+local TIME_TO_EXIT = 10000 -- past the deadline of a stop
 
 ---@class tw.Master
 ---@field path string
@@ -173,8 +174,13 @@ end
 function Master:stop()
   if self.stopping then return end
   self.stopping = true
-  systemd.notify(upgrade.successor and "MAINPID=" .. upgrade.successor or "STOPPING=1")
-  local delay = not upgrade.successor and self.current and self.current.settings.stop_delay
+  local settings = self.current and self.current.settings or { stop_timeout = 0 }
+  local delay = not upgrade.successor and settings.stop_delay
+  if upgrade.successor then
+    systemd.notify("MAINPID=" .. upgrade.successor)
+  else
+    systemd.notify_stopping((delay or 0) + (settings.stop_timeout or math.huge) + TIME_TO_EXIT)
+  end
   if not delay then return stop_serving(self) end
   if self.pending then self.pending:retire "stop" end
   Worker.stop_is_near = true
@@ -263,6 +269,7 @@ local function start(master, predecessor)
     systemd.notify("READY=1", "STATUS=serving " .. master.path)
   end
   tw.fiber(rotate_tickets)
+  tw.fiber(systemd.show_life)
   if master.watches then tw.fiber(watch.run, function() pcall(master.reload, master) end) end
 end
 

@@ -21,7 +21,7 @@ local function hand_over(link)
   for _, resource in ipairs(resources.held) do
     link:post("resource", resource, Link.descriptor(resource.fd))
   end
-  link:call("take_over", tickets.keys, systemd.NOTIFY_SOCKET)
+  link:call("take_over", tickets.keys, systemd.NOTIFY_SOCKET, systemd.watchdog)
 end
 
 ---Starts the new master, and returns only if that ends before we do.
@@ -64,12 +64,12 @@ function upgrade.take_over(fd, start)
   end
 
   ---@async
-  function commands.take_over(_, keys, notify_socket)
+  function commands.take_over(_, keys, notify_socket, watchdog)
     tickets.keys, begun = keys, true
     local ok, problem = pcall(start)
     outcome:resolve(ok, problem)
     if not ok then error(problem, 0) end
-    systemd.NOTIFY_SOCKET = notify_socket
+    systemd.NOTIFY_SOCKET, systemd.watchdog = notify_socket, watchdog
   end
 
   resources.shared = true
