@@ -3,7 +3,9 @@ local contenders = require "benchmarks.contenders"
 local files = require "benchmarks.files"
 local load = require "benchmarks.load"
 local measures = require "benchmarks.measures"
+local uv = require "luv"
 
+local EMPTY_EVERY = 50 -- ms
 local APP = 'protocol = "http", app = "@/tidewheel_http.lua"'
 local FIELDS = "Referer: https://www.example.org/articles/tides?page=2\r\n"
   .. "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0\r\n"
@@ -16,14 +18,23 @@ local cpu = measures.cpu(load.loadgen, {
   reply = "Hello, World!",
 })
 
+---The log is emptied as it grows, or the faster server would be the only one to need fresh pages
+---for it, which in a virtual machine cost several times what used ones do.
 local function logged_sample(server, seconds)
-  local sample = cpu.sample(server, seconds)
-  local path = files.SCRATCH .. "/access.log"
-  local log <close> = assert(io.open(path))
-  local line_length = #assert(log:read "L", "nothing was logged")
-  local lines = log:seek "end" / line_length
-  assert(lines > 0.7 * sample.rate * seconds, "too little was logged")
-  files.scratch("access.log", "")
+  local path, bytes, line_length = files.SCRATCH .. "/access.log", 0, nil
+  local function empty()
+    local log <close> = assert(io.open(path))
+    line_length = line_length or log:read(0) and #log:read "L"
+    bytes = bytes + log:seek "end"
+    files.scratch("access.log", "")
+  end
+  local timer = uv.new_timer()
+  timer:start(EMPTY_EVERY, EMPTY_EVERY, empty)
+  local ok, sample = pcall(cpu.sample, server, seconds)
+  timer:close()
+  assert(ok, sample)
+  empty()
+  assert(line_length and bytes / line_length > 0.7 * sample.rate * seconds, "too little was logged")
   return sample
 end
 
@@ -31,13 +42,8 @@ end
 local function pair(logged, plain)
   local function start()
     local server = logged.start()
-    local stop = server.stop
     server.plain = plain.start()
-    function server.stop()
-      server.plain:stop()
-      return stop(server)
-    end
-    return server
+    return server:adopt(server.plain)
   end
   return { name = logged.name, start = start }
 end
@@ -65,8 +71,17 @@ return {
     ratios = { nginx = 1 },
   },
   {
+    name = "access_log.json",
+    title = "HTTP hello, pipelined by 16, logged as JSON",
+    measure = { unit = "us", warm_up = cpu.warm_up, sample = logged_sample },
+    contenders = {
+      contenders.tidewheel(APP .. ', access_log = "access.log", access_log_format = "json"'),
+      { name = "as text", start = tidewheel.start },
+    },
+  },
+  {
     name = "access_log.added",
-    title = "The access log's share of that",
+    title = "The access log's share of a pipelined HTTP request",
     measure = difference,
     contenders = {
       pair(tidewheel, contenders.tidewheel(APP)),

@@ -1,4 +1,5 @@
 --- The master and its workers: starting, and reloading under load, beside nginx with LuaJIT.
+local commands = require "benchmarks.commands"
 local contenders = require "benchmarks.contenders"
 local files = require "benchmarks.files"
 local load = require "benchmarks.load"
@@ -7,11 +8,12 @@ local process = require "benchmarks.process"
 local uv = require "luv"
 
 local RELOADS, RELOAD_PAUSE = 100, 0.05
+local APP = 'protocol = "http", app = "@/tidewheel_http.lua"'
 local REQUEST, REPLY = "GET /hello HTTP/1.0\r\n\r\n", "Hello, World!"
 
 local function servers()
   return {
-    contenders.tidewheel 'protocol = "http", app = "@/tidewheel_http.lua"',
+    contenders.tidewheel(APP),
     contenders.nginx "nginx.conf",
   }
 end
@@ -93,6 +95,30 @@ local function failures(...)
   }
 end
 
+---@param command_for fun(server: table): string[]
+---@return bench.Measure
+local function timed(command_for)
+  local function sample(server) return { cost = (commands.time(command_for(server))) } end
+  return { unit = "us", warm_up = sample, sample = sample }
+end
+
+local function check(server)
+  if server.name == "nginx" then return { "nginx", "-t", table.unpack(server.command, 2) } end
+  return { server.command[1], "check", server.command[3] }
+end
+
+local function control(name)
+  return timed(function() return { "build/tidewheel", name, commands.CONTROL } end)
+end
+
+---@type bench.Measure
+local RESIDENT = {
+  unit = "bytes",
+  once = true,
+  warm_up = function(server) assert(ask(server.port):sub(-#REPLY) == REPLY) end,
+  sample = function(server) return { cost = server:resident_bytes() } end,
+}
+
 local function alone(port)
   return { "build/tidewheel", "run", files.SERVERS .. "/tidewheel_alone.lua", tostring(port) }
 end
@@ -121,6 +147,30 @@ return {
     at_most = 50000,
   },
   {
+    name = "daemon.idle",
+    title = "The whole resident size of an idle master and its worker",
+    contenders = servers(),
+    measure = RESIDENT,
+  },
+  {
+    name = "daemon.check",
+    title = "Checking a configuration, by the wall clock",
+    contenders = servers(),
+    measure = timed(check),
+  },
+  {
+    name = "daemon.status",
+    title = "The status command, by the wall clock",
+    contenders = { commands.server(APP) },
+    measure = control "status",
+  },
+  {
+    name = "daemon.reload_time",
+    title = "The reload command, until only the new worker accepts",
+    contenders = { commands.server(APP) },
+    measure = control "reload",
+  },
+  {
     name = "daemon.reload",
     title = "Failed in 100 reloads, on kept-alive connections",
     contenders = servers(),
@@ -129,7 +179,7 @@ return {
   },
   {
     name = "daemon.reload_new",
-    title = "The same, with a new connection for each request",
+    title = "Failed in 100 reloads, with a new connection for each request",
     contenders = servers(),
     measure = failures "-HConnection: close",
     at_most = 0,

@@ -1,14 +1,13 @@
---- What the prompt costs: when it is merely possible, and when it lists many connections.
+--- What the prompt costs: when it is merely possible, and when it lists many connections or fibers.
+local commands = require "benchmarks.commands"
 local contenders = require "benchmarks.contenders"
-local files = require "benchmarks.files"
 local load = require "benchmarks.load"
 local measures = require "benchmarks.measures"
 local process = require "benchmarks.process"
-local uv = require "luv"
 
-local CONNECTIONS = 10000
+local CONNECTIONS, FIBERS = 10000, 100000
 local APP = 'protocol = "http", app = "@/tidewheel_http.lua"'
-local SOCKET = files.SCRATCH .. "/repl.sock"
+local SOCKET = commands.CONTROL
 local HELLO = "GET /hello HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 local function hello(depth, connections)
@@ -21,22 +20,17 @@ local function hello(depth, connections)
   }
 end
 
-local controlled = contenders.server("Tidewheel", function(port)
-  local config = 'return { control = "repl.sock", servers = { { listen = "127.0.0.1:%d", %s } } }'
-  config = config:format(port, APP:gsub("@", { ["@"] = files.SERVERS }))
-  return { "build/tidewheel", "serve", files.scratch("repl.lua", config) }
-end)
+local controlled = commands.server(APP)
 
 local function repl(...) return process.run({ "build/tidewheel", "repl", SOCKET, ... }, load.GRACE) end
 
 local function hold_connections(server)
-  server.clients = load.start_loadgen("hold", server.port, hello(1, CONNECTIONS))
-  process.wait_until(function() return server.clients.output ~= "" end, load.GRACE)
-  local stop = server.stop
-  function server.stop(...)
-    server.clients:stop()
-    return stop(...)
-  end
+  server:adopt(measures.paused_clients("hold", server, hello(1, CONNECTIONS)))
+end
+
+local function start_fibers()
+  local sleeper = "function() tw.await_sleep(1e6 + math.random(1e6)) end"
+  repl("-e", ("for _ = 1, %d do tw.fiber(%s) end"):format(FIBERS, sleeper))
 end
 
 ---The whole command by the wall clock, its own start included. `mark` is in it once for each row.
@@ -44,14 +38,9 @@ end
 local function listing(mark, rows, ...)
   local arguments = { ... }
   local function sample()
-    local began = uv.hrtime()
-    local command = { "build/tidewheel", "repl", SOCKET, table.unpack(arguments) }
-    local client <close> = process.spawn(process.LOAD_CORE, command)
-    while not client:has_ended() do
-      uv.run "once"
-    end
-    local cost = (uv.hrtime() - began) / 1000
-    assert(select(2, client:finish(0):gsub(mark, "")) == rows, "rows are missing")
+    local cost, output =
+      commands.time { "build/tidewheel", "repl", SOCKET, table.unpack(arguments) }
+    assert(select(2, output:gsub(mark, "")) == rows, "rows are missing")
     return { cost = cost }
   end
   return { unit = "us", warm_up = hold_connections, sample = sample }
@@ -68,10 +57,29 @@ tw.fiber(function()
   end
 end)]]
 
-local function longest_hold()
-  local report = 'watching = false print("longest", longest)'
-  local output = repl("--json", "-e", OBSERVER, "-e", ":connections by idle", "-e", report)
-  return { cost = output:match "longest%s+([%d.]+)" * 1000 }
+---@return bench.Measure
+local function longest_hold(warm_up, ...)
+  local arguments = { "--json", "-e", OBSERVER }
+  for _, line in ipairs { ... } do
+    table.insert(arguments, "--eval=" .. line)
+  end
+  table.insert(arguments, '--eval=watching = false print("longest", longest)')
+  local function sample()
+    return { cost = repl(table.unpack(arguments)):match "longest%s+([%d.]+)" * 1000 }
+  end
+  return { unit = "us", warm_up = warm_up, sample = sample }
+end
+
+local function fiber_listing(name)
+  local measure = listing(
+    "await_sleep",
+    name == "origins" and 1 or 50,
+    "-e",
+    ":" .. name .. ' where at == "prompt:1"'
+  )
+  measure.warm_up = start_fibers
+  local title = (":%s with 100,000 fibers, by the wall clock"):format(name)
+  return { name = "repl." .. name, title = title, contenders = { controlled }, measure = measure }
 end
 
 ---@type bench.Case[]
@@ -91,16 +99,25 @@ return {
   },
   {
     name = "repl.list_json",
-    title = "All 10,000 as JSON",
+    title = "Listing 10,000 connections as JSON, by the wall clock",
     contenders = { controlled },
     measure = listing('"peer"', CONNECTIONS, "--json", "-e", ":connections"),
     at_most = 100000,
   },
   {
     name = "repl.hold",
-    title = "The longest that sorting and sending them holds the loop",
+    title = "The longest that listing 10,000 connections holds the loop",
     contenders = { controlled },
-    measure = { unit = "us", warm_up = hold_connections, sample = longest_hold },
+    measure = longest_hold(hold_connections, ":connections by idle"),
     at_most = 10000,
+  },
+  fiber_listing "fibers",
+  fiber_listing "timers",
+  fiber_listing "origins",
+  {
+    name = "repl.hold_fibers",
+    title = "The longest that listing 100,000 fibers and timers holds the loop",
+    contenders = { controlled },
+    measure = longest_hold(start_fibers, ":fibers limit 50", ":timers limit 50"),
   },
 }
