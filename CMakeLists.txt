@@ -124,6 +124,18 @@ target_link_libraries(tidewheel PRIVATE core ${LUA_LIBRARY} m ${CMAKE_DL_LIBS})
 set_target_properties(tidewheel PROPERTIES ENABLE_EXPORTS ON)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/lua ${PROJECT_BINARY_DIR}/lua SYMBOLIC)
 
+# The command starts sooner with these, and works without them.
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/lua lua/tidewheel/*.lua)
+list(TRANSFORM modules PREPEND ${PROJECT_SOURCE_DIR}/lua/ OUTPUT_VARIABLE module_files)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/compiled)
+if(NOT CMAKE_CROSSCOMPILING)
+  add_custom_command(OUTPUT compiled.stamp DEPENDS ${module_files} COMMENT ""
+                     COMMAND tidewheel run ${PROJECT_SOURCE_DIR}/scripts/lib/compile.lua lua
+                             compiled ${modules}
+                     COMMAND ${CMAKE_COMMAND} -E touch compiled.stamp)
+  add_custom_target(compiled_modules ALL DEPENDS compiled.stamp)
+endif()
+
 include(scripts/lib/install.cmake)
 if(EXISTS ${PROJECT_SOURCE_DIR}/spec/faults)
   add_subdirectory(spec/faults)

@@ -8,6 +8,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+static void l_require(lua_State *L, const char *name)
+{
+    lua_getglobal(L, "require");
+    lua_pushstring(L, name);
+    lua_call(L, 1, 1);
+}
+
 /* Our Lua modules are beside the program in a build, and under its prefix once installed. */
 static void l_find_modules(lua_State *L, const char *argv0)
 {
@@ -29,6 +36,11 @@ static void l_find_modules(lua_State *L, const char *argv0)
     lua_setfield(L, -2, "cpath");
     lua_pop(L, 1);
     tw_add_linked_searcher(L);
+
+    l_require(L, "tidewheel.cli.compiled");
+    lua_getfield(L, -1, "use");
+    luaL_gsub(L, "@/compiled/?;@/../lib/tidewheel/?", "@", home);
+    lua_call(L, 1, 0);
 }
 
 static int l_main(lua_State *L)
@@ -37,9 +49,7 @@ static int l_main(lua_State *L)
     luaL_openlibs(L);
     l_find_modules(L, argv[0]);
 
-    lua_getglobal(L, "require");
-    lua_pushliteral(L, "tidewheel.cli");
-    lua_call(L, 1, 1);
+    l_require(L, "tidewheel.cli");
     lua_newtable(L);
     for (int i = 0; argv[i]; i++) {
         lua_pushstring(L, argv[i]);

@@ -8,6 +8,7 @@ option(TW_INSTALL_SYSTEM_FILES "Install the man page, shell completion and syste
 install(TARGETS tidewheel DESTINATION bin)
 install(TARGETS module ${loadable_modules} DESTINATION ${TW_MODULE_DIR})
 install(DIRECTORY lua/tidewheel DESTINATION ${TW_LUA_DIR})
+install(DIRECTORY ${PROJECT_BINARY_DIR}/compiled/ DESTINATION lib/tidewheel)
 install(DIRECTORY lua/types DESTINATION share/tidewheel)
 install(DIRECTORY docs/ DESTINATION share/doc/tidewheel)
 install(DIRECTORY conf/ DESTINATION share/doc/tidewheel/examples
