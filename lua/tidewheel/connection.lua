@@ -19,7 +19,7 @@ local function call_deferred(fn, conn)
 end
 
 function core.hooks.run_deferred(conn)
-  local calls = conn[DEFERRED]
+  local calls = conn[DEFERRED] or {} -- `defer` may have run out of memory
   conn[DEFERRED] = nil
   for i = #calls, 1, -1 do
     call_deferred(calls[i], conn)

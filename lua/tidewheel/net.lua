@@ -10,6 +10,7 @@ local scopes = require "tidewheel.scopes"
 local tls = require "tidewheel.tls"
 
 local CONNECT = schema.record { fields = rules.CONNECT, open = true }
+local CONNECT_DEFAULTS = schema.check(CONNECT, {})
 local BUSY_PAUSE = 5
 
 local net = {}
@@ -195,7 +196,7 @@ end
 ---@return string? code
 function net.connect(address, options)
   check_address("connect", address)
-  options = schema.check(CONNECT, options or {}) --[[@as tw.ConnectOptions]]
+  options = options and schema.check(CONNECT, options) or CONNECT_DEFAULTS
   local profile = (options.protocol or options.limits)
     and protocol.bind(options.protocol, options, true)
 

@@ -317,16 +317,17 @@ describe("the end of a connection", function()
     end)
   end
 
-  it("frees unread input at close, though the peer had reset before", function(t)
-    local conn, far = t:pair()
-    far:write "unread\n"
-    far:reset()
-    tw.await_sleep(5)
-    conn:close()
-    tw.await_sleep(1)
-    assert.equal(0, tw.stats().buffer_bytes)
-    assert.equal("closed", loop.code(conn:read_line()))
-  end)
+  for ending, failure in pairs { close = "closed", abort = "reset" } do
+    it(("frees unread input at %s, though the peer had reset before"):format(ending), function(t)
+      local conn, far = t:pair()
+      far:write "unread\n"
+      far:reset()
+      wait.till("the reset", function() return tw.stats().connections == 0 end)
+      conn[ending](conn)
+      assert.equal(0, tw.stats().buffer_bytes)
+      assert.equal(failure, loop.code(conn:read_line()))
+    end)
+  end
 
   it("gives a passive connection its buffered input, then the reset", function(t)
     local conn, far = t:pair()

@@ -1,14 +1,12 @@
--- The server is a process of its own, so that each side has the descriptor limit to itself.
+-- The server and the crowd are separate processes, each with the descriptor limit to itself.
 local certs = require "spec.support.certs"
 local loop = require "spec.support.loop"
-local system = require "tidewheel.core.system"
-local tw = require "tidewheel"
+local process = require "spec.support.process"
+local wait = require "spec.support.wait"
 
 local it = loop.wrap(it)
 
-system.raise_descriptor_limit()
-
-local OPENERS = 50
+local COUNT = 10000
 
 -- It answers each line with what the worker holds: connections, fibers, timers and buffer bytes.
 local CENSUS = [[
@@ -18,60 +16,82 @@ local CENSUS = [[
   function Census:event_step()
     if not self:read_line() then return self:close() end
     local now = tw.stats()
-    self:write(("%d %d %d %d\n"):format(now.connections, now.fibers, now.timers, now.buffer_bytes))
+    self:write(now.connections, " ", now.fibers, " ", now.timers, " ", now.buffer_bytes, "\r\n")
   end
 
   return Census
 ]]
 
 local CONFIG = [[
-  return { servers = { { listen = "127.0.0.1:0", protocol = "census.lua", tls = %s } } }
+  return {
+    control = "control",
+    servers = { { listen = "127.0.0.1:0", protocol = "census.lua", tls = %s } },
+  }
 ]]
 
-local function census(conn)
-  conn:write "count\n"
-  local counts = {}
-  for count in assert(conn:read_line()):gmatch "%d+" do
-    counts[#counts + 1] = tonumber(count)
-  end
-  return table.unpack(counts)
-end
+local CROWD = [[
+  local tw, address, count, ca = require "tidewheel", ...
+  local OPENERS, held = 50, {}
+  require("tidewheel.core.system").raise_descriptor_limit()
 
----Opens `count` connections that each ask once, and checks what the server holds for them.
-local function hold(t, count, tls)
-  local server = t:server { ["census.lua"] = CENSUS, ["config.lua"] = CONFIG:format(tls) }
-  local options = { tls = tls and { ca = certs.ca() } }
-  local function connect() return t:own(tw.connect(server[1].address, options)) end
-
-  local observer = connect()
-  local connections, fibers, timers = census(observer)
-  local held = {}
-  tw.nursery(function(n)
-    for _ = 1, OPENERS do
-      n:spawn(function()
-        for _ = 1, count // OPENERS do
-          local conn = connect()
-          census(conn)
-          table.insert(held, conn)
-        end
-      end)
+  local function open()
+    for _ = 1, count // OPENERS do
+      local conn = assert(tw.connect(address, { tls = ca and { ca = ca } }))
+      assert(conn:write "count\n" and conn:read_line())
+      table.insert(held, conn)
     end
-  end)
-
-  local now = { census(observer) }
-  assert.same({ connections + count, 0 }, { now[1], now[4] })
-  assert.is_true(now[2] < fibers + 5 and now[3] < timers + 5)
-  for _, conn in ipairs(held) do
-    conn:abort()
   end
-  observer:close()
+
+  tw.run(function()
+    tw.nursery(function(n)
+      for _ = 1, OPENERS do n:spawn(open) end
+    end)
+    io.stderr:write "all open"
+    tw.await_sleep(600000)
+  end)
+]]
+
+local function census(client)
+  local connections, fibers, timers, buffers = client:ask("count"):match "(%d+) (%d+) (%d+) (%d+)"
+  return tonumber(connections), tonumber(fibers), tonumber(timers), tonumber(buffers)
 end
 
-describe("idle connections hold no fiber, timer or buffer", function()
-  it("when there are 10,000", function(t) hold(t, 10000) end)
+local function hold(t, tls)
+  local server = t:server { ["census.lua"] = CENSUS, ["config.lua"] = CONFIG:format(tls) }
+  t:baseline(server)
+  local healthy = t:bystander(server[1], census, { tls = tls })
+  local observer = t:connect(server[1], tls and true)
+  local connections, fibers, timers = census(observer)
 
-  it("when there are 1,000 under TLS", function(t)
+  local crowd <close> = process.start {
+    env = { OPENSSL_CONF = certs.policy "Groups = X25519" }, -- some systems prefer slow ones
+    process.TIDEWHEEL,
+    "run",
+    t:file(CROWD),
+    server[1].address,
+    COUNT,
+    tls and certs.ca(),
+  }
+  for opened = COUNT // 10, COUNT, COUNT // 10 do
+    wait.till(opened .. " connections", function()
+      assert(crowd:is_running(), crowd:stderr())
+      return census(observer) >= connections + opened
+    end)
+  end
+  wait.till("the last answers", function() return crowd:stderr() == "all open" end)
+  healthy:check()
+  healthy:stop()
+
+  local _, fibers_now, timers_now, buffers = census(observer)
+  assert.equal(0, buffers)
+  assert.is_true(fibers_now < fibers + 5 and timers_now < timers + 5)
+end
+
+describe("10,000 idle connections hold no fiber, timer or buffer", function()
+  it("in the clear", function(t) hold(t) end)
+
+  it("under TLS", function(t)
     local identity = certs.server()
-    hold(t, 1000, ("{ cert = %q, key = %q }"):format(identity.cert, identity.key))
+    hold(t, ("{ cert = %q, key = %q }"):format(identity.cert, identity.key))
   end)
 end)

@@ -49,4 +49,10 @@ end
 ---TLS options for a server on loopback.
 function certs.server(extra) return certs.issue("localhost", extra) end
 
+---The path of a file for OPENSSL_CONF that makes one setting for all TLS.
+function certs.policy(setting)
+  local sections = "openssl_conf = a\n[a]\nssl_conf = b\n[b]\nsystem_default = c\n[c]\n"
+  return folder:write(setting:gsub("%W", "_") .. ".cnf", sections .. setting .. "\n")
+end
+
 return certs

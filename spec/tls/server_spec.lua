@@ -153,13 +153,11 @@ describe("a TLS listener", function()
   end)
 
   it("keeps to a system policy that asks for more than TLS 1.2", function(t)
-    local policy = "openssl_conf = a\n[a]\nssl_conf = b\n[b]\nsystem_default = c\n"
-      .. "[c]\nMinProtocol = TLSv1.3\n"
     local config = [[return { servers = {
       { listen = "127.0.0.1:0", protocol = function() end, tls = { cert = %q, key = %q } } } }]]
     local server = t:server(
       { ["config.lua"] = config:format(certs.server().cert, certs.server().key) },
-      { env = { OPENSSL_CONF = t:file(policy) } }
+      { env = { OPENSSL_CONF = certs.policy "MinProtocol = TLSv1.3" } }
     )
     assert.is_nil((t:connect(server[1]):start_tls { protocol = "tlsv1_2" }))
     assert.is_true(t:connect(server[1]):start_tls())

@@ -218,9 +218,10 @@ static void announce_failure(tw_conn *conn)
 {
     const tw_stream *s = &conn->stream;
     int error = -s->error;
-    bool ours = error == ENOBUFS || error == ENODATA || error == ENOSPC || error == EIO ||
-                error == EMFILE || error == ENFILE || error == ENOMEM || error == EFBIG ||
-                error == EDQUOT || error == ENOENT || error == EACCES || error == EROFS;
+    bool ours = error == -TW_EVICTED || error == ENOBUFS || error == ENODATA || error == ENOSPC ||
+                error == EIO || error == EMFILE || error == ENFILE || error == ENOMEM ||
+                error == EFBIG || error == EDQUOT || error == ENOENT || error == EACCES ||
+                error == EROFS;
     conn->object.failure_known = true;
     tw_object_cancel(&conn->object, NULL, "connection lost");
 
@@ -239,7 +240,7 @@ static void end_if_over(tw_conn *conn)
     if (!tw_object_end(&conn->object)) {
         tw_stream_requeue(s);
     } else if (tw_stream_gone(s)) {
-        if (!s->profile->keeps_input || s->closing)
+        if (!s->profile->keeps_input || s->closing || s->resets)
             tw_buf_clear(&s->in);
         tw_conn_count_peer(tw_host, conn, -1);
         count(-1);
@@ -322,6 +323,8 @@ static int l_abort(lua_State *L)
     tw_conn *conn = tw_conn_check(L, 1);
     tw_stream_abort(&conn->stream, -ECONNABORTED);
     tw_wake_all(&conn->object.waiters);
+    if (conn->object.ref == 0)
+        tw_buf_clear(&conn->stream.in);
     return 0;
 }
 

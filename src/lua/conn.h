@@ -40,7 +40,7 @@ tw_conn *tw_conn_new(lua_State *L, int profile);
 /* As tw_stream_open; `fd` may be a negative errno. On failure the connection is released. */
 int tw_conn_open(tw_conn *conn, int fd, int origin);
 
-/* Counts the connection against its address; false if that is over the profile's cap. */
+/* Counts the connection against its address; false if that fails or is over the cap. */
 bool tw_conn_count_peer(lua_State *L, tw_conn *conn, int change);
 
 size_t tw_conn_count(void);

@@ -1,5 +1,7 @@
 #include "lua/host.h"
 
+#include "stream/stream.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <stdarg.h>
@@ -84,7 +86,8 @@ static const known_error *look_up(int error)
         {EPROTO, "tls", "TLS failed"},
         {EBADMSG, "corrupt", "the compressed input is corrupt"},
         {EMSGSIZE, "too_long", "a line went on without end"},
-        {ENOBUFS, "full", "stalled longest when the spool was full"},
+        {-TW_EVICTED, "full", "stalled longest when the spool was full"},
+        {ENOBUFS, "no_memory", NULL},
         {ENODATA, "io", "a file shrank while it was being sent"},
         {ENOSPC, "no_space", NULL},
         {ENOMEM, "no_memory", NULL},

@@ -115,33 +115,47 @@ static int l_set_profile(lua_State *L)
     return 0;
 }
 
-bool tw_conn_count_peer(lua_State *L, tw_conn *conn, int change)
+/* Takes a connection and a change as light userdata and integer, and gives the new count. */
+static int l_count_peer(lua_State *L)
 {
-    const tw_conn_profile *profile = tw_conn_profile_of(conn)->origin;
-    const tw_peer *peer = &conn->stream.peer;
-    if (profile->max_per_address <= 0 || (change < 0 && !conn->object.counted) ||
-        (peer->family != AF_INET && peer->family != AF_INET6))
-        return true;
-
+    const tw_conn *conn = lua_touserdata(L, 1);
     struct {
         const void *profile;
-        uint8_t host[sizeof peer->host];
-    } key = {.profile = profile};
-    memcpy(key.host, peer->host, sizeof key.host);
+        uint8_t host[sizeof conn->stream.peer.host];
+    } key = {.profile = tw_conn_profile_of(conn)->origin};
+    memcpy(key.host, conn->stream.peer.host, sizeof key.host);
     luaL_getsubtable(L, LUA_REGISTRYINDEX, PEER_COUNTS);
     lua_pushlstring(L, (const char *)&key, sizeof key);
     lua_pushvalue(L, -1);
     lua_rawget(L, -3);
-    lua_Integer count = lua_tointeger(L, -1) + change;
+    lua_Integer count = lua_tointeger(L, -1) + lua_tointeger(L, 2);
     lua_pop(L, 1);
     if (count > 0)
         lua_pushinteger(L, count);
     else
         lua_pushnil(L);
     lua_rawset(L, -3);
+    lua_pushinteger(L, count);
+    return 1;
+}
+
+bool tw_conn_count_peer(lua_State *L, tw_conn *conn, int change)
+{
+    int64_t cap = tw_conn_profile_of(conn)->origin->max_per_address;
+    int family = conn->stream.peer.family;
+    if (cap <= 0 || (change < 0 && !conn->object.counted) ||
+        (family != AF_INET && family != AF_INET6))
+        return true;
+
+    /* Raising would leave a new connection open, uncounted and without its TLS. */
+    lua_pushcfunction(L, l_count_peer);
+    lua_pushlightuserdata(L, conn);
+    lua_pushinteger(L, change);
+    bool done = lua_pcall(L, 2, 1, 0) == LUA_OK;
+    bool fits = done && lua_tointeger(L, -1) <= cap;
     lua_pop(L, 1);
-    conn->object.counted = change > 0;
-    return count <= profile->max_per_address;
+    conn->object.counted = done && change > 0;
+    return fits;
 }
 
 void tw_open_profiles(lua_State *L)

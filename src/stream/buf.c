@@ -50,15 +50,33 @@ static int move_to_new_block(tw_buf *buf, size_t capacity)
     return 0;
 }
 
+/* A large block can often be extended, or have its pages remapped, with nothing copied. */
+static int enlarge(tw_buf *buf, size_t capacity)
+{
+    struct tw_block *block = realloc(buf->block, sizeof *block + capacity);
+    if (!block)
+        return -ENOMEM;
+    total += capacity - block->capacity;
+    block->capacity = (uint32_t)capacity;
+    buf->block = block;
+    return 0;
+}
+
+static int make_room(tw_buf *buf, size_t len)
+{
+    /* Doubling what is held keeps the copying linear. */
+    size_t held = tw_buf_len(buf), capacity = held + (len > held ? len : held);
+    if (len > TW_BUF_MAX || held > TW_BUF_MAX)
+        return -ENOMEM;
+    if (held > TW_BUF_BLOCK && buf->block->head == 0)
+        return enlarge(buf, capacity);
+    return move_to_new_block(buf, held + len <= TW_BUF_BLOCK ? TW_BUF_BLOCK : capacity);
+}
+
 char *tw_buf_reserve(tw_buf *buf, size_t len)
 {
-    if (!buf->block || tw_buf_room(buf) < len) {
-        /* Doubling what is held keeps the copying linear. */
-        size_t held = tw_buf_len(buf), capacity = held + (len > held ? len : held);
-        if (len > TW_BUF_MAX || held > TW_BUF_MAX ||
-            move_to_new_block(buf, held + len <= TW_BUF_BLOCK ? TW_BUF_BLOCK : capacity) < 0)
-            return NULL;
-    }
+    if ((!buf->block || tw_buf_room(buf) < len) && make_room(buf, len) < 0)
+        return NULL;
     return buf->block->data + buf->block->tail;
 }
 

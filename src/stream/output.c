@@ -120,7 +120,7 @@ static bool make_spool_room(const tw_stream *s, size_t len)
         tw_stream *victim = tw_send_longest_stalled();
         if (!victim || victim == s)
             return false;
-        tw_stream_abort(victim, -ENOBUFS);
+        tw_stream_abort(victim, TW_EVICTED);
         tw_output_discard(victim);
     }
     return true;

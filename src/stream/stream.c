@@ -181,8 +181,10 @@ static void end_output(tw_stream *s)
     if (!s->is_socket || (s->closing && (s->skips_linger || s->eof))) {
         s->over = true;
     } else if (!s->shut) {
+        /* The poller will tell why a peer is no longer connected. */
+        if (shutdown(s->watch.fd, SHUT_WR) < 0 && errno != ENOTCONN)
+            tw_stream_fail(s, -errno);
         s->shut = true;
-        shutdown(s->watch.fd, SHUT_WR);
         if (s->closing)
             tw_deadline_set(&s->deadline, &s->profile->linger);
     }
@@ -273,12 +275,10 @@ static void read_batch_step(tw_task *task)
 static void check_socket(tw_stream *s)
 {
     int error = s->is_socket ? tw_socket_error(s->watch.fd) : -EPIPE;
-    if (error < 0 || s->watch.ready & TW_FAILED) {
+    if (error < 0 || s->watch.ready & TW_FAILED)
         tw_stream_fail(s, error < 0 ? error : -ECONNRESET);
-    } else {
+    else
         s->connecting = false;
-        tw_watch_want(&s->watch, TW_READ);
-    }
 }
 
 static void stream_step(tw_task *task)
@@ -351,7 +351,7 @@ int tw_stream_open(tw_stream *s, int fd, int origin, tw_profile *profile)
     s->connecting = origin == TW_CONNECTING;
     tw_stream_begin(s, profile);
     if (s->connecting) {
-        tw_watch_want(&s->watch, TW_WRITE);
+        tw_watch_want(&s->watch, TW_READ | TW_WRITE); /* both now, to register only once */
     } else {
         s->watch.ready = TW_READ | TW_WRITE; /* a request is often here already */
         tw_stream_requeue(s);

@@ -11,6 +11,11 @@
 #include "stream/filter.h"
 #include "stream/socket.h"
 
+#include <errno.h>
+
+/* The error of a stream whose spool space went to others. No socket or file gives this one. */
+enum { TW_EVICTED = -EUSERS };
+
 typedef struct tw_stream tw_stream;
 
 typedef struct tw_limits {

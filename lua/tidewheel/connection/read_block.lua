@@ -1,6 +1,8 @@
 --- `conn:read_block`: the dot-terminated text of NNTP, SMTP and POP3.
 local dot = require "tidewheel.core.dot"
 
+local SMALL_PIECE <const> = 4096
+
 ---Reads up to a line that holds one dot, and takes the stuffing off. A block of over `max` bytes
 ---gives "too_long" and is skipped; if it goes on for `max_skip` more, the connection is closed.
 ---@async
@@ -18,8 +20,8 @@ return function(conn, max, max_skip)
     if not piece then return nil, tostring(is_last), code end
     size = size + #piece
     if size <= max then
-      -- Joined as they come, since a slow sender's pieces may be a byte each.
-      while text[1] and #text[#text] <= #piece do
+      -- Small ones are joined as they come, since a slow sender's pieces may be a byte each.
+      while text[1] and #text[#text] <= #piece and #piece < SMALL_PIECE do
         piece = table.remove(text) .. piece
       end
       text[#text + 1] = piece
