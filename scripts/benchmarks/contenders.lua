@@ -31,6 +31,8 @@ local function need_certificate()
   process.run({ "sh", "-c", script, files.SCRATCH }, 30)
 end
 
+contenders.need_certificate = need_certificate
+
 ---@param name string
 ---@param command_for fun(port: integer): string[]
 ---@return bench.Contender
