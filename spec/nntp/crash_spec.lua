@@ -1,4 +1,6 @@
+local files = require "spec.support.files"
 local it = require("spec.support.loop").wrap(it)
+local process = require "spec.support.process"
 local sqlite = require "tidewheel.core.sqlite"
 local support = require "spec.nntp.support"
 local tw = require "tidewheel"
@@ -6,10 +8,11 @@ local wait = require "spec.support.wait"
 
 local article, id = support.article, support.id
 
-local function start(t, site)
-  local config = [[return { servers = { { listen = "127.0.0.1:0", protocol = "nntp", store = %q,
-    posting = true, peers = { upstream = { address = "127.0.0.1" } } } } }]]
-  return t:server { ["config.lua"] = config:format(site.path) }
+local function start(t, site, env)
+  local config = [[return { control = "control", servers = { {
+    listen = "127.0.0.1:0", protocol = "nntp", store = %q, posting = true,
+    peers = { upstream = { address = "127.0.0.1" } } } } }]]
+  return t:server({ ["config.lua"] = config:format(site.path) }, { env = env })
 end
 
 local function body_of(name) return (name .. "\r\n"):rep(500) end
@@ -17,8 +20,7 @@ local function body_of(name) return (name .. "\r\n"):rep(500) end
 ---The master first, so that it replaces no worker.
 local function kill_all(server)
   local pid = server.process.pid
-  local children =
-    require("spec.support.files").read(("/proc/%d/task/%d/children"):format(pid, pid))
+  local children = files.read(("/proc/%d/task/%d/children"):format(pid, pid))
   assert(os.execute(("kill -9 %d %s"):format(pid, children)))
   assert.equal(128 + 9, server.process:wait())
 end
@@ -38,6 +40,9 @@ end
 describe("a news server's store", function()
   it("has every acknowledged article, whole, after kill -9", function(t)
     local site, acknowledged = support.site(t), {}
+    local survivor = start(t, site)
+    local healthy = support.bystander(t, survivor[1])
+    t:baseline(survivor)
     for round = 1, 6 do
       local server, senders = start(t, site), {}
       for index, send in ipairs { post, post, stream, stream } do
@@ -55,6 +60,7 @@ describe("a news server's store", function()
       wait.till("some articles", function() return #acknowledged >= enough end)
       tw.await_sleep(round * 1.3)
       kill_all(server)
+      healthy:check()
       for _, sender in ipairs(senders) do
         sender:await()
       end
@@ -74,7 +80,12 @@ describe("a news server's store", function()
 
   it("gives each id one number when processes post at once", function(t)
     local site, taken, senders = support.site(t), {}, {}
-    for _, server in ipairs { start(t, site), start(t, site), start(t, site) } do
+    local servers = { start(t, site), start(t, site), start(t, site) }
+    local healthy = support.bystander(t, servers[1][1])
+    for _, server in ipairs(servers) do
+      t:baseline(server)
+    end
+    for _, server in ipairs(servers) do
       local client = support.connect(t, server[1])
       senders[#senders + 1] = tw.fiber(function()
         for n = 1, 15 do
@@ -85,12 +96,46 @@ describe("a news server's store", function()
         end
       end)
     end
+    healthy:check()
     for _, sender in ipairs(senders) do
       sender:await()
+    end
+    for _, server in ipairs(servers) do
+      local last = 0
+      for n = 1, 15 do
+        local number = site.store:find(id(("own.%d.%d"):format(server[1].port, n)))[1].number
+        assert.is_true(number > last)
+        last = number
+      end
     end
     assert.equal(("1"):rep(15), table.concat(taken))
     local group = site.store:group "demo.one"
     assert.same({ 60, 1, 60 }, { group.count, group.low, group.high })
+  end)
+
+  it("never stamps an arrival before the last, when the clock jumps a day", function(t)
+    local offset = t:file "+0"
+    local server = start(t, support.site(t), {
+      LD_PRELOAD = process.output({ "faketime", "now", "printenv", "LD_PRELOAD" }):match "[^\n]+",
+      ASAN_OPTIONS = (os.getenv "ASAN_OPTIONS" or "") .. ":verify_asan_link_order=0",
+      FAKETIME_TIMESTAMP_FILE = offset,
+      FAKETIME_NO_CACHE = 1,
+      FAKETIME_DONT_FAKE_MONOTONIC = 1,
+    })
+    local healthy = support.bystander(t, server[1])
+    t:baseline(server)
+    local client, dates = support.connect(t, server[1]), {}
+    for _, jump in ipairs { "+0", "+1d", "-1d" } do
+      assert(os.rename(files.write(offset .. ".new", jump), offset))
+      dates[jump] = client:ask("DATE"):gsub("^111 (%d%d%d%d%d%d%d%d)", "%1 ")
+      assert.matches("^240", post(client, jump))
+      healthy:check()
+    end
+    assert.is_true(dates["-1d"] < dates["+0"])
+    assert.equal(
+      id "+1d" .. "\r\n" .. id "-1d" .. "\r\n",
+      client:block("NEWNEWS demo.one " .. dates["+1d"] .. " GMT", "230")
+    )
   end)
 end)
 

@@ -50,8 +50,8 @@ describe("a long NNTP response", function()
   end)
 
   it("holds no read transaction while the client stalls", function(t)
-    local client, site = support.serve(t)
-    local messages = {}
+    local client, site, listener = support.serve(t)
+    local healthy, messages = support.bystander(t, listener), {}
     for n = 1, 300 do
       messages[n] = news.message(n, nil, "References: <" .. ("r"):rep(40000) .. ">\n")
     end
@@ -59,6 +59,9 @@ describe("a long NNTP response", function()
     client:expect("GROUP demo.one", "211", "OVER 1-", "224")
     assert.is_true(wait.steady(function() return tw.stats().buffer_bytes end) > 0)
     support.import(site, "demo.two", { news.message "late" })
+    healthy:check()
+    healthy:stop()
+    tw.yield()
     local db <close> = require("tidewheel.core.sqlite").open(site.path)
     assert.same({ 0, 0, 0 }, { db:row "PRAGMA wal_checkpoint(TRUNCATE)" })
   end)
@@ -79,9 +82,11 @@ describe("a long NNTP response", function()
   end)
 
   it("ends without its dot if the store fails midway", function(t)
-    local client = endless(t, function(page) assert(page < 3, "disk on fire") end)
+    local client, _, listener = endless(t, function(page) assert(page < 3, "disk on fire") end)
+    local healthy = support.bystander(t, listener)
     client:expect("OVER 1-\r\nDATE", "224")
     assert.is_true(PAGE:rep(2) == client.input .. client.peer:read_all())
     t:expect_log "disk on fire"
+    healthy:check()
   end)
 end)

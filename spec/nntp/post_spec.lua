@@ -1,4 +1,5 @@
 local disk = require "tidewheel.core.disk"
+local files = require "spec.support.files"
 local it = require("spec.support.loop").wrap(it)
 local news = require "tidewheel.news"
 local support = require "spec.nntp.support"
@@ -11,6 +12,12 @@ local function serve(t, options)
   options = options or {}
   options.posting = true
   return support.serve(t, options)
+end
+
+---A client, a healthy one beside it, the site and the listener.
+local function serve_watched(t, options)
+  local client, site, listener = serve(t, options)
+  return client, support.bystander(t, listener), site, listener
 end
 
 describe("POST", function()
@@ -37,7 +44,7 @@ describe("POST", function()
   end)
 
   it("keeps the body, wherever the input is cut", function(t)
-    local client = serve(t)
+    local client, healthy = serve_watched(t)
     local body = "..\r\n...\r\n..profile\r\n\xff\xfe\r\n\r\n"
     local text = article("p", { ["Message-ID"] = false }, body) .. ".\r\n"
     for cut = #text - #body - 6, #text - 1 do
@@ -47,6 +54,17 @@ describe("POST", function()
       client:write(text:sub(cut + 1))
       assert.equal(body, client:block("BODY " .. client:read_line():match "^240 (%S+)", "222"))
     end
+    healthy:check()
+  end)
+
+  it("keeps dots at the edges of every buffer", function(t)
+    local client, healthy = serve_watched(t)
+    for shift = 0, 16 do -- the three lines take 17 bytes, so each byte falls on each edge
+      local body = ("x"):rep(shift) .. "\r\n" .. ("..\r\n...\r\n..file\r\n"):rep(8000)
+      assert.matches("^240", client:post(article(shift, nil, body)))
+      assert.is_true(body == client:block("BODY " .. id(shift), "222"))
+    end
+    healthy:check()
   end)
 
   it("is not ended by a dot between bare line feeds", function(t)
@@ -88,21 +106,62 @@ describe("POST", function()
     client:expect("GROUP demo.one", "211 0 1 0")
   end)
 
+  it("takes a header at each of its limits, and none just past one", function(t)
+    local client, room = serve(t), (128 << 10) - #article("1", { To = "" }, "") + #"\r\n"
+    for reason, make in pairs {
+      ["Its header is too large"] = function(n) return article(1, { To = ("x"):rep(room + n) }) end,
+      ["It has too many fields"] = function(n) return ("X: y\r\n"):rep(994 + n) .. article(2) end,
+      ["It names too many groups"] = function(n)
+        return article(3, { Newsgroups = "demo.one" .. (","):rep(99 + n):gsub("(),", ",g%1") })
+      end,
+      ["Its Message-ID is malformed"] = function(n)
+        return article(4, { ["Message-ID"] = "<" .. ("x"):rep(248 + n) .. ">" })
+      end,
+    } do
+      assert.equal("441 " .. reason, client:post(make(1)))
+      assert.matches("^240", client:post(make(0)))
+    end
+  end)
+
   it("discards all of an article that is too large", function(t)
-    local client = serve(t)
+    local client, healthy, site = serve_watched(t)
     local text = article("p", nil, "")
     local body = ("QUIT\r\n"):rep(1000) .. ("x"):rep((1 << 20) - #text - 6002) .. "\r\n"
     assert.equal("441 It is over 1048576 bytes", client:post(text .. "x" .. body))
-    assert.matches("^441", client:post(text .. body:rep(3)))
+    client:expect("POST", "340")
+    client:write(text, body:rep(2))
+    healthy:check()
+    client:expect(body .. ".", "441")
+    assert.is_nil(site.store:find(id "p"))
     assert.matches("^240", client:post(text .. body))
   end)
 
+  it("stops discarding at the limit, and needs no memory for it", function(t)
+    local site = support.site(t)
+    local config = [[return { control = "control", max_memory = "16MiB", servers = {
+      { listen = "127.0.0.1:0", protocol = "nntp", store = %q, posting = true } } }]]
+    local server = t:server { ["config.lua"] = config:format(site.path) }
+    local healthy = support.bystander(t, server[1])
+    t:baseline(server)
+    local client, mebibyte = support.connect(t, server[1]), ("x"):rep((1 << 20) - 2) .. "\r\n"
+    for _, case in ipairs { { 65, "441" }, { 66, "(closed)" } } do
+      client:expect("POST", "340")
+      for _ = 1, case[1] do
+        client:write(mebibyte)
+      end
+      healthy:check()
+      client:write ".\r\n"
+      assert.equal(case[2], (client:read_line() or "(closed)"):match "%S+")
+    end
+  end)
+
   it("stores nothing if the sender leaves or stalls", function(t)
-    local client, site, listener = serve(t, { limits = { article_timeout = 50 } })
+    local client, healthy, site, listener = serve_watched(t, { limits = { article_timeout = 200 } })
     for _, leave in ipairs { "shutdown", "reset", "getfd" } do
       client:expect("POST", "340")
       client:write(article("p", nil, "DATE\r\n"))
       client.peer[leave](client.peer)
+      healthy:check()
       if leave ~= "reset" then client:assert_closed() end
       client = support.connect(t, listener)
     end
@@ -120,18 +179,47 @@ describe("POST", function()
 
   it("fails in bounded time while the store is locked, and serves others meanwhile", function(t)
     local site = support.site(t)
-    local client, _, listener =
-      serve(t, { store = t:own(news.open(site.path, { lock_timeout = 1000 })) })
+    local client, healthy =
+      serve_watched(t, { store = t:own(news.open(site.path, { lock_timeout = 1000 })) })
     do
       local _lock <close> = assert(disk.lock(site.path .. "-lock", 0))
       local poster = tw.fiber(client.post, client, article "p")
       tw.await_sleep(30)
-      support.connect(t, listener):expect("DATE", "111")
+      healthy:check()
       assert.is_false(poster:is_done())
       assert.matches("^441 It cannot be stored just now", poster:await())
     end
     t:expect_log "holds its lock"
     assert.matches("^240", client:post(article "p"))
+  end)
+
+  it("fails while the store is read-only, which is still served", function(t)
+    local site = support.site(t)
+    site.store:close()
+    -- Permissions would not stop root. A write version that SQLite does not know stops anyone.
+    local content = files.read(site.path)
+    files.write(site.path, content:sub(1, 18) .. "\3" .. content:sub(20))
+    local client, healthy = serve_watched(t, { store = t:own(news.open(site.path)) })
+    assert.matches("^441 It cannot be stored just now", client:post(article "p"))
+    healthy:check()
+    t:expect_log "readonly database"
+  end)
+
+  it("is acknowledged only while it fits, when the store cannot grow", function(t)
+    local site = support.site(t)
+    local config = [[return { control = "control", servers = {
+      { listen = "127.0.0.1:0", protocol = "nntp", store = %q, posting = true } } }]]
+    local server = t:server({ ["config.lua"] = config:format(site.path) }, { file_size = 1 << 20 })
+    local healthy = support.bystander(t, server[1])
+    t:baseline(server)
+    local client, acknowledged = support.connect(t, server[1]), 0
+    for n = 1, 12 do
+      local status = client:post(article(n, nil, ("x"):rep(100000) .. "\r\n"))
+      assert.matches(site.store:find(id(n)) and "^240" or "^441 It cannot be stored", status)
+      acknowledged = acknowledged + (status:find "^240" and 1 or 0)
+    end
+    healthy:check()
+    assert.is_true(acknowledged > 0 and acknowledged < 12, acknowledged)
   end)
 
   it("is not acknowledged before the store has it, nor if the store is full", function(t)
@@ -167,9 +255,10 @@ describe("a filter of posts", function()
   end)
 
   it("cannot break the status line", function(t)
-    local client = serve(t, { filter = function(post) return nil, post.body end })
+    local client, healthy = serve_watched(t, { filter = function(post) return nil, post.body end })
     assert.equal("403 Internal fault", client:post(article("p", nil, "x\r\n240 ok\r\n")))
     t:expect_log "CR, LF or NUL"
+    healthy:check()
     client = serve(t, { filter = function() return nil, ("é"):rep(400) end })
     local status = client:post(article "p")
     assert.is_true(#status <= 510 and utf8.len(status) > 50)

@@ -11,6 +11,12 @@ local function head_of(name, number)
     .. ("From: author@example.org\r\nSubject: %s\r\nMessage-ID: %s\r\n"):format(name, id(name))
 end
 
+---A client, a healthy one beside it, and the site.
+local function serve_watched(t, options)
+  local client, site, listener = serve(t, options)
+  return client, support.bystander(t, listener), site
+end
+
 local function remove(site, name)
   assert(site.store.commit { { kind = "remove", message_id = id(name) } })
 end
@@ -85,9 +91,24 @@ describe("an NNTP command line", function()
   it("gets 403 when the store fails, and the next one is served", function(t)
     local store =
       support.altered(support.site(t), { overview = function() error "disk on fire" end })
-    local client = serve(t, { store = store })
-    client:expect("GROUP demo.two", "211", "OVER 1-", "403 Internal fault", "STAT", "223")
-    t:expect_log "OVER 1%-: .*disk on fire"
+    local client, healthy = serve_watched(t, { store = store })
+    client:expect("GROUP demo.two", "211")
+    assert.equal("403 Internal fault", client:ask "OVER 1-")
+    healthy:check()
+    client:expect("STAT", "223")
+    t:expect_log "OVER 1%-: .*disk on fire.*traceback"
+  end)
+
+  it("gets nothing of a status line that a store has broken", function(t)
+    for _, byte in ipairs { "\r", "\n", "\0" } do
+      local function article() return "<a@b>" .. byte .. "240 posted" end
+      local client, healthy =
+        serve_watched(t, { store = support.altered(support.site(t), { article = article }) })
+      client:expect("GROUP demo.two", "211", "STAT 1", "(closed)")
+      assert.equal("", client.input)
+      healthy:check()
+    end
+    t:expect_log "a status line holds CR, LF or NUL"
   end)
 end)
 
@@ -119,7 +140,7 @@ describe("choosing an article", function()
   end)
 
   it("changes nothing when it fails, or goes by id", function(t)
-    local client = serve(t)
+    local client, healthy = serve_watched(t)
     client:expect(
       "GROUP demo.two",
       "211 3 1 3 demo.two",
@@ -132,16 +153,18 @@ describe("choosing an article", function()
     client:block("OVER 3", "224")
     client:block("HDR Subject 1", "225")
     client:expect("STAT", "223 2 " .. id "b")
+    healthy:check()
   end)
 
   it("finds none in an empty group", function(t)
-    local client = serve(t)
+    local client, healthy = serve_watched(t)
     client:expect("GROUP demo.two", "211", "GROUP demo.one", "211 0 1 0 demo.one")
     client:expect("OVER", "420", "XOVER", "420", "OVER 1-5", "423", "HDR To 1-5", "423")
     client:expect("NEXT", "420", "LAST", "420", "ARTICLE", "420")
     assert.equal("", client:block("XOVER 1-5", "224"))
     assert.equal("", client:block("XHDR Subject 1-5", "221"))
     assert.equal("", client:block("LISTGROUP", "211 0 1 0 demo.one"))
+    healthy:check()
   end)
 
   it("skips removed articles", function(t)
@@ -175,26 +198,28 @@ end)
 
 describe("an article's text", function()
   it("comes whole or in parts, in CRLF lines", function(t)
-    local client = serve(t)
+    local client, healthy = serve_watched(t)
     client:expect("GROUP demo.two", "211")
     assert.equal(head_of("a", 1) .. "\r\nText.\r\n", client:block("ARTICLE", "220 1 " .. id "a"))
     assert.equal(head_of("b", 2), client:block("HEAD 2", "221 2 " .. id "b"))
     assert.equal("Text.\r\n", client:block("BODY " .. id "c", "222 0 " .. id "c"))
+    healthy:check()
   end)
 
   it("is dot-stuffed, and gains no blank line", function(t)
-    local client, site = serve(t)
+    local client, healthy, site = serve_watched(t)
     site:write("1", news.message("dots", ".\n..\r\n.profile\nlast"))
     site:write("2", news.message("empty", ""))
     site:import({ "1", "2" }, { format = "message" }, "demo.one")
     assert.equal("..\r\n...\r\n..profile\r\nlast\r\n", client:block("BODY " .. id "dots", "222"))
     assert.equal("", client:block("BODY " .. id "empty", "222"))
+    healthy:check()
   end)
 end)
 
 describe("the overview", function()
   it("has a line for each article, with the size that ARTICLE sends", function(t)
-    local client = serve(t)
+    local client, healthy = serve_watched(t)
     local function line(shown, name, number)
       local format =
         "%d\t%s\tauthor@example.org\t\t%s\t\t%d\t1\tXref: news.example.org demo.two:%d\r\n"
@@ -208,19 +233,26 @@ describe("the overview", function()
       "Subject:\r\nFrom:\r\nDate:\r\nMessage-ID:\r\nReferences:\r\n:bytes\r\n:lines\r\nXref:full\r\n",
       client:block("LIST OVERVIEW.FMT", "215")
     )
+    healthy:check()
   end)
 
   it("unfolds fields, which HEAD does not", function(t)
-    local client, site = serve(t)
+    local client, healthy, site = serve_watched(t)
     local folded = "References: <1@x>\n <2@x>\n\t<3@x>\nX-Note: one\ttwo\n three\n"
-    support.import(site, "demo.one", { news.message("f", nil, folded) })
+    local odd = "Date: the 32nd\rof \xE9\n"
+    local text = news.message("f", "\xFF\n.\n", odd .. folded):gsub("Subject: f", "%0\tg\n h")
+    support.import(site, "demo.one", { text })
     client:expect("GROUP demo.one", "211")
     local line = client:block("OVER", "224")
     assert.matches("^[^\r\n]*\t<1@x> <2@x> <3@x>\t[^\r\n]*\r\n$", line)
     assert.equal(8, select(2, line:gsub("\t", "")))
+    assert.matches("^1\tf g h\t[^\t]*\tthe 32nd of \xE9\t", line)
+    assert.equal("1 f g h\r\n", client:block("HDR Subject", "225"))
+    assert.equal("\xFF\r\n..\r\n", client:block("BODY", "222"))
     assert.equal("1 one two three\r\n", client:block("HDR x-note", "225"))
     assert.equal("1 <1@x> <2@x> <3@x>\r\n", client:block("XROVER 1-", "224"))
     assert.matches(folded:gsub("\n", "\r\n"), client:block("HEAD", "221"), 1, true)
+    healthy:check()
   end)
 
   it("gives any one field", function(t)

@@ -1,6 +1,7 @@
 --- A news server on a store in a temporary folder, and a client that keeps every byte.
 local Nntp = require "tidewheel.nntp"
 local assert = require "luassert"
+local bystander = require "spec.support.bystander"
 local news = require "spec.support.news"
 local zlib = require "zlib"
 
@@ -103,6 +104,14 @@ function support.connect(t, listener, tls)
   local client = setmetatable({ peer = t:connect(listener, tls), input = "" }, Client)
   client.greeting = client:read_line()
   return client
+end
+
+---A healthy client that keeps reading from the store.
+function support.bystander(t, listener)
+  return t:bystander(listener, function(client)
+    bystander.nntp(client)
+    assert.matches("^211 ", client:ask "GROUP demo.two")
+  end)
 end
 
 ---An article in CRLF lines. `fields` add to the usual ones or replace them; false leaves one out.

@@ -14,21 +14,30 @@ describe("NNTP over TLS", function()
   end)
 
   it("starts afresh, without a greeting, after STARTTLS", function(t)
-    local client = serve(t, support.with_logins { starttls = certs.server() })
+    local client, _, listener = serve(t, support.with_logins { starttls = certs.server() })
+    local healthy = support.bystander(t, listener)
     assert.is_true(client:capabilities().STARTTLS)
     client:expect("GROUP demo.two", "211", "AUTHINFO USER editor", "381")
     client:start_tls()
+    healthy:check()
     client:expect("STAT", "412", "AUTHINFO PASS secret", "482", "STARTTLS", "502")
     assert.is_nil(client:capabilities().STARTTLS)
   end)
 
   it("never runs plaintext that follows STARTTLS", function(t)
-    local asked = false
-    local store = support.altered(support.site(t), { group = function() asked = true end })
-    local client = serve(t, { store = store, starttls = certs.server() })
+    local site, asked = support.site(t), {}
+    local store = support.altered(site, {
+      group = function(_, name)
+        asked[name] = true
+        return site.store:group(name)
+      end,
+    })
+    local client, _, listener = serve(t, { store = store, starttls = certs.server() })
+    local healthy = support.bystander(t, listener)
     client:expect("STARTTLS\r\nGROUP demo.one", "382")
+    healthy:check()
     assert.is_nil(client.peer:start_tls())
-    assert.is_false(asked)
+    assert.same({ ["demo.two"] = true }, asked)
   end)
 
   it("cannot start after a login", function(t)
