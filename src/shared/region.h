@@ -18,7 +18,8 @@ enum {
     TW_SHARED_BLOCK = 64,
     TW_SHARED_RING = 8 << 20,
     TW_SHARED_SLEEPERS = 1024,
-    TW_SHARED_JOURNAL = 16,
+    TW_SHARED_JOURNAL = 32,
+    TW_SHARED_FAN_OUT = 16, /* of the tree of expiries */
 };
 
 typedef struct tw_region_head {
@@ -32,8 +33,7 @@ typedef struct tw_region_head {
 
     /* table.c's */
     uint64_t seed[2];
-    uint32_t first_free, used, sweep_cursor;
-    int64_t next_expiry; /* nothing expires before this */
+    uint32_t first_free, used;
 
     /* bus.c's */
     uint64_t written;
@@ -45,7 +45,9 @@ typedef struct tw_region_head {
 typedef struct tw_region {
     tw_region_head *head;
     char *ring, *blocks;
+    int64_t *expiries; /* expiry.c's tree: its branches, then a leaf for each bucket */
     uint32_t *buckets;
+    uint32_t branches;
     uint32_t capacity; /* in blocks; there are as many buckets */
     size_t size;
 } tw_region;
