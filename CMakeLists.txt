@@ -91,6 +91,7 @@ function(loadable_module name package feature binding)
 endfunction()
 
 loadable_module(POSTGRES libpq>=14 "PostgreSQL" src/lua/postgres.c src/wire/decimal.c)
+loadable_module(HIREDIS hiredis "Redis" src/lua/redis.c src/wire/decimal.c)
 optional_library(URING liburing "batched system calls")
 optional_library(YAJL yajl "JSON" src/lua/json.c src/lua/json_decode.c src/lua/json_encode.c)
 optional_library(SQLITE sqlite3 "news store" src/lua/sqlite.c src/lua/sqlite_nowait.c
@@ -102,7 +103,6 @@ optional_library(ZLIB zlib "compression" src/lua/gzip.c src/lua/deflate.c src/st
                  src/lua/zlib.c src/lua/message_deflate.c)
 optional_library(EDIT libedit "line editing at the prompt" src/lua/editor.c)
 optional_library(CRYPT libxcrypt "password files" src/lua/crypt.c)
-optional_library(HIREDIS hiredis "Redis" src/lua/redis.c)
 optional_library(GMIME gmime-3.0 "web archive" src/lua/mime.c)
 
 # GMime and libedit are opened on first use, and must not be loaded for being named here.

@@ -1,7 +1,6 @@
 /* tidewheel_postgres: libpq's non-blocking calls, in pipeline mode. Lua does the waiting.
  * It is a library of its own, so that only those who use it load libpq and all that libpq needs. */
-#include "lua/module.h"
-#include "wire/decimal.h"
+#include "lua/number_text.h"
 
 #include <libpq-fe.h>
 #include <limits.h>
@@ -179,24 +178,11 @@ static int l_script(lua_State *L)
     return l_push_outcome(L, l, PQexitPipelineMode(l->conn) && PQsendQuery(l->conn, sql));
 }
 
-typedef char digits[TW_DECIMAL_SIZE + 1];
-
-static const char *l_number_text(lua_State *L, int index, digits room)
-{
-    int is_whole;
-    lua_Integer whole = lua_tointegerx(L, index, &is_whole);
-    double number = lua_tonumber(L, index);
-    if (!isfinite(number))
-        return isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity";
-    room[is_whole ? tw_decimal_from_integer(room, whole) : tw_decimal_from_float(room, number)] = 0;
-    return room;
-}
-
 /* link:send(name, formats, binary_rows, ...) -> true | nil, message | false, a value's position.
  * `formats` has a "b" for each parameter that takes bytes, and a "t" for each other one. */
 static int l_send(lua_State *L)
 {
-    enum { FIRST = 5, EACH = sizeof(char *) + 2 * sizeof(int) + sizeof(digits) };
+    enum { FIRST = 5, EACH = sizeof(char *) + 2 * sizeof(int) + sizeof(tw_digits) };
     const char *name = luaL_checkstring(L, 2), *kinds = luaL_checkstring(L, 3);
     int count = lua_gettop(L) - FIRST + 1;
     luaL_argcheck(L, count >= 0 && (size_t)count == strlen(kinds), 3, "one for each value");
@@ -204,14 +190,14 @@ static int l_send(lua_State *L)
     const char **values =
         count <= USUAL_PARAMETERS ? usual : lua_newuserdatauv(L, (size_t)count * EACH, 0);
     int *lengths = (int *)(values + count), *formats = lengths + count;
-    digits *rooms = (digits *)(formats + count);
+    tw_digits *rooms = (tw_digits *)(formats + count);
     for (int i = 0; i < count; i++) {
         size_t len = 0;
         int type = lua_type(L, FIRST + i);
         if (type == LUA_TSTRING)
             values[i] = lua_tolstring(L, FIRST + i, &len);
         else if (type == LUA_TNUMBER)
-            values[i] = l_number_text(L, FIRST + i, rooms[i]);
+            values[i] = tw_number_text(L, FIRST + i, rooms[i]);
         else if (type == LUA_TBOOLEAN)
             values[i] = lua_toboolean(L, FIRST + i) ? "true" : "false";
         else

@@ -1,9 +1,9 @@
-/* tidewheel.core.redis: hiredis's formatter and reader. The connections are ours. */
-#include "lua/conn.h"
+/* tidewheel_hiredis: hiredis's formatter and reader. The connections are ours.
+ * It is a library of its own, so that only those who use Redis load hiredis. */
+#include "lua/number_text.h"
 
 #include <hiredis/hiredis.h>
 #include <limits.h>
-#include <stdlib.h>
 
 #define CODEC_TYPE "tw.RedisCodec"
 
@@ -42,6 +42,10 @@ static int l_format(lua_State *L)
         lens = lua_newuserdatauv(L, (size_t)count * sizeof *lens, 0);
     }
     for (int i = 0; i < count; i++) {
+        if (lua_type(L, i + 2) == LUA_TNUMBER) {
+            lua_pushstring(L, tw_number_text(L, i + 2, (tw_digits){0}));
+            lua_replace(L, i + 2);
+        }
         words[i] = luaL_checklstring(L, i + 2, &lens[i]);
         total += lens[i] + 32;
     }
@@ -118,19 +122,10 @@ static int l_codec(lua_State *L)
     return c->reader ? 1 : luaL_error(L, "not enough memory");
 }
 
-/* redis.is_quiet(conn) -> whether it is open, and the server has neither spoken nor left */
-static int l_is_quiet(lua_State *L)
-{
-    const tw_stream *s = &tw_conn_check(L, 1)->stream;
-    lua_pushboolean(L, !s->over && !s->closing && !s->eof && tw_buf_len(&s->in) == 0);
-    return 1;
-}
-
-TW_EXPORT int luaopen_tidewheel_core_redis(lua_State *L)
+TW_EXPORT int luaopen_tidewheel_hiredis(lua_State *L)
 {
     static const luaL_Reg methods[] = {{"format", l_format}, {"next", l_next}, {NULL, NULL}};
-    static const luaL_Reg functions[] = {{"codec", l_codec}, {"is_quiet", l_is_quiet}, {0}};
-    tw_require_loop(L);
+    static const luaL_Reg functions[] = {{"codec", l_codec}, {NULL, NULL}};
     luaL_newmetatable(L, CODEC_TYPE);
     luaL_newlib(L, methods);
     lua_setfield(L, -2, "__index");

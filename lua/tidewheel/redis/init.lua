@@ -1,8 +1,4 @@
 --- A client for Redis and Valkey. Any number of fibers share it, and their commands are pipelined.
-if not pcall(require, "tidewheel.core.redis") then
-  error("Redis cannot be used: this build is without hiredis", 0)
-end
-
 local Dialler = require "tidewheel.redis.dialler"
 local Link = require "tidewheel.redis.link"
 local Subscriber = require "tidewheel.redis.subscriber"
