@@ -66,8 +66,8 @@ function contenders.tidewheel(settings, tls)
   end)
 end
 
----nginx, on a template in servers/ with ${LISTEN} and ${MODULES} to fill in. `access_log` is that
----directive's value, in place of "off", and ${PORT} is an upstream's.
+---nginx, on a template in servers/ with ${LISTEN}, ${SERVERS} and ${MODULES} to fill in.
+---`access_log` is that directive's value, in place of "off", and ${PORT} is an upstream's.
 ---@param tls? boolean|"http2"
 function contenders.nginx(template, tls, access_log, upstream_port)
   return contenders.server("nginx", function(port)
@@ -79,6 +79,7 @@ function contenders.nginx(template, tls, access_log, upstream_port)
         .. (tls and " ssl" or "")
         .. (tls == "http2" and " http2" or ""),
       PORT = upstream_port,
+      SERVERS = files.SERVERS,
       MODULES = build:match "%-%-modules%-path=(%S+)",
     })
     config = config:gsub(

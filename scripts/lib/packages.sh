@@ -81,6 +81,7 @@ BENCH_PACKAGES=(
   lua-cjson
   lua-cqueues
   lua-luv
+  lua-nginx-redis
   lua5.4
   nghttp2-client
   nginx-light
@@ -88,6 +89,8 @@ BENCH_PACKAGES=(
   nodejs
   postgresql
   public-inbox
+  python3-asyncpg
+  python3-uvloop
   redis-server
   wrk
 )
@@ -122,8 +125,9 @@ is_provided() {
     python3-prometheus-client) /usr/bin/python3 -c 'import prometheus_client' ;;
     man-db) command -v man ;;
     dpkg-dev) command -v dpkg-shlibdeps ;;
-    python3-websockets) /usr/bin/python3 -c 'import websockets' ;;
+    python3-*) /usr/bin/python3 -c "import ${1#python3-}" ;;
     node-ws) node -e 'require("ws")' ;;
+    lua-nginx-redis) test -e /usr/share/lua/5.1/nginx/redis.lua ;;
     nodejs) command -v node ;;
     xz-utils) command -v xz ;;
     lua-check) command -v luacheck ;;
