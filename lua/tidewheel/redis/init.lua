@@ -5,7 +5,7 @@ local Subscriber = require "tidewheel.redis.subscriber"
 local core = require "tidewheel.core"
 local parse_url = require "tidewheel.redis.url"
 local schema = require "tidewheel.schema"
-local settings = require "tidewheel.shared.settings"
+local settings = require "tidewheel.redis.settings"
 
 local OPTIONS = schema.record { fields = settings.CLIENT }
 

@@ -63,14 +63,23 @@ local function beside_database(client)
     database.port = port
     return database
   end
-  return calls.beside(client.name, { name = "database", start = start }, function() return client end)
+  return calls.beside(
+    client.name,
+    { name = "database", start = start },
+    function() return client end
+  )
 end
 
 local CLIENTS = {
   beside_database(contenders.tidewheel(calls.APP)),
-  beside_database(contenders.server("asyncpg", function(port)
-    return { "/usr/bin/python3", files.SERVERS .. "/asyncpg_calls.py", tostring(port) }
-  end)),
+  beside_database(
+    contenders.server(
+      "asyncpg",
+      function(port)
+        return { "/usr/bin/python3", files.SERVERS .. "/asyncpg_calls.py", tostring(port) }
+      end
+    )
+  ),
 }
 
 local function client_case(name, title, call, count, fibers)

@@ -117,7 +117,7 @@ function kinds.inflater() return binding("zlib").inflater() end
 function kinds.dot_encoder() return binding("dot").encoder() end
 function kinds.dot_decoder() return binding("dot").decoder() end
 function kinds.pollset() return binding "pollset"() end
-function kinds.redis_codec() return binding("redis").codec() end
+function kinds.redis_codec() return require("tidewheel_hiredis").codec() end
 function kinds.websocket_reader() return binding("websocket").reader(100, false, true) end
 function kinds.database() return binding("sqlite").open(":memory:", true) end
 function kinds.log() return binding("log").file(binding("daemon").open_log "log", "log") end
