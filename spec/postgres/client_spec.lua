@@ -1,4 +1,6 @@
+local bystander = require "spec.support.bystander"
 local certs = require "spec.support.certs"
+local http = require "spec.support.http"
 local loop = require "spec.support.loop"
 local postgres = require "tidewheel.postgres"
 local support = require "spec.support.postgres"
@@ -207,12 +209,72 @@ describe("the PostgreSQL client", function()
     local own = t:own(support.start())
     local db, idle = t:own(postgres.open(own:url())), t:own(postgres.open(own:url()))
     assert(db:query "SELECT 1" and idle:query "SELECT 1")
-    local sleeper = loop.parked(db.query, db, "SELECT pg_sleep(60)")
+    local healthy, sleeper = t:bystander(), loop.parked(db.query, db, "SELECT pg_sleep(60)")
     own:stop()
     assert.equal("closed", code(sleeper:await()))
     assert.equal("unavailable", code(db:query "SELECT 1"))
+    healthy:check()
     own:start()
     assert.same({ 1, 1 }, { value(db, "SELECT 1"), value(idle, "SELECT 1") })
+  end)
+
+  with_pool("fails in time while the server hangs, and then goes on", {}, function(_, t)
+    local db, healthy = t:own(postgres.open(cluster:url(), { timeout = 500 })), t:bystander()
+    wait.till("a connection", function() return db:query "SELECT 1" end)
+    do
+      local _frozen <close> = cluster:freeze()
+      local asking = loop.parked(db.query, db, "SELECT 'late'")
+      local connecting = loop.parked(db.query, db, "SELECT 'late'")
+      healthy:check()
+      assert.same({ "timeout", "timeout" }, { code(asking:await()), code(connecting:await()) })
+    end
+    assert.equal(
+      "fresh",
+      wait.till("a reply", function() return db:lists "SELECT 'fresh'" end)[1][1]
+    )
+  end)
+
+  with_pool("rolls back when a handler's client resets", { size = 2 }, function(db, t)
+    local waiting, closed = 0, 0
+    local function hold(tx, in_database)
+      local _cleanup <close> = loop.on_exit(function() closed = closed + 1 end)
+      assert(tx:query "INSERT INTO notes VALUES (1)")
+      waiting = waiting + 1
+      return in_database and tx:query "SELECT pg_sleep(60)" or tw.await_sleep(60000)
+    end
+    local _, listener = http.serve(t, function(req)
+      if req.path ~= "/" then db:transaction(hold, req.path == "/database") end
+      return 200, {}, tostring(notes(db))
+    end)
+    local healthy = t:bystander(listener, bystander.http())
+    for round, path in ipairs { "/handler", "/database" } do
+      local client = t:connect(listener)
+      client:write(http.head("GET " .. path))
+      wait.till("the transaction", function() return waiting == round end)
+      healthy:check()
+      client:reset()
+      wait.till("the handler to end", function() return closed == round end)
+    end
+    assert(db:query "INSERT INTO notes VALUES (1)") -- it would wait for a transaction that was open
+    healthy:stop()
+  end)
+
+  loop.wrap(it)("takes a standby first, if the URL prefers one", function(t)
+    local standby = t:own(support.start())
+    standby.folder:write("data/standby.signal", "")
+    standby:restart()
+    local url = cluster:url():gsub("/postgres$", ",127.0.0.1:" .. standby.port .. "%0")
+    local db = t:own(postgres.open(url .. "?target_session_attrs=prefer-standby"))
+    assert.is_true(value(db, "SELECT pg_is_in_recovery()"))
+    standby:stop()
+    assert.is_false(value(db, "SELECT pg_is_in_recovery()"))
+  end)
+
+  loop.wrap(it)("keeps to connect_timeout, and gives every host's failure", function(t)
+    local silent = t:listen(function(conn) conn:read(1 << 10) end)
+    local url = "postgresql://tester:wrong@127.0.0.1:%d,%s/postgres?connect_timeout=1"
+    local db = t:own(postgres.open(url:format(cluster.port, silent.address), { timeout = false }))
+    assert.matches("authentication failed.* timed out", select(2, db:query "SELECT 1"))
   end)
 
   loop.wrap(it)("verifies the server over TLS, and moves large values through it", function(t)

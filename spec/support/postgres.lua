@@ -8,6 +8,8 @@
 local files = require "spec.support.files"
 local lfs = require "lfs"
 local process = require "spec.support.process"
+local signal = require "tidewheel.signal"
+local signals = require "tidewheel.core.signal"
 local socket = require "socket"
 local wait = require "spec.support.wait"
 
@@ -40,7 +42,7 @@ function Cluster:start()
   wait.till("PostgreSQL to start", function()
     local log = self.process:stderr()
     assert(self.process:is_running(), log)
-    return log:find "ready to accept connections"
+    return log:find "ready to accept [%a -]*connections"
   end)
 end
 
@@ -56,6 +58,25 @@ end
 function Cluster:restart()
   self:stop()
   self:start()
+end
+
+---Freezes the server and each of its sessions, until the result is closed.
+function Cluster:freeze()
+  local pid = self.process.pid
+  self.process:signal "STOP"
+  local sessions = files.read(("/proc/%d/task/%d/children"):format(pid, pid))
+  local function signal_sessions(name)
+    for session in sessions:gmatch "%d+" do
+      signals.send(tonumber(session), signal.number(name))
+    end
+  end
+  signal_sessions "STOP"
+  return setmetatable({}, {
+    __close = function()
+      signal_sessions "CONT"
+      self.process:signal "CONT"
+    end,
+  })
 end
 
 ---Restarts it with a certificate and key, as from spec.support.certs.

@@ -16,6 +16,7 @@
 
 enum { BOOL = 16, BYTEA = 17, INT8 = 20, INT2 = 21, INT4 = 23, FLOAT4 = 700, FLOAT8 = 701 };
 enum { MAX_OPTIONS = 128, USUAL_PARAMETERS = 16 };
+enum { MAX_COLUMNS = 1664 }; /* the server's own limit */
 
 /* What libpq has allocated is kept here, where a Lua error cannot lose it. */
 typedef struct pq_link {
@@ -250,6 +251,8 @@ static int l_advance(lua_State *L)
         lua_pushstring(L, unsent ? "rw" : "r");
         return 2;
     }
+    for (PGnotify *notification; (notification = PQnotifies(l->conn));)
+        PQfreemem(notification); /* after a LISTEN, libpq would keep every one */
     l->result = PQgetResult(l->conn);
     const char *kind = "copy";
     switch (PQresultStatus(l->result)) {
@@ -283,6 +286,14 @@ static int64_t from_big_endian(const char *bytes, int len)
     return (int64_t)value;
 }
 
+static double float_from_big_endian(const char *bytes, int len)
+{
+    int64_t bits = from_big_endian(bytes, len);
+    double number;
+    memcpy(&number, &bits, sizeof number);
+    return number;
+}
+
 static void l_push_bytea(lua_State *L, pq_link *l, const char *escaped)
 {
     size_t len;
@@ -293,17 +304,19 @@ static void l_push_bytea(lua_State *L, pq_link *l, const char *escaped)
     lua_pushlstring(L, (const char *)l->bytes, len);
 }
 
-static void l_push_value(lua_State *L, pq_link *l, int row, int column)
+static void l_push_value(lua_State *L, pq_link *l, int row, int column, Oid type, bool binary)
 {
+    luaL_argcheck(L, l->result, 1, "the result has gone"); /* a finalizer may close the link */
     const char *value = PQgetvalue(l->result, row, column);
-    int len = PQgetlength(l->result, row, column), binary = PQfformat(l->result, column);
-    Oid type = PQftype(l->result, column);
-    if (PQgetisnull(l->result, row, column))
+    int len = PQgetlength(l->result, row, column);
+    if (len == 0 && PQgetisnull(l->result, row, column))
         lua_pushnil(L);
     else if (type == BOOL)
         lua_pushboolean(L, value[0] == (binary ? 1 : 't'));
     else if (type == INT2 || type == INT4 || type == INT8)
         lua_pushinteger(L, binary ? from_big_endian(value, len) : strtoll(value, NULL, 10));
+    else if (binary && type == FLOAT8)
+        lua_pushnumber(L, float_from_big_endian(value, len));
     else if (!binary && (type == FLOAT4 || type == FLOAT8))
         lua_pushnumber(L, tw_decimal_to_float(value));
     else if (!binary && type == BYTEA)
@@ -315,19 +328,29 @@ static void l_push_value(lua_State *L, pq_link *l, int row, int column)
 /* link:rows(by_name) -> the result's rows, and the number of rows that the statement touched */
 static int l_rows(lua_State *L)
 {
+    enum { NAMES = 3 };
     pq_link *l = l_check_link(L);
     int by_name = lua_toboolean(L, 2), count = PQntuples(l->result), width = PQnfields(l->result);
-    lua_createtable(L, count, 0);
+    bool binary = PQbinaryTuples(l->result);
+    Oid types[MAX_COLUMNS];
+    luaL_argcheck(L, width <= MAX_COLUMNS, 1, "the result has too many columns");
+    lua_settop(L, NAMES - 1);
+    luaL_checkstack(L, width + LUA_MINSTACK, NULL);
+    for (int column = 0; column < width; column++) {
+        types[column] = PQftype(l->result, column);
+        lua_pushstring(L, by_name ? PQfname(l->result, column) : NULL);
+    }
+    lua_createtable(L, count, 2); /* the caller adds `affected` and `width` */
     for (int row = 0; row < count; row++) {
         lua_createtable(L, by_name ? 0 : width, by_name ? width : 0);
         for (int column = 0; column < width; column++) {
             if (by_name)
-                lua_pushstring(L, PQfname(l->result, column));
+                lua_pushvalue(L, NAMES + column);
+            l_push_value(L, l, row, column, types[column], binary);
+            if (by_name)
+                lua_rawset(L, -3);
             else
-                lua_pushinteger(L, column + 1);
-            luaL_argcheck(L, row < PQntuples(l->result), 1, "the result has gone");
-            l_push_value(L, l, row, column);
-            lua_rawset(L, -3);
+                lua_rawseti(L, -2, column + 1);
         }
         lua_rawseti(L, -2, row + 1);
     }

@@ -15,6 +15,8 @@ local DEFAULTS = { client_encoding = "UTF8", fallback_application_name = "tidewh
 ---@field label string # for messages
 ---@field private options table<string, string>
 ---@field private servers { host: string, hostaddr: string, port: string }[]
+---@field private connect_timeout number
+---@field private prefers_standby boolean
 local Target = {}
 Target.__index = Target
 
@@ -47,11 +49,15 @@ function Target.parse(url)
     local name = server.host ~= "" and server.host or server.hostaddr
     servers[i], labels[i] = server, name .. (server.port ~= "" and ":" .. server.port or "")
   end
+  local connect_seconds = tonumber(all.connect_timeout) or 0
   local target = setmetatable({
     label = ("postgresql://%s/%s"):format(table.concat(labels, ","), all.dbname or ""),
     options = schema.merge(DEFAULTS, options),
     -- The hosts of a service are in a file that only libpq reads.
     servers = options.service and { {} } or servers,
+    -- libpq leaves these two to a caller that does its own waiting and gives it one host at a time.
+    connect_timeout = connect_seconds > 0 and connect_seconds * 1000 or math.huge,
+    prefers_standby = all.target_session_attrs == "prefer-standby",
   }, Target)
   return target
 end
@@ -89,23 +95,39 @@ end
 
 ---Each address gets its share of the time that is left, so a silent one cannot use it all.
 ---@async
----@param deadline number
----@return tw.postgres.Link? link, string? message, string? code
-function Target:connect(deadline)
+---@private
+---@param problems string[] # gains one for each failure
+---@return tw.postgres.Link? link, string? code
+function Target:try_each(deadline, wanted, problems)
   local link, problem, code
   for i, server in ipairs(self.servers) do
     local its_deadline = waits.share(deadline, #self.servers - i + 1)
     local addresses, why = addresses_of(server, its_deadline)
     if not addresses then
-      problem, code = why, "unavailable"
+      problems[#problems + 1], code = why, "unavailable"
     end
     for j, address in ipairs(addresses or {}) do
-      local options = schema.merge(self.options, server, { hostaddr = address or nil })
-      link, problem, code = dial(options, waits.share(its_deadline, #addresses - j + 1))
+      local choices = { hostaddr = address or nil, target_session_attrs = wanted }
+      local share = waits.share(its_deadline, #addresses - j + 1)
+      local options = schema.merge(self.options, server, choices)
+      link, problem, code = dial(options, math.min(share, core.now() + self.connect_timeout))
       if link then return link end
+      problems[#problems + 1] = problem
     end
   end
-  return nil, problem, code
+  return nil, code
+end
+
+---The message has every host's failure, since the last need not be the one that matters.
+---@async
+---@param deadline number
+---@return tw.postgres.Link? link, string? message, string? code
+function Target:connect(deadline)
+  local standby = self.prefers_standby and self:try_each(waits.share(deadline, 2), "standby", {})
+  if standby then return standby end
+  local problems = {}
+  local link, code = self:try_each(deadline, self.prefers_standby and "any" or nil, problems)
+  return link, table.concat(problems, " "), code
 end
 
 return Target

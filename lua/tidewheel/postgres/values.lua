@@ -5,9 +5,10 @@ local BYTEA, BYTEA_ARRAY = 17, 1001
 local JSON = { [114] = true, [3802] = true }
 local MAX_DEPTH = 6 -- PostgreSQL's, for an array
 
----The types whose binary form the binding reads: boolean, bytea, name, the integers and the texts.
+---The types whose binary form the binding reads: boolean, bytea, name, the integers, float8
+---and the texts.
 local BINARY = {}
-for _, type in ipairs { 16, 17, 19, 20, 21, 23, 25, 1043 } do
+for _, type in ipairs { 16, 17, 19, 20, 21, 23, 25, 701, 1043 } do
   BINARY[type] = true
 end
 
@@ -39,7 +40,10 @@ function values.statement(name, parameters, columns)
   }
 end
 
-local function hex(byte) return ("%02x"):format(byte:byte()) end
+local HEX = {}
+for byte = 0, 255 do
+  HEX[string.char(byte)] = ("%02x"):format(byte)
+end
 
 local function element(value, of_bytes)
   if math.type(value) == "float" then
@@ -48,7 +52,7 @@ local function element(value, of_bytes)
   end
   if type(value) == "number" or type(value) == "boolean" then return tostring(value) end
   if type(value) ~= "string" then error(("an array cannot hold a %s"):format(type(value)), 0) end
-  if of_bytes then value = "\\x" .. value:gsub(".", hex) end
+  if of_bytes then value = "\\x" .. value:gsub(".", HEX) end
   return '"' .. value:gsub('[\\"]', "\\%0") .. '"'
 end
 
