@@ -77,7 +77,7 @@ function pipes.adopt(handle, options)
   if not fd then error("adopt: the handle is closed", 2) end
   if math.type(handle) then return core.adopt(fd, profile) end
 
-  local ends <close> = setmetatable({ false }, Ends)
+  local ends <close> = setmetatable({ false }, Ends) ---@type table
   local copy, problem, code = system.duplicate(fd)
   if not copy then return nil, problem, code end
   ends[1] = copy

@@ -24,7 +24,7 @@ end
 
 describe("require", function()
   it("runs a module that waits once, and gives it to all who ask meanwhile", function(t)
-    local runs = 0
+    local runs, healthy = 0, t:bystander(nil, nil, { pause = false })
     module(t, "slow", function(name)
       runs = runs + 1
       package.loaded[name] = "half made"
@@ -32,6 +32,8 @@ describe("require", function()
       return { name = name }
     end)
     local first, second = parked(require, "slow"), parked(require, "slow")
+    healthy:check()
+    assert.is_false(first:is_done() or second:is_done())
     assert.same({ { name = "slow" }, ":preload:" }, { first:await() })
     assert.equal(first:await(), second:await())
     assert.equal(1, runs)
@@ -79,10 +81,11 @@ end)
 
 describe("a coroutine", function()
   it("yields only its own items while it waits, and others run meanwhile", function(t)
-    local conn, peer = t:pair()
+    local healthy, conn, peer = t:bystander(nil, nil, { pause = false }), t:pair()
     tw.fiber(function()
       for _, line in ipairs { "a\n", "b\n", "c\n" } do
         tw.await_sleep(20)
+        healthy:check()
         peer:write(line)
       end
       peer:close()
@@ -113,7 +116,7 @@ describe("a coroutine", function()
     resume = function(body) error(select(2, coroutine.resume(coroutine.create(body)))) end,
   } do
     it("unwinds at both levels when cancelled in " .. name .. ", and is not resumed", function(t)
-      local conn, peer = t:pair()
+      local healthy, conn, peer = t:bystander(nil, nil, { pause = false }), t:pair()
       local order, timers = {}, tw.stats().timers
       local fiber = parked(function()
         local _outer <close> = on_exit(function() table.insert(order, "outer") end)
@@ -122,12 +125,14 @@ describe("a coroutine", function()
           table.insert(order, tw.with_timeout(5000, conn.read_line, conn))
         end)
       end)
+      healthy:check()
       fiber:cancel()
       assert.equal("read_line", raised(fiber.await, fiber).wait)
       collectgarbage()
       collectgarbage()
       assert.equal(timers, tw.stats().timers)
       peer:write "late\n"
+      healthy:check()
       assert.equal("late", conn:read_line())
       assert.same({ "inner", "outer" }, order)
     end)
@@ -252,6 +257,45 @@ describe("the patched library", function()
       )
     end
   )
+
+  in_real_time("stops coroutines that close one another without end", function(t)
+    local script = t:file [[
+      local last
+      for _ = 1, 50000 do
+        local inner = last
+        last = coroutine.create(function()
+          local function close() return inner and assert(coroutine.close(inner)) end
+          local _ <close> = setmetatable({}, { __close = close })
+          coroutine.yield()
+        end)
+        coroutine.resume(last)
+      end
+      print(coroutine.close(last))
+    ]]
+    assert.matches("^false\t.*overflow", process.output { process.TIDEWHEEL, "run", script })
+  end)
+
+  in_real_time("is not needed to survive a waiting stack that is closed by hand", function()
+    local script = [[
+      local tw = require "tidewheel"
+      tw.on_error(function() end)
+      local function get() tw.channel(0):get() end
+      local function read() tw.read_file "/proc/self/status" end
+      tw.run(function()
+        for _, wait in ipairs { get, read } do
+          local thread
+          local fiber = tw.fiber(function() thread = coroutine.running() wait() end)
+          tw.yield()
+          coroutine.close(thread)
+          collectgarbage()
+          fiber:cancel()
+          local next_fiber = tw.fiber(error, "plain", 0)
+          print((pcall(fiber.await, fiber)), select(2, pcall(next_fiber.await, next_fiber)))
+        end
+      end)
+    ]]
+    assert.equal(("false\tplain\n"):rep(2), process.output { "lua5.4", "-e", script })
+  end)
 
   in_real_time("is there under the command, and after one call in stock Lua", function(t)
     local works = "^true\ttrue\t:preload:\ntrue\nfalse\t.*use tw.yield"

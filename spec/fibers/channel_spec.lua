@@ -256,11 +256,18 @@ describe("a ticker", function()
     assert.is_nil(ticker:get())
   end)
 
-  it("keeps one timer and one call a period while it is restarted at each tick", function()
+  it("keeps one timer and one call a period while it is restarted at each tick", function(t)
+    local healthy = t:bystander(nil, nil, { pause = false })
+    local timers, heap = tw.stats().timers + 1, {}
     for period = 1, 1000 do
       local ticker <close> = tw.ticker(10)
-      assert.same({ 1, period * 10, 1 }, { ticker:get(), tw.now(), tw.stats().timers })
+      assert.same({ 1, period * 10, timers }, { ticker:get(), tw.now(), tw.stats().timers })
+      if period % 500 == 0 then
+        healthy:check()
+        heap[#heap + 1] = collectgarbage() and collectgarbage "count"
+      end
     end
+    assert.is_true(heap[2] < heap[1] + 16)
   end)
 
   it("needs a positive interval", function()

@@ -42,7 +42,8 @@ for name, make in pairs(KINDS) do
       assert.same({ 1, 2, 3, 4 }, order)
     end)
 
-    it("skips a waiter that was cancelled and one that gave up", function()
+    it("skips a waiter that was cancelled and one that gave up", function(t)
+      local healthy = t:bystander(nil, nil, { pause = false })
       local thing, take, give = make()
       local cancelled = parked(take, thing)
       local sleeper = parked(function()
@@ -55,8 +56,10 @@ for name, make in pairs(KINDS) do
       cancelled:cancel()
       tw.yield()
       assert.equal(1, thing:waiting())
+      healthy:check()
       give(thing)
       patient:await()
+      if name == "mutex" then assert.equal(patient, thing:owner()) end
       assert.same({ 0, 500 }, { tw.now(), sleeper:await() })
     end)
 

@@ -246,10 +246,13 @@ describe("virtual time", function()
       collectgarbage()
       return collectgarbage "count"
     end
-    tw.run(VIRTUAL, function()
-      local before = heap_after(100)
-      assert.is_true(heap_after(100000) < before + 16)
-    end)
+    loop.run(function(t)
+      local healthy = t:bystander(nil, nil, { pause = false })
+      local before, sleeper = heap_after(100), tw.fiber(heap_after, 100000)
+      tw.await_sleep(50000)
+      healthy:check()
+      assert.is_true(sleeper:await() < before + 16)
+    end, VIRTUAL)
   end)
 
   it("cannot begin inside a real run, and is one of few options", function()

@@ -188,6 +188,12 @@ describe("tw.child", function()
     )
   end)
 
+  it("takes descriptors up to 1023", function()
+    local probe = { "test", "-e", "/dev/fd/1023" }
+    assert.is_true(tw.execute(probe, { fds = { [1023] = "null" } }).ok)
+    assert.matches("3 to 1023", raised(tw.child, probe, { fds = { [1024] = "null" } }))
+  end)
+
   it("talks over an extra socket", function()
     local script = "read word <&3; echo got $word >&3"
     local child <close> = assert(tw.child({ "sh", "-c", script }, { fds = { [3] = "socket" } }))
@@ -255,6 +261,10 @@ describe("tw.execute", function()
   it("stops a program that prints too much", function()
     assert.equal("too_long", code(tw.execute({ "yes" }, { max_output = "100KiB" })))
     assert.equal("too_long", code(tw.execute({ "sh", "-c", "exec yes >&2" }, { max_output = 10 })))
+    local both = { "sh", "-c", "printf 12345; printf 67890 >&2" }
+    assert.is_true(tw.execute(both, { max_output = 10 }).ok)
+    assert.equal("too_long", code(tw.execute(both, { max_output = 9 })))
+    assert.equal("too_long", code(tw.execute { "head", "-c", (64 << 20) + 1, "/dev/zero" }))
   end)
 
   it(

@@ -20,6 +20,17 @@ describe("tw.read_file", function()
     assert.equal("too_long", code(tw.read_file("/proc/self/smaps", { max_size = "1KiB" })))
   end)
 
+  it("refuses a byte over 256 MiB by default, without reading it", function(t)
+    local path = t:file ""
+    process.output { "truncate", "--size", (256 << 20) + 1, path }
+    local script = ([[
+      local tw = require "tidewheel"
+      print(select(3, tw.run(tw.read_file, %q)))
+      print(io.lines("/proc/self/status", "a")():match "VmHWM:%%s*(%%d+)" // 1024 < 200)
+    ]]):format(path)
+    assert.equal("too_long\ntrue\n", process.output { "lua5.4", "-e", script })
+  end)
+
   it("names the file that it cannot read, and never hangs on one", function(t)
     local folder = t:folder().path
     local message = ("cannot read %s/absent: no such file or directory"):format(folder)

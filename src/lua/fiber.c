@@ -166,9 +166,9 @@ static bool take_thread(tw_fiber *fiber)
     return true;
 }
 
-static void return_thread(const tw_fiber *fiber)
+static void return_thread(const tw_fiber *fiber, bool returned)
 {
-    if (lua_status(fiber->thread) != LUA_OK || pooled == POOL_SIZE) {
+    if (!returned || pooled == POOL_SIZE) {
         tw_unref(fiber->thread_ref);
         return;
     }
@@ -196,14 +196,15 @@ static void l_report(lua_State *L, const tw_fiber *fiber)
     tw_call_hook(L, fiber->owner ? 3 : 2);
 }
 
-/* A fiber that failed has its error on top of its stack. */
-static void end_fiber(tw_fiber *fiber, bool failed)
+/* `status` and `count` are from lua_resume. Whatever the thread has left on top is an error. */
+static void end_fiber(tw_fiber *fiber, int status, int count)
 {
     lua_State *L = tw_host;
+    bool failed = status != LUA_OK || count > 0;
     tw_scope_close_all(fiber);
     if (failed)
         lua_xmove(fiber->thread, L, 1);
-    return_thread(fiber);
+    return_thread(fiber, status == LUA_OK);
     fiber->thread = fiber->inner = NULL;
     if (failed)
         l_report(L, fiber);
@@ -267,5 +268,5 @@ void tw_fiber_resume(tw_fiber *fiber)
         status = refuse_yield(fiber->thread, &count);
     tw_current = NULL;
     if (status != LUA_YIELD)
-        end_fiber(fiber, status != LUA_OK || count > 0);
+        end_fiber(fiber, status, count);
 }

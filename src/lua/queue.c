@@ -13,7 +13,7 @@
 #define QUEUE_TYPE "tw.WaitQueue"
 #define METATABLE lua_upvalueindex(1)
 
-enum { OWNER = 1, PASS_ON = 2 }; /* a queue's user values */
+enum { OWNER = 1, PASS_ON = 2 };    /* a queue's user values */
 enum { NAME = 1, FIRST_QUEUE = 3 }; /* a waiting call's stack; each queue has its value above it */
 
 typedef struct queue {

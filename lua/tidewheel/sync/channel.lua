@@ -12,9 +12,10 @@ local wait, wake_one = Queue.wait, Queue.wake_one
 ---@field capacity integer
 ---@field getters tw.WaitQueue
 ---@field putters tw.WaitQueue
----@field package values any[] # from `first` to `last`
----@field package first integer
----@field package last integer
+---@field package front any[] # the oldest values, after the first `taken`
+---@field package back any[] # the `added` values behind those
+---@field package taken integer
+---@field package added integer
 ---@field package spare integer # values that are promised to nobody
 ---@field package closed boolean
 local Channel = { __name = "tw.Channel" }
@@ -28,20 +29,20 @@ end
 
 ---@param channel tw.Channel
 local function append(channel, value)
-  local last = channel.last + 1
-  channel.values[last], channel.last = value, last
+  local added = channel.added + 1
+  channel.back[added], channel.added = value, added
 end
 
+---Two lists take turns, since Lua would keep rebuilding one whose indexes only rise.
 ---@param channel tw.Channel
 local function shift(channel)
-  local values, first = channel.values, channel.first
-  local value = values[first]
-  values[first] = nil
-  if first == channel.last then
-    channel.first, channel.last = 1, 0
-  else
-    channel.first = first + 1
+  local front, taken = channel.front, channel.taken + 1
+  if front[taken] == nil then
+    front, channel.back, channel.added, taken = channel.back, front, 0, 1
+    channel.front = front
   end
+  local value = front[taken]
+  front[taken], channel.taken = nil, taken
   return value
 end
 
@@ -50,7 +51,7 @@ end
 function Channel.new(capacity)
   capacity = arguments.count(capacity, "channel")
   local channel =
-    { capacity = capacity, values = {}, first = 1, last = 0, spare = 0, closed = false }
+    { capacity = capacity, front = {}, back = {}, taken = 0, added = 0, spare = 0, closed = false }
   channel.getters, channel.putters = Queue.new(channel, offer), Queue.new()
   return setmetatable(channel, Channel)
 end

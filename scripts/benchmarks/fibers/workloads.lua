@@ -100,6 +100,49 @@ function workloads.channel()
   end
 end
 
+---The buffer stays full, as when a consumer lags.
+function workloads.backlog()
+  local channel = tw.channel(1024)
+  for i = 1, 1024 do
+    channel:put(i)
+  end
+  for i = 1, fibers * REPEATS do
+    channel:put(channel:get() + i)
+  end
+  done = done + fibers * REPEATS
+end
+
+function workloads.mutex()
+  local mutex = tw.mutex()
+  in_each_fiber(function()
+    for _ = 1, REPEATS do
+      local _lock <close> = mutex:guard()
+      yield()
+    end
+  end)()
+end
+
+function workloads.select()
+  local idle, busy = tw.channel(0), tw.channel(0)
+  in_each_fiber(function(i)
+    local cases = { { idle, "get" }, i % 2 == 0 and { busy, "get" } or { busy, "put", i } }
+    for _ = 1, REPEATS do
+      assert(tw.select(cases) == busy)
+    end
+  end)()
+end
+
+function workloads.cancel()
+  tw.nursery(function(nursery)
+    for _ = 1, fibers do
+      nursery:spawn(sleep, 60000)
+    end
+    yield()
+    nursery.token:cancel()
+  end)
+  done = done + fibers
+end
+
 local started = os.clock()
 repeat
   runtime.run(workloads[workload_name])

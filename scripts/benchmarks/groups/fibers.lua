@@ -1,7 +1,9 @@
 --- The scheduler by itself: beside cqueues, and with 100,000 fibers beside 10,000.
+--- And the collector, beside stock Lua's in incremental mode.
 local process = require "benchmarks.process"
 
 local WORKLOADS = "scripts/benchmarks/fibers/workloads.lua"
+local PAUSES = "scripts/benchmarks/fibers/pauses.lua"
 local PATIENCE = 120 -- seconds
 
 ---@type bench.Measure
@@ -36,11 +38,15 @@ local function add(workload, title, ratio)
     and contender("cqueues", { "lua5.4", WORKLOADS, "cqueues", workload, "10000" })
   table.insert(cases, {
     name = "fiber." .. workload,
-    title = title .. ", with 10,000 fibers",
+    title = workload == "backlog" and title or title .. ", with 10,000 fibers",
     contenders = { tidewheel("Tidewheel", workload, "10000"), cqueues },
     measure = MEASURE,
     ratios = { cqueues = ratio },
   })
+end
+
+local function add_with_many(workload, title, ratio)
+  add(workload, title, ratio)
   table.insert(cases, {
     name = "flat." .. workload,
     title = title .. ", with 100,000 fibers",
@@ -52,11 +58,31 @@ local function add(workload, title, ratio)
   })
 end
 
-add("spawn", "Spawn a fiber and end it", 2)
-add("switch", "Switch fibers", 3)
-add("timer", "Wait for a timer", 3)
-add("channel", "Pass a value through a channel")
-add("nursery", "Spawn a nursery's child and end it")
+add_with_many("spawn", "Spawn a fiber and end it", 2)
+add_with_many("switch", "Switch fibers", 3)
+add_with_many("timer", "Wait for a timer", 3)
+add_with_many("channel", "Pass a value through a channel")
+add_with_many("nursery", "Spawn a nursery's child and end it")
 add("timeout", "Switch inside with_timeout")
+add("backlog", "Pass a value through a full buffer")
+add("mutex", "Wait for a mutex and switch")
+add("select", "Select between two channels")
+add("cancel", "Spawn, park and cancel a fiber")
+
+---The script runs for as long as it needs, whatever the round's length.
+local function add_pause(name, title, writes)
+  table.insert(cases, {
+    name = "fiber." .. name,
+    title = title,
+    contenders = {
+      contender("Tidewheel", { "build/tidewheel", "run", PAUSES, writes }),
+      contender("stock Lua", { "lua5.4", PAUSES, writes }),
+    },
+    measure = MEASURE,
+  })
+end
+
+add_pause("pause", "The collector's longest pause, with 200 MB live", "0")
+add_pause("pause_writes", "The collector's longest pause, with 200 MB live and changing", "6")
 
 return cases

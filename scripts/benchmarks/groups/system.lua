@@ -26,7 +26,7 @@ local function case(name, title, workload, at_once, file_size)
     title = title,
     contenders = {
       contender("Tidewheel", "build/tidewheel", "run", WORKLOADS, "tidewheel"),
-      contender("luv", "lua5.4", WORKLOADS, "luv"),
+      workload ~= "write" and contender("luv", "lua5.4", WORKLOADS, "luv") or nil,
     },
     measure = { unit = "us", warm_up = function() end, sample = sample },
   }
@@ -38,6 +38,9 @@ return {
   case("child", "Run a program and read its output, 4 at once", "child", 4),
   case("offload", "Offload a call, one at a time", "offload", 1),
   case("offload_many", "Offload a call, 64 at once", "offload", 64),
+  case("offload_large", "Offload a call with a 1 MiB argument", "offload_text", 1, 1 << 20),
+  case("resolve", "Resolve a name in the hosts file, 8 at once", "resolve", 8),
+  case("write", "Replace a 4 KiB file, without waiting for the disk", "write", 1, 4096),
   case("read", "Read a 4 KiB file, 16 at once", "read", 16, 4096),
   case("read_large", "Read a 16 MiB file", "read", 1, 16 << 20),
 }

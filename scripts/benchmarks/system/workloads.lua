@@ -81,6 +81,34 @@ function theirs.read(uv, done)
   end
 end
 
+function ours.write(tw)
+  local content = file:seek "set" and file:read "a"
+  return function() assert(tw.write_file(path, content, { sync = false })) end
+end
+
+function ours.offload_text(tw)
+  local text = file:seek "set" and file:read "a"
+  return function() assert(tw.offload("string", "len", text) == size) end
+end
+
+function theirs.offload_text(uv, done)
+  local text = file:seek "set" and file:read "a"
+  local work = uv.new_work(
+    function(copy) return #copy end,
+    function(length) done(length == size) end
+  )
+  return function() work:queue(text) end
+end
+
+function ours.resolve(tw)
+  return function() assert(tw.resolve "localhost") end
+end
+
+function theirs.resolve(uv, done)
+  local function found(_, hosts) done(hosts[1]) end
+  return function() uv.getaddrinfo("localhost", nil, { socktype = "stream" }, found) end
+end
+
 local loop = require(library)
 local now = loop.now
 if library == "luv" then now = function() return loop.hrtime() / 1e6 end end

@@ -116,6 +116,8 @@ function kinds.deflater() return binding("zlib").deflater(1) end
 function kinds.inflater() return binding("zlib").inflater() end
 function kinds.dot_encoder() return binding("dot").encoder() end
 function kinds.dot_decoder() return binding("dot").decoder() end
+function kinds.queue() return binding("queue").new() end
+
 function kinds.pollset() return binding "pollset"() end
 function kinds.redis_codec() return require("tidewheel_hiredis").codec() end
 function kinds.websocket_reader() return binding("websocket").reader(100, false, true) end
