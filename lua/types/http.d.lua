@@ -13,14 +13,16 @@
 ---@field SWITCHED integer
 ---@field MAX_SEGMENTS integer
 ---@field request_reader fun(max_line: any, max_head: any, max_fields: any): tw.ReadRequest
----@field read_chunk_size async fun(conn: tw.Connection, max_line: integer): integer?, any
+---@field read_chunks async fun(conn: tw.Connection, max_line: integer, after_data?: boolean): string?, any
 ---@field skip_trailers async fun(conn: tw.Connection, max_head: integer, max_fields: integer): true?, any
 ---@field write_response async fun(conn: tw.Connection, flags: integer, status: integer, headers?: tw.Headers, body?: string|integer): integer?, integer?
 ---@field fields fun(head: string): table<string, string>
 ---@field field fun(head: string, name: string): string?
 ---@field is_conditional fun(head: string): boolean
 ---@field target fun(head: string): string
----@field parse_form fun(text: string, all?: boolean): table
+---@field parse_form fun(text: string, all?: boolean, max_pairs?: integer): table?
+---@field cookies fun(field: string): table<string, string>
+---@field escape fun(text: string|number): string
 ---@field query fun(head: string, all?: boolean): table
 ---@field kept_lines fun(head: string, dropped: table<string, true>): string, boolean
 ---@field kept_fields fun(head: string, dropped: table<string, true>): tw.Headers, boolean

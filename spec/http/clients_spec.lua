@@ -4,6 +4,7 @@ local certs = require "spec.support.certs"
 local http = require "tidewheel.http"
 local loop = require "spec.support.loop"
 local process = require "spec.support.process"
+local upstream = require "spec.support.upstream"
 
 local it = loop.wrap(it)
 
@@ -21,14 +22,9 @@ app:post("/sum", function(req)
   return http.json { sum = terms[1] + terms[2] }
 end)
 
-local function url_of(t, tls)
-  return (tls and "https://" or "http://")
-    .. t:own(http.listen("127.0.0.1:0", app, { tls = tls })).address
-end
-
 describe("a real client", function()
   it("curl reuses its connection, after HEAD too", function(t)
-    local url = url_of(t)
+    local url = upstream.app(t, app)
     local result = process.curl("-I", "-w", "connects=%{num_connects}\n", url, url)
     assert.matches("connects=1\n.*connects=0\n$", result.stdout)
   end)
@@ -43,7 +39,7 @@ describe("a real client", function()
       "Expect: 100-continue",
       "--data-binary",
       "@" .. t:file(body),
-      url_of(t) .. "/echo"
+      upstream.app(t, app) .. "/echo"
     )
     assert.matches("< HTTP/1.1 100 Continue", result.stderr)
     bytes.assert_equal(body, result.stdout)
@@ -54,7 +50,10 @@ describe("a real client", function()
     function(t)
       assert.matches(
         "sum=42",
-        process.chromium(url_of(t, certs.server()), "--ignore-certificate-errors")
+        process.chromium(
+          upstream.app(t, app, { tls = certs.server() }),
+          "--ignore-certificate-errors"
+        )
       )
     end
   )

@@ -1,5 +1,6 @@
 /* tidewheel.core.html: any bytes as text in HTML or XML. */
 #include "lua/http.h"
+#include "wire/decimal.h"
 #include "wire/utf8.h"
 
 #define REPLACEMENT "\xEF\xBF\xBD"
@@ -36,10 +37,41 @@ static void add_escaped(luaL_Buffer *buffer, tw_slice valid)
     luaL_addlstring(buffer, run, (size_t)(end - run));
 }
 
-/* html.escape(text) -> markup, always valid UTF-8 */
+static bool is_plain(tw_slice text)
+{
+    size_t len;
+    for (size_t i = 0; i < text.len; i++)
+        if ((signed char)text.data[i] < 0 || substitute(text.data + i, &len))
+            return false;
+    return true;
+}
+
+/* html.markup(value) -> its text as it is; none for nil and false */
+static int l_markup(lua_State *L)
+{
+    char digits[TW_DECIMAL_SIZE];
+    lua_settop(L, 1);
+    int type = lua_type(L, 1);
+    if (type == LUA_TFUNCTION)
+        return luaL_error(L, "a function cannot be written into a page");
+    if (type == LUA_TSTRING)
+        return 1;
+    if (lua_isinteger(L, 1))
+        lua_pushlstring(L, digits, tw_decimal_from_integer(digits, lua_tointeger(L, 1)));
+    else if (lua_toboolean(L, 1))
+        luaL_tolstring(L, 1, NULL);
+    else
+        lua_pushliteral(L, "");
+    return 1;
+}
+
+/* html.escape(value) -> the same as markup that shows it, always valid UTF-8 */
 static int l_escape(lua_State *L)
 {
-    tw_slice text = tw_check_slice(L, 1);
+    l_markup(L);
+    tw_slice text = tw_check_slice(L, -1);
+    if (is_plain(text))
+        return 1;
     luaL_Buffer buffer;
     luaL_buffinit(L, &buffer);
     for (;;) {
@@ -56,7 +88,7 @@ static int l_escape(lua_State *L)
 
 TW_EXPORT int luaopen_tidewheel_core_html(lua_State *L)
 {
-    static const luaL_Reg functions[] = {{"escape", l_escape}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"escape", l_escape}, {"markup", l_markup}, {NULL, NULL}};
     luaL_newlib(L, functions);
     return 1;
 }

@@ -55,5 +55,6 @@ int tw_push_reply_outcome(lua_State *L, const tw_reply *reply);
 void tw_open_http_fields(lua_State *L);
 void tw_open_http_responses(lua_State *L);
 void tw_open_http_routes(lua_State *L);
+void tw_open_http_text(lua_State *L);
 
 #endif

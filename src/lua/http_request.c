@@ -1,4 +1,4 @@
-/* Reading a request: its head, its chunks, and what its target holds. */
+/* Reading a request: its head, and the framing of its chunks. */
 #include "lua/http.h"
 
 enum { MAX_STRAY_BYTES = 16 };
@@ -10,31 +10,10 @@ int tw_push_refusal(lua_State *L, int status)
     return 2;
 }
 
-static inline bool has_escapes(tw_slice text, bool form)
-{
-    return memchr(text.data, '%', text.len) || (form && memchr(text.data, '+', text.len));
-}
-
-bool tw_push_unescaped(lua_State *L, tw_slice text, bool form)
-{
-    if (!has_escapes(text, form)) {
-        tw_push_slice(L, text);
-        return true;
-    }
-    luaL_Buffer buffer;
-    int64_t len = tw_http_unescape(text, form, luaL_buffinitsize(L, &buffer, text.len));
-    luaL_pushresultsize(&buffer, len < 0 ? 0 : (size_t)len);
-    if (len < 0) {
-        lua_pop(L, 1);
-        lua_pushnil(L);
-    }
-    return len >= 0;
-}
-
 int tw_push_request(lua_State *L, const tw_http_request *request, tw_slice head, int kept)
 {
     tw_push_slice(L, request->method);
-    bool escaped = has_escapes(request->path, false);
+    bool escaped = memchr(request->path.data, '%', request->path.len);
     if (!escaped)
         tw_push_slice(L, request->path);
     else if (!tw_push_unescaped(L, request->path, false))
@@ -107,26 +86,60 @@ static int l_request_reader(lua_State *L)
     return 1;
 }
 
-static int l_scan_chunk_size(lua_State *L, tw_scan *scan)
+enum { MORE = -2, MALFORMED = -1 };
+
+/* Takes a size line off `in`, and before it the CRLF that ends an earlier chunk's data. */
+static int64_t take_chunk_size(tw_slice *in, bool after_data, size_t max_line)
 {
-    size_t most = (size_t)lua_tointeger(L, 2) + 2;
-    const char *lf = memchr(scan->in.data, '\n', scan->in.len < most ? scan->in.len : most);
+    size_t skipped = after_data ? 2 : 0, most = max_line + 2;
+    if (memcmp(in->data, "\r\n", in->len < skipped ? in->len : skipped) != 0)
+        return MALFORMED;
+    if (in->len <= skipped)
+        return MORE;
+    tw_slice line = tw_slice_from(*in, skipped);
+    const char *lf = memchr(line.data, '\n', line.len < most ? line.len : most);
     if (!lf)
-        return scan->in.len < most ? TW_NEED_MORE : tw_push_refusal(L, 400);
-    scan->used = (size_t)(lf - scan->in.data) + 1;
-    int64_t size = scan->used > 2 && lf[-1] == '\r'
-                       ? tw_http_parse_chunk_line((tw_slice){scan->in.data, scan->used - 2})
-                       : -1;
-    if (size < 0)
-        return tw_push_refusal(L, 400);
-    lua_pushinteger(L, size);
-    return 1;
+        return line.len < most ? MORE : MALFORMED;
+    size_t len = (size_t)(lf - line.data);
+    int64_t size = len > 1 && lf[-1] == '\r'
+                       ? tw_http_parse_chunk_line((tw_slice){line.data, len - 1})
+                       : MALFORMED;
+    if (size >= 0)
+        *in = tw_slice_from(line, len + 1);
+    return size;
 }
 
-/* http.read_chunk_size(conn, max_line) -> size | nil, status | nil, message, code. May wait. */
-static int l_read_chunk_size(lua_State *L)
+static int l_scan_chunks(lua_State *L, tw_scan *scan)
 {
-    static const tw_scanner scanner = {"read_chunk_size", l_scan_chunk_size, false};
+    size_t max_line = (size_t)lua_tointeger(L, 2);
+    tw_slice in = scan->in;
+    int64_t size = take_chunk_size(&in, lua_toboolean(L, 3), max_line);
+    if (size < 0)
+        return size == MORE ? TW_NEED_MORE : tw_push_refusal(L, 400);
+
+    luaL_Buffer data;
+    luaL_buffinit(L, &data);
+    for (; size > 0 && (uint64_t)size <= in.len; size = take_chunk_size(&in, true, max_line)) {
+        luaL_addlstring(&data, in.data, (size_t)size);
+        in = tw_slice_from(in, (size_t)size);
+    }
+    luaL_pushresult(&data);
+    scan->used = scan->in.len - in.len;
+    if (size < 0) /* the next call waits for that line, or refuses it */
+        return 1;
+    lua_pushinteger(L, size);
+    return 2;
+}
+
+/*
+ * http.read_chunks(conn, max_line, after_data). May wait.
+ *   -> the data of the chunks that have come whole, [the size of the next, whose line is read]
+ *    | nil, status | nil, message, code
+ */
+static int l_read_chunks(lua_State *L)
+{
+    static const tw_scanner scanner = {"read_chunks", l_scan_chunks, false};
+    lua_settop(L, 3);
     return tw_conn_scan(L, &scanner);
 }
 
@@ -145,98 +158,19 @@ static int l_scan_trailers(lua_State *L, tw_scan *scan)
     return 1;
 }
 
-/* http.skip_trailers(conn, max_head, max_fields) -> true | as read_chunk_size. May wait. */
+/* http.skip_trailers(conn, max_head, max_fields) -> true | as read_chunks. May wait. */
 static int l_skip_trailers(lua_State *L)
 {
     static const tw_scanner scanner = {"skip_trailers", l_scan_trailers, false};
     return tw_conn_scan(L, &scanner);
 }
 
-static tw_slice l_check_target(lua_State *L, int arg)
-{
-    tw_slice head = tw_check_slice(L, arg);
-    const char *start = memchr(head.data, ' ', head.len);
-    luaL_argcheck(L, start, arg, "not a request head");
-    return (tw_slice){start + 1, (size_t)(strchrnul(start + 1, ' ') - start) - 1};
-}
-
-/* http.target(head) -> the request target as it was sent */
-static int l_target(lua_State *L)
-{
-    tw_push_slice(L, l_check_target(L, 1));
-    return 1;
-}
-
-/* Pops a key, and adds the value to that key's list in the table, unless it keeps only the first.
- */
-static void l_add_pair(lua_State *L, int table, tw_slice value, bool all)
-{
-    lua_pushvalue(L, -1);
-    bool known = lua_rawget(L, table) != LUA_TNIL;
-    if (!known) {
-        lua_pop(L, 1);
-        if (all)
-            lua_createtable(L, 1, 0);
-        else
-            tw_push_unescaped(L, value, true);
-    }
-    if (all) {
-        tw_push_unescaped(L, value, true);
-        lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
-    }
-    lua_rawset(L, table);
-}
-
-static int l_push_form(lua_State *L, tw_slice text, bool all)
-{
-    lua_createtable(L, 0, text.len == 0 ? 0 : memchr(text.data, '&', text.len) ? 4 : 1);
-    int table = lua_gettop(L);
-    for (size_t from = 0, len; from < text.len; from += len + 1) {
-        tw_slice pair = tw_slice_from(text, from);
-        const char *end = memchr(pair.data, '&', pair.len);
-        len = pair.len = end ? (size_t)(end - pair.data) : pair.len;
-        if (len == 0)
-            continue;
-        const char *equals = memchr(pair.data, '=', len);
-        size_t key_len = equals ? (size_t)(equals - pair.data) : len;
-        tw_push_unescaped(L, (tw_slice){pair.data, key_len}, true);
-        l_add_pair(L, table, tw_slice_from(pair, key_len + (equals != NULL)), all);
-    }
-    return 1;
-}
-
-/* http.parse_form(text, [all]) -> table of first values, or with `all` of lists */
-static int l_parse_form(lua_State *L)
-{
-    return l_push_form(L, tw_check_slice(L, 1), lua_toboolean(L, 2));
-}
-
-/* http.query(head, [all]) -> the target's query, as from parse_form */
-static int l_query(lua_State *L)
-{
-    tw_slice target = l_check_target(L, 1);
-    const char *mark = memchr(target.data, '?', target.len);
-    size_t start = mark ? (size_t)(mark - target.data) + 1 : target.len;
-    return l_push_form(L, tw_slice_from(target, start), lua_toboolean(L, 2));
-}
-
-/* http.unescape(text) -> decoded path text | nil */
-static int l_unescape(lua_State *L)
-{
-    tw_push_unescaped(L, tw_check_slice(L, 1), false);
-    return 1;
-}
-
 TW_EXPORT int luaopen_tidewheel_core_http(lua_State *L)
 {
     static const luaL_Reg functions[] = {
         {"request_reader", l_request_reader},
-        {"read_chunk_size", l_read_chunk_size},
+        {"read_chunks", l_read_chunks},
         {"skip_trailers", l_skip_trailers},
-        {"target", l_target},
-        {"parse_form", l_parse_form},
-        {"query", l_query},
-        {"unescape", l_unescape},
         {NULL, NULL},
     };
     static const struct {
@@ -255,5 +189,6 @@ TW_EXPORT int luaopen_tidewheel_core_http(lua_State *L)
     tw_open_http_fields(L);
     tw_open_http_responses(L);
     tw_open_http_routes(L);
+    tw_open_http_text(L);
     return 1;
 }

@@ -125,11 +125,12 @@ static int l_beneath(lua_State *L)
     luaL_Stream *stream = l_new_file(L);
     int fd = open_beneath(root, path, follows);
     struct stat info = {0};
-    if (fd >= 0 && (fstat(fd, &info) < 0 || !S_ISREG(info.st_mode))) {
+    int problem = fd < 0 ? 0 : fstat(fd, &info) < 0 ? -errno : S_ISREG(info.st_mode) ? 0 : -ENOENT;
+    if (problem) {
         close(fd);
         if (S_ISDIR(info.st_mode))
             return tw_push_failure(L, path, "it is a folder", "folder");
-        fd = -ENOENT;
+        fd = problem;
     }
     int rc = attach(stream, fd, "r");
     bool unfit = rc == -EXDEV || rc == -ELOOP || rc == -ENAMETOOLONG || rc == -ENXIO;

@@ -17,7 +17,7 @@ local MAX_SKIPPED = 64 * 1024 -- past this, a new connection is cheaper than rea
 ---@field announced integer # all that the client has said is coming
 ---@field withheld boolean # the client waits for 100 Continue
 ---@field waited number # milliseconds spent waiting for it
----@field in_chunk? boolean # its CRLF is still to come
+---@field in_chunk? boolean # a CRLF comes before the next size line
 ---@field in_trailers? boolean
 ---@field done? boolean
 ---@field abandoned? boolean
@@ -30,7 +30,7 @@ Body.__index = Body
 ---@param limits? table # the connection's
 ---@return tw.Http1Body
 function Body.new(conn, length, withheld, limits)
-  local left = math.max(length, 0)
+  local left = length > 0 and length or 0
   local body = {
     conn = conn,
     limits = limits or conn.limits,
@@ -39,6 +39,7 @@ function Body.new(conn, length, withheld, limits)
     announced = left,
     withheld = withheld,
     waited = 0,
+    done = false,
   }
   return setmetatable(body, Body)
 end
@@ -61,11 +62,11 @@ function Body:await(read, ...)
       local earned = (self.announced - self.left + unread) * 1000 / limits.min_body_rate
       allowance = allowance + math.min(earned - self.waited, 0)
     end
-    local ok, result, refusal =
+    local ok, result, more =
       pcall(scopes.with_timeout, allowance and math.max(allowance, 1), read, conn, ...)
     local now = core.now()
     self.waited, began = self.waited + now - began, now
-    if ok then return result or self:fail(math.type(refusal) and refusal or 400) end
+    if ok then return result or self:fail(math.type(more) and more or 400), more end
     if core.interrupted() or not errors.is_cancellation(result) then error(result, 0) end
     if conn:unread() == unread or allowance < limits.body_timeout then self:fail(408) end
   end
@@ -80,16 +81,15 @@ end
 
 ---Each part is marked as done once read, so that a cancelled read can be tried again.
 ---@async
+---@return string? data # of chunks that had come whole
 function Body:next_chunk()
-  local conn, limits = self.conn, self.limits
-  if self.in_chunk then
-    if self:await(conn.read, 2) ~= "\r\n" then self:fail(400) end
-    self.in_chunk = false
-  end
+  local limits = self.limits
   if not self.in_trailers then
-    self.left = self:await(wire.read_chunk_size, limits.max_chunk_line)
+    local data, size = self:await(wire.read_chunks, limits.max_chunk_line, self.in_chunk)
+    self.left, self.in_chunk, self.in_trailers = size or 0, true, size == 0
+    self.announced = self.announced + #data
     self.announced = self.announced + math.min(self.left, math.maxinteger - self.announced)
-    self.in_chunk, self.in_trailers = self.left > 0, self.left == 0
+    if data ~= "" then return data end
   end
   if self.in_trailers then
     self:await(wire.skip_trailers, limits.max_head, limits.max_fields or math.maxinteger)
@@ -98,21 +98,21 @@ function Body:next_chunk()
 end
 
 ---@async
----@param max_body integer
+---@param max_body number
 ---@param whole? boolean # the caller keeps every piece, so fewer and larger ones are better
 ---@return string?
 function Body:read(max_body, whole)
   if self.done then return nil end
   if self.abandoned then error("the request is over, and its body is gone", 2) end
   if self.failure then self:fail(self.failure) end
-  if self.announced <= max_body then self:invite() end
-  if self.chunked and self.left == 0 then self:next_chunk() end
+  if self.withheld and self.announced <= max_body then self:invite() end
+  local piece = self.left == 0 and self.chunked and self:next_chunk() or nil
   if self.announced > max_body then self:fail(413) end
-  if self.done then return nil end
+  if piece or self.done then return piece end
 
-  local conn = self.conn
-  local size = math.min(self.left, whole and WHOLE_PIECE or PIECE)
-  local piece = conn:unread() >= size and conn:read(size)
+  local conn, size, most = self.conn, self.left, whole and WHOLE_PIECE or PIECE
+  if size > most then size = most end
+  piece = conn:unread() >= size and conn:read(size)
     or self:await(whole and conn.read or conn.read_some, size)
   self.left = self.left - #piece
   self.done = self.left == 0 and not self.chunked

@@ -1,17 +1,15 @@
 --- Conditional GET and HEAD (RFC 9110 section 13).
-local date = require "tidewheel.news.date"
+local time_in = require("tidewheel.http.fields").time
 
 local conditions = {}
 
 local function lists(field, etag, strong)
-  if field == "*" then return true end
+  if field == etag or field == "*" then return true end
   for weak, tag in field:gmatch '(/?)("[^"]*")' do
     if tag == etag and not (strong and weak ~= "") then return true end
   end
   return false
 end
-
-local function time_in(field) return field and date.parse(field) end
 
 ---The status that the request's conditions call for in place of the content, if any.
 ---@param req tw.Request

@@ -4,18 +4,21 @@ local core = require "tidewheel.core"
 local draining = require "tidewheel.draining"
 local errors = require "tidewheel.errors"
 local pieces = require "tidewheel.http.pieces"
+local rules = require "tidewheel.http.rules"
 local schema = require "tidewheel.schema"
 local select = require "tidewheel.sync.select"
 
-local OPTIONS = schema.record {
-  fields = { heartbeat = schema.duration { default = "15s" }, retry = schema.duration() },
-}
+local BATCH = 16 * 1024 -- events that are sent together make one piece, up to this size
+
+local check_options = rules.checker("events", {
+  heartbeat = schema.duration { default = "15s" },
+  retry = schema.duration(),
+})
 
 ---@alias tw.SendEvent async fun(data: any, event?: string, id?: string|integer)
 ---@alias tw.Producer async fun(send: tw.SendEvent)
 
 local function field(name, value)
-  if value == nil then return "" end
   if tostring(value):find "[\0\r\n]" then
     error(("an %s must be one line"):format(name == "id" and "event id" or "event name"), 4)
   end
@@ -24,9 +27,12 @@ end
 
 ---Any of the three line ends would start a new field, so each starts more data.
 local function format(data, event, id)
-  if type(data) == "table" then data = require("tidewheel.json").encode_lossy(data) end
-  data = tostring(data):gsub("\r\n?", "\n"):gsub("\n", "\ndata: ")
-  return field("event", event) .. field("id", id) .. "data: " .. data .. "\n\n"
+  data = type(data) == "table" and require("tidewheel.json").encode_lossy(data) or tostring(data)
+  if data:find("\n", 1, true) or data:find("\r", 1, true) then
+    data = data:gsub("\r\n?", "\n"):gsub("\n", "\ndata: ")
+  end
+  local names = (event and field("event", event) or "") .. (id and field("id", id) or "")
+  return names .. "data: " .. data .. "\n\n"
 end
 
 ---`produce` runs in a fiber of its own, which is cancelled when the client leaves. The stream ends
@@ -36,12 +42,22 @@ end
 ---@return integer status, tw.Headers headers, tw.Body body
 return function(produce, options)
   if not core.is_callable(produce) then error("http.events needs a function", 2) end
-  options = schema.check(OPTIONS, options or {}, "events")
-  local events, producer, failure = Channel.new(0), nil, nil
+  options = check_options(options)
+  local events, producer, failure = Channel.new(1), nil, nil
   local cases = { { events, "get" }, timeout = options.heartbeat or nil }
 
+  local latest = { size = BATCH } -- the batch that was last put
+
   ---@async
-  local function send(data, event, id) events:put(format(data, event, id)) end
+  local function send(data, event, id)
+    local text = format(data, event, id)
+    if latest.size < BATCH then
+      latest[#latest + 1], latest.size = text, latest.size + #text
+    else
+      local batch = { text, size = #text }
+      if events:put(batch) then latest = batch end
+    end
+  end
 
   ---@async
   local function run()
@@ -58,8 +74,12 @@ return function(produce, options)
       draining.shuts(events) -- a browser connects again, to the new worker
       return options.retry and ("retry: %d\n\n"):format(math.ceil(options.retry)) or ""
     end
-    local ready, text = select(cases)
-    if not ready or text then return text or ":\n\n" end
+    local ready, batch = select(cases)
+    if not ready then return ":\n\n" end
+    if batch then
+      batch.size = BATCH -- it takes no more
+      return table.concat(batch)
+    end
     if failure then errors.rethrow(failure[1], failure[2]) end
   end
 

@@ -22,7 +22,7 @@ function fields.parse(text)
   text = text or ""
   local value, at = text:match "^[ \t]*([^; \t]*)()"
   local parameters = {}
-  while at do
+  while at and at <= #text do
     local name, start = text:match("^[ \t]*;[ \t]*([^=; \t]+)=()", at)
     if not name then break end
     local found
@@ -55,6 +55,31 @@ end
 ---@return string
 function fields.date(time)
   return os.date("!%a, %d %b %Y %H:%M:%S GMT", time) --[[@as string]]
+end
+
+local MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
+
+---A date in any of the three forms of section 5.6.7.
+---@param text? string
+---@return integer? time # Unix time
+function fields.time(text)
+  if not text or #text > 40 then return nil end
+  local day, name, year, hour, minute, second =
+    text:match "^%a+, (%d%d)[ -](%a%a%a)[ -](%d%d%d?%d?) (%d%d):(%d%d):(%d%d) GMT$"
+  if not day then
+    name, day, hour, minute, second, year =
+      text:match "^%a+ (%a%a%a)  ?(%d%d?) (%d%d):(%d%d):(%d%d) (%d%d%d%d)$"
+  end
+  local at = name and MONTHS:find(name, 1, true)
+  if not at or at % 3 ~= 1 then return nil end
+  year = tonumber(year)
+  if year < 100 then year = year + (year < 70 and 2000 or 1900) end
+  -- Counted from March, a year ends with its leap day.
+  local month = (at // 3 + 10) % 12
+  year = year - month // 10
+  local days = year * 365 + year // 4 - year // 100 + year // 400 + (153 * month + 2) // 5 - 719469
+  return (((days + tonumber(day)) * 24 + tonumber(hour)) * 60 + tonumber(minute)) * 60
+    + tonumber(second)
 end
 
 ---A sender's name for a file, less any folder, control character or leading dot.

@@ -7,8 +7,8 @@ local media_type = require "tidewheel.http.media_types"
 local open = require "tidewheel.core.open"
 local reply = require "tidewheel.http.reply"
 
-local SMALL = 16 * 1024
-local MAX_KEPT = 4 * 1024 * 1024
+local SMALL = 64 * 1024 -- a copy of this much costs less than opening a file to send it
+local MAX_KEPT = 8 * 1024 * 1024
 local ENTRY_COST = 1024
 local LIFETIME = 1000 -- bounds what file times do not show, such as writes through a mapping
 
@@ -61,9 +61,16 @@ function Folder:keep(found)
   self.known[found.name], self.kept = found, self.kept + cost
 end
 
+---@param found tw.StaticFile
+---@param file file*
+local function with_source(found, file)
+  if not found.content then return found, file end
+  file:close()
+  return found
+end
+
+---@private
 ---@param name string
----@return tw.StaticFile? found
----@return file*|"folder"|"not_found"|"denied" file # or why there is none
 function Folder:open(name)
   if not is_public(name) then return nil, "not_found" end
   local file, found, code = open.beneath(self.root, "." .. name, self.options.symlinks)
@@ -74,7 +81,7 @@ function Folder:open(name)
   end
   local known = self.known[name]
   if known and known.inode == found.inode and known.changed == found.changed then
-    if now() < self.expiry then return known, file end
+    if now() < self.expiry then return with_source(known, file) end
   end
 
   found.name, found.path = name, self.root .. name
@@ -84,13 +91,12 @@ function Folder:open(name)
   local content = found.size <= SMALL and (file:read(found.size) or "")
   found.content = content and #content == found.size and content or nil
   if found.settled then self:keep(found) end
-  return found, file
+  return with_source(found, file)
 end
 
----As `open`, but gives no open file if the content is at hand.
 ---@param name string
 ---@return tw.StaticFile? found
----@return any file
+---@return any file # unless `found.content` has it all; or "folder", "not_found" or "denied"
 function Folder:find(name)
   local known = self.known[name]
   if not (known and known.content) then return self:open(name) end

@@ -4,21 +4,19 @@ local core = require "tidewheel.core"
 local fields = require "tidewheel.http.fields"
 local multipart = require "tidewheel.core.multipart"
 local reply = require "tidewheel.http.reply"
+local rules = require "tidewheel.http.rules"
 local schema = require "tidewheel.schema"
 local wire = require "tidewheel.core.http"
 
 local MAX_PART_HEAD = 8 * 1024
 local MAX_BOUNDARY = 70 -- RFC 2046 section 5.1.1
 
-local LIMITS = schema.record {
-  fields = {
-    max_parts = schema.count { default = 1000 },
-    max_files = schema.count { default = 20 },
-    max_text = schema.size { default = "1MiB" },
-    max_file = schema.size(),
-  },
-}
-local DEFAULTS = schema.check(LIMITS, {})
+local check_limits = rules.checker("form", {
+  max_parts = schema.count { default = 1000 },
+  max_files = schema.count { default = 20 },
+  max_text = schema.size { default = "1MiB" },
+  max_file = schema.size(),
+})
 
 ---@class tw.Form
 ---@field values table<string, (string|tw.Upload)[]>
@@ -44,14 +42,14 @@ function Form:spend(limit, amount)
 end
 
 ---@async
-function Form:read_encoded()
-  local req = self.req
-  req.max_body = math.min(req.max_body, self.limits.max_text or math.maxinteger)
+---@param req tw.Request
+---@return any first, any all
+local function read_encoded(req, limits)
+  req.max_body = math.min(req.max_body, limits.max_text or math.maxinteger)
   local text = req:body()
-  for _ in text:gmatch "[^&]+" do
-    self:spend("max_parts", 1)
-  end
-  self.values = wire.parse_form(text, true)
+  local all = wire.parse_form(text, true, limits.max_parts or nil)
+  if not all then reply.fail(413, EXCESS.max_parts:format(limits.max_parts)) end
+  return wire.parse_form(text), all
 end
 
 ---Browsers escape these three in a part's names, and not the percent sign itself.
@@ -118,7 +116,7 @@ function Form:read_parts(boundary)
       if kind == "head" then self:begin_part(bytes) end
     else
       local more = self.req:read() or reply.fail(400, "The form is cut short")
-      text, at = text:sub(at + 1) .. more, 0
+      text, at = at == #text and more or text:sub(at + 1) .. more, 0
     end
     core.pace()
   until kind == "end"
@@ -132,15 +130,14 @@ end
 ---@return table<string, string|tw.Upload> first # of each name
 ---@return table<string, (string|tw.Upload)[]> all
 return function(req, limits)
-  limits = limits and schema.check(LIMITS, limits, "form") or DEFAULTS
-  local form = setmetatable({ req = req, limits = limits, used = {}, values = {} }, Form)
+  limits = check_limits(limits)
   local media_type, parameters = fields.parse(req:header "content-type")
-  if req:header "content-encoding" then
-    reply.fail(415, "The form is compressed")
-  elseif media_type == "multipart/form-data" then
+  if req:header "content-encoding" then reply.fail(415, "The form is compressed") end
+  if media_type == "application/x-www-form-urlencoded" then return read_encoded(req, limits) end
+
+  local form = setmetatable({ req = req, limits = limits, used = {}, values = {} }, Form)
+  if media_type == "multipart/form-data" then
     form:read_parts(parameters.boundary or "")
-  elseif media_type == "application/x-www-form-urlencoded" then
-    form:read_encoded()
   elseif rawget(req, "body_source") then
     reply.fail(415, "The body is not a form")
   end

@@ -36,7 +36,13 @@ end
 
 local function describe(range, size) return ("bytes %d-%d/%d"):format(range.first, range.last, size) end
 
-local function several(list, file, size, headers)
+---@param source string|file*
+local function part_of(source, range)
+  if type(source) == "string" then return source:sub(range.first + 1, range.last + 1) end
+  return reply.range(source, range.first, range.last - range.first + 1)
+end
+
+local function several(list, source, size, headers)
   local boundary = ("%016x%016x"):format(math.random(0), math.random(0))
   local head = "\r\n--%s\r\ncontent-type: %s\r\ncontent-range: %s\r\n\r\n"
   local parts, length = {}, 0
@@ -45,28 +51,28 @@ local function several(list, file, size, headers)
   end
   for _, range in ipairs(list) do
     add(head:format(boundary, headers["content-type"], describe(range, size)))
-    add { file = file, offset = range.first, length = range.last - range.first + 1 }
+    add(part_of(source, range))
   end
   add("\r\n--" .. boundary .. "--\r\n")
   headers["content-type"] = "multipart/byteranges; boundary=" .. boundary
   headers["content-length"] = length
-  return pieces.closing(pieces.of(parts), file)
+  return pieces.closing(pieces.of(parts), source)
 end
 
----Answers with ranges of a file, which it takes over.
+---Answers with ranges of a file's content, or of the open file, which it takes over.
 ---@param list tw.Range[]
----@param file file*
+---@param source string|file*
 ---@param size integer
 ---@param headers tw.Headers # those of the whole
 ---@return integer status, tw.Headers headers, any body
-function ranges.reply(list, file, size, headers)
+function ranges.reply(list, source, size, headers)
   local range = list[1]
-  if list[2] then return 206, headers, several(list, file, size, headers) end
+  if list[2] then return 206, headers, several(list, source, size, headers) end
   if range then
     headers["content-range"] = describe(range, size)
-    return 206, headers, reply.range(file, range.first, range.last - range.first + 1)
+    return 206, headers, part_of(source, range)
   end
-  file:close()
+  local _file <close> = reply.closable(source)
   local status, refusal, body = reply.status(416)
   refusal["content-range"] = "bytes */" .. size
   return status, refusal, body

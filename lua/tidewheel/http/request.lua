@@ -8,6 +8,7 @@ local wire = require "tidewheel.core.http"
 ---@field read async fun(self, max_body: integer, whole?: boolean): string?
 ---@field invite async fun(self) # sends the 100 Continue that the client may be waiting for
 ---@field skippable fun(self): boolean # the connection can go on though the rest is unread
+---@field done? boolean # every further read gives nil
 ---@field failure? integer # the status that every further read fails with
 
 ---@class tw.Request
@@ -56,7 +57,7 @@ function makers.host(req)
   return (authority:lower():gsub(":%d*$", ""):gsub("%.$", ""))
 end
 
-function makers.cookies(req) return require("tidewheel.http.cookies").parse(req:header "cookie") end
+function makers.cookies(req) return wire.cookies(req:header "cookie" or "") end
 
 ---Every value of a query key, in order.
 ---@param key string
@@ -95,7 +96,7 @@ function methods:body()
   if not source or rawget(self, "whole_body") then return self.whole_body or "" end
   local max = rawget(self, "max_body") or makers.max_body(self)
   local body = source:read(max, true)
-  local more = body and source:read(max, true)
+  local more = body and not source.done and source:read(max, true)
   if more then
     local pieces = { body }
     repeat
@@ -127,8 +128,9 @@ end
 ---@return table<string, (string|tw.Upload)[]> all
 function methods:form(limits)
   if not (self and self.head) then misuse("req", "form") end
-  self.parsed_form = self.parsed_form or { require "tidewheel.http.form"(self, limits) }
-  return self.parsed_form[1], self.parsed_form[2]
+  local form = rawget(self, "parsed_form") or { require "tidewheel.http.form"(self, limits) }
+  self.parsed_form = form
+  return form[1], form[2]
 end
 
 ---For what is made of a body: has a `<close>` value closed once the reply is queued, or lost.

@@ -5,6 +5,26 @@ local schema = require "tidewheel.schema"
 
 local rules = {}
 
+---As `schema.check`, for options that come with each request: only those given cost anything.
+---@param key string # names them in messages
+---@param fields tw.Fields # none is required
+---@return fun(given?: table): table
+function rules.checker(key, fields)
+  local record = schema.record { fields = fields }
+  local defaults = schema.check(record, {})
+  local inherits, prefix = { __index = defaults }, key == "" and "" or key .. "."
+  return function(given)
+    if not given then return defaults end
+    if type(given) ~= "table" then return schema.check(record, given, key) end
+    local checked = {}
+    for name, value in pairs(given) do
+      if not fields[name] then return schema.check(record, given, key) end
+      checked[name] = schema.check(fields[name], value, prefix .. name)
+    end
+    return setmetatable(checked, inherits)
+  end
+end
+
 local function plain_name(name)
   return name:match "^[^./\0][^/\0]*$", "must be a file's name, without a folder"
 end

@@ -41,15 +41,12 @@ end
 
 ---@param found tw.StaticFile
 local function whole(found, file, headers)
-  if not found.content then return 200, headers, reply.range(file, 0, found.size) end
-  if file then file:close() end
-  return 200, headers, found.content
+  return 200, headers, found.content or reply.range(file, 0, found.size)
 end
 
----@param folder tw.Folder
 ---@param req tw.Request
 ---@param found tw.StaticFile
-local function conditional(folder, req, found, file, headers, modified)
+local function conditional(req, found, file, headers, modified)
   local status = conditions.check(req, headers.etag, modified)
   if status then
     if file then file:close() end
@@ -63,13 +60,7 @@ local function conditional(folder, req, found, file, headers, modified)
     and conditions.allow_range(req, headers.etag, modified)
     and ranges.parse(field, found.size)
   if not list or list[2] and headers["content-encoding"] then return whole(found, file, headers) end
-  if not file then
-    local current, reopened = folder:open(found.name)
-    local _other <close> = current and current.etag ~= found.etag and reopened or nil
-    if not current or _other then return whole(found, nil, headers) end
-    file = reopened
-  end
-  return ranges.reply(list, file, found.size, headers)
+  return ranges.reply(list, found.content or file, found.size, headers)
 end
 
 ---@param root string
@@ -111,6 +102,6 @@ return function(root, options)
       found, file = negotiate(folder, req, found, file, headers)
     end
     if not wire.is_conditional(req.head) then return whole(found, file, headers) end
-    return conditional(folder, req, found, file, headers, modified)
+    return conditional(req, found, file, headers, modified)
   end
 end

@@ -1,17 +1,28 @@
 --- `http.template`: HTML with Lua in it. `<%= value %>` is escaped, `<%- markup %>` is not, and
 --- `<% code %>` runs.
-local escape = require("tidewheel.core.html").escape
+local html = require "tidewheel.core.html"
 
-local GLOBALS = { __index = _G }
-local PROLOGUE = "local _text, _markup, _concat = ... "
+local PROLOGUE = "local _text, _markup, _concat, _G = ... "
   .. "return function(_ENV) local _out, _n = {}, 0 "
 
-local function markup(value)
-  if type(value) == "string" then return value end
-  return value and tostring(value) or ""
+---Adds the globals that the code asks for: a function that it calls, and a library whose member
+---it names. So `<%= type %>`, `<% if error then %>` and `<%= os.name %>` mean values alone.
+local function note_globals(code, wanted)
+  for name, after in code:gmatch "([%a_][%w_]*)%s*()" do
+    local global, member = rawget(_G, name), code:match("^%.([%w_]+)", after)
+    local is_called = type(global) == "function" and code:find("^[({'\"]", after)
+    local is_library = type(global) == "table" and package.loaded[name] == global
+    if is_called or is_library and rawget(global, member or "") ~= nil then wanted[name] = true end
+  end
 end
 
-local function text(value) return escape(markup(value)) end
+local function declare(globals)
+  local code = {}
+  for name in pairs(globals) do
+    code[#code + 1] = ("local @ = @; if @ == nil then @ = _G.@ end "):gsub("@", name)
+  end
+  return table.concat(code)
+end
 
 local function output(code) return "_n = _n + 1; _out[_n] = " .. code .. "; " end
 
@@ -23,12 +34,12 @@ local STATEMENTS = {
 
 ---The code keeps the lines of the source, so that errors point into that.
 local function translate(source, name)
-  local code, at = { PROLOGUE }, 1
+  local code, globals, at = {}, {}, 1
   while true do
     local start = source:find("<%", at, true)
     local literal = source:sub(at, start and start - 1 or -1)
     if literal ~= "" then code[#code + 1] = output(("%q"):format(literal)) end
-    if not start then return table.concat(code) .. "return _concat(_out) end" end
+    if not start then break end
 
     local kind, inside, after = source:match("^<%%([=-]?)(.-)%%>()", start)
     local line = not kind and select(2, source:sub(1, start):gsub("\n", "")) + 1
@@ -36,25 +47,22 @@ local function translate(source, name)
     local ends_line = kind == "" and source:find("^\n", after) -- code leaves no empty line
     local may_end_in_comment = inside:find "%-%-[^\n]*$"
     code[#code + 1] = STATEMENTS[kind](inside .. ((ends_line or may_end_in_comment) and "\n" or ""))
+    note_globals(inside, globals)
     at = ends_line and after + 1 or after
   end
+  return PROLOGUE .. declare(globals) .. table.concat(code) .. "return _concat(_out) end"
 end
 
----Raises on a mistake. The function sees the fields of its argument, then the globals.
+---Raises on a mistake. The function sees the fields of its argument, and changes none.
 ---@param source string
 ---@param name? string # for messages
 ---@return fun(values?: table): string
 return function(source, name)
+  if type(source) ~= "string" then error("a template's source must be a string", 2) end
   name = name or "template"
   source = source:gsub("^\u{FEFF}", ""):gsub("\r\n", "\n")
   local chunk, problem = load(translate(source, name), "=" .. name, "t")
   if not chunk then error(problem, 0) end
-  local render = chunk(text, markup, table.concat)
-  return function(values)
-    local scope = {}
-    for key, value in pairs(values or {}) do
-      scope[key] = value
-    end
-    return render(setmetatable(scope, GLOBALS))
-  end
+  local render = chunk(html.escape, html.markup, table.concat, _G)
+  return function(values) return render(setmetatable({}, { __index = values })) end
 end

@@ -1,27 +1,95 @@
---- Joining two connections, once both have switched protocols.
+--- A proxied WebSocket. Its bytes pass unchanged; the upstream's frames are only measured, so that
+--- a worker that drains can put a close frame between two of them (RFC 6455 section 5.5).
+local core = require "tidewheel.core"
+local limits = require "tidewheel.limits"
+local protocol = require "tidewheel.protocol"
+
 local WINDOW = 64 * 1024
+local CLOSE_TIMEOUT = 10 * 1000 -- for the client to answer, and the upstream to hang up
+local CLOSE, GOING_AWAY = 0x88, 1001
+
+---@class tw.Tunnel: tw.Protocol
+---@field upstream tw.Connection
+---@field owed integer # bytes of the frame that the client is in the middle of
+---@field held string # the start of a frame, too short to be measured
+---@field has_closed? boolean # the client has been sent a close frame, or the start of one
+---@field leaving? boolean
+---@field silenced? boolean # that frame was ours, so nothing may follow it
+local Tunnel = protocol.new "tunnel"
+
+Tunnel.limits = { idle_timeout = limits.CONNECTION.idle_timeout }
+
+---The size of the frame that starts at `at` (section 5.2), or nil if too little of it has come.
+local function frame_size(bytes, at)
+  local length = bytes:byte(at + 1)
+  if not length then return nil end
+  local mask = length >= 128 and 4 or 0
+  length = length & 127
+  if length < 126 then return 2 + mask + length end
+  local width = length == 126 and 2 or 8
+  if #bytes < at + 1 + width then return nil end
+  return 2 + mask + width + ((width == 2 and ">I2" or ">I8"):unpack(bytes, at + 2) & (1 << 62) - 1)
+end
+
+---What of the upstream's bytes may go to the client now, and our close frame if its time has come.
+---@param bytes string
+---@return string
+function Tunnel:admit(bytes)
+  if self.silenced then return "" end
+  bytes = self.held .. bytes
+  local passed = self.owed
+  while passed <= #bytes do
+    if self.leaving and not self.has_closed then
+      self.silenced = true
+      return bytes:sub(1, passed) .. (">BBI2"):pack(CLOSE, 2, GOING_AWAY)
+    end
+    local size = frame_size(bytes, passed + 1)
+    if not size then break end
+    if bytes:byte(passed + 1) == CLOSE then self.has_closed = true end
+    passed = passed + size
+  end
+  self.owed, self.held = math.max(passed - #bytes, 0), bytes:sub(passed + 1)
+  return passed < #bytes and bytes:sub(1, passed) or bytes
+end
 
 ---An orderly end is passed on as one, and any other as a reset.
 ---@async
 ---@param from tw.Connection
 ---@param to tw.Connection
-local function copy(from, to)
+---@param filter? fun(to: any, bytes: string): string
+local function copy(from, to, filter)
   repeat
     local piece, _, code = from:read_some(WINDOW)
     if code == "eof" or code == "truncated" then return to:shutdown() end
     if not piece then return to:flush() and to:abort() end
-  until not to:write(piece) or to:unsent() >= WINDOW and not to:flush()
+  until not to:write(filter and filter(to, piece) or piece)
+    or to:unsent() >= WINDOW and not to:flush()
 end
 
----Makes the handler that takes the client's connection. From now on `upstream` ends with that.
----@param client tw.Connection
+function Tunnel:init() self:requeue() end
+
+---@async
+function Tunnel:event_step()
+  self:spawn(copy, self, self.upstream)
+  copy(self.upstream, self, self.admit)
+  self:close()
+end
+
+---The client's answer goes on to the upstream, which then ends the connection as usual.
+---@async
+function Tunnel:on_drain()
+  self.leaving = true
+  self:write(self:admit "")
+  core.await_sleep(CLOSE_TIMEOUT)
+  self:close()
+end
+
+---Gives the handler that takes the client's connection. From now on `upstream` ends with that.
+---@param client any
 ---@param upstream tw.Connection
 ---@return tw.Handler
 return function(client, upstream)
   client:defer(function() upstream:close() end)
-  ---@async
-  return function()
-    client:spawn(copy, client, upstream)
-    copy(upstream, client)
-  end
+  client.upstream, client.owed, client.held = upstream, 0, ""
+  return Tunnel
 end

@@ -1,14 +1,10 @@
 --- Putting text into URLs, and sending a client to one.
 local reply = require "tidewheel.http.reply"
+local wire = require "tidewheel.core.http"
 
-local url = {}
+local url = { escape = wire.escape }
 
 local function percent(char) return ("%%%02X"):format(char:byte()) end
-
----Text as one path segment, query value or cookie value.
----@param text string|number
----@return string
-function url.escape(text) return (tostring(text):gsub("[^A-Za-z0-9._~-]", percent)) end
 
 ---The path of a request as it was sent, and its query with the "?", or "".
 ---@param req tw.Request

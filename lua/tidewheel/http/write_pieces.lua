@@ -3,12 +3,21 @@ local core = require "tidewheel.core"
 
 local WINDOW = 32 * 1024 -- how far a body function may run ahead of the client, unless it `spools`
 
+---Formatting one costs as much as writing a small piece.
+local size_lines = setmetatable({}, {
+  __index = function(known, size)
+    local line = ("%x\r\n"):format(size)
+    if size <= 256 then known[size] = line end
+    return line
+  end,
+})
+
 ---@async
 ---@param out tw.Outlet|tw.Connection
 local function write_piece(out, piece, chunked, window)
   local written
   if chunked then
-    written = out:write(("%x\r\n"):format(#piece), piece, "\r\n")
+    written = out:write(size_lines[#piece], piece, "\r\n")
   else
     written = out:write(piece)
   end

@@ -41,8 +41,9 @@ local HARMLESS = {
 ---@field redirects? integer
 ---@field max_body? integer|string
 
-local SETTINGS = schema.record {
-  fields = schema.merge(rules.UPSTREAM, {
+local check_settings = rules.checker(
+  "",
+  schema.merge(rules.UPSTREAM, {
     body = schema.any { mistaken = { "data" } },
     json = schema.any(),
     form = schema.table(),
@@ -52,9 +53,8 @@ local SETTINGS = schema.record {
     timeout = schema.duration { default = "30s" },
     redirects = schema.integer { min = 0, default = 10, mistaken = { "max_redirects" } },
     max_body = schema.size(),
-  }),
-}
-local DEFAULTS = schema.check(SETTINGS, {})
+  })
+)
 
 local client = { close_idle = pool.close_idle }
 
@@ -126,13 +126,9 @@ end
 ---@param errand tw.Errand
 local function head_of(errand)
   local headers = errand.headers
-  return ("%s %s HTTP/1.1\r\n%s%s%s\r\n"):format(
-    errand.method,
-    errand.url.target,
-    headers.host and "" or "host: " .. errand.url.authority .. "\r\n",
-    fields.format(headers),
-    fields.framing(errand.method, errand.body, errand.length)
-  )
+  local host = headers.host and "" or "host: " .. errand.url.authority .. "\r\n"
+  local lines = fields.format(headers) .. fields.framing(errand.method, errand.body, errand.length)
+  return errand.method .. " " .. errand.url.target .. " HTTP/1.1\r\n" .. host .. lines .. "\r\n"
 end
 
 ---@param errand tw.Errand
@@ -142,9 +138,8 @@ local function shed_credentials(errand)
     headers[name] = errand.headers[name]
   end
   errand.headers = headers
-  errand.settings =
-    schema.merge(errand.settings, { tls = tls and { ca = tls.ca, verify = tls.verify } })
-  errand.settings.address = nil
+  local changes = { address = false, tls = tls and { ca = tls.ca, verify = tls.verify } }
+  errand.settings = setmetatable(changes, { __index = errand.settings })
 end
 
 ---Points the request at where a response redirects it (RFC 9110 section 15.4).
@@ -239,15 +234,13 @@ function client.request(method, address, options)
     error('a request\'s method must be a word such as "GET"', 2)
   end
   if type(address) ~= "string" then error("a request's URL must be a string", 2) end
-  local settings = options and schema.check(SETTINGS, options) or DEFAULTS
+  local settings = check_settings(options)
   local source = io.type(settings.body) and reply.file(settings.body) or settings.body
   local _file <close> = reply.is_file(source) and source or nil
   local place, fault = url.parse(address)
   if not place then return nil, "cannot use the URL: " .. fault, "bad_url" end
 
-  -- A message names neither the user nor the query, since either may hold a secret.
   method = method:upper()
-  local what = ("%s %s%s"):format(method, place.origin, place.target:match "^[^?]*")
   local response, problem, code = net.within(
     settings.timeout or nil,
     "the request",
@@ -255,7 +248,10 @@ function client.request(method, address, options)
     plan(method, place, settings, source)
   )
   if response then return response end
-  return nil, what .. ": " .. problem, code
+  -- A message names neither the user nor the query, since either may hold a secret.
+  return nil,
+    ("%s %s%s: %s"):format(method, place.origin, place.target:match "^[^?]*", problem),
+    code
 end
 
 ---@return async fun(url: string, options?: tw.ClientOptions): tw.Response?, string?, string?

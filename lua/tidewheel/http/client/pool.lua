@@ -34,6 +34,7 @@ local profiles = {}
 
 ---Profiles are kept for good, so a time is rounded to make them few.
 local function idling_for(ms)
+  if profiles[ms or math.huge] then return profiles[ms or math.huge] end
   local rounded = ms and tonumber(("%.2e"):format(ms)) or math.huge
   local limits = { idle_timeout = rounded < math.huge and rounded }
   profiles[rounded] = profiles[rounded] or protocol.bind(nil, { limits = limits }, true)

@@ -52,13 +52,12 @@ local function without_dot_segments(path)
   return "/" .. table.concat(kept, "/")
 end
 
----Spaces and other bytes that a request line cannot hold are encoded, and a fragment is dropped.
----@param text string
----@return tw.Url? url
+---What follows from the scheme and the authority.
+---@return table? site
 ---@return string? problem
-function url.parse(text)
+local function parse_site(text)
   if text:find "%c" then return nil, "it has a control character" end
-  local scheme, authority, path, query = text:match "^(%a+)://([^/?#]*)([^?#]*)([^#]*)"
+  local scheme, authority = text:match "^(%a+)://(.*)"
   scheme = scheme and scheme:lower()
   if not DEFAULT_PORTS[scheme] then return nil, "it must start with http:// or https://" end
 
@@ -74,7 +73,6 @@ function url.parse(text)
 
   local address = name .. ":" .. port
   authority = port == DEFAULT_PORTS[scheme] and name or address
-  local target = (path == "" and "/" or without_dot_segments(path)) .. query
   return {
     scheme = scheme,
     secure = scheme == "https",
@@ -82,9 +80,33 @@ function url.parse(text)
     address = address,
     authority = authority,
     origin = scheme .. "://" .. authority,
-    target = target:gsub('[ "<>\128-\255]+', escape),
     user = user,
   }
+end
+
+---The metatables of the URLs that are in use, or lately were. Most programs call few sites.
+local sites = setmetatable({}, { __mode = "v" })
+
+---Spaces and other bytes that a request line cannot hold are encoded, and a fragment is dropped.
+---@param text string
+---@return tw.Url? url
+---@return string? problem
+function url.parse(text)
+  local start, path, query = text:match "^(%a+://[^/?#]*)([^?#]*)([^#]*)"
+  local meta = sites[start]
+  if not meta then
+    local site, problem = parse_site(start or text)
+    if not site then return nil, problem end
+    meta = { __index = site }
+    sites[start] = meta
+  end
+  local target = (path == "" and "/" or without_dot_segments(path)) .. query
+  if text:match("^[?-~#-;!=]*()", #start + 1) <= #text then -- a byte that is not one of these
+    if text:find "%c" then return nil, "it has a control character" end
+    target = target:gsub('[ "<>\128-\255]+', escape)
+  end
+  local parsed = setmetatable({ target = target }, meta)
+  return parsed
 end
 
 ---Where a reference, such as a redirect's, leads from `base` (section 5.2.2).
