@@ -43,6 +43,17 @@ describe("tidewheel check", function()
     end
   )
 
+  it("takes each setting at its bound", function(t)
+    local bounds = "workers = 1024, hang_timeout = 100, runaway_timeout = 10, max_memory = '1MiB'"
+    assert.equal(0, check(t, top(bounds)).status)
+  end)
+
+  it("names the likely cause of a character in a handler that Lua cannot read", function(t)
+    local contents = { ["odd.lua"] = "return\u{a0}print" }
+    local result = check(t, second 'listen = "unix:a", protocol = "odd.lua"', contents)
+    assert.matches("odd.lua:1: .*a no%-break space", result.stderr)
+  end)
+
   it("shows a failing handler's own file, line and stack", function(t)
     local result = check(t, second 'listen = "unix:a", protocol = "http", app = "app.lua"', {
       ["app.lua"] = '\nrequire("helper").start()',
@@ -74,7 +85,13 @@ describe("tidewheel check", function()
 
   for message, text in pairs {
     ["wokers is unknown (did you mean workers?)"] = top "wokers = 2",
-    ['workers must be a whole number from 1 up or "auto", not 0'] = top "workers = 0",
+    ['workers must be a whole number from 1 up to 1024 or "auto", not 0'] = top "workers = 0",
+    ['or "auto", not 1025'] = top "workers = 1025",
+    ['hang_timeout must be at least 100 ms; write its unit, as in "30s"'] = top "hang_timeout = 99",
+    ["start_timeout must be at least 100 ms"] = top "start_timeout = 15",
+    ["runaway_warning must be at least 10 ms"] = top "runaway_warning = 0",
+    ["runaway_timeout must be at least 10 ms"] = top "runaway_timeout = 9",
+    ["max_memory must be at least 1 MiB"] = top "max_memory = 512",
     ["tls belongs in an entry of servers"] = top "tls = {}",
     ["limits.max_bdoy is unknown (did you mean max_body?)"] = top "limits = { max_bdoy = 1 }",
     ["there is no user named no-such-user"] = top 'user = "no-such-user"',

@@ -18,6 +18,8 @@ local NOT_ASCII = " (a no-break space, a curly quote, or a file that is not UTF-
 
 local config = {}
 
+local function with_hint(text) return text:find "near '<\\%d+>'$" and text .. NOT_ASCII or text end
+
 ---@class tw.PreparedServer
 ---@field listen string
 ---@field label string # "http", "echo.lua, TLS"
@@ -112,6 +114,7 @@ end
 ---A message handler. A fault in the user's code comes with that code's part of the stack.
 local function explain(err)
   local text = tostring(err):gsub("(module '[^\n]*' not found):\n.*", "%1")
+  text = with_hint(text)
   local frames = errors.user_frames(2)
   return frames[1] and text .. "\nstack traceback:\n\t" .. table.concat(frames, "\n\t") or text
 end
@@ -167,8 +170,7 @@ local function place(settings, i) return ("%s: servers[%d]"):format(settings.pat
 function config.read(path)
   local scope = setmetatable({}, { __newindex = _G })
   local chunk, problem = loadfile(path, "t", scope)
-  if problem and problem:find "near '<\\%d+>'" then problem = problem .. NOT_ASCII end
-  if not chunk then error(problem, 0) end
+  if not chunk then error(with_hint(problem), 0) end
   local folder = assert(system.chdir(path:match "^(.*/)" or "."))
   package.path = ("%s/?.lua;%s/?/init.lua;%s"):format(folder, folder, package.path)
 

@@ -9,6 +9,19 @@ local options = {}
 
 local function not_empty(list) return list[1] and list, "must list at least one server" end
 
+---A bare number is milliseconds or bytes, and one that was meant as seconds or MiB would let no
+---worker live.
+local function at_least(least, shown, example)
+  local complaint = ('must be at least %s; write its unit, as in "%s"'):format(shown, example)
+  return function(value)
+    if value == false or value >= least then return value end
+    return nil, complaint
+  end
+end
+
+local LIVABLE = at_least(100, "100 ms", "30s")
+local TICK = at_least(10, "10 ms", "5s")
+
 ---@type tw.Fields
 options.KNOWN = schema.merge(limits.WORKER, {
   servers = schema.list {
@@ -21,7 +34,7 @@ options.KNOWN = schema.merge(limits.WORKER, {
 
   workers = schema.either {
     'Processes that serve; `"auto"` starts one for each core',
-    of = { schema.integer { min = 1 }, schema.choice { of = { "auto" } } },
+    of = { schema.integer { min = 1, max = 1024 }, schema.choice { of = { "auto" } } },
     default = 1,
     mistaken = { "worker_processes" },
   },
@@ -29,7 +42,10 @@ options.KNOWN = schema.merge(limits.WORKER, {
   pid_file = path { "Holds the master's process id", mistaken = { "pid" } },
   user = schema.string "Workers run as this user once the sockets are bound",
   group = schema.string { "Workers run as this group", shown = "the user's" },
-  max_memory = schema.size "A worker's Lua heap. Past it, an allocation raises",
+  max_memory = schema.size {
+    "A worker's Lua heap, from 1 MiB. Past it, an allocation raises",
+    check = at_least(1 << 20, "1 MiB", "512MiB"),
+  },
   shared = require("tidewheel.shared.settings").SHARED,
 
   access_log = path "For every server that names no other and does not say `false`",
@@ -49,13 +65,21 @@ options.KNOWN = schema.merge(limits.WORKER, {
     default = "text",
   },
 
-  start_timeout = duration { "For a new worker to be ready", default = "15s" },
+  start_timeout = duration { "For a new worker to be ready", default = "15s", check = LIVABLE },
   stop_delay = duration "Before a stop, serve on this long and [fail health checks](cluster.md#health)",
   stop_timeout = duration { "For connections to finish when the server stops", default = "30s" },
   drain_timeout = duration { "For old workers to finish after a reload", default = "1h" },
-  hang_timeout = duration { "A worker that is silent this long is replaced", default = "30s" },
-  runaway_warning = duration { "Lua that runs this long has its stack logged", default = "1s" },
-  runaway_timeout = duration { "Lua that runs this long is stopped", default = "5s" },
+  hang_timeout = duration {
+    "A worker that is silent this long is replaced",
+    default = "30s",
+    check = LIVABLE,
+  },
+  runaway_warning = duration {
+    "Lua that runs this long has its stack logged",
+    default = "1s",
+    check = TICK,
+  },
+  runaway_timeout = duration { "Lua that runs this long is stopped", default = "5s", check = TICK },
 })
 
 ---Gives the settings with their defaults, in milliseconds and bytes. Raises on a mistake.
