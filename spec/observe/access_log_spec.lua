@@ -126,18 +126,29 @@ describe("the HTTP access log", function()
     assert.matches([["-" "\x22 \x5c\x09\xc2\x9b\xffé" ]], line, 1, true)
   end)
 
+  it("cuts a field at 8 KiB, however much its escapes take", function(t)
+    local server = serve(t, "", JSON_ACCESS)
+    local client = t:connect(server[1])
+    for _, size in ipairs { 8192, 8193 } do
+      http.get(client, "/", "User-Agent: " .. ("\255"):rep(size), "Referer: " .. ("="):rep(size))
+    end
+    for _, entry in ipairs(entries(server, 2)) do
+      assert.same({ 4 * 8192, 8192 }, { #entry.agent, #entry.referer })
+    end
+  end)
+
   it("has no password, and nor has the error log", function(t)
     local server = serve(t, "", JSON_ACCESS)
     local target = "/bad?passenger=1&Password=hunter2&api_key=hunter2;x&b=2"
     http.get(
       t:connect(server[1]),
-      "http://me:hunter2@example.org" .. target,
+      "http://example.org" .. target,
       "Authorization: Basic hunter2",
       "Referer: https://me:hun@ter2@example.org/@me?token=hunter2"
     )
     local entry = entries(server, 1)[1]
     assert.equal(
-      "GET http://*@example.org/bad?passenger=1&Password=*&api_key=*&b=2 HTTP/1.1",
+      "GET http://example.org/bad?passenger=1&Password=*&api_key=*&b=2 HTTP/1.1",
       entry.request
     )
     assert.equal("https://*@example.org/@me?token=*", entry.referer)

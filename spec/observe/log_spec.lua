@@ -1,3 +1,5 @@
+local baseline = require "spec.support.baseline"
+local bystander = require "spec.support.bystander"
 local files = require "spec.support.files"
 local http = require "spec.support.http"
 local json = require "tidewheel.json"
@@ -53,6 +55,32 @@ describe("the log", function()
     )
   end)
 
+  it("cuts a message at 64 KiB", function(t)
+    local text =
+      logged(t, 'for _, n in ipairs { 65536, 65537, 1 << 24 } do log.info(("x"):rep(n)) end')
+    local whole = "info " .. ("x"):rep(65536)
+    assert.is_true(untimed(text) == whole .. "\n" .. (whole .. "...\n"):rep(2))
+  end)
+
+  it("keeps 4 MiB for a stalled pipe, and drops the rest", function(t)
+    local script = t:file [[
+      local log = require "tidewheel.log"
+      local line, sent = ("x"):rep(1024 - #"2000-01-01T00:00:00Z info \n"), 0
+      io.stderr:write(("y"):rep(1 << 16))
+      log.info(line)
+      log.flush() -- the thread now holds that one
+      repeat log.info(line); sent = sent + 1 until log.dropped() > 0
+      print(sent)]]
+    local command = '"$0" run "$1" 2>"$2"'
+    local pipe = support.stalled_pipe(t)
+    assert.equal("4097\n", process.output { "sh", "-c", command, process.TIDEWHEEL, script, pipe })
+  end)
+
+  it(
+    "names a level that it does not have",
+    function() assert.matches("warning is not a level", loop.raised(log.write, "warning", "fog")) end
+  )
+
   it("gives a JSON reader the message back", function(t)
     local entry = json.decode(logged(t, [[log.format = "json"; log.warn 'é"\\\n\t\0\u{85}\xff']]))
     assert.same({ time = entry.time, level = "warn", message = 'é"\\\n\t\0\u{85}\\xff' }, entry)
@@ -103,7 +131,7 @@ describe("a server whose logs cannot be written", function()
       require("tidewheel.log").info(("x"):rep(8000))
       return 200, {}, "served"
     end
-    return { log_file = %q, metrics = "unix:metrics.sock",
+    return { control = "control", log_file = %q, metrics = "unix:metrics.sock",
       servers = { { listen = "unix:http.sock", protocol = "http", app = app, access_log = %q } } }
   ]]
   local REQUESTS = 1500
@@ -120,7 +148,9 @@ describe("a server whose logs cannot be written", function()
     end
     wait.till("the server", function() return scrape().status == 0 end)
 
-    local client = t:connect { address = "unix:" .. folder.path .. "/http.sock" }
+    local listener = { address = "unix:" .. folder.path .. "/http.sock" }
+    local await_baseline = baseline.take { folder = folder }
+    local healthy, client = t:bystander(listener, bystander.http()), t:connect(listener)
     for _ = 1, REQUESTS do
       assert.equal("served", http.get(client, "/" .. ("y"):rep(8000)).body)
     end
@@ -129,7 +159,10 @@ describe("a server whose logs cannot be written", function()
       return samples["tidewheel_log_dropped_lines_total log=stderr"] > REQUESTS / 4
         and samples["tidewheel_log_dropped_lines_total log=" .. access_path] > REQUESTS / 4
     end)
+    healthy:check()
+    healthy:stop()
     client:close()
+    await_baseline()
     server:signal "TERM"
     assert.equal(0, server:wait())
   end

@@ -3,6 +3,7 @@ local loop = require "spec.support.loop"
 local metrics = require "tidewheel.metrics"
 local process = require "spec.support.process"
 local support = require "spec.observe.support"
+local tw = require "tidewheel"
 local wait = require "spec.support.wait"
 
 local it = loop.wrap(it)
@@ -81,6 +82,46 @@ describe("a metric", function()
     assert.equal(5, counter:with("one more").value)
     assert.equal(1, #t:logged "paths_total has 10000 series")
     counter.series = {}
+  end)
+
+  it("lets others run while a long page is made", function()
+    local histogram, turns = metrics.histogram("long", "", { labels = { "n" } }), 0
+    for n = 1, 3000 do
+      histogram:with(n):observe(1)
+    end
+    local page = tw.fiber(metrics.render)
+    while not page:is_done() do
+      turns = turns + 1
+      tw.yield()
+    end
+    histogram.series = {}
+    assert.matches('long_count{n="3000"} 1', page:await(), 1, true)
+    assert.is_true(turns > 2)
+  end)
+
+  it("outlasts its workers for 20,000 series", function()
+    local totals = require "tidewheel.daemon.totals"
+    for worker, first in ipairs { 1, 10001, 20000 } do
+      local series = {}
+      for n = first, first + 9999 do
+        series[n] = 1
+      end
+      totals.note(worker, { counters = { hits = series } })
+      totals.settle(worker)
+    end
+    local hits = totals.sum().counters.hits
+    assert.same({ 1, 2 }, { hits[1], hits[20000] })
+    assert.is_nil(hits[20001])
+  end)
+
+  it("makes no series for a label of over 1 KiB", function(t)
+    local counter = metrics.counter("agents_total", "", { labels = { "agent" } })
+    counter:with(("x"):rep(1024)):add()
+    counter:with(("x"):rep(1025)):add(2)
+    local read = samples()
+    assert.equal(1, read["agents_total agent=" .. ("x"):rep(1024)])
+    assert.equal(2, read["agents_total agent=overflow"])
+    assert.equal(1, #t:logged "agents_total has a label of over 1024 bytes")
   end)
 end)
 

@@ -15,7 +15,7 @@ local function key_of(metric, part) return ("%s %s %s"):format(metric.name, metr
 ---Outside a fiber there is no loop to give way to.
 ---@async
 local function pace()
-  if core.current() and coroutine.isyieldable() then core.pace() end
+  if core.current() then core.pace() end
 end
 
 local SPECIAL = { [math.huge] = "+Inf", [-math.huge] = "-Inf" }
