@@ -81,6 +81,22 @@ describe("looking", function()
     assert.matches("\nand 450 more", support.eval(server, ":timers where due > 9e5").stdout)
   end)
 
+  it("lists every fiber once, though many end while it looks", function(t)
+    local spawn = [[for i = 1, 6000 do
+      tw.fiber(function() for _ = 1, i % 3 == 0 and 0 or i // 400 do tw.yield() end
+        if i % 3 == 0 then tw.channel(0):get() end end)
+    end]]
+    local count = [[seen, count = {}, 0
+      for _, row in ipairs(repl.fibers()) do
+        assert(not seen[row.id])
+        seen[row.id] = true
+        if row.at == "prompt:3" and row.wait:find "get" then count = count + 1 end
+      end
+      return count]]
+    local line = spawn .. " tw.yield() " .. count
+    assert.equal(2000, support.value(support.shop(t), line))
+  end)
+
   it("shows fibers as a tree, and counted by where they started", function(t)
     local server = support.shop(t)
     for _ = 1, 3 do

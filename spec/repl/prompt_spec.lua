@@ -43,6 +43,16 @@ describe("the prompt", function()
     second:expect "\n777\n"
   end)
 
+  it("draws the line afresh when the terminal changes its size", function(t)
+    local prompt = support.prompt(t)
+    prompt:type "111 * 7"
+    prompt:expect "111 %* 7"
+    prompt:signal "WINCH"
+    prompt:expect "local> 111 %* 7"
+    prompt:type "\r"
+    prompt:expect "\n777\n"
+  end)
+
   it("completes names from the live state, commands and files", function(t)
     local server = support.shop(t)
     assert.equal("2", t:connect(server[3]):ask "1")
@@ -99,15 +109,16 @@ describe("the prompt", function()
   } do
     it("serves during " .. name .. ", which Ctrl-C stops with a trace", function(t)
       local server = daemon.start(t)
-      local client, prompt = t:connect(server[2]), support.prompt(t, server)
+      t:baseline(server)
+      local healthy, prompt = t:bystander(server[2]), support.prompt(t, server)
       prompt:type('kept = 7 print("be" .. "gun") ' .. code .. "\r")
       prompt:expect "begun"
-      assert.equal("during", client:ask "during")
+      healthy:check()
       prompt:type "\3"
       prompt:expect "interrupted\n.-prompt:1: in main chunk"
       prompt:output()
       assert.equal("7", prompt:run "kept")
-      assert.equal("after", client:ask "after")
+      prompt:type "\4"
     end)
   end
 

@@ -96,6 +96,7 @@ end
 
 ---@async
 local function edit(complete)
+  local _resizes <close> = assert(tw.signal("WINCH", terminal.redraw))
   editor.begin(prompt())
   while true do
     tw.await_read(0)
