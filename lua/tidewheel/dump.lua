@@ -60,7 +60,8 @@ end
 ---@async
 ---@param visit fun(fiber: tw.Fiber)
 function dump.each(visit)
-  local newest, seen, after = core.fiber(function() end).id, {}, 0
+  local newest = core.fiber(function() end).id -- or a busy worker's list might never end
+  local seen, after = {}, 0 -- a search begins at the latest of these that still lives
   repeat
     while seen[1] and seen[#seen]:is_done() do
       seen[#seen] = nil

@@ -1,3 +1,4 @@
+local bystander = require "spec.support.bystander"
 local bytes = require "spec.support.bytes"
 local daemon = require "spec.support.daemon"
 local files = require "spec.support.files"
@@ -9,6 +10,7 @@ local process = require "spec.support.process"
 local protocols = require "spec.support.protocols"
 local tw = require "tidewheel"
 local wait = require "spec.support.wait"
+local websocket = require "spec.support.websocket"
 
 local it = loop.wrap(it)
 
@@ -163,18 +165,33 @@ describe("a reload", function()
     assert.equal("bye for reload\r\n", client:read_all())
   end)
 
-  it("says 400 to a news reader", function(t)
+  it("says 400 to a news reader and 1001 to a WebSocket, and resets nobody in 20", function(t)
     local news = [[{ listen = "127.0.0.1:0", protocol = "nntp", store = %q }]]
     local store = t:folder().path .. "/news.db"
     process.output { process.TIDEWHEEL, "news", "create", store, "demo.talk" }
-    local server = daemon.start(t, "", { ["config.lua"] = daemon.config("", news:format(store)) })
+    local route = "app:websocket('/ws', function(ws) for _ in ws:messages() do end end)"
+    local server = daemon.start(t, "", {
+      ["config.lua"] = daemon.config("", news:format(store)),
+      ["app.lua"] = daemon.app("one", route),
+    })
+    t:baseline(server)
+    local healthy = t:bystander(server[1], bystander.http(), { reconnect = true })
+    local first, talker = server:workers(1)[1], websocket.open(t:connect(server[1]), "/ws")
     local reader, greeted = t:connect(server[3]), t:connect(server[3])
     assert.matches("^20", reader:read_line())
     assert.matches("^211", reader:ask "GROUP demo.talk")
     assert.matches("^20", greeted:read_line())
-    server:reload()
+    for i = 1, 20 do
+      server:write("app.lua", daemon.app(tostring(i)))
+      server:reload()
+      assert.equal(tostring(i), server:fetch())
+      healthy:check()
+    end
+    assert.equal(1001, (websocket.read_close(talker)))
+    talker:close()
     assert.matches("^400 ", reader:read_all())
     assert.matches("^400 ", greeted:read_all())
+    daemon.await_exit(first)
   end)
 
   it("sends GOAWAY to an HTTP/2 client, and finishes its stream", function(t)
@@ -191,10 +208,13 @@ describe("a reload", function()
 
   it("cuts off stragglers at the deadline, and names them", function(t)
     local server = daemon.start(t, "drain_timeout = 100,")
+    t:baseline(server)
+    local healthy = t:bystander(server[1], bystander.http(), { reconnect = true })
     local client = t:connect(server[2])
     assert.equal("hi", client:ask "hi")
     server:reload()
     server:expect_log("cutting off echo 127.0.0.1:" .. select(2, client.socket:getsockname()))
+    healthy:check()
     assert.equal("", client:read_all())
     server:workers(1)
   end)
@@ -202,7 +222,8 @@ describe("a reload", function()
   it("fails no request in 100 reloads under load, and leaks nothing", function(t)
     local body = bytes.noise(3000)
     local server = daemon.start(t, "", { ["app.lua"] = daemon.app("one", GATED) })
-    local descriptors, reloading, served = server.process:descriptors(), true, 0
+    t:baseline(server)
+    local reloading, served = true, 0
     local function load(requests_per_connection)
       while reloading do
         local client <close> = assert(peer.connect(server[1].address))
@@ -228,7 +249,6 @@ describe("a reload", function()
     assert.is_true(served > 100)
     assert.equal(101, server:status().generation)
     server:workers(1)
-    wait.till("descriptors", function() return server.process:descriptors() == descriptors end)
   end)
 
   it("follows a link to the next release", function(t)
@@ -252,7 +272,9 @@ end)
 describe("a reload that fails", function()
   local function assert_changes_nothing(t, breakage, cause)
     local server = daemon.start(t, "workers = 2, start_timeout = '10s',")
-    local workers, descriptors = server:workers(2), server.process:descriptors()
+    t:baseline(server)
+    local workers = server:workers(2)
+    local healthy = t:bystander(server[1], bystander.http(), { reconnect = true })
     server:write("app.lua", daemon.app "two")
     for name, text in pairs(breakage) do
       server:write(name, text)
@@ -260,6 +282,7 @@ describe("a reload that fails", function()
     local before = files.list(server.folder.path)
 
     local result = server:run "reload"
+    healthy:check()
     assert.equal(1, result.status)
     assert.matches(cause, result.stderr)
     server:expect_log "reload failed"
@@ -267,7 +290,6 @@ describe("a reload that fails", function()
     assert.equal("one", server:fetch())
     assert.same(workers, server:workers(2))
     assert.same(before, files.list(server.folder.path))
-    wait.till("descriptors", function() return server.process:descriptors() == descriptors end)
   end
 
   for name, case in pairs {

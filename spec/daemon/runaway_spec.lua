@@ -1,3 +1,4 @@
+local bystander = require "spec.support.bystander"
 local daemon = require "spec.support.daemon"
 local http = require "spec.support.http"
 local loop = require "spec.support.loop"
@@ -30,11 +31,13 @@ describe("a handler that never waits", function()
   } do
     it("has its stack logged, is stopped, and costs only its request: " .. name, function(t)
       local server = start(t, LIMITS, body)
-      local client = t:connect(server[1])
+      t:baseline(server)
+      local healthy, client = t:bystander(server[1], bystander.http()), t:connect(server[1])
       local pid = daemon.pid_behind(client)
       assert.equal(500, http.get(client, "/run").status)
       server:expect_log "warn a handler has run for [%d.]+ s without waiting.-app.lua:[45]:"
       server:expect_log "app.lua:[45]: stopped after running for 0.12 s"
+      healthy:check()
       assert.equal(pid, daemon.pid_behind(client))
     end)
   end
@@ -78,8 +81,9 @@ describe("a worker stuck in C", function()
   local PATHOLOGICAL =
     [[io.open("entered", "w"):close() string.find(("a"):rep(300), ("a*"):rep(20) .. "b")]]
 
-  local function get_stuck(t, top)
+  local function get_stuck(t, top, wants_baseline)
     local server = start(t, top, PATHOLOGICAL)
+    if wants_baseline then t:baseline(server) end
     local client = t:connect(server[1])
     local pid = daemon.pid_behind(client)
     client:write(http.head "GET /run")
@@ -88,10 +92,12 @@ describe("a worker stuck in C", function()
   end
 
   it("is replaced", function(t)
-    local server, pid = get_stuck(t, "hang_timeout = '2s',")
+    local server, pid = get_stuck(t, "workers = 2, hang_timeout = '2s',", true)
+    local healthy = t:bystander(server[1], bystander.http())
+    healthy:check()
     server:expect_log(("worker %d has not turned its loop for 2 s"):format(pid))
     daemon.await_exit(pid)
-    assert.equal("one", server:fetch())
+    server:workers(2)
   end)
 
   it("shows as such, and does not outlive its master for long", function(t)
@@ -115,10 +121,12 @@ describe("a handler that exhausts", function()
   } do
     it(name .. " fails alone", function(t)
       local server = start(t, case[2]:find "memory" and "max_memory = '16MiB'," or "", case[1])
-      local client = t:connect(server[1])
+      t:baseline(server)
+      local healthy, client = t:bystander(server[1], bystander.http()), t:connect(server[1])
       local pid = daemon.pid_behind(client)
       for _ = 1, 2 do
         assert.equal(500, http.get(client, "/run").status)
+        healthy:check()
       end
       server:expect_log(case[2])
       assert.equal(pid, daemon.pid_behind(client))

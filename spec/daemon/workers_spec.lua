@@ -1,3 +1,4 @@
+local bystander = require "spec.support.bystander"
 local certs = require "spec.support.certs"
 local daemon = require "spec.support.daemon"
 local files = require "spec.support.files"
@@ -65,18 +66,20 @@ describe("the master", function()
 
   it("replaces a worker that crashes, which takes only its own connections", function(t)
     local server = daemon.start(t, "workers = 2,")
-    local clients, pids = {}, {}
-    wait.till("a client on each worker", function()
+    t:baseline(server)
+    local survivor
+    local healthy = t:bystander(
+      server[1],
+      function(client) survivor = daemon.pid_behind(client) end
+    )
+    local doomed = wait.till("a client on the other worker", function()
       local client = t:connect(server[1])
-      local pid = daemon.pid_behind(client)
-      if not clients[pid] then pids[#pids + 1] = pid end
-      clients[pid] = client
-      return pids[2]
+      return daemon.pid_behind(client) ~= survivor and client
     end)
-    server:crash(pids[1])
-    assert.equal("", clients[pids[1]]:read_all())
-    assert.equal(pids[2], daemon.pid_behind(clients[pids[2]]))
-    assert.equal(pids[2], server:workers(2)[1])
+    server:crash(daemon.pid_behind(doomed))
+    healthy:check()
+    assert.equal("", doomed:read_all())
+    assert.equal(survivor, server:workers(2)[1])
   end)
 
   it("backs off while a worker keeps failing, and keeps clients waiting meanwhile", function(t)
@@ -156,8 +159,10 @@ describe("the master", function()
 
     old:write("config.lua", (config:gsub("127.0.0.1:0", old[1].address, 1)))
     local new = daemon.start(t, "", {}, { config = old:path "config.lua", listeners = 3 })
-    assert.equal("one", new:fetch())
+    t:baseline(old) -- by the control socket, which is the new master's now
+    local healthy = t:bystander(new[1], bystander.http())
     assert.equal(new.process.pid, daemon.read_pid(old:path "pid"))
+    healthy:check()
     assert.equal("ab", http.exchange(client, "b").body)
     client:close()
     daemon.await_exit(pid)
@@ -360,12 +365,14 @@ describe("the wall clock", function()
         FAKETIME_DONT_FAKE_MONOTONIC = 1,
       },
     })
+    t:baseline(server)
     local workers, client = server:workers(1), t:connect(server[1])
-    local dates = {}
+    local healthy, dates = t:bystander(server[2]), {}
     for _, jump in ipairs { "+0", "+1d", "-1d" } do
       assert(os.rename(files.write(offset .. ".new", jump), offset))
       dates[http.get(client, "/").headers.date:sub(1, 3)] = true
       assert.is_true(client:is_silent(50))
+      healthy:check()
     end
     assert.is_not_nil(next(dates, next(dates)))
     assert.equal("", client:read_all())

@@ -72,7 +72,7 @@ end
 ---Never returns if the unit has a watchdog.
 ---@async
 function systemd.show_life()
-  while systemd.watchdog do
+  while (systemd.watchdog or 0) > 0 do
     systemd.notify "WATCHDOG=1"
     core.await_sleep(systemd.watchdog / 2)
   end
