@@ -198,7 +198,7 @@ local function go_on(case, sort, progress)
     progress.n = n
     local ok, outcome = pcall(run.attempt, run, sort, name, n)
     if not ok then
-      local log = run.server:log():sub(-600):match "\n(.*)"
+      local log = run.server:log():sub(-300):match "\n(.*)"
       return ("%s number %d: %s\n%s%s"):format(name, n, outcome, log, run:text() or "")
     end
     if run.failed then progress.failed[name] = (progress.failed[name] or 0) + 1 end
