@@ -7,6 +7,8 @@ local unix = require "socket.unix"
 
 local peer = {}
 
+local PASSING = { timeout = true, wantread = true, wantwrite = true, closed = true }
+
 local Peer = {}
 Peer.__index = Peer
 
@@ -37,11 +39,19 @@ function Peer:retry(problem, on_timeout)
   return waits[problem] and waits[problem](self) == 1
 end
 
+---After a fatal TLS error, LuaSec's next call would spin for ever, so it is not made.
+local function transfer(self, method, ...)
+  if self.broken then return nil, self.broken, method == "send" and 0 or "" end
+  local result, problem, partial = self.socket[method](self.socket, ...)
+  if problem and not PASSING[problem] then self.broken = problem end
+  return result, problem, partial
+end
+
 ---Sends everything: true | nil, message.
 function Peer:write(...)
   local data, sent = table.concat { ... }, 0
   while true do
-    local done, problem, last = self.socket:send(data, sent + 1)
+    local done, problem, last = transfer(self, "send", data, sent + 1)
     if done then return true end
     sent = last
     if not self:retry(problem, tw.await_write) then return nil, problem end
@@ -52,7 +62,7 @@ end
 function Peer:read_some(max)
   max = max or 1 << 18
   while self.input == "" do
-    local data, problem, partial = self.socket:receive(max)
+    local data, problem, partial = transfer(self, "receive", max)
     self.input = data or partial
     if self.input == "" and not self:retry(problem, tw.await_read) then return nil, problem end
   end
