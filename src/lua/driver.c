@@ -11,7 +11,6 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum { DIRECTIONS = TW_READ | TW_WRITE };
 enum { CHANGED = 16 }; /* in `polled`, beside the directions that the driver has */
@@ -65,14 +64,6 @@ static void forget(tw_watch *watch)
     tw_call_hook(tw_host, 1);
 }
 
-/* Other loops know nothing of virtual time. */
-static lua_Integer real_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / TW_MS;
-}
-
 /* A driver cannot watch for a reset alone, so sockets that want nothing get a look now and then. */
 static int sweep_unwanted(int ms, lua_Integer now)
 {
@@ -86,7 +77,7 @@ static int sweep_unwanted(int ms, lua_Integer now)
 
 static void wait_for_events(int ms)
 {
-    lua_Integer now = real_ms();
+    lua_Integer now = tw_real_now() / TW_MS; /* other loops know nothing of virtual time */
     if (armed < tw_watch_count() || change_count > 0) /* a change may be about to disarm one */
         ms = sweep_unwanted(ms, now);
     timer_before_wait = tw_timer_next();

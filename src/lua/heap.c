@@ -10,7 +10,7 @@ enum { USUAL_PAUSE = 200 }; /* Lua's own: collect when the heap has doubled */
 /*
  * For every 16 bytes allocated, the collector visits this many values. At Lua's own 100 it does
  * 50,000 in a step, and a whole cycle within a few turns, which clients see as one long pause.
- * This is the least that Lua can store; a cycle then ends before the heap has grown by a third.
+ * Lua keeps it in fours. At 4, a cycle still ends by the time the heap has grown by a third more.
  */
 enum { STEP_MULTIPLIER = 4 };
 

@@ -1,10 +1,9 @@
 /* tidewheel.core.pollset: many descriptors behind one, which is readable while any is ready. */
-#include "lua/host.h"
+#include "lua/object.h"
 #include "reactor/reactor.h"
 
 #ifdef __linux__
 #include <errno.h>
-#include <limits.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
@@ -17,17 +16,10 @@ static int *l_check_set(lua_State *L)
     return luaL_checkudata(L, 1, POLLSET);
 }
 
-static int l_check_descriptor(lua_State *L, int arg)
-{
-    lua_Integer fd = luaL_checkinteger(L, arg);
-    luaL_argexpected(L, fd >= 0 && fd <= INT_MAX, arg, "descriptor");
-    return (int)fd;
-}
-
 /* set:put(fd, key, read, write) -> true | nil, message, code; "denied" for a regular file */
 static int l_put(lua_State *L)
 {
-    int set = *l_check_set(L), fd = l_check_descriptor(L, 2);
+    int set = *l_check_set(L), fd = tw_check_descriptor(L, 2);
     struct epoll_event event = {
         .events = (lua_toboolean(L, 4) ? EPOLLIN : 0) | (lua_toboolean(L, 5) ? EPOLLOUT : 0),
         .data.u64 = (uint64_t)luaL_checkinteger(L, 3),
@@ -42,7 +34,7 @@ static int l_put(lua_State *L)
 /* set:remove(fd) */
 static int l_remove(lua_State *L)
 {
-    epoll_ctl(*l_check_set(L), EPOLL_CTL_DEL, l_check_descriptor(L, 2), NULL);
+    epoll_ctl(*l_check_set(L), EPOLL_CTL_DEL, tw_check_descriptor(L, 2), NULL);
     return 0;
 }
 
