@@ -244,6 +244,41 @@ describe("the proxy", function()
     assert.equal("", peer:read_all())
   end)
 
+  for _, cut in ipairs { 1, 3, 100 } do
+    it(("closes a WebSocket with 1001 at a reload, %d bytes into a frame"):format(cut), function(t)
+      local frame, conns = frames.unmasked(frames.BINARY, ("x"):rep(300)), tw.channel(1)
+      local finished = tw.event()
+      local url = upstream.scripted(t, {
+        function(conn)
+          conn:write("HTTP/1.1 101 Switching\r\n\r\n", frame, frame:sub(1, cut))
+          conns:put(conn)
+          finished:wait()
+        end,
+      })
+      local server = t:server {
+        ["config.lua"] = ('return { servers = { { listen = "127.0.0.1:0", protocol = "http", proxy = %q } } }'):format(
+          url
+        ),
+      }
+      local peer, idle = t:connect(server[1]), t:connect(server[1])
+      peer:write(frames.request "/")
+      assert.equal(101, side.read_head(peer).status)
+      assert.equal(frame, peer:read(#frame))
+      local far = conns:get()
+      assert.equal(400, side.get(idle, "/../").status)
+      server.process:signal "HUP"
+      assert.equal("", idle:read_all()) -- so the old worker has begun to drain
+      far:write(frame:sub(cut + 1), frame)
+      if cut == 100 then assert.equal(frame, peer:read(#frame)) end
+      assert.equal(1001, (frames.read_close(peer)))
+      peer:write(frames.close(1001))
+      assert.equal(frames.close(1001), far:read(8))
+      far:close()
+      finished:send()
+      assert.equal("", peer:read_all())
+    end)
+  end
+
   it("is one line of a configuration", function(t)
     local url = upstream.app(t, mirror)
     local server = t:server {

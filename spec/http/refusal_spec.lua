@@ -7,6 +7,7 @@ local tw = require "tidewheel"
 local it = loop.wrap(it)
 local both = client_side.both_versions(it)
 local serve, get, exchange = client_side.serve, client_side.get, client_side.exchange
+local watched = client_side.serve_watched
 local head, post, read = client_side.head, client_side.post, client_side.read
 
 local function echo(req) return 200, {}, req:body() end
@@ -91,14 +92,16 @@ local BAD_CHUNKS = {
 ---Sends `text` and a good request behind it: the status of the only response, and the app's calls.
 local function refusal(t, text, send)
   local calls = 0
-  local client = serve(t, function(req)
+  local client, healthy = watched(t, function(req)
     calls = calls + 1
     return echo(req)
   end)
   assert((send or client.write)(client, text .. head "GET /behind"))
+  healthy:check()
   local response = read(client)
   assert.equal("close", response.headers.connection)
   assert.equal("", client:read_all())
+  healthy:stop()
   return response.status, calls
 end
 
@@ -154,6 +157,12 @@ describe("the server", function()
     assert.equal(200, get(client, "/", fields(99)).status)
   end)
 
+  it("keeps nothing of a flood that it has refused", function(t)
+    local client = serve(t, echo)
+    assert.equal(431, exchange(client, with("X: " .. ("x"):rep(bytes.STALL))).status)
+    assert.is_true(tw.stats().buffer_bytes < 256 * bytes.KiB)
+  end)
+
   it("gets its refusal to a client that is still sending", function(t)
     local flood = ("x"):rep(bytes.STALL)
     assert.equal(414, (refusal(t, head("GET /" .. flood))))
@@ -165,10 +174,29 @@ describe("the server", function()
     )
   end)
 
-  it("refuses just past each limit", function(t)
-    assert.equal(414, (refusal(t, head("GET /" .. ("x"):rep(8192)))))
-    assert.equal(431, (refusal(t, with(fields(100)))))
-    assert.equal(431, (refusal(t, with(("X: " .. ("x"):rep(1000) .. "\r\n"):rep(33) .. "Y: y"))))
+  it("takes input at each limit, and refuses it just past", function(t)
+    local function padded(text, size) return (text:gsub("@", ("x"):rep(size - #text + 1))) end
+    local function after(text) return chunked("1\r\nx\r\n" .. text) end
+    for _, case in ipairs {
+      { 414, function(more) return line(padded("GET /@ HTTP/1.1", 8192 + more)) end },
+      { 431, function(more) return padded(head("GET /", "X: @"), 32768 + more) end },
+      { 431, function(more) return head("GET /", fields(99 + more)) end },
+      { 431, function(more) return after("0\r\n" .. padded("X: @\r\n\r\n", 32768 + more)) end },
+      { 431, function(more) return after("0\r\n" .. fields(100 + more) .. "\r\n\r\n") end },
+      { 400, function(more) return after(padded("0;@", 256 + more) .. "\r\n\r\n") end },
+      { 413, function(more) return post("/", ("x"):rep(bytes.MiB + more)) end },
+      {
+        413,
+        function(more)
+          return after(
+            ("5\r\nxxxxx\r\n"):rep(bytes.MiB // 5) .. ("1\r\nx\r\n"):rep(more) .. "0\r\n\r\n"
+          )
+        end,
+      },
+    } do
+      assert.equal(200, exchange(serve(t, echo), case[2](0)).status)
+      assert.equal(case[1], (refusal(t, case[2](1))))
+    end
     assert.equal(431, (refusal(t, chunked("0\r\n" .. fields(6000) .. "\r\n\r\n"))))
     assert.equal(413, (refusal(t, chunked "7fffffff\r\n")))
   end)

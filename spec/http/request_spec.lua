@@ -8,6 +8,7 @@ local wait = require "spec.support.wait"
 local it = loop.wrap(it)
 local both = client_side.both_versions(it)
 local serve, get, exchange = client_side.serve, client_side.get, client_side.exchange
+local watched = client_side.serve_watched
 local head, post, read = client_side.head, client_side.post, client_side.read
 
 local CHUNKED = head("POST /", "Transfer-Encoding: chunked")
@@ -90,6 +91,16 @@ describe("a request", function()
     assert.equal(expected, response.body)
   end)
 
+  both("says so when a method is called with a dot", function(t)
+    local req = request_for(t, head "GET /")
+    for _, name in ipairs { "body", "read", "json", "form", "header", "query_all" } do
+      assert.matches("colon: req:" .. name .. "()", loop.raised(req[name]), 1, true)
+    end
+    assert.matches("colon", loop.raised(req.header, "host"))
+    assert.matches("colon", loop.raised(req.form, { max_files = 1 }))
+    assert.matches("colon: app:get", loop.raised(http.router().get, "/", print))
+  end)
+
   it("may have an absolute target, or follow an empty line", function(t)
     local req = request_for(t, "\r\n" .. head "GET http://example.org/a?b=c")
     assert.same({ "/a", "c" }, { req.path, req.query.b })
@@ -160,16 +171,19 @@ describe("a request body", function()
     end)
 
     it("frees the connection when it is cut off and unread, framed by " .. framing, function(t)
-      local client = serve(t, shows_path)
+      local client, healthy = watched(t, shows_path)
       client:write(parts[1])
       client:shutdown()
+      healthy:check()
       assert.matches("^HTTP/1.1 200", client:read_all())
+      healthy:stop()
       wait.till("the end", function() return tw.stats().connections == 0 end)
     end)
   end
 
   it("is skipped if small and unread, and never becomes a request", function(t)
-    local client, smuggled = serve(t, shows_path), head "GET /smuggled"
+    local client, healthy = watched(t, shows_path)
+    local smuggled = head "GET /smuggled"
     assert.equal("/", exchange(client, post("/", smuggled)).body)
     assert.equal(
       "/",
@@ -180,13 +194,15 @@ describe("a request body", function()
       exchange(client, head("GET /", "Content-Length: " .. #smuggled) .. smuggled).body
     )
     assert.equal("/next", get(client, "/next").body)
+    healthy:check()
   end)
 
   it("ends the connection if large and unread", function(t)
-    local client = serve(t, shows_path)
+    local client, healthy = watched(t, shows_path)
     local response = exchange(client, post("/", head("GET /smuggled"):rep(10000)))
     assert.same({ "/", "close" }, { response.body, response.headers.connection })
     assert.equal("", client:read_all())
+    healthy:check()
   end)
 
   it("ends the connection if malformed, though the app catches the error", function(t)
@@ -227,33 +243,37 @@ describe("Expect: 100-continue", function()
 
   it("gets its 100 when the app reads, and not before", function(t)
     local released = false
-    local client = serve(t, function(req)
+    local client, healthy = watched(t, function(req)
       wait.till("the spec", function() return released end)
       return echo(req)
     end)
     client:write(expecting(4))
     assert.is_true(client:is_silent())
+    healthy:check()
     released = true
     assert.equal(100, read(client).status)
     assert.equal("body", exchange(client, "body").body)
   end)
 
   it("gets 413 and no 100 over the limit", function(t)
-    local client = serve(t, echo)
+    local client, healthy = watched(t, echo)
     assert.equal(413, exchange(client, expecting(2 * bytes.MiB)).status)
     assert.equal("", client:read_all())
+    healthy:check()
   end)
 
   it("ends the connection when the app answers without reading", function(t)
-    local client = serve(t, function() return 403 end)
+    local client, healthy = watched(t, function() return 403 end)
     assert.equal(403, exchange(client, expecting(4)).status)
     assert.equal("", client:read_all())
+    healthy:check()
   end)
 
   it("gets no 100 on HTTP/1.0", function(t)
-    local client = serve(t, echo)
+    local client, healthy = watched(t, echo)
     client:write((expecting(4):gsub("1%.1", "1.0")))
     assert.is_true(client:is_silent())
+    healthy:check()
     assert.equal("body", exchange(client, "body").body)
   end)
 end)

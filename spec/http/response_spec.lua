@@ -10,6 +10,7 @@ local wait = require "spec.support.wait"
 local it = loop.wrap(it)
 local both = client_side.both_versions(it)
 local serve, get, exchange = client_side.serve, client_side.get, client_side.exchange
+local watched = client_side.serve_watched
 local head, read, read_head = client_side.head, client_side.read, client_side.read_head
 
 ---A body that gives `pieces` in turn, calling those that are functions.
@@ -59,7 +60,7 @@ describe("a response", function()
       iterator = function() return iterator "piece" end,
       file = function() return http.file(path) end,
     }
-    local client = serve(
+    local client, healthy = watched(
       t,
       function(req) return tonumber(req.query.status), {}, bodies[req.query.body]() end
     )
@@ -74,6 +75,7 @@ describe("a response", function()
       end
     end
     assert.equal("piece", get(client, "/?status=200&body=iterator").body)
+    healthy:check()
   end)
 
   both("sends a file, a range of one, or an open Lua file", function(t)
@@ -146,13 +148,18 @@ describe("a connection", function()
 
   it("stops reading from a client that pipelines and never reads", function(t)
     local calls, body = 0, ("x"):rep(1000)
-    local client = serve(t, function()
+    local client, healthy = watched(t, function(req)
       calls = calls + 1
-      return 200, {}, body
+      return 200, {}, req.query.n .. body
     end)
-    tw.fiber(client.write, client, head("GET /"):rep(100000))
+    local requests = ("x"):rep(100000):gsub("()x", head "GET /?n=%1")
+    tw.fiber(client.write, client, requests)
     assert.is_true(wait.steady(function() return calls end) < 10000)
     assert.is_true(tw.stats().spool_bytes + tw.stats().buffer_bytes < bytes.MiB)
+    healthy:check()
+    for n = 1, calls + 100 do
+      assert.equal(n .. body, read(client).body)
+    end
   end)
 
   both("holds no fiber or buffer between requests", function(t)
@@ -185,7 +192,7 @@ describe("a connection", function()
 
   it("cancels the app when the client resets", function(t)
     local state
-    local client = serve(t, function()
+    local client, healthy = watched(t, function()
       local _cleanup <close> = loop.on_exit(function() state = "unwound" end)
       state = "waiting"
       tw.await_sleep(60000)
@@ -193,6 +200,7 @@ describe("a connection", function()
     client:write(head "GET /")
     wait.till("the app", function() return state end)
     client:reset()
+    healthy:check()
     wait.till("its cleanup", function() return state == "unwound" end)
   end)
 end)
@@ -201,11 +209,13 @@ describe("a failing app", function()
   local function fail() error "private detail" end
 
   both("gives a 500, with the traceback in the log only", function(t)
-    local response = get(serve(t, function() fail() end), "/")
+    local client, healthy = watched(t, function() fail() end)
+    local response = get(client, "/")
     assert.equal(500, response.status)
     assert.not_matches("private", response.body)
     assert.matches("response_spec.lua:%d+: in %a+ 'fail'", t:expect_log "private detail")
     assert.equal(1, #t:logged "private detail")
+    healthy:check()
   end)
 
   both("does not cost earlier pipelined requests their responses", function(t)
@@ -249,10 +259,12 @@ describe("a failing app", function()
     },
   } do
     both("gives a 500 and nothing of a reply with " .. name, function(t)
-      local response = get(answering(t, table.unpack(reply)), "/")
+      local client, healthy = watched(t, function() return table.unpack(reply) end)
+      local response = get(client, "/")
       assert.equal(500, response.status)
       assert.is_nil(response.headers.injected)
       t:expect_log "traceback"
+      healthy:check()
     end)
   end
 
@@ -262,10 +274,12 @@ describe("a failing app", function()
     ["runs past its length"] = { { ["content-length"] = 6 }, "part", "too much" },
   } do
     both("never looks complete when its body " .. name, function(t)
-      local client = answering(t, 200, case[1], iterator(table.unpack(case, 2)))
+      local body = iterator(table.unpack(case, 2))
+      local client, healthy = watched(t, function() return 200, case[1], body end)
       local complete, response = pcall(get, client, "/")
       assert.is_true(not complete or response.status == 500)
       t:expect_log "traceback"
+      healthy:check()
     end)
   end
 

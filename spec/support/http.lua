@@ -11,6 +11,17 @@ function http.serve(t, app, options)
   return t:connect(listener, options and options.tls and true), listener
 end
 
+---As `serve`, with a healthy client that keeps asking the same listener for a path of its own, over
+---HTTP/1.1: peer, healthy client, listener.
+function http.serve_watched(t, app, options)
+  local client, listener = http.serve(t, function(req)
+    if req.path == "/healthy" then return 200 end
+    return app(req)
+  end, options)
+  local exchange = require("spec.support.bystander").http "/healthy"
+  return client, t:bystander(listener, exchange, { tls = options and options.tls }), listener
+end
+
 ---Turns an `it` from spec.support.loop into one that runs its body again with `t.http2` set. Then
 ---`serve` gives an HTTP/2 client, which the functions here take as they do a peer.
 function http.both_versions(it)

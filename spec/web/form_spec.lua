@@ -126,6 +126,8 @@ describe("a form", function()
     end
     assert.equal(413, post(t, part("a", ("x"):rep(999)) .. "--XX--", MULTIPART, { max_text = 998 }))
     assert.equal(413, post(t, "a=123", ENCODED, { max_text = 4 }))
+    assert.is_table(post(t, "a=123", ENCODED, { max_text = 5 }))
+    assert.is_table(post(t, ("a&"):rep(1000), ENCODED))
     assert.equal(413, post(t, ("a&"):rep(1001), ENCODED))
   end)
 

@@ -41,17 +41,23 @@ describe("cookies", function()
     assert.matches("not a cookie's name", raised(http.cookie, "a=b", 1))
     assert.matches("semicolon", raised(http.cookie, "a", 1, { path = "/;Domain=x" }))
     assert.matches("over 4096", raised(http.cookie, "a", ("x"):rep(4095)))
+    assert.is_string(http.cookie("a", ("x"):rep(4094)))
+    assert.matches("cookie.pth is unknown", raised(http.cookie, "a", 1, { pth = "/" }))
     assert.matches("needs a string", raised(http.cookie, "a"))
   end)
 end)
 
 describe("a redirect", function()
   it("escapes what a URL cannot hold, and sends nothing for a line break", function(t)
-    local client = client_of.serve(t, function(req) return http.redirect(req.query.to) end)
+    local client, healthy = client_of.serve_watched(
+      t,
+      function(req) return http.redirect(req.query.to) end
+    )
     local response = client_of.get(client, "/?to=/%C3%A9+x")
     assert.same({ 303, "/%C3%A9%20x" }, { response.status, response.headers.location })
     assert.equal(500, client_of.get(client, "/?to=/%0D%0Ax:1").status)
     t:expect_log "control character"
+    healthy:check()
   end)
 end)
 
@@ -113,6 +119,17 @@ describe("a template", function()
     local values = { n = 2 }
     assert.equal("1,\n2,\n.", http.template(source)(values))
     assert.equal("1,\n2,\n.", http.template("\u{FEFF}" .. source:gsub("\n", "\r\n"))(values))
+  end)
+
+  it("takes no missing value from the globals, yet can call them", function()
+    local names =
+      "<%= type %><%= next %><%= table %><%= os and os.name %><% if error then %>!<% end %>"
+    assert.equal("", http.template(names)())
+    assert.equal("a!", http.template(names) { type = "a", error = true })
+    local calls =
+      http.template "<% for _, n in ipairs(list) do %><%= math.floor(n) %><% end %><%= _G._VERSION %>"
+    assert.equal("12Lua 5.4", calls { list = { 1.5, 2.5 } })
+    assert.matches("a function cannot", loop.raised(http.template "<%= type(1) %><%= type %>"))
   end)
 
   it("names the line of a mistake", function()

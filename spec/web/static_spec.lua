@@ -1,4 +1,5 @@
 local bytes = require "spec.support.bytes"
+local bystander = require "spec.support.bystander"
 local client_of = require "spec.support.http"
 local http = require "tidewheel.http"
 local lfs = require "lfs"
@@ -87,6 +88,7 @@ describe("static files", function()
       local hidden = { [".env"] = "SECRET", ["d/.git/config"] = "SECRET", ["d/f"] = "SECRET" }
       hidden[".well-known/.key"], hidden[".well-known/acme"] = "SECRET", "token"
       local client, folder, listener = site(t, hidden, { symlinks = symlinks })
+      local healthy = t:bystander(listener, bystander.http "/a.txt")
       link(folder, "../secret", "up")
       link(folder, "..", "parent")
       link(folder, folder.path .. "/secret", "absolute")
@@ -111,6 +113,7 @@ describe("static files", function()
       assert.equal("0123456789", get(client, "/a.txt", "Accept-Encoding: gzip").body)
       assert.equal("token", get(client, "/.well-known/acme").body)
       assert.equal(symlinks and 200 or 404, get(client, "/inside").status)
+      healthy:check()
     end)
   end
 
@@ -170,8 +173,17 @@ describe("static files", function()
     end
   end)
 
+  it("read back every date that they write", function()
+    local fields, random = require "tidewheel.http.fields", bytes.random(9110)
+    for _ = 1, 2000 do
+      local time = random(0, 1 << 33)
+      assert.equal(time, fields.time(fields.date(time)))
+    end
+  end)
+
   it("give a range, or the whole for ranges that overlap or are many", function(t)
-    local client = site(t, { large = LARGE })
+    local client, _, listener = site(t, { large = LARGE })
+    local healthy = t:bystander(listener, bystander.http "/a.txt")
     tw.await_sleep(40)
     for field, expected in pairs {
       ["2-4"] = "206 bytes 2-4/10 234",
@@ -195,6 +207,8 @@ describe("static files", function()
     end
     local many = ("x"):rep(17):gsub("()x", "%1-%1,")
     assert.equal(200, get(client, "/large", "Range: bytes=" .. many).status)
+    assert.equal(206, get(client, "/large", "Range: bytes=" .. many:gsub("17%-17,", "")).status)
+    healthy:check()
   end)
 
   it("give several ranges as parts", function(t)
@@ -218,10 +232,12 @@ describe("static files", function()
     local _, folder, listener = site(t, { huge = "" })
     local path = folder.path .. "/public/huge"
     process.output { "truncate", "-s", "1G", path }
+    local healthy = t:bystander(listener, bystander.http "/a.txt")
     local client = t:connect(listener)
     client:write(client_of.head "GET /huge")
     assert.equal(tostring(1 << 30), client_of.read_head(client).headers["content-length"])
     process.output { "truncate", "-s", "0", path }
+    healthy:check()
     assert.is_true(#client:read_all() < 1 << 30)
     t:expect_log "a file shrank"
   end)

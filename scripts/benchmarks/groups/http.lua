@@ -89,10 +89,16 @@ cpu("download", "A 1 MiB response body", 1, load.wrk, { path = "/body/medium", r
 memory("idle", "HTTP, each of 10,000 idle connections", { at_most = 330 }, measures.idle_memory, {
   connections = 10000,
 })
-memory("idle_tls", "The same over TLS", { ratios = { nginx = 1 } }, measures.idle_memory, {
-  connections = 10000,
-  tls = true,
-})
+memory(
+  "idle_tls",
+  "HTTPS, each of 10,000 idle connections",
+  { ratios = { nginx = 1 } },
+  measures.idle_memory,
+  {
+    connections = 10000,
+    tls = true,
+  }
+)
 memory(
   "stall",
   "100 clients stall on 8 MiB each",

@@ -1,27 +1,32 @@
---- The reverse proxy, beside nginx. The upstream is the bare C loop, on the load's core.
+--- The reverse proxy, beside nginx. The upstream runs on the load's core.
 local contenders = require "benchmarks.contenders"
+local files = require "benchmarks.files"
 local load = require "benchmarks.load"
 local measures = require "benchmarks.measures"
 local process = require "benchmarks.process"
 
+local MEDIUM = files.numbered_lines("medium", 1 << 20)
+
 local function floor(port) return { "build/floor", tostring(port) } end
+
+local function large_bodies(port)
+  local config = 'return { servers = { { listen = "127.0.0.1:%d", protocol = "http", app = %q } } }'
+  config = config:format(port, files.SERVERS .. "/tidewheel_http.lua")
+  return { "build/tidewheel", "serve", files.scratch("upstream.lua", config) }
+end
 
 ---A contender that starts and stops with an upstream of its own.
 ---@param proxy_to fun(port: integer): bench.Contender
 ---@return bench.Contender
-local function with_upstream(name, proxy_to)
+local function with_upstream(name, command_for, proxy_to)
   local function start()
-    local upstream = contenders.server("the upstream", floor, process.LOAD_CORE).start()
+    local upstream = contenders.server("the upstream", command_for, process.LOAD_CORE).start()
     local started, server = pcall(proxy_to(upstream.port).start)
     if not started then
       upstream:stop()
       error(server, 0)
     end
-    local stop = server.stop
-    function server.stop(...)
-      stop(...)
-      upstream:stop()
-    end
+    server:adopt(upstream)
     return server
   end
   return { name = name, start = start }
@@ -33,17 +38,23 @@ end
 
 local function nginx(port) return contenders.nginx("nginx_proxy.conf", false, nil, port) end
 
----@type bench.Case[]
-return {
-  {
-    name = "proxy.small",
-    title = "Proxying a small reply",
-    contenders = { with_upstream("Tidewheel", tidewheel), with_upstream("nginx", nginx) },
-    measure = measures.cpu(load.wrk, {
-      http = true,
-      request = "GET /hello HTTP/1.1\r\nHost: localhost\r\n\r\n",
-      reply = "Hello, World!",
-    }),
+---@return bench.Case
+local function case(name, title, upstream, path, reply, connections)
+  local request = ("GET %s HTTP/1.1\r\nHost: localhost\r\n\r\n"):format(path)
+  local work = { http = true, request = request, reply = reply, connections = connections }
+  return {
+    name = "proxy." .. name,
+    title = title,
+    contenders = {
+      with_upstream("Tidewheel", upstream, tidewheel),
+      with_upstream("nginx", upstream, nginx),
+    },
+    measure = measures.cpu(load.wrk, work),
     ratios = { nginx = 1 },
-  },
+  }
+end
+
+return {
+  case("small", "Proxying a small reply", floor, "/hello", "Hello, World!"),
+  case("large", "Proxying a 1 MiB reply", large_bodies, "/body/medium", MEDIUM, 16),
 }

@@ -126,6 +126,18 @@ return {
     ratios = { nginx = 1.7 },
   },
   {
+    name = "web.range",
+    title = "A range of a 4 KB static file",
+    contenders = file_servers("small.txt", function() return SMALL end),
+    measure = get("/small.txt", SMALL:sub(101, 200), "Range: bytes=100-199\r\n"),
+  },
+  {
+    name = "web.medium_file",
+    title = "A 50 KB static file",
+    contenders = file_servers("medium.txt", function() return SMALL:rep(12) end),
+    measure = get("/medium.txt", SMALL:rep(12)),
+  },
+  {
     name = "web.large_file",
     title = "A 100 MB static file",
     contenders = file_servers(

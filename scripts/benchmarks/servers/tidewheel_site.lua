@@ -1,4 +1,4 @@
---- The parts of a web site. The same routes are in nginx_site.conf.
+--- The parts of a web site. nginx_site.conf has most of the same routes.
 local client = require "tidewheel.http.client"
 local http = require "tidewheel.http"
 
@@ -62,14 +62,11 @@ app:get("/events", function()
   end)
 end)
 
-local OPTIONS = { headers = { accept = "text/plain" }, timeout = "5s" }
-app:get(
-  "/fetch/:port",
-  function(req)
-    return says(
-      assert(client.get("http://127.0.0.1:" .. req.params.port .. "/hello", OPTIONS)).body
-    )
-  end
-)
+local hello = http.router():get("/hello", function() return says "Hello, World!" end)
+local backend
+app:get("/fetch", function()
+  backend = backend or "http://" .. assert(http.listen("127.0.0.1:0", hello)).address .. "/hello"
+  return says(assert(client.get(backend, { headers = { accept = "text/plain" } })).body)
+end)
 
 return app

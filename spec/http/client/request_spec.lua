@@ -201,6 +201,16 @@ describe("the client's response", function()
     end
   end)
 
+  it("may be just at its limits, read whole or streamed", function(t)
+    local text = ok "ten bytes!"
+    local url = upstream.scripted(t, { text, text, text, text })
+    assert.equal("ten bytes!", client.get(url, { max_body = 10, max_head = #text - 10 }).body)
+    assert.equal("too_long", loop.code(client.get(url, { max_head = #text - 11 })))
+    local response <close> = assert(client.get(url, { stream = true }))
+    assert.same({ "ten bytes!" }, { response:read(), response:read() })
+    assert.equal("too_long", loop.code(client.get(url, { stream = true, max_body = 9 }):read()))
+  end)
+
   it("is limited to 64 MiB unless it is streamed", function(t)
     local head = "HTTP/1.1 200 OK\r\nContent-Length: 67108865\r\n\r\nx"
     local url = upstream.scripted(t, { head, last(head) })
