@@ -10,6 +10,7 @@ local process = require "benchmarks.process"
 ---@field tls? boolean
 ---@field http2? boolean # for h2load
 ---@field upload? string # a file that h2load posts
+---@field options? string[] # or any others of h2load's
 ---@field depth? integer # requests sent at once on each connection
 ---@field reconnect? boolean # the server closes after each reply
 ---@field connections? integer
@@ -168,7 +169,7 @@ function load.h2load(port, work, seconds)
     "-D" .. seconds,
     "--log-file=" .. log,
     url(port, work),
-    work.upload and "--data=" .. work.upload
+    table.unpack(work.options or { work.upload and "--data=" .. work.upload })
   )
   local output = child:finish(seconds + load.GRACE)
   local requests = tonumber(output:match "(%d+) succeeded, 0 failed, 0 errored, 0 timeout")

@@ -8,6 +8,7 @@ local http = require "tidewheel.http"
 local loop = require "spec.support.loop"
 local process = require "spec.support.process"
 local tw = require "tidewheel"
+local upstream = require "spec.support.upstream"
 local wait = require "spec.support.wait"
 
 local it = loop.wrap(it)
@@ -37,10 +38,7 @@ app:get("/broken", function()
     end
 end)
 
-local function url_of(t, tls)
-  return (tls and "https://" or "http://")
-    .. t:own(http.listen("127.0.0.1:0", app, { tls = tls })).address
-end
+local function url_of(t, tls) return upstream.app(t, app, { tls = tls }) end
 
 describe("a real client", function()
   it("curl has a body echoed, by ALPN and by prior knowledge", function(t)

@@ -5,6 +5,7 @@
 #include "stream/input.h"
 #include "stream/output.h"
 
+#include <errno.h>
 #include <netinet/tcp.h>
 
 #define SESSION_TYPE "tw.Http2Session"
@@ -158,20 +159,22 @@ static void ask_for_step(tw_session *s)
 }
 
 /* Frames are made only as the socket takes them, and input has its turn in between. */
-static void send_frames(tw_session *s)
+static int l_send_frames(lua_State *L)
 {
     static char piece[SEND_PIECE];
+    tw_session *s = lua_touserdata(L, 1);
     tw_stream *stream = &s->conn->stream;
     for (int i = 0; i < PIECES_PER_TURN && !tw_output_stuck(stream); i++) {
         bool full;
         size_t len = tw_h2_send(&s->wire, piece, sizeof piece, &full);
-        tw_conn_write_bytes(tw_host, s->conn, (tw_slice){piece, len});
+        tw_conn_write_bytes(L, s->conn, (tw_slice){piece, len});
         if (!full || stream->over)
-            return;
+            return 0;
         tw_output_send(stream);
     }
     s->awaits_room = true;
     ask_for_step(s);
+    return 0;
 }
 
 /* To take its reply, or to end a request that has been answered. */
@@ -314,15 +317,22 @@ static void note_end_of_input(tw_session *s)
         tw_wake_all(&exchange_at(link)->waiters);
 }
 
+/* False if Lua ran out of memory. */
+static bool call_protected(lua_CFunction function, tw_session *s)
+{
+    lua_pushcfunction(tw_host, function);
+    lua_pushlightuserdata(tw_host, s);
+    if (lua_pcall(tw_host, 1, 0, 0) == LUA_OK)
+        return true;
+    lua_pop(tw_host, 1);
+    return false;
+}
+
 static void receive(tw_session *s)
 {
     s->input_due = false;
-    lua_pushcfunction(tw_host, l_receive);
-    lua_pushlightuserdata(tw_host, s);
-    if (lua_pcall(tw_host, 1, 0, 0) != LUA_OK) {
-        lua_pop(tw_host, 1);
+    if (!call_protected(l_receive, s))
         tw_h2_fail(&s->wire, NGHTTP2_INTERNAL_ERROR, "not enough memory");
-    }
     if (s->conn->stream.eof && !s->wire.paused)
         note_end_of_input(s);
 }
@@ -337,8 +347,8 @@ static void run(tw_task *task)
             receive(s);
         check_deadlines(s);
         start_fibers(s);
-        if (!s->awaits_room && tw_session_is_usable(s))
-            send_frames(s);
+        if (!s->awaits_room && tw_session_is_usable(s) && !call_protected(l_send_frames, s))
+            tw_stream_fail(&s->conn->stream, -ENOMEM);
         s->in_task = false;
         set_deadlines(s);
         tw_output_flush_overdue();

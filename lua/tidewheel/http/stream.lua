@@ -33,10 +33,12 @@ return function(out, flags, status, headers, body)
     error(("a body must be a string, a file or a function, not a %s"):format(type(body)), 0)
   end
 
+  -- It is made first, since there may be no memory for it once the head has left.
+  local owed <close> = setmetatable({ out = out, framed = false, finished = true }, Unfinished)
   local sent, length = out:write_response(flags, status, headers, is_file and body.length or nil)
   if not sent or sent & HEAD_ONLY ~= 0 then return sent end
   local chunked = sent & CHUNKS ~= 0
-  local owed <close> = setmetatable({ out = out, framed = chunked or length }, Unfinished)
+  owed.finished, owed.framed = false, chunked or length or false
   if is_file then
     local problem
     owed.finished, problem = out:write_file(body.file, body.offset, body.length)

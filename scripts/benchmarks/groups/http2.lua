@@ -49,13 +49,13 @@ local function idle_memory(work)
   return { unit = "bytes", once = true, warm_up = warm_up, sample = sample }
 end
 
-local function case(name, title, ratio, measure)
+local function case(name, title, ratio, measure, sides)
   return {
     name = "http2." .. name,
     title = title,
     ratios = { nginx = ratio },
     measure = measure,
-    contenders = {
+    contenders = sides or {
       contenders.tidewheel('protocol = "http", app = "@/tidewheel_http.lua"', true),
       contenders.nginx("nginx.conf", "http2"),
     },
@@ -64,7 +64,40 @@ end
 
 local MEDIUM, MEDIUM_PATH = files.numbered_lines("medium", 1 << 20)
 
+local SMALL = files.numbered_lines("small", 4096)
+local FILE_SERVERS = {
+  contenders.tidewheel('protocol = "http", root = "."', true),
+  contenders.nginx("nginx_static.conf", "http2"),
+}
+
+local BROWSER = {
+  "-Huser-agent: Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0",
+  "-Haccept: text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8",
+  "-Haccept-language: en-GB,en;q=0.5",
+  "-Haccept-encoding: gzip, deflate, br, zstd",
+  "-Hreferer: https://example.org/stations/old-quay",
+  "-Hcookie: session=0123456789abcdef0123456789abcdef",
+  "-Hcookie: units=metric",
+  "-Hsec-fetch-dest: document",
+  "-Hsec-fetch-mode: navigate",
+  "-Hsec-fetch-site: same-origin",
+  "-Hpriority: u=0, i",
+}
+
 return {
+  case(
+    "browser",
+    "HTTP/2 with a browser's headers, 16 streams a connection",
+    1,
+    cpu { path = "/hello", reply = HELLO, depth = 16, options = BROWSER }
+  ),
+  case(
+    "file",
+    "HTTP/2, a 4 KB static file, 16 streams a connection",
+    1,
+    cpu { path = "/small", reply = SMALL, depth = 16 },
+    FILE_SERVERS
+  ),
   case(
     "hello",
     "HTTP/2, 16 streams a connection",

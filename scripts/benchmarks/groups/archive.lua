@@ -1,0 +1,96 @@
+--- The archive's pages beside public-inbox-httpd, and gzip beside nginx's.
+local archives = require "benchmarks.archives"
+local contenders = require "benchmarks.contenders"
+local corpus = require "benchmarks.corpus"
+local files = require "benchmarks.files"
+local load = require "benchmarks.load"
+local measures = require "benchmarks.measures"
+local process = require "benchmarks.process"
+
+local NUMBER = 5003
+local ID = corpus.message_id(NUMBER):sub(2, -2)
+
+---CPU for a request of the path that `paths` has for each server. The reply must have `mark` in it.
+local function get(paths, mark)
+  local function work(server)
+    local head = "GET %s HTTP/1.1\r\nHost: localhost\r\nAccept-Encoding: gzip\r\n\r\n"
+    return { request = head:format(paths[server.side]), reply = "", connections = 8 }
+  end
+  local function warm_up(server)
+    local url = ("http://127.0.0.1:%d%s"):format(server.port, paths[server.side])
+    local script = [[curl -qfsS --noproxy '*' -H 'Accept-Encoding: gzip' "$0" | gzip -dcf]]
+    assert(process.run({ "sh", "-c", script, url }, load.GRACE):find(mark, 1, true), "a wrong page")
+  end
+  local function sample(server, seconds)
+    return measures.cpu(load.wrk, work(server)).sample(server, seconds)
+  end
+  return { unit = "us", warm_up = warm_up, sample = sample }
+end
+
+---`make` gives the contender, and is called only if a case is run, and then once.
+local function side(index, name, make)
+  local contender
+  local function start()
+    contender = contender or make()
+    local server = contender.start()
+    server.side = index
+    return server
+  end
+  return { name = name, start = start }
+end
+
+-- Both compress what they send, since public-inbox always does.
+local ARCHIVES = {
+  side(1, "Tidewheel", function()
+    local settings = 'protocol = "http", gzip = true, archive = %q'
+    return contenders.tidewheel(settings:format(archives.tidewheel().path))
+  end),
+  side(2, "public-inbox", function()
+    local config = "PI_CONFIG=" .. archives.public_inbox().path
+    return contenders.server("public-inbox", function(port)
+      local address = "http://127.0.0.1:" .. port
+      return { config, "public-inbox-httpd", "-W0", "-1", "/dev/null", "-l", address }
+    end)
+  end),
+}
+
+local function page(name, title, ours, theirs, mark)
+  local group = "/" .. corpus.GROUP .. "/"
+  return {
+    name = "web.archive_" .. name,
+    title = "The archive: " .. title,
+    contenders = ARCHIVES,
+    measure = get({ group .. ours, group .. theirs }, mark or "</html>"),
+    ratios = { ["public-inbox"] = 1 },
+  }
+end
+
+local function gzip(name, title, count)
+  local path, mails = "/" .. name .. ".txt", {}
+  for number = 1, count do
+    mails[number] = corpus.message(number * 5)
+  end
+  local function ours()
+    files.scratch(path, table.concat(mails))
+    return contenders.tidewheel 'protocol = "http", root = ".", gzip = true'
+  end
+  return {
+    name = "web." .. name,
+    title = title,
+    contenders = {
+      side(1, "Tidewheel", ours),
+      side(2, "nginx", function() return contenders.nginx "nginx_static.conf" end),
+    },
+    measure = get({ path, path }, mails[count]),
+    ratios = { nginx = 1 },
+  }
+end
+
+return {
+  page("threads", "a group's latest threads", "", ""),
+  page("message", "a message", NUMBER, ID .. "/"),
+  page("thread", "a thread of five", NUMBER .. "/thread", ID .. "/T/"),
+  page("feed", "a group's feed", "feed.atom", "new.atom", "</feed>"),
+  gzip("gzip", "A 3 KB file, gzipped at level 4", 1),
+  gzip("gzip_large", "A 1 MB file, gzipped at level 4", 320),
+}
