@@ -200,6 +200,27 @@ describe("the archive", function()
     end
   end)
 
+  it("shows 1,000 parts, 1 MiB of text and 20,000 dashed lines, and no more", function(t)
+    local multipart = "Content-Type: multipart/mixed; boundary=b\n"
+    local function parts(name, count, body)
+      return support.message(name, ("--b\n\n" .. body .. "\n"):rep(count) .. "--b--\n", multipart)
+    end
+    local client = archive(t, {
+      parts("most", 1000, "x"),
+      parts("more", 1001, "x"),
+      parts("dashes", 1, ("--\n"):rep(19998)),
+      parts("more-dashes", 1, ("--\n"):rep(19999)),
+      support.message("one-part", ("--\n"):rep(30000)),
+      parts("long", 1, ("x"):rep(bytes.MiB)),
+      parts("longer", 1, ("x"):rep(bytes.MiB + 1)),
+    })
+    for number, shown in ipairs { 1000, 1000, 1, 0, 1, 1, 0 } do
+      local page = get(client, "/list/" .. number).body
+      local is_cut = page:find("only in its", 1, true) ~= nil
+      assert.same({ number, shown, number == 2 or number == 4 }, { number, #all(page, "<pre"), is_cut })
+    end
+  end)
+
   it("puts replies under their parents, even if references go round", function(t)
     local client =
       archive(t, { reply("c", "b"), reply("a", "c"), reply("d", "a"), reply("b", "a") })
@@ -227,6 +248,8 @@ describe("the archive", function()
     end
     local threads = follow("/list/", 'href="(%d+)/thread"', "/list/")
     assert.same({ 121, "420", "1" }, { #threads, threads[1], threads[121] })
+    assert.equal(50, #all(get(client, "/list/").body, 'href="(%d+)/thread"'))
+    assert.equal(100, #all(get(client, "/list/1/thread").body, "<article"))
     local members = follow("/list/1/thread", '<article id="m(%d+)"', "/list/")
     assert.same({ 300, "300" }, { #members, members[300] })
     has(get(client, "/list/250/thread").body, '<article id="m250"')

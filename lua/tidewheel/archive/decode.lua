@@ -3,6 +3,7 @@ local base64 = require "tidewheel.core.base64"
 local mime = require "tidewheel.core.mime"
 
 local MAX_CHARSET = 40 -- RFC 2978 section 2.3
+local MAX_HEAD = 16 * 1024 -- of a part, that is worth parsing again
 local PADDED_WORD = "=?=" -- how one ends
 
 ---Mailers give these names to the larger charsets that their systems use, as browsers know too.
@@ -38,7 +39,7 @@ end
 ---@return string? name
 function decode.name(part)
   local head = part.name and part.head or ""
-  if not head:find(PADDED_WORD, 1, true) then return part.name end
+  if #head > MAX_HEAD or not head:find(PADDED_WORD, 1, true) then return part.name end
   return (mime.parse(without_base64(head) .. "\r\n") or part).name
 end
 

@@ -9,6 +9,7 @@ local offload = require "tidewheel.offload"
 local ON_THE_LOOP = 64 * 1024 -- a larger message is decoded on a pool thread
 local MAX_SHOWN = 1024 * 1024
 local MAX_PARTS = 1000
+local DASHED_ON_THE_LOOP, MAX_DASHED = 100, 20000
 local MAX_ENCLOSED = 4 -- levels, each of which is another copy of all that is within
 local ENCLOSED = { ["message/rfc822"] = true, ["message/news"] = true, ["message/global"] = true }
 local SHOWN = { ["text/plain"] = true, ["text/x-diff"] = true, ["text/x-patch"] = true }
@@ -44,10 +45,21 @@ local function part_of(node, index)
   }
 end
 
+---Each line that begins with two dashes may start a part, which costs GMime over a kilobyte.
+local function count_dashed(text)
+  local count, at = 0, text:find("\n--", 1, true)
+  while at and count <= MAX_DASHED do
+    count, at = count + 1, text:find("\n--", at + 1, true)
+  end
+  return count
+end
+
 ---@async
 ---@return tw.MimePart?
 local function parse(text)
-  if #text > ON_THE_LOOP then return offload("tidewheel.core.mime", "parse", text) end
+  local dashed = count_dashed(text)
+  if dashed > MAX_DASHED and text:lower():find("multipart", 1, true) then return { cut = true } end
+  if #text > ON_THE_LOOP or dashed > DASHED_ON_THE_LOOP then return offload("tidewheel.core.mime", "parse", text) end
   return mime.parse(text)
 end
 

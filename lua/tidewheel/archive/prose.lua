@@ -2,43 +2,57 @@
 local core = require "tidewheel.core"
 local escape = require("tidewheel.core.html").escape
 
-local LINES_PER_TURN = 256
-
 ---A full stop or a closing bracket after an address belongs to the sentence.
 local function trim(address)
   local kept = address:match "^.*[^.,;:!?'*)%]]"
+  if not address:find("^%)", #kept + 1) then return kept end
   local _, opened = kept:gsub("%(", "")
   local _, closed = kept:gsub("%)", "")
-  return opened > closed and address:find("^%)", #kept + 1) and kept .. ")" or kept
+  return opened > closed and kept .. ")" or kept
 end
 
-local function linked(line)
-  local out, at = {}, 1
-  for start, address in line:gmatch "()(https?://%w[!#-;=?-~]*)" do
-    address = trim(address)
-    local markup = escape(address)
-    out[#out + 1] = escape(line:sub(at, start - 1))
+---The place and the text of the next web address. A plain search is much the faster kind.
+local function find_address(text, from)
+  local colon = text:find("://", from, true)
+  if not colon then return nil end
+  local start = math.max(colon - (text:sub(colon - 1, colon - 1) == "s" and 5 or 4), 1)
+  local address = text:match("^https?://%w[!#-;=?-~]*", start)
+  if address then return start, address end
+  return find_address(text, colon + 1)
+end
+
+---@async
+---@param out string[]
+local function add_linked(out, text)
+  local at = 1
+  local start, address = find_address(text, at)
+  while start and address do
+    local kept = trim(address)
+    local markup = escape(kept)
+    out[#out + 1] = escape(text:sub(at, start - 1))
     out[#out + 1] = ('<a href="%s" rel="nofollow ugc">%s</a>'):format(markup, markup)
-    at = start + #address
+    at = start + #kept
+    start, address = find_address(text, start + #address)
+    core.pace()
   end
-  return table.concat(out) .. escape(line:sub(at))
+  out[#out + 1] = escape(text:sub(at))
 end
 
 ---@async
 ---@param text string
 ---@return string markup # for a `pre`
 return function(text)
-  local lines, quoting = {}, false
-  for line in text:gsub("\r\n", "\n"):match("^\n*(.*)"):gmatch "[^\n]*" do
-    local quoted = line:find "^>" ~= nil
-    local markup = line:find("://", 1, true) and linked(line) or escape(line)
-    if quoted and not quoting then markup = '<span class="quote">' .. markup end
-    if quoting and not quoted then lines[#lines] = lines[#lines] .. "</span>" end
-    lines[#lines + 1], quoting = markup, quoted
-    if #lines % LINES_PER_TURN == 0 then core.pace() end
+  text = text:gsub("\r\n", "\n"):match "^.*[^\n]" or ""
+  local out, at = {}, text:find "[^\n]" or 1
+  while at <= #text do -- for each run of lines that are all quoted, or all not
+    local quoted = text:sub(at, at) == ">"
+    local stop = text:find(quoted and "\n[^>]" or "\n>", at) or #text + 1
+    out[#out + 1] = quoted and '<span class="quote">' or nil
+    add_linked(out, text:sub(at, stop - 1))
+    out[#out + 1] = quoted and "</span>" or nil
+    out[#out + 1] = stop <= #text and "\n" or nil
+    at = stop + 1
+    core.pace()
   end
-  while lines[#lines] == "" do
-    lines[#lines] = nil
-  end
-  return table.concat(lines, "\n") .. (quoting and "</span>" or "")
+  return table.concat(out)
 end
