@@ -217,7 +217,10 @@ describe("the archive", function()
     for number, shown in ipairs { 1000, 1000, 1, 0, 1, 1, 0 } do
       local page = get(client, "/list/" .. number).body
       local is_cut = page:find("only in its", 1, true) ~= nil
-      assert.same({ number, shown, number == 2 or number == 4 }, { number, #all(page, "<pre"), is_cut })
+      assert.same(
+        { number, shown, number == 2 or number == 4 },
+        { number, #all(page, "<pre"), is_cut }
+      )
     end
   end)
 

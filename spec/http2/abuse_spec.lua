@@ -59,7 +59,8 @@ describe("rapid resets", function()
 end)
 
 describe("a flood ends in GOAWAY, with little held:", function()
-  local OPEN, INDEXED = h2.headers(1, GET, true), "\64" .. h2.literal "x" .. h2.literal(("x"):rep(4000))
+  local OPEN, INDEXED =
+    h2.headers(1, GET, true), "\64" .. h2.literal "x" .. h2.literal(("x"):rep(4000))
   for name, flood in pairs {
     CONTINUATION = { frame("CONTINUATION", 0, 1), frame("HEADERS", 0, 1, GET) },
     ["full CONTINUATION"] = {

@@ -11,7 +11,7 @@ local tw = require "tidewheel"
 local upstream = require "spec.support.upstream"
 local wait = require "spec.support.wait"
 
-local it = loop.wrap(it)
+local it, long = loop.wrap(it), loop.wrap(it, { long = true })
 
 local PAGE = [[<!doctype html><body><script>
 const post = (n) => fetch("/echo", { method: "POST", body: "x".repeat(n * 1000) })
@@ -179,7 +179,7 @@ app:post("/echo", function(req) return 200, {}, req:body() end)
     server:expect_log "cutting off"
   end)
 
-  it("loses no request of clients under load, a hundred times over", function(t)
+  long("loses no request of clients under load, a hundred times over", function(t)
     local server, reloading, goaways = start(t), true, 0
     ---Keeps eight requests going until it is told to go away.
     local function use_connection()

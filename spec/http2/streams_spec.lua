@@ -280,25 +280,28 @@ describe("streams", function()
   end)
 
   for _, leave in ipairs { "close", "reset" } do
-    it(("are cancelled when the client %ss, and their close handlers run"):format(leave), function(t)
-      local running, deferred = 0, 0
-      local client, listener = serve(t, function(req)
-        if req.path == "/healthy" then return 204 end
-        running = running + 1
-        req.conn:defer(function() deferred = deferred + 1 end)
-        local _note <close> = loop.on_exit(function() running = running - 1 end)
-        tw.await_sleep(60000)
-      end)
-      local healthy = h2.bystander(t, listener, "/healthy")
-      client:start "GET /"
-      client:start "GET /"
-      client:sync()
-      assert.equal(2, running)
-      client.peer[leave](client.peer)
-      healthy:check()
-      wait.till("the cancellation", function() return deferred > 0 end)
-      assert.same({ 0, 2 }, { running, deferred })
-    end)
+    it(
+      ("are cancelled when the client %ss, and their close handlers run"):format(leave),
+      function(t)
+        local running, deferred = 0, 0
+        local client, listener = serve(t, function(req)
+          if req.path == "/healthy" then return 204 end
+          running = running + 1
+          req.conn:defer(function() deferred = deferred + 1 end)
+          local _note <close> = loop.on_exit(function() running = running - 1 end)
+          tw.await_sleep(60000)
+        end)
+        local healthy = h2.bystander(t, listener, "/healthy")
+        client:start "GET /"
+        client:start "GET /"
+        client:sync()
+        assert.equal(2, running)
+        client.peer[leave](client.peer)
+        healthy:check()
+        wait.till("the cancellation", function() return deferred > 0 end)
+        assert.same({ 0, 2 }, { running, deferred })
+      end
+    )
   end
 
   it("are answered whole after a half-close, without spinning", function(t)

@@ -94,7 +94,8 @@ local function finish(t)
   end
 end
 
----Runs `body(t)` as the root fiber. `options.virtual` gives it a virtual clock.
+---Runs `body(t)` as the root fiber. `options.virtual` gives it a virtual clock, and
+---`options.long` the time to start hundreds of processes under sanitizers.
 function loop.run(body, options)
   local function root(t)
     t.clients, t.servers, t.bystanders, t.baselines = {}, {}, {}, {}
@@ -103,7 +104,8 @@ function loop.run(body, options)
   end
   local virtual = options and options.virtual
   local patience = virtual and 100 or wait.PATIENCE / 2
-  testing.run(root, { virtual = virtual, timeout = wait.PATIENCE * 1.5, patience = patience })
+  local timeout = wait.PATIENCE * (options and options.long and 5 or 1.5)
+  testing.run(root, { virtual = virtual, timeout = timeout, patience = patience })
 end
 
 ---Turns busted's `it` into one whose bodies go through `loop.run`.

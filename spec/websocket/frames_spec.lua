@@ -203,7 +203,11 @@ describe("messages that each inflate to the limit", function()
     local bomb, count, turns = frame(BINARY | COMPRESSED, deflate(("\0"):rep(4 << 20))), 0, 0
     local server = t:serve_app(http.websocket(function(ws)
       for data in ws:messages() do
-        if #data < 100 then ws:send(data) else count = count + 1 end
+        if #data < 100 then
+          ws:send(data)
+        else
+          count = count + 1
+        end
       end
     end, { max_message = "4MiB" }))
     local healthy = websocket.bystander(t, server)

@@ -8,7 +8,7 @@ local process = require "spec.support.process"
 local tw = require "tidewheel"
 local websocket = require "tidewheel.websocket"
 
-local it = loop.wrap(it)
+local it, long = loop.wrap(it), loop.wrap(it, { long = true })
 
 local PYTHON_CLIENT = [=[
 import asyncio, os, sys, websockets
@@ -79,7 +79,7 @@ describe("a WebSocket server", function()
     assert.matches("true,4000,permessage-deflate false,1006,", page, nil, true)
   end)
 
-  it("says 1001 at each of 100 reloads under load, and at a stop", function(t)
+  long("says 1001 at each of 100 reloads under load, and at a stop", function(t)
     local server = daemon.start(t, "", { ["app.lua"] = daemon.app("one", ECHO_ROUTE) })
     for round = 1, 101 do
       local talkers = {}

@@ -48,7 +48,7 @@ typedef struct tw_exchange {
     tw_time last_data;
     bool replied;
     bool body_is_due; /* the request has a length, and did not ask to be invited */
-    bool has_reader; /* the request's body source refers to it, and the app may keep that */
+    bool has_reader;  /* the request's body source refers to it, and the app may keep that */
 } tw_exchange;
 
 static inline tw_exchange *tw_exchange_of(tw_h2_stream *stream)

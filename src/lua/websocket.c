@@ -158,7 +158,8 @@ static int l_frame(lua_State *L)
 {
     uint8_t opcode = (uint8_t)luaL_checkinteger(L, 1);
     tw_slice payload = tw_check_slice(L, 2);
-    const uint8_t *mask = lua_toboolean(L, 3) ? l_next_mask(L, (uint8_t[TW_WS_MASK_SIZE]){0}) : NULL;
+    const uint8_t *mask =
+        lua_toboolean(L, 3) ? l_next_mask(L, (uint8_t[TW_WS_MASK_SIZE]){0}) : NULL;
     if (opcode == TW_WS_TEXT && !is_text(payload))
         return 0;
     char header[TW_WS_MAX_HEADER];

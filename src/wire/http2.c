@@ -372,7 +372,8 @@ size_t tw_h2_receive(tw_h2 *h2, tw_slice in, tw_time now)
     size_t used = 0;
     h2->paused = false;
     tw_h2_guard_pass_time(&h2->guard, now);
-    while (!h2->arrived && (h2->frame_left ? used < in.len : can_begin(bytes + used, in.len - used))) {
+    while (!h2->arrived &&
+           (h2->frame_left ? used < in.len : can_begin(bytes + used, in.len - used))) {
         if (h2->state < TW_H2_FAILING && h2->frame_left == 0) {
             h2->paused = nghttp2_session_get_outbound_queue_size(h2->library) >= MAX_QUEUED;
             if (h2->paused)

@@ -59,7 +59,9 @@ end
 local function parse(text)
   local dashed = count_dashed(text)
   if dashed > MAX_DASHED and text:lower():find("multipart", 1, true) then return { cut = true } end
-  if #text > ON_THE_LOOP or dashed > DASHED_ON_THE_LOOP then return offload("tidewheel.core.mime", "parse", text) end
+  if #text > ON_THE_LOOP or dashed > DASHED_ON_THE_LOOP then
+    return offload("tidewheel.core.mime", "parse", text)
+  end
   return mime.parse(text)
 end
 

@@ -85,9 +85,9 @@ end
 ---@param reason string
 function WebSocket:send_close(code, reason)
   if self.closing or self.close_code then return end
-  self.closing = true
   local payload = code == NO_CODE and "" or (">I2"):pack(code) .. reason
   local frame = table.concat { make_frame(CLOSE, payload, self.is_client) }
+  self.closing = true
   self.conn:spawn(await_farewell, self, not try_write(self.conn, frame) and frame)
 end
 
