@@ -1,9 +1,11 @@
 local bytes = require "spec.support.bytes"
+local certs = require "spec.support.certs"
 local loop = require "spec.support.loop"
 local protocols = require "spec.support.protocols"
 local tw = require "tidewheel"
 local wait = require "spec.support.wait"
 
+local virtual = loop.wrap(it, { virtual = true })
 local it, Echo, BIG = loop.wrap(it), protocols.Echo, bytes.noise(bytes.STALL)
 
 local function await_connections(count)
@@ -171,6 +173,26 @@ describe("the linger deadline", function()
 end)
 
 describe("limits", function()
+  local function flood(conn) conn:write(BIG) end
+
+  for name, case in pairs {
+    idle_timeout = { ms = 600000 },
+    first_timeout = { ms = 1000, limits = { first_timeout = 1000 } },
+    line_timeout = { ms = 60000, input = "unfinished" },
+    handshake_timeout = { ms = 15000, tls = certs.server() },
+    linger_timeout = { ms = 5000, handler = function() end },
+    send_timeout = { ms = 60000, late = 30000, handler = flood }, -- looked at four times in that
+  } do
+    virtual("end a connection at its " .. name .. ", and not before", function(t)
+      local listener = t:listen(case.handler or Echo, { limits = case.limits, tls = case.tls })
+      t:connect(listener):write(case.input or "")
+      tw.await_sleep(case.ms - 1)
+      assert.equal(1, tw.stats().connections)
+      tw.await_sleep(2 + (case.late or 0))
+      assert.equal(0, tw.stats().connections)
+    end)
+  end
+
   it("are safe by default", function(t)
     local limits = t:pair().limits
     assert.same(

@@ -6,7 +6,8 @@ local wait = require "spec.support.wait"
 
 local it = loop.wrap(it)
 
-local COUNT = 10000
+-- A handshake takes many times as long under the sanitizers.
+local COUNT, TLS_COUNT = 10000, os.getenv "TIDEWHEEL_SANITIZE" and 1000 or 10000
 
 -- It answers each line with what the worker holds: connections, fibers, timers and buffer bytes.
 local CENSUS = [[
@@ -56,7 +57,7 @@ local function census(client)
   return tonumber(connections), tonumber(fibers), tonumber(timers), tonumber(buffers)
 end
 
-local function hold(t, tls)
+local function hold(t, count, tls)
   local server = t:server { ["census.lua"] = CENSUS, ["config.lua"] = CONFIG:format(tls) }
   t:baseline(server)
   local healthy = t:bystander(server[1], census, { tls = tls })
@@ -69,10 +70,10 @@ local function hold(t, tls)
     "run",
     t:file(CROWD),
     server[1].address,
-    COUNT,
+    count,
     tls and certs.ca(),
   }
-  for opened = COUNT // 10, COUNT, COUNT // 10 do
+  for opened = count // 10, count, count // 10 do
     wait.till(opened .. " connections", function()
       assert(crowd:is_running(), crowd:stderr())
       return census(observer) >= connections + opened
@@ -88,10 +89,10 @@ local function hold(t, tls)
 end
 
 describe("10,000 idle connections hold no fiber, timer or buffer", function()
-  it("in the clear", function(t) hold(t) end)
+  it("in the clear", function(t) hold(t, COUNT) end)
 
   it("under TLS", function(t)
     local identity = certs.server()
-    hold(t, ("{ cert = %q, key = %q }"):format(identity.cert, identity.key))
+    hold(t, TLS_COUNT, ("{ cert = %q, key = %q }"):format(identity.cert, identity.key))
   end)
 end)
