@@ -50,6 +50,15 @@ TEST_PACKAGES=(
   xz-utils
 )
 
+SOAK_PACKAGES=(
+  lua-filesystem
+  lua-luassert
+  lua-sec
+  lua-socket
+  lua-system
+  lua-zlib
+)
+
 INSTALL_PACKAGES=(
   curl
   dpkg-dev
