@@ -90,7 +90,8 @@ local function start_newsload(mode, port, work, seconds)
     work.connections,
     work.depth or 1,
     seconds or 0,
-    mode
+    mode,
+    work.tls and "tls" or ""
   )
 end
 

@@ -58,6 +58,7 @@ end)
 ---@field variants? integer # how many requests to make, if not one for each article
 ---@field connections? integer
 ---@field depth? integer
+---@field tls? boolean
 
 ---@param work bench.NewsWork
 ---@param count integer # of the articles that the server has
@@ -72,6 +73,7 @@ function news.workload(work, count)
     news = { opening = news.OPENING, status = work.status, lines = work.lines },
     connections = work.connections or news.CONNECTIONS,
     depth = work.depth,
+    tls = work.tls,
   }
 end
 

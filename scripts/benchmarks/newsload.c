@@ -1,6 +1,6 @@
 /* A load generator for NNTP, where servers word their answers differently.
  *
- * Usage: newsload PORT OPENING REQUESTS-FILE STATUS LINES CONNECTIONS DEPTH SECONDS [hold]
+ * Usage: newsload PORT OPENING REQUESTS-FILE STATUS LINES CONNECTIONS DEPTH SECONDS [hold] [tls]
  *
  * After the greeting, each connection sends the command OPENING. Then it sends DEPTH requests,
  * chosen at random from those in the file, reads the answers, and starts over. In the file a NUL
@@ -13,6 +13,7 @@
 #include <arpa/inet.h>
 #include <err.h>
 #include <netinet/tcp.h>
+#include <openssl/ssl.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,6 +26,7 @@ enum { MAX_REQUESTS = 1 << 20, PATIENCE_MS = 30000, SLOWEST_US = 1000000 };
 
 typedef struct client {
     int fd;
+    SSL *ssl;
     long answers_due, lines;
     bool is_opening, in_block;
     char start[40]; /* of the line being read */
@@ -38,6 +40,7 @@ static long latencies[SLOWEST_US + 1];
 static unsigned long long serial;
 static double deadline;
 static int poller;
+static SSL_CTX *tls;
 
 static double now(void)
 {
@@ -66,7 +69,8 @@ static void read_requests(const char *path)
 
 static void send_all(const client *c, const char *bytes, size_t len)
 {
-    if (send(c->fd, bytes, len, MSG_NOSIGNAL) != (ssize_t)len)
+    ssize_t sent = tls ? SSL_write(c->ssl, bytes, (int)len) : send(c->fd, bytes, len, MSG_NOSIGNAL);
+    if (sent != (ssize_t)len)
         err(1, "send");
 }
 
@@ -141,7 +145,8 @@ static void take_line(client *c)
 static void read_answers(client *c)
 {
     static char buffer[256 * 1024];
-    ssize_t got = recv(c->fd, buffer, sizeof buffer, 0);
+    ssize_t got =
+        tls ? SSL_read(c->ssl, buffer, sizeof buffer) : recv(c->fd, buffer, sizeof buffer, 0);
     if (got <= 0)
         errx(1, "the server closed a connection after %ld answers in all", answers);
     for (const char *at = buffer, *end = buffer + got; at < end;) {
@@ -188,6 +193,8 @@ static void open_client(client *c, long port, const char *opening)
         connect(c->fd, (void *)&address, sizeof address) < 0 ||
         epoll_ctl(poller, EPOLL_CTL_ADD, c->fd, &event) < 0)
         err(1, "cannot connect");
+    if (tls && (!(c->ssl = SSL_new(tls)) || !SSL_set_fd(c->ssl, c->fd) || SSL_connect(c->ssl) != 1))
+        errx(1, "cannot start TLS");
     await_one_answer(c);
     send_all(c, opening, strlen(opening));
     await_one_answer(c);
@@ -214,6 +221,8 @@ int main(int argc, char **argv)
     depth = strtol(argv[7], NULL, 10);
     long count = strtol(argv[6], NULL, 10);
     bool holds = argc > 9 && strcmp(argv[9], "hold") == 0;
+    if (strcmp(argv[argc - 1], "tls") == 0 && !(tls = SSL_CTX_new(TLS_client_method())))
+        errx(1, "cannot start TLS");
     client *clients = calloc(count, sizeof *clients);
     poller = epoll_create1(0);
     if (!clients || poller < 0)
