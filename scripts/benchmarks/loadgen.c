@@ -41,6 +41,7 @@
 #define PATIENCE_MS 10000
 #define SLOWEST_US 1000000
 #define RAMP_SECONDS 1.0
+#define STOPPED_SECONDS 0.002
 #define SLOW_TURNS 4      /* a second, for each slow client */
 #define SLOW_SEND 16      /* bytes a turn */
 #define SLOW_READ 2048    /* bytes a turn, times 1 to 8 */
@@ -373,13 +374,17 @@ static void take_slow_turn(client *c)
         read_some(c);
 }
 
-/* It spins, since waking from a sleep would add the generator's own delay to each request's. */
+/* It spins, since waking from a sleep would add the generator's own delay to each request's.
+ * If the machine stops it even so, the schedule waits: that is no delay of the server's. */
 static void keep_pace(client *clients, long count, client *slow, double seconds)
 {
-    double began = now(), rate = (double)plan.rate;
+    double began = now(), last = began, rate = (double)plan.rate;
     double slow_rate = (double)plan.slow_count * SLOW_TURNS;
     for (long sent = 0, next = 0, turns = 0; (double)sent < rate * seconds; step_ready(0)) {
-        double elapsed = now() - began, due = (double)sent / rate;
+        double gap = now() - last;
+        last += gap;
+        began += gap > STOPPED_SECONDS ? gap : 0;
+        double elapsed = last - began, due = (double)sent / rate;
         if (elapsed - due > PATIENCE_MS / 1e3)
             errx(1, "the server cannot keep up");
         if (due <= elapsed && busy < count) {
