@@ -1,7 +1,11 @@
 --- NNTP on 10,000 articles, beside public-inbox-nntpd where that has the command.
+local archives = require "benchmarks.archives"
+local contenders = require "benchmarks.contenders"
 local corpus = require "benchmarks.corpus"
+local files = require "benchmarks.files"
 local measures = require "benchmarks.measures"
 local news = require "benchmarks.news"
+local process = require "benchmarks.process"
 
 local BOTH = { news.TIDEWHEEL, news.PUBLIC_INBOX }
 local RATIOS = { article = 15, over = 30, hdr = 30 }
@@ -10,9 +14,9 @@ local NEW_ID = "<" .. ("\1"):rep(16) .. "@new.example.org>"
 ---@type bench.Case[]
 local cases = {}
 
-local function add(name, title, contenders, measure)
+local function add(name, title, servers, measure)
   cases[#cases + 1] =
-    { name = "nntp." .. name, title = title, contenders = contenders, measure = measure }
+    { name = "nntp." .. name, title = title, contenders = servers, measure = measure }
   return cases[#cases]
 end
 
@@ -59,5 +63,38 @@ add(
 )
 local CHECK = { request = "CHECK " .. NEW_ID, status = "238", connections = 1, depth = 128 }
 add("check", "CHECK, one peer, by 128", WRITABLE, news.measure(CHECK))
+
+local LARGE_BODY = (("x"):rep(74) .. "\r\n"):rep(13000)
+local LARGE_HEAD = ("From: a@example.org\r\nSubject: Large\r\nNewsgroups: %s\r\n\r\n"):format(
+  corpus.GROUP
+)
+
+local GROW = [[
+local store, changes = assert(require("tidewheel.news").open(arg[1])), {}
+for n = 1, 10000 do changes[n] = { kind = "create", group = "alt.example.group" .. n } end
+assert(store.commit(changes))
+assert(require "tidewheel.news.import"(store, arg[2], { arg[3] }))
+]]
+
+---A server whose store also has 10,000 more groups, and a large article after the corpus.
+local function grown(tls)
+  local function start()
+    local path, large = archives.tidewheel().path, files.scratch("large", LARGE_HEAD .. LARGE_BODY)
+    local script = files.scratch("grow.lua", GROW)
+    process.run({ "build/tidewheel", "run", script, path, corpus.GROUP, large }, 60)
+    return contenders.tidewheel(('protocol = "nntp", store = %q'):format(path), tls).start()
+  end
+  return { { name = "Tidewheel", start = start } }
+end
+
+local LARGE = { request = "ARTICLE 10001", status = "220", lines = 13000, connections = 4 }
+add("large", "ARTICLE of 1 MB", grown(), news.measure(LARGE))
+local POST = "POST\r\n" .. LARGE_HEAD .. LARGE_BODY .. "."
+local LARGE_POST = { request = POST, status = "240", connections = 1 }
+add("post_large", "POST of 1 MB", WRITABLE, news.measure(LARGE_POST))
+local MANY = { request = "LIST ACTIVE", status = "215", lines = 10001, connections = 4 }
+add("list_many", "LIST ACTIVE, 10,000 groups", grown(), news.measure(MANY))
+local SECURE = setmetatable({ tls = true }, { __index = news.READING[1][3] })
+add("article_tls", "ARTICLE over TLS", grown(true), news.measure(SECURE))
 
 return cases
