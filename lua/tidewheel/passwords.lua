@@ -32,7 +32,7 @@ local function read(path)
   if not text then error("cannot read passwords from " .. (problem or path), 0) end
 
   local by_user, hashes, number = {}, {}, 0
-  for line in text:gsub("^\xEF\xBB\xBF", ""):gmatch "[^\n]*" do
+  for line in text:gsub("^\xEF\xBB\xBF", ""):gsub("\r\n?", "\n"):gmatch "[^\n]*" do
     number = number + 1
     local user, hash = line:match "^%s*([^%s:#][^%s:]*):%s*([^%s:]*)"
     local is_locked = user and hash:find "^[!*]"

@@ -157,13 +157,33 @@ describe("an mbox", function()
   it("reports what cannot be an article, and goes on", function()
     local large, fits =
       message("large", ("x"):rep(200000) .. "\n"), message("a", ("x"):rep(99) .. "\n")
-    local content = "Archive\n\n" .. mbox { large, message("nul", "\0\n"), fits }
+    local over = message("b", ("x"):rep(100) .. "\n")
+    local content = "Archive\n\n" .. mbox { large, message("nul", "\0\n"), fits, over }
     local texts, reports, totals = read(content, { max_size = #fits })
     assert.same({ fits }, texts)
-    assert.equal(3, totals.failed)
+    assert.equal(4, totals.failed)
     assert.matches("^file, message 1: it does not start with a mail header", reports[1])
     assert.matches("^file, message 2: its %d+ bytes are over the limit", reports[2])
     assert.matches("^file, message 3: it holds a NUL byte", reports[3])
+  end)
+
+  it("passes over a message of any size in little memory", function()
+    local site <close> = support.site()
+    local script = [[(printf '%s' "$1"; yes "$2" | head -c "$3"; printf '\n%s' "$4") |
+      "$0" run capped.lua]]
+    site:write(
+      "capped.lua",
+      [[local store, peak = assert(require("tidewheel.news").open "news.db"), 0
+      debug.sethook(function() peak = math.max(peak, collectgarbage "count") end, "", 1000)
+      local totals = require "tidewheel.news.import"(store, "list", { "-" }, { max_size = 1 << 20 })
+      print(totals.added, totals.failed, peak < 16 << 10)]]
+    )
+    -- stylua: ignore
+    local output = process.output {
+      "sh", "-c", script, process.TIDEWHEEL, SEPARATOR .. message "large", ("x"):rep(70), 64 << 20,
+      mbox(TWO), cwd = site.folder.path,
+    }
+    assert.equal("2\t1\ttrue\n", output)
   end)
 
   it("names the cause when its encoding or line ends cannot be read", function()

@@ -72,6 +72,16 @@ describe("the SQLite store", function()
     assert.equal(1, site.store:first_since("list", tomorrow))
   end)
 
+  it("takes a group's name and description up to their limits", function()
+    local site <close> = support.site()
+    local results = site.store.commit {
+      { kind = "create", group = ("n"):rep(256) },
+      { kind = "create", group = "wordy", description = ("d"):rep(1025) },
+      { kind = "create", group = ("n"):rep(255), description = ("d"):rep(1024) },
+    }
+    assert.same({ "bad_group", "bad_group" }, { results[1].code, results[2].code, results[3].code })
+  end)
+
   it("gives out no number past NNTP's last", function()
     local site <close> = support.site(nil, "list")
     sql(site.path, "UPDATE groups SET low = 2147483647, high = 2147483646")

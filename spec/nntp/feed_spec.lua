@@ -112,6 +112,8 @@ describe("an outgoing feed", function()
     support.import(site, "demo.one", { news.message "b" })
     await_sent(site)
     assert.same({ "b" }, peer.taken)
+    assert.matches("Newsgroups: demo.one\r\n", peer.text, 1, true)
+    assert.not_matches("demo.two", peer.text, 1, true)
   end)
 
   it("offers again what the peer puts off, and holds nothing up for it", function(t)
@@ -152,6 +154,22 @@ describe("an outgoing feed", function()
       assert.same(expected, peer.taken)
     end)
   end
+
+  it("offers nothing new once 1,024 articles wait", function(t)
+    local site, is_busy, messages = support.site(t), true, {}
+    local peer = scripted(t, function(verb) return verb == "CHECK" and (is_busy and 431 or 438) end)
+    for n = 1, 1025 do
+      messages[n] = news.message(n)
+    end
+    serve(t, site, { address = peer.address, groups = "demo.one", retry = 300 })
+    support.import(site, "demo.one", messages)
+    wait.till("a second round", function() return #peer.offered > 2048 end)
+    local offered = " " .. table.concat(peer.offered, " ") .. " "
+    assert.same({ true, false }, { offered:find " 1024 " ~= nil, offered:find " 1025 " ~= nil })
+    is_busy = false
+    await_sent(site)
+    assert.matches(" 1025", table.concat(peer.offered, " "))
+  end)
 
   it("drops nothing while the peer refuses everything", function(t)
     local site, refusals = support.site(t), 0

@@ -63,6 +63,8 @@ describe("an NNTP login", function()
     )
     client:expect("authinfo sasl plain", "383 =", base64.encode "\0editor\0secret", "281")
     local long = ("n"):rep(255)
+    support.connect(t, listener):expect("AUTHINFO SASL PLAIN", "383", ("A"):rep(1024), "481")
+    support.connect(t, listener):expect("AUTHINFO SASL PLAIN", "383", ("A"):rep(1025), "482")
     support.connect(t, listener):expect(plain(long .. "\0" .. long .. "\0secret"), "281")
   end)
 

@@ -12,16 +12,19 @@ end
 describe("a password file", function()
   local one, two, slow = hash "one", hash "two", hash("one", "rounds=200000$salt")
 
-  it("may have a BOM, CRLF, comments, blank lines, locked accounts and further fields", function(t)
-    local text = "\xEF\xBB\xBFeditor:%s\r\n\r\n# note\r\n clerk: %s:19000:0 \r\nold:!%s\r\nnone:*"
-    local check = passwords.file(t:file(text:format(one, two, one)))
-    assert.is_true(check("editor", "one") and check("clerk", "two"))
-    assert.is_false(
-      check("editor", "two") or check("editor", "one\0more") or check("Editor", "one")
-    )
-    assert.is_false(check("old", "one") or check("none", "") or check("editor", ("x"):rep(2000)))
-    assert.is_false(passwords.file(t:file "")("editor", "one"))
-  end)
+  it(
+    "may have a BOM, CR or CRLF, comments, blank lines, locked accounts and further fields",
+    function(t)
+      local text = "\xEF\xBB\xBFeditor:%s\r\n\r\n# note\r clerk: %s:19000:0 \r\nold:!%s\r\nnone:*"
+      local check = passwords.file(t:file(text:format(one, two, one)))
+      assert.is_true(check("editor", "one") and check("clerk", "two"))
+      assert.is_false(
+        check("editor", "two") or check("editor", "one\0more") or check("Editor", "one")
+      )
+      assert.is_false(check("old", "one") or check("none", "") or check("editor", ("x"):rep(2000)))
+      assert.is_false(passwords.file(t:file "")("editor", "one"))
+    end
+  )
 
   it("is refused, by line, without showing what the line holds", function(t)
     for _, line in ipairs { "clerk:hunter2", "clerk hunter2", "clerk:", "clerk:$apr1$hunter2$x" } do
@@ -34,6 +37,11 @@ describe("a password file", function()
       loop.raised(passwords.file, t:file(("a:" .. one .. "\n"):rep(2)))
     )
     assert.matches("cannot read", loop.raised(passwords.file, t:folder().path))
+  end)
+
+  it("does not take a hash that cannot be computed for a wrong password", function()
+    assert.matches("cannot hash", loop.raised(passwords.matches, "one", "$2b$99$short"))
+    assert.is_false(passwords.matches("one", "!" .. one))
   end)
 
   it("hashes for an unknown name too, while the loop goes on", function(t)

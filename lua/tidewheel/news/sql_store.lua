@@ -261,14 +261,15 @@ function SqlStore:last_id() return (self.db:row "SELECT last_article FROM counte
 
 local HEADS_AFTER = [[
   SELECT * FROM (
-    SELECT id, message_id, xref, head FROM articles WHERE id > ?1 ORDER BY id LIMIT ?2
+    SELECT id, message_id, xref, newsgroups, head FROM articles WHERE id > ?1 ORDER BY id LIMIT ?2
   ) AS added UNION ALL SELECT * FROM (
-    SELECT refiled.id, message_id, xref, head FROM refiled JOIN articles ON articles.id = article
+    SELECT refiled.id, message_id, xref, newsgroups, head
+    FROM refiled JOIN articles ON articles.id = article
     WHERE refiled.id > ?1 ORDER BY refiled.id LIMIT ?2
   ) AS again ORDER BY id LIMIT ?2]]
 
 ---An article comes again, under a new id, whenever it has gained a group.
----@return { id: integer, message_id: string, xref: string, head: string }[]
+---@return { id: integer, message_id: string, xref: string, newsgroups: string?, head: string }[]
 function SqlStore:heads_after(id, limit) return self.db:rows(HEADS_AFTER, id, limit) end
 
 ---@return tw.news.FeedState?

@@ -32,13 +32,14 @@ local function prepare(file, create)
   if not is_current or not is_read_only and db:row "PRAGMA journal_mode" ~= "wal" then
     sqlite_file.write(file, changes.apply, {})
   elseif not is_read_only then -- now, since descriptors may be short when a post comes
-    sqlite_file.connect(file, sqlite_file.WRITER_SETTINGS):shelve(file.shelf)
+    sqlite_file.connect(file, sqlite_file.WRITER_SETTINGS):shelve(file.writer)
   end
 end
 
 ---@param file tw.news.SqliteFile
 local function open(file, options)
   prepare(file, options.create)
+  sqlite_file.query(file, "row", "SELECT * FROM counters") -- which leaves its connection ready
   -- Only the first read can find the file locked, by a process that is closing or recovering it.
   local db = sqlite_file.connect(
     file,
@@ -46,8 +47,12 @@ local function open(file, options)
   )
   ---@async
   local function offload(name, ...) return tw.offload("tidewheel.news.sqlite_file", name, file, ...) end
+  local disk_turn = tw.mutex() -- a slow disk takes one thread and one connection, not all
   ---@async
-  local function query_async(...) return offload("query", ...) end
+  local function query_async(...)
+    local _turn <close> = disk_turn:guard()
+    return offload("query", ...)
+  end
   ---@async
   local function commit_async(list) return offload("commit", list) end
   local function commit(list)
@@ -71,17 +76,22 @@ end
 ---@param options tw.news.Options
 ---@return tw.news.SqlStore? store, string? message, string? code
 function store.open(path, options)
-  local shelf, number = sqlite.shelf()
-  local file = { path = path, timeout = options.lock_timeout or LOCK_TIMEOUT, shelf = number }
+  local file, shelves = { path = path, timeout = options.lock_timeout or LOCK_TIMEOUT }, {}
+  shelves[1], file.writer = sqlite.shelf()
+  shelves[2], file.reader = sqlite.shelf()
+  local function clear_shelves()
+    shelves[1]:close()
+    shelves[2]:close()
+  end
   local opened, message, code = attempt("open the store", path, open, file, options)
   if not opened then
-    shelf:close()
+    clear_shelves()
     local remedy = " (even to read it, this user must be able to write to its folder)"
     return nil, code == "read_only" and message .. remedy or message, code
   end
   opened.label = path
   function opened:close()
-    shelf:close()
+    clear_shelves()
     SqlStore.close(self)
   end
   return opened

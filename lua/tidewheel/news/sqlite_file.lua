@@ -23,7 +23,8 @@ local READER_SETTINGS = [[
 ---@class tw.news.SqliteFile
 ---@field path string
 ---@field timeout integer
----@field shelf integer # keeps the writer's connection
+---@field writer integer # the shelf that keeps a connection for commits
+---@field reader integer # and the one for queries
 
 local sqlite_file = { WRITER_SETTINGS = WRITER_SETTINGS, READER_SETTINGS = READER_SETTINGS }
 
@@ -55,12 +56,12 @@ function sqlite_file.write(file, fn, ...)
   if lock == false then error { code = "busy", message = "another writer holds its lock" } end
   check_io(lock, problem)
 
-  local db <close> = sqlite.take(file.shelf) or sqlite_file.connect(file, WRITER_SETTINGS)
+  local db <close> = sqlite.take(file.writer) or sqlite_file.connect(file, WRITER_SETTINGS)
   db:row "BEGIN IMMEDIATE"
   schema.migrate(db)
   local result = fn(db, ...)
   db:row "COMMIT"
-  db:shelve(file.shelf)
+  db:shelve(file.writer)
   return result
 end
 
@@ -82,7 +83,10 @@ end
 ---@param file tw.news.SqliteFile
 ---@param method "row"|"rows"|"page"
 function sqlite_file.query(file, method, ...)
-  return sqlite_file.read(file, function(db, ...) return db[method](db, ...) end, ...)
+  local db <close> = sqlite.take(file.reader) or sqlite_file.connect(file, READER_SETTINGS)
+  local results = table.pack(db[method](db, ...))
+  db:shelve(file.reader)
+  return table.unpack(results, 1, results.n)
 end
 
 return sqlite_file

@@ -21,6 +21,7 @@ local MAX_BACK_OFF = 64 -- times `retry`
 
 ---An article that the peer has yet to answer for.
 ---@class tw.nntp.Waiting: tw.nntp.Outgoing
+---@field is_mail boolean
 ---@field due number
 ---@field failures integer # of the exchanges that it was part of
 ---@field strikes integer # its failures since which the peer had taken others
@@ -126,7 +127,8 @@ function Feed:load()
     if not seen[row.message_id] and relay.is_due(self.peer, row.head, places) then
       seen[row.message_id] = true
       local article = places[1] --[[@as tw.nntp.Waiting]]
-      article.id, article.message_id = row.id, row.message_id
+      article.id, article.message_id, article.is_mail =
+        row.id, row.message_id, row.newsgroups ~= nil
       article.due, article.failures, article.strikes = 0, 0, 0
       table.insert(self.waiting, article)
     end
@@ -175,13 +177,13 @@ end
 function Feed:send(batch)
   if self.offer and not self.offer:is_usable() then self:hang_up() end
   self.offer = self.offer or Offer.open(self.name, self.peer)
-  local ok, failure = pcall(self.offer.send, self.offer, batch, function(article)
-    local _, head, body = self.store:article(article.group, article.number, "article")
-    return head and relay.text(head, body) -- unless it has been removed since
-  end, function(article, outcome)
+  ---@async
+  local function text_of(article) return relay.text(self.store, self.peer, article) end
+  local function report(article, outcome)
     article.is_settled, article.due = outcome ~= "later", tw.now() + self.peer.retry
     if outcome == "sent" then self.transfers = self.transfers + 1 end
-  end)
+  end
+  local ok, failure = pcall(self.offer.send, self.offer, batch, text_of, report)
   tw.pace() -- raises, if that was this fiber's own cancellation
   self.used_at = tw.now()
   if ok then return end

@@ -3,6 +3,7 @@ local Rights = require "tidewheel.nntp.rights"
 local mail = require "tidewheel.core.mail"
 local options = require "tidewheel.options"
 local schema = require "tidewheel.schema"
+local screen = require "tidewheel.news.screen"
 local wildmat = require "tidewheel.core.wildmat"
 
 local relay = {}
@@ -82,10 +83,18 @@ function relay.is_due(peer, head, places)
   return false
 end
 
----An article as it is sent on: without Xref, which is each server's own.
----@param head string
----@param body string
----@return string
-function relay.text(head, body) return mail.remove(head, "Xref") .. "\r\n" .. body .. ".\r\n" end
+---An article as it is sent on: without Xref, which is each server's own. Mail's Newsgroups is ours
+---to write, and names only the peer's groups.
+---@async
+---@param store tw.news.Store
+---@param peer { groups: string }
+---@param article tw.nntp.Waiting
+---@return string? # nil if it has been removed
+function relay.text(store, peer, article)
+  local function is_fed(group) return wildmat.match(peer.groups, group) end
+  local source = article.is_mail and screen(store, is_fed) or store
+  local _, head, body = source:article(article.group, article.number, "article")
+  return head and mail.remove(head, "Xref") .. "\r\n" .. body .. ".\r\n"
+end
 
 return relay

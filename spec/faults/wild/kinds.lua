@@ -122,6 +122,7 @@ function kinds.pollset() return binding "pollset"() end
 function kinds.redis_codec() return require("tidewheel_hiredis").codec() end
 function kinds.websocket_reader() return binding("websocket").reader(100, false, true) end
 function kinds.database() return binding("sqlite").open(":memory:", true) end
+function kinds.shelf() return (binding("sqlite").shelf()) end
 function kinds.log() return binding("log").file(binding("daemon").open_log "log", "log") end
 function kinds.postgres_link()
   return require("tidewheel_postgres").start { host = lfs.currentdir() }

@@ -32,7 +32,7 @@ local function at_separator(input, text)
   end
   -- Other writers spell the date another way, or leave it out.
   local after_blank = text.size == 0 or text.tail:find "\n\r?\n$"
-  local shaped = line:find "^From +%S*%s*$" or line:find "%d:%d%d"
+  local shaped = line:find("^%S*%s*$", line:match "^From +()") or line:find "%d:%d%d"
   return after_blank and shaped and head_follows(input, #line)
 end
 
