@@ -35,6 +35,7 @@ describe("gzip for replies", function()
       [TEXT] = TEXT,
       [large .. "s"] = large .. "s",
       [large] = once(),
+      [TEXT .. "f"] = http.file(t:file(TEXT .. "f")),
       [large .. "f"] = http.file(t:file(large .. "f")),
     } do
       local _, listener = answering(t, 200, { ["Content-Length"] = #expected }, body)

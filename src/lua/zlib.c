@@ -56,7 +56,7 @@ static int l_deflater(lua_State *L)
     return 1;
 }
 
-/* deflater:feed(text, ["more" | "flush" | "finish"]) -> bytes */
+/* deflater:feed(text, ["more" | "flush" | "finish"]) -> bytes. A finish readies it for new data. */
 static int l_deflate(lua_State *L)
 {
     static const char *const names[] = {"more", "flush", "finish", NULL};
@@ -66,9 +66,12 @@ static int l_deflate(lua_State *L)
     int flush = modes[luaL_checkoption(L, 3, "more", names)];
     luaL_Buffer out;
     luaL_buffinit(L, &out);
+    int rc;
     do
-        l_step(z, deflate, flush, &in, &out);
-    while (z->avail_out == 0);
+        rc = l_step(z, deflate, flush, &in, &out);
+    while (rc != Z_STREAM_END && z->avail_out == 0);
+    if (rc == Z_STREAM_END)
+        deflateReset(z);
     luaL_pushresult(&out);
     return 1;
 }

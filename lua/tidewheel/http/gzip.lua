@@ -76,19 +76,34 @@ local function held_to(next_piece, length)
   end
 end
 
-local function compressed(body, length)
-  if reply.is_file(body) then return gzip.body(pieces.of { body }, body) end
-  if type(body) ~= "string" then
-    return gzip.body(length and held_to(body, length) or body, body, true)
+local shared_deflater ---@type tw.Deflater?
+
+---Making a compressor costs as much as a short text does, so these share one. It is put back only
+---once it has finished, so that no reply can begin with what an error left of another.
+local function in_one_step(body)
+  local _file <close> = reply.closable(body)
+  local deflater, output = shared_deflater or zlib.deflater(LEVEL), ""
+  shared_deflater = nil
+  for piece in pieces.of { body } do
+    output = output .. deflater:feed(piece)
   end
-  if #body > ONE_STEP then return gzip.body(pieces.of { body }) end
-  local deflater <close> = zlib.deflater(LEVEL)
-  return deflater:feed(body, "finish")
+  output, shared_deflater = output .. deflater:feed("", "finish"), deflater
+  return output
+end
+
+local function size_of(body)
+  return type(body) == "string" and #body or reply.is_file(body) and body.length
+end
+
+local function compressed(body, length)
+  local size = size_of(body)
+  if not size then return gzip.body(length and held_to(body, length) or body, body, true) end
+  return size > ONE_STEP and gzip.body(pieces.of { body }, body) or in_one_step(body)
 end
 
 ---A body that belies its `length` is left for the server to refuse.
 local function is_worthwhile(body, length)
-  local size = type(body) == "string" and #body or reply.is_file(body) and body.length
+  local size = size_of(body)
   if size then return size >= MIN_SIZE and size == (length or size) end
   return core.is_callable(body) and (length or MIN_SIZE) >= MIN_SIZE
 end
