@@ -77,7 +77,7 @@ static int sweep_unwanted(int ms, lua_Integer now)
 
 static void wait_for_events(int ms)
 {
-    lua_Integer now = tw_real_now() / TW_MS; /* other loops know nothing of virtual time */
+    lua_Integer now = tw_real_now() / TW_MS;          /* other loops know nothing of virtual time */
     if (armed < tw_watch_count() || change_count > 0) /* a change may be about to disarm one */
         ms = sweep_unwanted(ms, now);
     timer_before_wait = tw_timer_next();

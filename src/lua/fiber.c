@@ -6,7 +6,8 @@
 #include "reactor/blocks.h"
 
 enum { POOL_SIZE = 256 };
-enum { HANDLER = 1 }; /* where a fiber's stack keeps its message handler */
+enum { CACHE_LINE = 64, THREAD_SIZE = 256 }; /* roughly: they only guide prefetching */
+enum { HANDLER = 1 };                        /* where a fiber's stack keeps its message handler */
 
 static const tw_time TIME_SLICE = TW_MS / 2;
 
@@ -44,8 +45,22 @@ bool tw_fiber_over_budget(unsigned cost)
     return now >= slice_end;
 }
 
+static void prefetch(const void *bytes, size_t size)
+{
+    for (size_t at = 0; at < size; at += CACHE_LINE)
+        __builtin_prefetch((const char *)bytes + at, 1);
+}
+
+/* Among many fibers, each has left the cache by its turn, so the next two are fetched early. */
 static void fiber_step(tw_task *task)
 {
+    const tw_task *next = tw_next_task();
+    const tw_fiber *neighbour =
+        next && next->event_step == fiber_step ? TW_CONTAINER(next, tw_fiber, task) : NULL;
+    if (neighbour && neighbour->thread) {
+        prefetch(neighbour->thread, THREAD_SIZE);
+        prefetch(next->link.next, sizeof(tw_fiber));
+    }
     tw_fiber_resume(TW_CONTAINER(task, tw_fiber, task));
 }
 

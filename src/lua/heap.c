@@ -5,7 +5,8 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-enum { USUAL_PAUSE = 200 }; /* Lua's own: collect when the heap has doubled */
+/* A cycle begins at this percentage of what is live, and so ends near Lua's own 200. */
+enum { USUAL_PAUSE = 176, LEAST_PAUSE = 108 };
 
 /*
  * For every 16 bytes allocated, the collector visits this many values. At Lua's own 100 it does
@@ -59,8 +60,9 @@ void tw_heap_discount(lua_State *L, size_t bytes)
     int kib = pause_set ? lua_gc(L, LUA_GCCOUNT) : 0;
     if (kib <= 0)
         return;
-    size_t share = bytes / 1024 * 100 / (size_t)kib;
-    int pause = USUAL_PAUSE - (int)(share < 88 ? share : 88) / 4 * 4; /* Lua keeps it in fours */
+    int spared = (int)(bytes / 1024 * (USUAL_PAUSE - 100) / (size_t)kib);
+    int pause = (USUAL_PAUSE - spared) / 4 * 4; /* Lua keeps it in fours */
+    pause = pause < LEAST_PAUSE ? LEAST_PAUSE : pause;
     int before = lua_gc(L, LUA_GCSETPAUSE, pause);
     bool chosen_by_user = before != pause_set;
     if (chosen_by_user)
