@@ -10,7 +10,7 @@
 #include <stdio.h>
 
 enum {
-    HEAP_PER_CONNECTION = sizeof(tw_conn) + 72, /* with its header, and its anchor in a table */
+    HEAP_PER_CONNECTION = sizeof(tw_conn) + 88, /* its header, and its anchor with room to grow */
     HEAP_PER_FIELD_TABLE = 80,                  /* the least that one takes */
     DISCOUNT_EVERY = 128,
 };
