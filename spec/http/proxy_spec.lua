@@ -255,11 +255,9 @@ describe("the proxy", function()
           finished:wait()
         end,
       })
-      local server = t:server {
-        ["config.lua"] = ('return { servers = { { listen = "127.0.0.1:0", protocol = "http", proxy = %q } } }'):format(
-          url
-        ),
-      }
+      local config =
+        'return { servers = { { listen = "127.0.0.1:0", protocol = "http", proxy = %q } } }'
+      local server = t:server { ["config.lua"] = config:format(url) }
       local peer, idle = t:connect(server[1]), t:connect(server[1])
       peer:write(frames.request "/")
       assert.equal(101, side.read_head(peer).status)

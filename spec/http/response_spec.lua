@@ -248,6 +248,7 @@ describe("a failing app", function()
     ["NUL in a value"] = { 200, { injected = "a\0b" } },
     ["CR in a name"] = { 200, { ["a\rInjected"] = "yes" } },
     ["a colon in a name"] = { 200, { ["Injected: a"] = "yes" } },
+    ["over 256 KiB of headers"] = { 200, { injected = ("x"):rep(256 * bytes.KiB) } },
     ["an empty name"] = { 200, { [""] = "yes" } },
     ["a status out of range"] = { 1000, { injected = "yes" } },
     ["no status"] = {},

@@ -195,6 +195,16 @@ describe("json.decode", function()
     assert_refused("[-1e999]", "number out of range")
   end)
 
+  it("reads a decimal of any length as strtod does", function()
+    math.randomseed(754)
+    for _ = 1, 5000 do
+      local whole, places =
+        math.random(0) >> math.random(1, 63), math.random(0) >> math.random(1, 63)
+      local text = ("%s%d.%d"):format(whole % 2 == 0 and "-" or "", whole, places)
+      assert.equal(tonumber(text), json.decode(text), text)
+    end
+  end)
+
   it("says where the text goes wrong", function()
     assert_refused("[1, 2 3]", "near byte 7: after array element, I expect ',' or ']'")
     assert_refused('{"a": "b', "near byte 8: unexpected end of input")

@@ -86,10 +86,30 @@ bool tw_decimal_to_integer(const char *text, size_t len, int64_t *value)
     return len > negative;
 }
 
+/* As when writing, few digits and no exponent make a division of two exact numbers. */
+static bool read_short(const char *text, double *value)
+{
+    const char *start = text + (text[0] == '-'), *at = start;
+    double digits = 0, scale = 1;
+    for (; *at >= '0' && *at <= '9' && at - start <= DBL_DIG; at++)
+        digits = digits * 10 + (*at - '0');
+    if (at == start || *at != '.')
+        return false;
+    for (at++; *at >= '0' && *at <= '9' && at - start <= DBL_DIG; at++) {
+        digits = digits * 10 + (*at - '0');
+        scale *= 10;
+    }
+    *value = start == text ? digits / scale : -(digits / scale);
+    return (*at < '0' || *at > '9') && *at != 'e' && *at != 'E';
+}
+
 double tw_decimal_to_float(const char *text)
 {
+    double value;
+    if (read_short(text, &value))
+        return value;
     locale_t previous = use_c_locale();
-    double value = strtod(text, NULL);
+    value = strtod(text, NULL);
     uselocale(previous);
     return value;
 }

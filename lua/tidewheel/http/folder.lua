@@ -7,8 +7,8 @@ local media_type = require "tidewheel.http.media_types"
 local open = require "tidewheel.core.open"
 local reply = require "tidewheel.http.reply"
 
-local SMALL = 64 * 1024 -- a copy of this much costs less than opening a file to send it
-local MAX_KEPT = 8 * 1024 * 1024
+local SMALL = 16 * 1024
+local MAX_KEPT = 4 * 1024 * 1024
 local ENTRY_COST = 1024
 local LIFETIME = 1000 -- bounds what file times do not show, such as writes through a mapping
 

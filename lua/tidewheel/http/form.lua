@@ -8,6 +8,7 @@ local rules = require "tidewheel.http.rules"
 local schema = require "tidewheel.schema"
 local wire = require "tidewheel.core.http"
 
+local ENCODED = "application/x-www-form-urlencoded"
 local MAX_PART_HEAD = 8 * 1024
 local MAX_BOUNDARY = 70 -- RFC 2046 section 5.1.1
 
@@ -131,9 +132,13 @@ end
 ---@return table<string, (string|tw.Upload)[]> all
 return function(req, limits)
   limits = check_limits(limits)
-  local media_type, parameters = fields.parse(req:header "content-type")
+  local media_type = req:header "content-type"
+  local parameters = {}
+  if media_type ~= ENCODED then
+    media_type, parameters = fields.parse(media_type)
+  end
   if req:header "content-encoding" then reply.fail(415, "The form is compressed") end
-  if media_type == "application/x-www-form-urlencoded" then return read_encoded(req, limits) end
+  if media_type == ENCODED then return read_encoded(req, limits) end
 
   local form = setmetatable({ req = req, limits = limits, used = {}, values = {} }, Form)
   if media_type == "multipart/form-data" then

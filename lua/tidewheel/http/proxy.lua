@@ -140,7 +140,6 @@ end
 ---@return string|function|nil body
 ---@return integer? length
 local function body_of(req)
-  if not rawget(req, "body_source") then return nil end
   local length = math.tointeger(tonumber(req:header "content-length"))
   if rawget(req, "whole_body") or length and length <= SMALL_BODY then return req:body() end
   if length and length > req.max_body then reply.fail(413) end
@@ -176,7 +175,10 @@ function Proxy:forward(req)
     and method == "GET"
     and req.version == "1.1"
   local target, authority = self:target_of(req)
-  local body, length = body_of(req)
+  local body, length
+  if rawget(req, "body_source") then
+    body, length = body_of(req)
+  end
   local last_lines = (upgrades and UPGRADE or "") .. fields.framing(method, body, length)
   local head = self:head_of(req, target, authority, last_lines)
 

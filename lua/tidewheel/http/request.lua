@@ -41,7 +41,7 @@ local FROM_HEAD = { target = wire.target, headers = wire.fields, query = wire.qu
 ---@type table<string, fun(req: tw.Request): any>
 local makers = {}
 
-function makers.version(req) return req.head:match "HTTP/([%d.]+)\r" end
+function makers.version(req) return req.head:match " HTTP/([%d.]+)\r" end
 
 function makers.scheme(req) return req.conn:is_secure() and "https" or "http" end
 

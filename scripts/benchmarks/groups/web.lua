@@ -16,6 +16,9 @@ local function get(path, reply, fields)
   return measures.cpu(load.wrk, { http = true, request = request, reply = reply })
 end
 
+local RANGE = get("/small.txt", SMALL:sub(101, 200), "Range: bytes=100-199\r\n")
+RANGE.warm_up = get("/small.txt", SMALL).warm_up -- that takes no status but 200
+
 local function curl(server, path, output)
   local url = ("http://127.0.0.1:%d%s"):format(server.port, path)
   local command = { "curl", "-qfsS", "--noproxy", "*", "-w", "%{size_download} %{time_total}\n" }
@@ -129,7 +132,7 @@ return {
     name = "web.range",
     title = "A range of a 4 KB static file",
     contenders = file_servers("small.txt", function() return SMALL end),
-    measure = get("/small.txt", SMALL:sub(101, 200), "Range: bytes=100-199\r\n"),
+    measure = RANGE,
   },
   {
     name = "web.medium_file",
