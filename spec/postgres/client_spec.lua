@@ -90,9 +90,10 @@ describe("the PostgreSQL client", function()
     assert(db:script "ALTER TABLE notes ADD mood text; INSERT INTO notes VALUES (1, 'calm')")
     assert.equal("calm", db:query("SELECT * FROM notes")[1].mood)
     for n = 1, 300 do
+      assert.equal("42P01", code(db:query "SELECT * FROM missing"))
       assert.equal(n + 1, value(db, "SELECT $1::int + " .. n, 1))
     end
-    assert.is_true(value(db, "SELECT count(*) FROM pg_prepared_statements") <= 256)
+    assert.equal(256, value(db, "SELECT count(*) FROM pg_prepared_statements"))
   end)
 
   with_pool("stays whole when the server has dropped its statements", { size = 1 }, function(db)

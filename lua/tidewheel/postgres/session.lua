@@ -21,6 +21,7 @@ local Socket = object.kind "tw.postgres.Socket"
 ---@field private socket? tw.Object
 ---@field private statements table<string, tw.postgres.Statement>
 ---@field private named integer
+---@field private refused integer # of those named, and so not on the server
 local Session = {}
 Session.__index = Session
 
@@ -29,7 +30,7 @@ Session.__index = Session
 ---@return tw.postgres.Session
 function Session.new(link, label)
   local session = { link = link, label = label, owed = false, queued = 0, named = 0 }
-  session.statements = {}
+  session.statements, session.refused = {}, 0
   return setmetatable(session, Session)
 end
 
@@ -128,13 +129,16 @@ end
 ---@return tw.postgres.Statement? statement, string? message, string? code
 function Session:prepare(sql)
   check_sql(sql)
-  local is_kept = self.named < MAX_STATEMENTS
+  local is_kept = self.named - self.refused < MAX_STATEMENTS
   local name = is_kept and "tw" .. self.named or ""
   local sent, problem = self.link:prepare(name, sql)
   if not sent then return self:lose(problem) end
-  self.named, self.queued = self.named + 1, self.queued + 2
+  self.named, self.queued = self.named + (is_kept and 1 or 0), self.queued + 2
   local parameters, columns, code = self:exchange(self.link.types)
-  if not parameters then return nil, columns, code end
+  if not parameters then
+    self.refused = self.refused + (is_kept and 1 or 0)
+    return nil, columns, code
+  end
   local statement = values.statement(name, parameters, columns)
   if is_kept then self.statements[sql] = statement end
   return statement
