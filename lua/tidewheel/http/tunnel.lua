@@ -14,6 +14,7 @@ local CLOSE, GOING_AWAY = 0x88, 1001
 ---@field held string # the start of a frame, too short to be measured
 ---@field has_closed? boolean # the client has been sent a close frame, or the start of one
 ---@field leaving? boolean
+---@field relaying? boolean # bytes have been admitted, and their write may be waiting
 ---@field silenced? boolean # that frame was ours, so nothing may follow it
 local Tunnel = protocol.new "tunnel"
 
@@ -52,26 +53,34 @@ function Tunnel:admit(bytes)
   return passed < #bytes and bytes:sub(1, passed) or bytes
 end
 
+---@async
+---@param bytes string
+function Tunnel:relay(bytes)
+  self.relaying = true
+  local written = self:write(self:admit(bytes))
+  self.relaying = false
+  return written and (not self.leaving or self:write(self:admit ""))
+end
+
 ---An orderly end is passed on as one, and any other as a reset.
 ---@async
 ---@param from tw.Connection
 ---@param to tw.Connection
----@param filter? fun(to: any, bytes: string): string
-local function copy(from, to, filter)
+---@param write async fun(to: any, bytes: string): any
+local function copy(from, to, write)
   repeat
     local piece, _, code = from:read_some(WINDOW)
     if code == "eof" or code == "truncated" then return to:shutdown() end
     if not piece then return to:flush() and to:abort() end
-  until not to:write(filter and filter(to, piece) or piece)
-    or to:unsent() >= WINDOW and not to:flush()
+  until not write(to, piece) or to:unsent() >= WINDOW and not to:flush()
 end
 
 function Tunnel:init() self:requeue() end
 
 ---@async
 function Tunnel:event_step()
-  self:spawn(copy, self, self.upstream)
-  copy(self.upstream, self, self.admit)
+  self:spawn(copy, self, self.upstream, self.upstream.write)
+  copy(self.upstream, self, self.relay)
   self:close()
 end
 
@@ -79,7 +88,7 @@ end
 ---@async
 function Tunnel:on_drain()
   self.leaving = true
-  self:write(self:admit "")
+  if not self.relaying then self:write(self:admit "") end
   core.await_sleep(CLOSE_TIMEOUT)
   self:close()
 end
