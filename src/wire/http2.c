@@ -289,6 +289,7 @@ void tw_h2_close(tw_h2 *h2)
 {
     tw_h2_head_clear(&h2->head);
     nghttp2_session_del(h2->library);
+    tw_h2_memory_close(&h2->memory);
     h2->library = NULL;
     h2->state = TW_H2_BROKEN;
 }

@@ -45,10 +45,13 @@ static struct tw_h2_pages *pages_at(tw_h2_memory *memory, const void *bytes)
 
 static void give_back(void *bytes, void *data)
 {
-    if (!bytes)
+    tw_h2_memory *memory = data;
+    if (!bytes || bytes == memory->held)
         return;
-    struct tw_h2_pages *pages = pages_at(data, bytes);
-    if (pages) {
+    struct tw_h2_pages *pages = pages_at(memory, bytes);
+    if (memory->holds_next && !memory->held) {
+        memory->held = bytes;
+    } else if (pages) {
         free(bytes);
         *pages = (struct tw_h2_pages){0};
     } else {
@@ -78,9 +81,28 @@ static void *resize(void *bytes, size_t size, void *data)
     return moved;
 }
 
+/*
+ * When its queue of DATA cannot grow, nghttp2 1.52 frees the item but leaves it with the stream,
+ * and later reads and frees it again. So that block stays until the session is gone.
+ */
+static void *resize_or_hold(void *bytes, size_t size, void *data)
+{
+    void *moved = resize(bytes, size, data);
+    ((tw_h2_memory *)data)->holds_next |= !moved;
+    return moved;
+}
+
+void tw_h2_memory_close(tw_h2_memory *memory)
+{
+    void *held = memory->held;
+    memory->held = NULL;
+    memory->holds_next = false;
+    give_back(held, memory);
+}
+
 nghttp2_mem tw_h2_memory_hooks(tw_h2_memory *memory)
 {
-    return (nghttp2_mem){memory, take, give_back, take_zeroed, resize};
+    return (nghttp2_mem){memory, take, give_back, take_zeroed, resize_or_hold};
 }
 
 /* They read as zeros afterwards. */
