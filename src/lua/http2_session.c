@@ -337,6 +337,21 @@ static void receive(tw_session *s)
         note_end_of_input(s);
 }
 
+static void close_session(tw_session *s)
+{
+    if (!s->conn || s->running > 0 || s->in_task)
+        return;
+    tw_list_splice(&s->started, &s->waiting);
+    while (!tw_list_empty(&s->started))
+        release(exchange_at(tw_list_shift(&s->started)));
+    tw_h2_close(&s->wire);
+    tw_timer_stop(&s->timer);
+    tw_unlink(&s->task.link);
+    s->conn = NULL;
+    tw_unref(s->serve_ref);
+    tw_unref(s->ref);
+}
+
 /* All of a request's life is in one go where it can be, while its memory is in the cache. */
 static void run(tw_task *task)
 {
@@ -357,7 +372,9 @@ static void run(tw_task *task)
         tw_log(tw_host, "warn", "a reply was cut off: %s", tw_error_text(s->file_error));
         s->file_error = 0;
     }
-    if (is_over(s) || s->wire.paused)
+    if (s->conn->object.ended)
+        close_session(s); /* Lua may have had no memory for the call that does this */
+    else if (is_over(s) || s->wire.paused)
         ask_for_step(s);
     else if (can_start(s))
         tw_requeue(task);
@@ -410,18 +427,7 @@ static int l_go_away(lua_State *L)
 /* session:close(), once its fibers have ended */
 static int l_close(lua_State *L)
 {
-    tw_session *s = l_check_session(L);
-    if (!s->conn || s->running > 0 || s->in_task)
-        return 0;
-    tw_list_splice(&s->started, &s->waiting);
-    while (!tw_list_empty(&s->started))
-        release(exchange_at(tw_list_shift(&s->started)));
-    tw_h2_close(&s->wire);
-    tw_timer_stop(&s->timer);
-    tw_unlink(&s->task.link);
-    s->conn = NULL;
-    tw_unref(s->serve_ref);
-    tw_unref(s->ref);
+    close_session(l_check_session(L));
     return 0;
 }
 

@@ -51,6 +51,7 @@ local function sweep(group)
     end
     for _, ws in ipairs(sockets) do
       look_at(ws, group, pause)
+      if ws.conn:is_closed() then keepalive.remove(ws) end -- its own cleanup may have lacked memory
       core.pace()
     end
   end
