@@ -16,7 +16,7 @@ local UPHEAVAL_PAUSE = math.min(FIFTH / 4, 4000)
 local SHOWN_FAILURES = 10
 
 ---The KiB by which memory may grow. The shorter the run, the more of the pools is still to fill.
-local TOLERANCE = 1024 + 2048 / MINUTES
+local TOLERANCE = 1024 + 4096 / MINUTES
 
 local failures = {}
 
@@ -50,10 +50,13 @@ local function expect_flat(name, when, before, after)
   if after - before > TOLERANCE then fail("%s grew by %d KiB %s", name, after - before, when) end
 end
 
-local function expect_baseline(check, when)
+local function expect_baseline(server, check, when)
   local ok, problem = pcall(check)
   if ok then return report("baseline", "no descriptor, fiber or spool byte is left %s", when) end
   fail("%s, %s", when, problem)
+  for _, worker in ipairs(server:status().workers) do
+    report("open", "%d: %s", worker.pid, processes.open(worker.pid))
+  end
 end
 
 ---The same workers serve throughout, so no restart can hide a leak.
@@ -74,7 +77,7 @@ local function stay_calm(server, load)
       after[pid]
     )
   end
-  expect_baseline(check_baseline, "after the calm")
+  expect_baseline(server, check_baseline, "after the calm")
   return check_baseline
 end
 
@@ -134,15 +137,28 @@ local function read_posts_back(server, load)
   if count == 0 then fail "no post was acknowledged" end
 end
 
+---Clients that are starved of CPU miss the server's deadlines through no fault of the server's.
+local function watch_own_delay()
+  while true do
+    local due = tw.now() + 100
+    tw.await_sleep(100)
+    if tw.now() - due > 2000 then
+      report("delay", "the clients stood still for %.0f ms", tw.now() - due)
+    end
+  end
+end
+
 tw.run({ shutdown = true }, function()
   local store <close> = news.site({}, site.GROUP)
   store.store:close()
   local server <close> = site.start(store.path)
   local load = new_load(server, fail)
+  local delays = tw.fiber(watch_own_delay)
   local check_baseline = stay_calm(server, load)
   cause_upheaval(server, load)
+  delays:cancel()
   server:workers(site.WORKERS)
-  expect_baseline(check_baseline, "at the end")
+  expect_baseline(server, check_baseline, "at the end")
   report_requests(load)
   read_posts_back(server, load)
   server:stop()

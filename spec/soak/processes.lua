@@ -10,6 +10,14 @@ local function status(pid) return files.read(("/proc/%d/status"):format(pid)) en
 ---In KiB. Mapped files are left out, since they are the kernel's to drop.
 function processes.memory(pid) return tonumber(status(pid):match "RssAnon:%s*(%d+)") end
 
+function processes.open(pid)
+  local targets = {}
+  for i, open in ipairs(files.descriptors(pid)) do
+    targets[i] = open.target:match "[^/]*$"
+  end
+  return table.concat(targets, " ")
+end
+
 ---Stops a worker, and returns the set of its TCP connections, as "client's port>server's port".
 function processes.freeze(pid)
   daemon.signal(pid, "STOP")
