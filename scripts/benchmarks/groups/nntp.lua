@@ -79,8 +79,8 @@ assert(require "tidewheel.news.import"(store, arg[2], { arg[3] }))
 ---A server whose store also has 10,000 more groups, and a large article after the corpus.
 local function grown(tls)
   local function start()
-    local path, large = archives.tidewheel().path, files.scratch("large", LARGE_HEAD .. LARGE_BODY)
-    local script = files.scratch("grow.lua", GROW)
+    local archive, large = archives.tidewheel(), files.scratch("large", LARGE_HEAD .. LARGE_BODY)
+    local path, script = archive.path, files.write(archive.folder .. "/grow.lua", GROW)
     process.run({ "build/tidewheel", "run", script, path, corpus.GROUP, large }, 60)
     return contenders.tidewheel(('protocol = "nntp", store = %q'):format(path), tls).start()
   end
