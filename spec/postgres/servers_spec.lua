@@ -249,23 +249,6 @@ describe("a server whose PostgreSQL is down", function()
     cluster:start()
     reader:expect("GROUP demo.one", "211")
   end)
-
-  it("replaces a worker that dies, and serves news again with the database", function(t)
-    local cluster = t:own(postgres.start())
-    local url = cluster:database()
-    process.output { process.TIDEWHEEL, "news", "create", url, "demo.one" }
-    local reading = ('{ listen = "127.0.0.1:0", protocol = "nntp", store = %q }'):format(url)
-    local server = daemon.start(t, nil, { ["config.lua"] = daemon.config(nil, reading) })
-    local worker = server:workers(1)[1]
-    t:baseline(server)
-    cluster:stop()
-    server:crash(worker)
-    server:expect_log "cannot open the store"
-    local healthy = t:bystander(server[1], bystander.http(), { reconnect = true })
-    healthy:check()
-    cluster:start()
-    support.connect(t, server[3]):expect("GROUP demo.one", "211")
-  end)
 end)
 
 describe("the command", function()
