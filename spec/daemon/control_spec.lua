@@ -65,10 +65,7 @@ describe("the control socket", function()
 
   it("joins a client to one worker by a stream of their own", function(t)
     local server = daemon.start(t, "workers = 2,", {
-      ["app.lua"] = daemon.app(
-        "one",
-        [[require("tidewheel.daemon.supervisor").streams.who = "who"]]
-      ),
+      ["app.lua"] = daemon.app("one", [[require("tidewheel.supervisor").streams.who = "who"]]),
       ["who.lua"] = [[return function(fd, word)
         local conn <close> = require("tidewheel").adopt(fd)
         conn:write(word, " ", conn:read_line(), " ", require("tidewheel.core.process").id(), "\n")
@@ -129,7 +126,7 @@ end)
 
 describe("the master keeps for its workers", function()
   local ROUTES = [[
-    local supervisor, count = require "tidewheel.daemon.supervisor", 0
+    local supervisor, count = require "tidewheel.supervisor", 0
     function supervisor.tally()
       return { counters = { hits = { all = count } }, gauges = { alive = { all = 1 } } }
     end

@@ -313,7 +313,7 @@ describe("a reload that fails", function()
     },
     ["a fault in the second worker only"] = {
       {
-        ["echo.lua"] = "assert(require('tidewheel.daemon.supervisor').slot == 1, 'unlucky')\n"
+        ["echo.lua"] = "assert(require('tidewheel.supervisor').slot == 1, 'unlucky')\n"
           .. protocols.ECHO_SOURCE,
       },
       "unlucky",

@@ -10,7 +10,7 @@ local protocol = require "tidewheel.protocol"
 local schema = require "tidewheel.schema"
 local scopes = require "tidewheel.scopes"
 local spelling = require "tidewheel.schema.spelling"
-local supervisor = require "tidewheel.daemon.supervisor"
+local supervisor = require "tidewheel.supervisor"
 local system = require "tidewheel.core.system"
 local tls = require "tidewheel.tls"
 

@@ -1,7 +1,7 @@
 --- Prometheus metrics. Under `tidewheel serve`, what is shown is the sum over all workers.
 local exposition = require "tidewheel.metrics.exposition"
 local instruments = require "tidewheel.metrics.instruments"
-local supervisor = require "tidewheel.daemon.supervisor"
+local supervisor = require "tidewheel.supervisor"
 require "tidewheel.metrics.built_in"
 
 local metrics = {}

@@ -52,7 +52,7 @@ local UNDECIDED = setmetatable({ outage = true }, {
 ---@return boolean
 function served.is_public(store, group)
   -- The news server that is missing from this worker may be one that hides the group.
-  if require("tidewheel.daemon.supervisor").is_partial then error(UNDECIDED, 0) end
+  if require("tidewheel.supervisor").is_partial then error(UNDECIDED, 0) end
   for _, rights in ipairs(guards[store.location or store] or {}) do
     if not rights:allow("read", group) then return false end
   end

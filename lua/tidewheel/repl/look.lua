@@ -7,7 +7,7 @@ local listing = require "tidewheel.repl.listing"
 local probe = require "tidewheel.core.probe"
 local process = require "tidewheel.core.process"
 local show = require "tidewheel.repl.show"
-local supervisor = require "tidewheel.daemon.supervisor"
+local supervisor = require "tidewheel.supervisor"
 
 local look = {}
 

@@ -12,7 +12,7 @@ local look = require "tidewheel.repl.look"
 local profile = require "tidewheel.repl.profile"
 local show = require "tidewheel.repl.show"
 local stack = require "tidewheel.repl.stack"
-local supervisor = require "tidewheel.daemon.supervisor"
+local supervisor = require "tidewheel.supervisor"
 local tw = require "tidewheel"
 local watch = require "tidewheel.repl.watch"
 
