@@ -8,7 +8,8 @@ local wildmat = {}
 ---@return boolean
 function wildmat.match(patterns, text) end
 
----Matches one pattern, in which `,` and `!` are ordinary.
+---Matches one pattern, in which `,` and `!` are ordinary. Other fibers run if it takes long.
+---@async
 ---@param pattern string
 ---@param text string
 ---@return boolean

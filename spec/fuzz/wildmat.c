@@ -4,6 +4,15 @@
 
 #include <fnmatch.h>
 
+static bool match_one(tw_slice pattern, tw_slice text)
+{
+    tw_wildmat_verdict verdict;
+    for (size_t before = text.len;
+         (verdict = tw_wildmat_step(&pattern, &text)) == TW_WILDMAT_UNDECIDED; before = text.len)
+        assert(text.len < before);
+    return verdict == TW_WILDMAT_YES;
+}
+
 /* With so few letters, near matches are common. fnmatch reads sets another way. */
 static char *respell(tw_slice text, const char *letters)
 {
@@ -17,7 +26,7 @@ static char *respell(tw_slice text, const char *letters)
 static void compare_with_fnmatch(tw_slice pattern, tw_slice text)
 {
     char *glob = respell(pattern, "aab**?\\"), *name = respell(text, "aab*");
-    bool matches = tw_wildmat_match_one(glob, pattern.len, name, text.len);
+    bool matches = match_one((tw_slice){glob, pattern.len}, (tw_slice){name, text.len});
     assert(matches == (fnmatch(glob, name, 0) == 0));
     free(glob);
     free(name);
@@ -31,7 +40,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     tw_slice text = tw_slice_from(in, len);
 
     bool as_list = tw_wildmat_match(pattern, len, text.data, text.len);
-    bool as_one = tw_wildmat_match_one(pattern, len, text.data, text.len);
+    bool as_one = match_one((tw_slice){pattern, len}, text);
     if (tw_wildmat_is_valid(pattern, len) && !memchr(pattern, ',', len))
         assert(as_list == (as_one && pattern[0] != '!'));
     compare_with_fnmatch((tw_slice){pattern, len}, text);

@@ -1,4 +1,5 @@
 local bytes = require "spec.support.bytes"
+local tw = require "tidewheel"
 local wildmat = require "tidewheel.core.wildmat"
 
 describe("wildmat", function()
@@ -45,6 +46,29 @@ describe("wildmat", function()
     "finishes on a pattern that makes backtracking exponential",
     function() assert.is_false(wildmat.match(("*a"):rep(200) .. "b", ("a"):rep(2000))) end
   )
+
+  it("finds a match at any distance", function()
+    for gap = 0, 600 do
+      local text = "x" .. ("é"):rep(gap) .. "ab" .. ("a"):rep(gap) .. "c"
+      assert.is_true(wildmat.match("x*ab*c", text), gap)
+      assert.is_true(wildmat.match_one("x*ab*c", text), gap)
+      assert.is_false(wildmat.match_one("x*ab*b*c", text), gap)
+    end
+  end)
+
+  it("lets other fibers run during a long match, and can be cancelled", function()
+    local pattern, text = "*" .. ("a"):rep(480) .. "b", ("a"):rep(10000)
+    tw.run(function()
+      for ending, expected in pairs { b = true, c = false } do
+        local other_ran = false
+        tw.fiber(function() other_ran = true end)
+        assert.equal(expected, wildmat.match_one(pattern, text .. ending))
+        assert.is_true(other_ran)
+      end
+      local _, problem = pcall(tw.with_timeout, 1, wildmat.match_one, pattern, text:rep(100))
+      assert.matches("match_one timed out", tostring(problem))
+    end)
+  end)
 
   it("agrees with Lua's patterns", function()
     local random = bytes.random(3)

@@ -2,9 +2,16 @@
 
 #include <stdint.h>
 
+enum { RETRIES_PER_STEP = 256 };
+
 typedef struct span {
     const char *at, *end;
 } span;
+
+static tw_slice slice_of(span bytes)
+{
+    return (tw_slice){bytes.at, (size_t)(bytes.end - bytes.at)};
+}
 
 /* Takes one UTF-8 character, or one byte of anything else. The bytes are packed as they come,
  * which orders characters as their code points do. */
@@ -69,25 +76,41 @@ static bool take_match(span *pattern, span *text)
 }
 
 /* Only the latest star is ever retried: whatever an earlier one could take, it can take too. */
-static bool match(span pattern, span text)
+tw_wildmat_verdict tw_wildmat_step(tw_slice *pattern_left, tw_slice *text_left)
 {
+    span pattern = {pattern_left->data, pattern_left->data + pattern_left->len};
+    span text = {text_left->data, text_left->data + text_left->len}, retry = text;
     const char *after_star = NULL;
-    span retry = text;
+    int retries = 0;
     while (text.at < text.end) {
         if (pattern.at < pattern.end && *pattern.at == '*') {
             after_star = ++pattern.at;
             retry = text;
         } else if (pattern.at == pattern.end || !take_match(&pattern, &text)) {
             if (!after_star)
-                return false;
+                return TW_WILDMAT_NO;
             take_character(&retry);
+            if (++retries == RETRIES_PER_STEP) {
+                *pattern_left = slice_of((span){after_star - 1, pattern.end});
+                *text_left = slice_of(retry);
+                return TW_WILDMAT_UNDECIDED;
+            }
             pattern.at = after_star;
             text = retry;
         }
     }
     while (pattern.at < pattern.end && *pattern.at == '*')
         pattern.at++;
-    return pattern.at == pattern.end;
+    return pattern.at == pattern.end ? TW_WILDMAT_YES : TW_WILDMAT_NO;
+}
+
+static bool match(tw_slice pattern, tw_slice text)
+{
+    tw_wildmat_verdict verdict;
+    do
+        verdict = tw_wildmat_step(&pattern, &text);
+    while (verdict == TW_WILDMAT_UNDECIDED);
+    return verdict == TW_WILDMAT_YES;
 }
 
 /* Takes the pattern before the next comma, less its `!`. Its `end` is NULL if it is unfinished. */
@@ -108,16 +131,11 @@ bool tw_wildmat_match(const char *wildmat, size_t wildmat_len, const char *text,
         span pattern = take_pattern(&list, &negated);
         if (!pattern.end)
             return false;
-        if (match(pattern, (span){text, text + len}))
+        if (match(slice_of(pattern), (tw_slice){text, len}))
             matched = !negated;
         if (list.at == list.end)
             return matched;
     }
-}
-
-bool tw_wildmat_match_one(const char *pattern, size_t pattern_len, const char *text, size_t len)
-{
-    return match((span){pattern, pattern + pattern_len}, (span){text, text + len});
 }
 
 bool tw_wildmat_is_valid(const char *wildmat, size_t len)
