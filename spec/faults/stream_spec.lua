@@ -12,7 +12,8 @@ local LARGE = bytes.noise(600000)
 
 -- A Unix socket takes little, so most of this goes through the spool.
 local SPOOLING = [[
-local text = assert(io.open "large"):read "a"
+local file <close> = assert(io.open "large")
+local text = file:read "a"
 return function(conn)
   for at = 1, #text, 200000 do
     if not conn:write(text:sub(at, at + 199999)) then return end

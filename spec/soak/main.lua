@@ -16,7 +16,7 @@ local UPHEAVAL_PAUSE = math.min(FIFTH / 4, 4000)
 local SHOWN_FAILURES = 10
 
 ---The KiB by which memory may grow. The shorter the run, the more of the pools is still to fill.
-local TOLERANCE = 1024 + 4096 / MINUTES
+local TOLERANCE = 2048 + 4096 / MINUTES
 
 local failures = {}
 

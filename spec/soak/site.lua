@@ -23,7 +23,8 @@ return { control = "control", workers = %d, servers = {
 
 local ROUTES = [[
 local http = require "tidewheel.http"
-local large = assert(io.open("large", "rb")):read "a"
+local file <close> = assert(io.open("large", "rb"))
+local large = file:read "a"
 app:post("/users/:id", function(req)
   return http.json { req.params.id, req.query.q, req:json().n }
 end)
