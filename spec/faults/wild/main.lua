@@ -5,6 +5,7 @@
 --- cert.pem and key.pem.
 local cage = require "tidewheel_cage"
 local call_wildly = require "spec.faults.wild.calls"
+local core = require "tidewheel.core"
 local files = require "spec.support.files"
 local lfs = require "lfs"
 local objects = require "spec.faults.wild.objects"
@@ -22,8 +23,9 @@ local function starts(text, start) return text:sub(1, #start) == start end
 
 local function is_short(ms) return (tonumber(ms) or math.huge) <= 10 end
 
----These block for as long as they are told to, by design.
+---These block by design: for as long as they are told to, or until everything else has ended.
 local BLOCKING = {
+  ["tidewheel.run"] = function() return core.stats().fibers + #core.objects() == 0 end,
   ["tidewheel.core.loop"] = function(arguments) return arguments.n > 0 and is_short(arguments[1]) end,
   ["tidewheel.core.disk.lock"] = function(arguments)
     return not tonumber(arguments[2]) or is_short(arguments[2])
@@ -81,7 +83,7 @@ local functions = targets.of_modules()
 package.path = ("%s/?.lua;%s"):format(lfs.currentdir(), package.path)
 assert(lfs.chdir(folder))
 files.write("file", "text\n")
-assert(require("tidewheel.core").set_spool_dir ".")
+assert(core.set_spool_dir ".")
 collectgarbage()
 
 for _, target in ipairs(functions) do
