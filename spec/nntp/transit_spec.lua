@@ -149,6 +149,17 @@ describe("streaming", function()
     client:expect("CHECK nonsense", "438 nonsense", "CHECK", "501", "DATE", "111")
   end)
 
+  it("never takes the article after an overlong line for commands", function(t)
+    local text = "\r\n" .. article("x", nil, "GROUP demo.one\r\n") .. "."
+    local client = serve(t)
+    for _, size in ipairs { 1600, 5000 } do
+      assert.matches("^439 <x+$", client:ask("TAKETHIS <" .. ("x"):rep(size) .. ">" .. text))
+      client:expect((" "):rep(size) .. "TAKETHIS nonsense" .. text, "439", "STAT", "412")
+    end
+    client:expect("TAKETHIS <" .. ("x"):rep(6000) .. ">" .. text, "501")
+    assert.is_nil(client:read_line())
+  end)
+
   it("stores an id once when it is sent twice", function(t)
     local client = serve(t)
     client:expect(takethis "p" .. "\r\n" .. takethis "p", "239")

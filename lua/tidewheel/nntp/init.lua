@@ -78,10 +78,12 @@ end
 ---@async
 function Nntp:event_step()
   local max_line = self.limits.max_line - #"\r\n"
-  local line, _, failure = self:read_line(max_line + commands.LONGEST_ALLOWANCE)
+  -- A line that is too long is still read whole, since it may be one that an article follows.
+  local line, _, failure =
+    self:read_line(max_line + commands.LONGEST_ALLOWANCE + self.limits.max_skip)
   if self.backlog and not commands.streams(line) then self.backlog:await() end
   if access_log.any and (line or failure == "too_long") then command_log.heard(self, line) end
-  if failure == "too_long" then return self:answer(commands.TOO_LONG) end
+  if failure == "too_long" then self:answer(commands.TOO_LONG) end
   if not line then return self:close() end
 
   local ok, status, text, rest = xpcall(commands.run, errors.trace, self, line, max_line)
