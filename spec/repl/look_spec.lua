@@ -214,3 +214,54 @@ describe("acting", function()
     assert.matches("there is no connection", support.eval(server, ":close " .. row.id).stderr)
   end)
 end)
+
+describe("a condition", function()
+  it("takes units, leaves strings alone, and explains a slip", function(t)
+    local server = daemon.start(t)
+    t:connect(server[2]):ask "x"
+    assert.equal(1, #value(server, ":connections where age < 1h and unsent <= 1.5KiB"))
+    assert.equal(0, #value(server, ":connections where age > 1h"))
+    assert.equal(1, #value(server, ':connections where #"=5s" == 3'))
+    assert.matches("a condition is Lua", support.eval(server, ":connections where id = 1").stderr)
+  end)
+end)
+
+describe(":memory", function()
+  local HOARDER = [[
+    local tw, hoarder, seen = require "tidewheel", { cache = {} }, {}
+    local function text(mebibytes) return ("x"):rep(mebibytes << 20) end
+    function hoarder.fill(conn)
+      local shared = text(8)
+      seen[1], seen[2], seen[3] = shared, { shared, seen }, text(8)
+      for i = 1, 40000 do hoarder.cache[i] = { i } end
+      STRAY, conn.upload = text(2), { text(1) }
+      local pending = { text(6) }
+      tw.await_sleep(600000)
+    end
+    return hoarder
+  ]]
+
+  it("names the variables that hold the heap, and counts each value once", function(t)
+    local route = 'app:get("/fill", function(req) require("hoarder").fill(req.conn) end)'
+    local site = { ["app.lua"] = daemon.app("one", route), ["hoarder.lua"] = HOARDER }
+    local server = daemon.start(t, "stop_timeout = 0,", site)
+    table.insert(server.expected, "deadline for draining")
+    t:connect(server[1]):write "GET /fill HTTP/1.1\r\nHost: a\r\n\r\n"
+    assert.equal(
+      "hoarder.lua:9",
+      await_row(server, ':fibers where connection and wait == "await_sleep"').at
+    )
+
+    local found = {}
+    for i, row in ipairs(value(server, ":memory where size >= 1MiB")) do
+      found[i] = ("%s, %s: %d"):format(row.holder, row.place, row.size >> 20)
+    end
+    assert.same({
+      "seen, hoarder.lua: 16",
+      "pending (in fibers), hoarder.lua: 6",
+      "cache, hoarder: 3",
+      "STRAY, _G: 2",
+      "(fields of connections), http: 1",
+    }, found)
+  end)
+end)

@@ -68,6 +68,22 @@ describe("a tap", function()
     prompt:expect "1 < \\x81"
   end)
 
+  it("reads a WebSocket's frame of 16 KiB, and shows a longer one as bytes", function(t)
+    local route = [[app:websocket("/ws", function(ws)
+      for size in ws:messages() do
+        ws:send(("x"):rep(tonumber(size)))
+      end
+    end)]]
+    local server = daemon.start(t, nil, { ["app.lua"] = daemon.app("one", route) })
+    local client = websocket.open(t:connect(server[1]), "/ws")
+    local prompt, header = support.prompt(t, server), 4
+    prompt:run ":tap 1"
+    client:write(websocket.frame(websocket.TEXT, tostring(16384 - header)))
+    prompt:expect '1 > text "x+"%.%.%. %(16380 bytes%)'
+    client:write(websocket.frame(websocket.TEXT, tostring(16385 - header)))
+    prompt:expect "1 > \\x81~.-%(400 of 16385 bytes are shown%)"
+  end)
+
   it("drops what a slow prompt cannot take, says so, and holds nothing up", function(t)
     local server = daemon.start(t)
     local client, prompt = t:connect(server[2]), support.prompt(t, server)

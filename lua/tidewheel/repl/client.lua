@@ -36,8 +36,7 @@ function Prompt:call(...)
   for i, call in ipairs(calls) do
     local answered, outcome, detail = call:await()
     if not answered then
-      local advice = self.targets.master and " (:workers lists those that there are)" or ""
-      outcome = complain(("process %d has ended%s"):format(self.targets.chosen[i].pid, advice))
+      outcome = complain(("process %d has ended"):format(self.targets.chosen[i].pid))
     end
     if outcome ~= "ok" then
       worst, problem = outcome, detail
@@ -146,6 +145,21 @@ function Prompt:complete(text)
   return ok and matches or {}, word
 end
 
+---A reload ends the chosen workers. The line that found that out is not run again, since its
+---numbers and variables were theirs.
+---@async
+function Prompt:leave_ended_workers()
+  local targets = self.targets
+  for _, target in ipairs(targets.master and targets.chosen or {}) do
+    if target.link:is_closed() then
+      local moved, problem = pcall(targets.choose, targets, targets.all and "all" or nil)
+      if not moved then return complain(problem) end
+      local place = targets.all and "the workers that remain" or "worker " .. targets.chosen[1].pid
+      return terminal.write("lines now run in " .. place, "notice", true)
+    end
+  end
+end
+
 ---Runs lines until there are no more. A script ends at its first failure too.
 ---@async
 ---@param read async fun(is_continued: boolean): string?
@@ -167,6 +181,7 @@ function Prompt:loop(read, is_script)
     if outcome == "quit" or is_script and not begun and outcome ~= "ok" then
       return EXIT_STATUS[outcome]
     end
+    if outcome == "failed" then self:interruptibly(self.leave_ended_workers, self) end
     if self.targets.child and self.targets.chosen[1].link:is_closed() then
       return EXIT_STATUS.failed
     end

@@ -3,6 +3,7 @@ local Line = require "tidewheel.repl.line"
 local core = require "tidewheel.core"
 local listing = require "tidewheel.repl.listing"
 local look = require "tidewheel.repl.look"
+local memory = require "tidewheel.repl.memory"
 local profile = require "tidewheel.repl.profile"
 local reload = require "tidewheel.repl.reload"
 local spelling = require "tidewheel.schema.spelling"
@@ -38,6 +39,24 @@ end
 
 local function optional_id(session, text) return text ~= "" and id_in(session, text) or nil end
 
+---Reads what the lists show, such as 5s and 64KiB. Lua has no such numerals.
+local function with_units(source)
+  return (
+    source:gsub(
+      "([<>=]%s*)(%d[%d.]*%a+)",
+      function(before, amount)
+        return before .. (units.duration(amount) or units.size(amount) or amount)
+      end
+    )
+  )
+end
+
+local function compile_condition(source, env)
+  local test, problem = load("return " .. source, "=where", "t", env)
+  test = test or load("return " .. with_units(source), "=where", "t", env)
+  return test or error(problem .. ' (a condition is Lua: idle > 5s and protocol == "http")', 0)
+end
+
 ---A name that is neither a field nor a variable is a slip, which would else just match nothing.
 ---@param session tw.Session
 local function filter(session, source)
@@ -49,9 +68,7 @@ local function filter(session, source)
     if value == nil then listing.refuse_field(name, fields) end
     return value
   end
-  local test, problem =
-    load("return " .. source, "=where", "t", setmetatable({}, { __index = index }))
-  if not test then error(problem, 0) end
+  local test = compile_condition(source, setmetatable({}, { __index = index }))
   return function(...)
     row, fields = ...
     return test()
@@ -79,9 +96,9 @@ local function query_in(session, text)
   return query
 end
 
-local function lister(name, summary)
+local function lister(name, summary, list)
   ---@async
-  local function run(session, rest) return look[name](query_in(session, rest)) end
+  local function run(session, rest) return (list or look[name])(query_in(session, rest)) end
   command(name .. " [QUERY]", summary, run)
 end
 
@@ -89,6 +106,7 @@ command("status", "What this worker holds, and its loop's lag", look.status)
 lister("connections", "Each connection, and what it waits for")
 lister("fibers", "Fibers, as a tree")
 lister("origins", "Fibers, counted by where they started and where they wait")
+lister("memory", "The variables that hold the Lua heap, the largest first", memory)
 lister("timers", "Sleeps and timeouts, the soonest first")
 lister("errors", "The latest errors in handlers")
 
@@ -269,19 +287,28 @@ command("quit", "Leave; so does Ctrl-D")
 local HELP = [[
 Any other line is Lua. It may wait; Ctrl-C stops it. `_` is the last value, `tw` is Tidewheel, and
 `repl` has the lists as functions, with repl.connection(id) and repl.fiber(id).
-A QUERY is [where CONDITION] [by FIELD] [limit COUNT], with times in ms and sizes in bytes:
-  :connections where idle > 5000 and protocol == "http" by unsent
+A QUERY is [where CONDITION] [by FIELD] [limit COUNT], in which a bare number is ms or bytes:
+  :connections where idle > 5s and protocol == "http" by unsent
 A command may be shortened; :s, :n, :c and :b are step, next, continue and break.]]
 
-command("help", "This list", function(session)
+command("help [COMMAND]", "This list, or one line of it", function(session, rest)
   local lines = {}
-  for i, entry in ipairs(commands.list) do
+  for i, entry in ipairs(rest == "" and commands.list or { commands.find(rest:match "^:?(.*)") }) do
     lines[i] = (":%-33s %s"):format(entry.usage, entry.summary)
   end
-  session:say(table.concat(lines, "\n") .. "\n\n" .. HELP)
+  session:say(table.concat(lines, "\n") .. (rest == "" and "\n\n" .. HELP or ""))
 end)
 
 local SHORT = { s = "step", n = "next", c = "continue", b = "break" }
+
+---The command that a word without its colon was meant to be.
+---@param word string
+---@return string?
+function commands.meant_by(word)
+  for _, entry in ipairs(commands.list) do
+    if entry.name == (word == "exit" and "quit" or word) then return entry.name end
+  end
+end
 
 ---@param word string # a name, or the start of just one
 ---@return tw.PromptCommand

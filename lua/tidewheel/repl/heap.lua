@@ -7,6 +7,10 @@ local WALKED = { table = true, ["function"] = true, userdata = true }
 local METATABLE = {}
 local LARGE = 1000 -- entries of one table
 
+---@param value any
+---@return boolean
+function heap.is_walked(value) return WALKED[type(value)] == true end
+
 ---The table may change while others have their turn, so what follows `key` is copied first.
 ---@async
 local function visit_rest(holder, key, visit, push)
@@ -54,20 +58,21 @@ end
 ---@async
 ---@param roots any[]
 ---@param visit fun(holder: any, key: any, value: any): boolean? # false not to go into the value
-function heap.walk(roots, visit)
-  local seen, queue, count = {}, {}, 0
-  local function push(value)
+---@param found? fun(holder: any, key: any, value: any) # once for each value that is gone into
+function heap.walk(roots, visit, found)
+  local seen, queue, count, done = {}, {}, 0, 0
+  local function push(value, key)
     if not WALKED[type(value)] or seen[value] then return end
     count = count + 1
     seen[value], queue[count] = true, value
+    if found then found(queue[done], key, value) end
   end
   local function follow(holder, key, value)
-    if WALKED[type(value)] and visit(holder, key, value) ~= false then push(value) end
+    if WALKED[type(value)] and visit(holder, key, value) ~= false then push(value, key) end
   end
   for _, root in ipairs(roots) do
     if visit(nil, nil, root) ~= false then push(root) end
   end
-  local done = 0
   while done < count do
     done = done + 1
     each_reference(queue[done], follow, push)

@@ -105,6 +105,7 @@ function look.fiber(which)
 end
 
 local OUR_FOLDER = debug.getinfo(1, "S").source:match "^@(.*)repl/look%.lua$"
+local SITE = (require("tidewheel.core.daemon").real_path "." or "") .. "/"
 
 ---Tidewheel's own files go by their place in the package, and those of the site by theirs in it.
 ---@param place string # a file's name, and anything after it
@@ -113,7 +114,7 @@ function look.shorten(place)
   if place:sub(1, #OUR_FOLDER) == OUR_FOLDER or place:find "^%.%.%..*/tidewheel/" then
     return place:match ".*/(tidewheel/.*)"
   end
-  return place
+  return place:sub(1, #SITE) == SITE and place:sub(#SITE + 1) or place
 end
 
 ---@async

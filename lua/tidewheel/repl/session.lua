@@ -229,6 +229,9 @@ function Session:parse(text)
       return run(self, rest:match "^.*%S" or "")
     end
   end
+  local name = not self.options.json and not self.selected and text:match "^%s*(%a+)%s*$"
+  local meant = name and self.env[name] == nil and commands.meant_by(name)
+  if meant then self:say(("(the command is :%s)"):format(meant), "notice") end
   local call, problem = Line.compile(text, self.env, self.variables)
   if not call and Line.is_unfinished(problem) then return nil, problem end
   return call or function() error(problem, 0) end
@@ -319,6 +322,7 @@ end
 ---@param session tw.Session
 local function helpers(session)
   local repl = { reload = require "tidewheel.repl.reload", profile = profile.take }
+  repl.memory = require "tidewheel.repl.memory"
   for name in
     ("status connections fibers origins timers errors error connection fiber"):gmatch "%a+"
   do
