@@ -364,3 +364,25 @@ describe("the archive", function()
     assert.equal("../list/1", get(client, "/~id/open@example.org").headers.location)
   end)
 end)
+
+describe("the archive's front page", function()
+  it("shows 200 groups, and links to those past that", function(t)
+    local client, _, site = archive(t, { support.message "a" })
+    local function create(first, last)
+      local batch = {}
+      for i = first, last do
+        batch[#batch + 1] = { kind = "create", group = ("g.%03d"):format(i) }
+      end
+      assert(site.store.commit(batch))
+    end
+    local function page(target)
+      local body = get(client, target).body
+      return { select(2, body:gsub("<li>", "")), body:match 'rel="next" href="(.-)"' }
+    end
+    create(1, 199)
+    assert.same({ 200 }, page "/")
+    create(200, 200)
+    assert.same({ 200, "?after=g.200" }, page "/")
+    assert.same({ 1 }, page "/?after=g.200")
+  end)
+end)
