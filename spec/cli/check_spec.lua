@@ -83,6 +83,27 @@ describe("tidewheel check", function()
     assert.matches("servers[2]", result.stderr, 1, true)
   end)
 
+  it("warns of timeouts that were probably meant as seconds", function(t)
+    local settings = "stop_timeout = 30, limits = { idle_timeout = 999, send_timeout = 1000 }"
+    local result = check(t, top(settings))
+    assert.equal(0, result.status)
+    assert.equal(
+      'tidewheel: config.lua: warning: limits.idle_timeout is only 999 ms (for seconds, write "999s")\n'
+        .. 'tidewheel: config.lua: warning: stop_timeout is only 30 ms (for seconds, write "30s")\n',
+      result.stderr
+    )
+  end)
+
+  it("shows STARTTLS, and warns of a certificate only once it has expired", function(t)
+    local function with(keys)
+      return check(t, echo(("starttls = { cert = %q, key = %q }"):format(keys.cert, keys.key)))
+    end
+    local fresh, stale = with(certs.server()), with(certs.expired())
+    assert.same({ 0, "", 0 }, { fresh.status, fresh.stderr, stale.status })
+    assert.matches("unix:a (echo.lua, STARTTLS)", fresh.stdout, 1, true)
+    assert.matches("warning: the certificate %S+ expired on %d+%-%d+%-%d+\n$", stale.stderr)
+  end)
+
   for message, text in pairs {
     ["wokers is unknown (did you mean workers?)"] = top "wokers = 2",
     ['workers must be a whole number from 1 up to 1024 or "auto", not 0'] = top "workers = 0",
@@ -92,6 +113,19 @@ describe("tidewheel check", function()
     ["runaway_warning must be at least 10 ms"] = top "runaway_warning = 0",
     ["runaway_timeout must be at least 10 ms"] = top "runaway_timeout = 9",
     ["max_memory must be at least 1 MiB"] = top "max_memory = 512",
+    ["idle_timeout belongs in limits"] = top 'idle_timeout = "3m"',
+    ["servers[2]: idle_timeout belongs in limits"] = echo 'idle_timeout = "3m"',
+    ["max_connections belongs at the top of the file"] = top "limits = { max_connections = 9 }",
+    ["servers[2]: max_connections belongs at the top"] = echo "max_connections = 9",
+    ["servers[2]: max_memory belongs at the top"] = echo 'limits = { max_memory = "1GiB" }',
+    ["log_file: . is a directory"] = top 'log_file = "."',
+    ['log_file must be a file or "stderr"'] = top 'log_file = "stdout"',
+    ["control: echo.lua is a file"] = top 'control = "echo.lua"',
+    ["returns a handler: name it"] = 'return require("tidewheel.http").router()',
+    ["servers[1] and metrics both listen on 127.0.0.1:9"] = top('metrics = "0.0.0.0:9"'):gsub(
+      "1:0",
+      "1:9"
+    ),
     ["tls belongs in an entry of servers"] = top "tls = {}",
     ["limits.max_bdoy is unknown (did you mean max_body?)"] = top "limits = { max_bdoy = 1 }",
     ["there is no user named no-such-user"] = top 'user = "no-such-user"',

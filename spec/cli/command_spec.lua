@@ -25,6 +25,19 @@ describe("tidewheel", function()
     end
   end)
 
+  it(
+    "lists them too when it is given none",
+    function() assert.matches("\n%s+serve%s", tidewheel({}).stderr) end
+  )
+
+  it("says so when it is given a file in place of the control socket", function()
+    for _, command in ipairs { "status", "reload", "stop", "repl" } do
+      local result = tidewheel { command, "conf/demo.lua" }
+      assert.equal(1, result.status)
+      assert.matches("conf/demo.lua is not a socket", result.stderr)
+    end
+  end)
+
   it("fails with its usage on a missing or unknown command or argument", function()
     for _, argv in ipairs { {}, { "sevre" }, { "serve" }, { "run" }, { "--bogus" } } do
       local result = tidewheel(argv)
@@ -53,6 +66,22 @@ describe("tidewheel run", function()
       assert.equal("ok\n", run("\u{FEFF}#!/usr/bin/env tidewheel\r\nprint 'ok'\r\n").stdout)
     end
   )
+
+  it("does not pass over a configuration in silence", function()
+    local result = run "return { servers = {} }"
+    assert.equal(1, result.status)
+    assert.matches("is a configuration: start it with `tidewheel serve`", result.stderr)
+  end)
+
+  it("does not take a tidewheel.lua in the folder for the module", function()
+    local folder <close> = files.folder {
+      ["script.lua"] = 'print(type(require("tidewheel").run))',
+      ["tidewheel.lua"] = [[local _ = assert(require("tidewheel").run)
+        return { servers = { { listen = "unix:a", protocol = function() end } } }]],
+    }
+    assert.equal("function\n", tidewheel({ cwd = folder.path, "run", "script.lua" }).stdout)
+    assert.equal(0, tidewheel({ cwd = folder.path, "check", "tidewheel.lua" }).status)
+  end)
 
   it("exits with the status that a fiber asks for", function()
     for _, close_state in ipairs { "false", "true" } do

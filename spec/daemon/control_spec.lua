@@ -41,6 +41,13 @@ describe("the control socket", function()
     server:expect_log "info reloaded"
   end)
 
+  it('has a stop logged, to standard error if log_file is "stderr"', function(t)
+    local server = daemon.start(t, "log_file = 'stderr',")
+    assert.equal(0, server:run("stop").status)
+    server:expect_log "info stopping on `tidewheel stop`"
+    assert.is_false(daemon.exists(server:path "stderr"))
+  end)
+
   it("takes reloads one at a time", function(t)
     local server = daemon.start(t)
     tw.nursery(function(nursery)

@@ -72,6 +72,15 @@ describe("socket activation", function()
     assert.equal("one", server:fetch())
   end)
 
+  it("lists the names that were passed, if one is wanted that was not", function(t)
+    local config = daemon.config("", [[{ listen = "systemd:lines", protocol = "echo.lua" }]])
+    local folder = t:folder(daemon.site("", { ["config.lua"] = config }))
+    local service = activate(t, folder, "-l", folder.path .. "/named", "--fdname=line")
+    t:connect { address = "unix:" .. folder.path .. "/named" }
+    assert.equal(1, service:wait())
+    assert.matches("was passed in, only systemd:line\n", service:stderr())
+  end)
+
   it("names a socket that was not passed", function(t)
     local config = daemon.config("", [[{ listen = "systemd:absent", protocol = "echo.lua" }]])
     local folder = t:folder(daemon.site("", { ["config.lua"] = config }))

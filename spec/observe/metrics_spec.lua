@@ -1,3 +1,5 @@
+local certs = require "spec.support.certs"
+local daemon = require "spec.support.daemon"
 local http = require "spec.support.http"
 local loop = require "spec.support.loop"
 local metrics = require "tidewheel.metrics"
@@ -164,5 +166,43 @@ describe("a server's metrics", function()
       return read.tidewheel_workers == 2
     end)
     assert.same({ 10, 20, 6 }, { read["sizes_bucket le=1"], read["sizes_bucket le=2"], read.each })
+  end)
+end)
+
+describe("the master's metrics", function()
+  local DAY, ERRORS = 24 * 3600, "tidewheel_log_messages_total level=error"
+
+  local function config_with(keys)
+    local entry = '{ listen = "127.0.0.1:0", protocol = "echo.lua", tls = { cert = %q, key = %q } }'
+    return daemon.config('workers = 2, metrics = "127.0.0.1:0",', entry:format(keys.cert, keys.key))
+  end
+
+  local function days_left(read, keys)
+    local time = read["tidewheel_certificate_expiry_timestamp_seconds file=" .. keys.cert]
+    return time and math.floor((time - os.time()) / DAY + 0.5)
+  end
+
+  it("tell of a failed reload, and of the certificates that are really served", function(t)
+    local stale, fresh = certs.expired(), certs.server()
+    local server = daemon.start(t, nil, { ["config.lua"] = config_with(stale) }, { listeners = 4 })
+    server:expect_log "warn the certificate %S+ expired on"
+
+    server:write("config.lua", config_with { cert = fresh.cert, key = "absent" })
+    assert.equal(1, server:run("reload").status)
+    server:expect_log "reload failed"
+    local read = support.scrape(server[4])
+    assert.same(
+      { 1, 1, -1 },
+      { read.tidewheel_last_reload_failed, read[ERRORS], days_left(read, stale) }
+    )
+
+    server:write("config.lua", config_with(fresh))
+    server:reload()
+    read = support.scrape(server[4])
+    assert.same(
+      { 0, 1, 2 },
+      { read.tidewheel_last_reload_failed, read[ERRORS], days_left(read, fresh) }
+    )
+    assert.is_nil(days_left(read, stale))
   end)
 end)

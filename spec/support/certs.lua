@@ -49,6 +49,25 @@ end
 ---TLS options for a server on loopback.
 function certs.server(extra) return certs.issue("localhost", extra) end
 
+---A `{ cert, key }` of paths that ran out a day ago.
+function certs.expired()
+  local pair = certs.server()
+  local path = folder.path .. "/expired.pem"
+  process.output {
+    "openssl",
+    "x509",
+    "-in",
+    pair.cert,
+    "-key",
+    pair.key,
+    "-days",
+    "-1",
+    "-out",
+    path,
+  }
+  return { cert = path, key = pair.key }
+end
+
 ---The path of a file for OPENSSL_CONF that makes one setting for all TLS.
 function certs.policy(setting)
   local sections = "openssl_conf = a\n[a]\nssl_conf = b\n[b]\nsystem_default = c\n[c]\n"

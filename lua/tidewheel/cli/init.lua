@@ -36,6 +36,10 @@ return function(argv)
     command.declare(parser:command(name, command.summary))
   end
 
+  if not argv[1] then
+    io.stderr:write(parser:get_help(), "\n")
+    return 1
+  end
   -- What follows a script's name is the script's own, options included.
   if argv[1] == "run" and argv[2] and argv[2]:sub(1, 1) ~= "-" then table.insert(argv, 2, "--") end
   local args = parser:parse(argv)

@@ -15,6 +15,10 @@ local HINTS = {
 ---@return tw.Link
 function client.connect(path)
   local fd, problem, code = socket.connect(path)
+  local file = not fd and require("tidewheel.core.system").stat(path)
+  if file and file.kind ~= "other" then
+    error(path .. " is not a socket (give the path that the configuration has as `control`)", 0)
+  end
   if not fd then error(problem .. (HINTS[code] or ""), 0) end
   return Link.open(fd, { takes_descriptors = true })
 end

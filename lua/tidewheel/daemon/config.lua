@@ -2,6 +2,7 @@
 local access_log = require "tidewheel.access_log"
 local daemon_options = require "tidewheel.daemon.options"
 local errors = require "tidewheel.errors"
+local expiry = require "tidewheel.daemon.expiry"
 local limits = require "tidewheel.limits"
 local log = require "tidewheel.log"
 local net = require "tidewheel.net"
@@ -15,6 +16,8 @@ local system = require "tidewheel.core.system"
 local tls = require "tidewheel.tls"
 
 local NOT_ASCII = " (a no-break space, a curly quote, or a file that is not UTF-8?)"
+
+local AT_THE_TOP = "at the top of the file"
 
 local config = {}
 
@@ -70,10 +73,26 @@ local function handler_of(server)
   return check_required(server, "protocol")
 end
 
+---A key in the wrong table would be called unknown, or be handed to a protocol that ignores it.
+---@param chosen any
+---@param right table # the keys that belong in `chosen`
+---@param misplaced table # those that belong at `home`
+---@param home string
+local function check_places(chosen, right, misplaced, home)
+  for key in pairs(type(chosen) == "table" and chosen or {}) do
+    if misplaced[key] and not right[key] then error(("%s belongs %s"):format(key, home), 0) end
+  end
+end
+
 ---@return tw.PreparedServer
 local function prepare(server, handler, settings)
   local chosen = schema.merge(server)
   local own = limits.fields(protocol.declared(handler, "limits"))
+  local declared = protocol.declared(handler, "schema")
+  local right = schema.merge(options.LISTEN, declared)
+  check_places(server, right, own, "in limits")
+  check_places(server, right, declared and daemon_options.KNOWN or limits.WORKER, AT_THE_TOP)
+  check_places(server.limits, own, daemon_options.KNOWN, AT_THE_TOP)
   chosen.limits = schema.merge(schema.check(options.LISTEN.limits, server.limits, "limits"))
   for name, value in pairs(settings.limits or {}) do
     if own[name] and chosen.limits[name] == nil then chosen.limits[name] = value end
@@ -84,7 +103,8 @@ local function prepare(server, handler, settings)
   if not serve or problem then error(problem, 0) end
   local label = type(server.protocol) == "string" and server.protocol or "Lua"
   if server == settings.metrics_server then label = "metrics" end
-  return { listen = server.listen, label = label .. (server.tls and ", TLS" or ""), serve = serve }
+  label = label .. (server.tls and ", TLS" or server.starttls and ", STARTTLS" or "")
+  return { listen = server.listen, label = label, serve = serve }
 end
 
 ---A limit at the top of the file must be some protocol's: one in use, or a built-in one.
@@ -94,20 +114,36 @@ local function check_shared_limits(chosen, handlers)
     known = schema.merge(known, protocol.declared(handler, "limits"))
   end
   if pcall(limits.resolve, known, chosen) then return end
+  check_places(chosen, known, daemon_options.KNOWN, AT_THE_TOP)
   for name in pairs(config.BUILT_IN) do
     known = schema.merge(protocol.declared(config.built_in(name), "limits"), known)
   end
   limits.resolve(known, chosen)
 end
 
-local function check_addresses_differ(servers)
+---What the file calls a server.
+local function name_of(settings, i)
+  return settings.servers[i] == settings.metrics_server and "metrics" or ("servers[%d]"):format(i)
+end
+
+---The wildcard that also takes a numeric address's port.
+local function wildcard_of(address)
+  local wildcard = address:gsub("^[%d.]+:", "0.0.0.0:"):gsub("^%[[%x:]+%]:", "[::]:")
+  return wildcard
+end
+
+local function check_addresses_differ(settings)
   local first = {}
-  for i, server in ipairs(servers) do
-    local address, earlier = server.listen, first[server.listen]
-    if earlier and not address:find ":0$" and not address:find "^systemd:" then
-      error(("servers[%d] and servers[%d] both listen on %s"):format(earlier, i, address), 0)
+  for i, server in ipairs(settings.servers) do
+    first[server.listen] = first[server.listen] or i
+  end
+  for i, server in ipairs(settings.servers) do
+    local address = server.listen
+    local other = first[address] ~= i and first[address] or first[wildcard_of(address)] or i
+    if other ~= i and not address:find ":0$" and not address:find "^systemd:" then
+      local a, b = name_of(settings, math.min(i, other)), name_of(settings, math.max(i, other))
+      error(("%s and %s both listen on %s"):format(a, b, address), 0)
     end
-    first[address] = i
   end
 end
 
@@ -134,12 +170,15 @@ local function evaluate(chunk, scope)
   end
   local settings = chunk()
   getmetatable(scope).__index = _G
-  if type(settings) ~= "table" then error("must return a table", 0) end
-  for key in pairs(settings) do
-    if not daemon_options.KNOWN[key] and options.LISTEN[key] then
-      error(key .. " belongs in an entry of servers", 0)
-    end
+  local is_table = type(settings) == "table"
+  if
+    type(settings) == "function" or is_table and getmetatable(settings) and not settings.servers
+  then
+    error("returns a handler: name it as a server's `app` or `protocol` in a configuration", 0)
   end
+  if not is_table then error("must return a table", 0) end
+  check_places(settings, daemon_options.KNOWN, options.LISTEN, "in an entry of servers")
+  check_places(settings, daemon_options.KNOWN, limits.CONNECTION, "in limits")
   return daemon_options.resolve(settings)
 end
 
@@ -160,7 +199,7 @@ local function read_server(server, settings)
   if path and supervisor.active then access_log.open_with(path, open_log) end
 end
 
-local function place(settings, i) return ("%s: servers[%d]"):format(settings.path, i) end
+local function place(settings, i) return settings.path .. ": " .. name_of(settings, i) end
 
 ---Moves to the file's directory, so that every path in it and in its handlers is relative to it.
 ---Runs the file alone, since a worker still has its privileges then. Raises on any fault.
@@ -187,7 +226,7 @@ function config.read(path)
   for i, server in ipairs(settings.servers) do
     within(place(settings, i), read_server, server, settings)
   end
-  within(path, check_addresses_differ, settings.servers)
+  within(path, check_addresses_differ, settings)
   return settings
 end
 
@@ -195,10 +234,13 @@ end
 ---@param settings table
 ---@param read fun(path: string): string?
 function config.pin_keys(settings, read)
+  settings.expiries = {}
   for _, server in ipairs(settings.servers) do
     for _, chosen in pairs { server.tls, server.starttls } do
-      for _, path in pairs(tls.files(chosen)) do
-        tls.pin(path, read(path))
+      for label, path in pairs(tls.files(chosen)) do
+        local text = read(path)
+        tls.pin(path, text)
+        if label:find "^cert" then settings.expiries[path] = expiry.of(text) end
       end
     end
   end

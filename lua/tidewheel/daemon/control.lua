@@ -26,6 +26,7 @@ end
 ---The link's end then tells the client that the master has gone.
 ---@async
 function commands.stop(master)
+  if not master.stopping then log.info "stopping on `tidewheel stop`" end
   master:stop()
   master.finished:await()
 end

@@ -5,6 +5,7 @@ local Worker = require "tidewheel.daemon.child"
 local control = require "tidewheel.daemon.control"
 local core = require "tidewheel.core"
 local daemon = require "tidewheel.core.daemon"
+local expiry = require "tidewheel.daemon.expiry"
 local launch = require "tidewheel.daemon.launch"
 local log = require "tidewheel.log"
 local on_stop_signals = require "tidewheel.daemon.stop_signals"
@@ -14,6 +15,7 @@ local resources = require "tidewheel.daemon.resources"
 local socket = require "tidewheel.core.link"
 local systemd = require "tidewheel.daemon.systemd"
 local tickets = require "tidewheel.daemon.tickets"
+local totals = require "tidewheel.daemon.totals"
 local tw = require "tidewheel"
 local upgrade = require "tidewheel.daemon.upgrade"
 local watch = require "tidewheel.daemon.watch"
@@ -98,6 +100,9 @@ local function announce(generation, previous)
     if resource.activated and not generation.claims[resource] then
       log.warn("no server uses the activated socket %s (%s)", resource.bound, resource.name)
     end
+  end
+  for _, warning in ipairs(expiry.warnings(generation.settings.expiries or {})) do
+    log.warn("%s", warning)
   end
 end
 
@@ -304,6 +309,7 @@ return function(path, watches)
   }, Master)
   local predecessor = launch.parent()
   resources.held = systemd.sockets()
+  function totals.own() return require "tidewheel.metrics.master"(master) end
   handle_signals(master)
 
   local ok, problem = pcall(start, master, predecessor)

@@ -22,6 +22,12 @@ end
 local LIVABLE = at_least(100, "100 ms", "30s")
 local TICK = at_least(10, "10 ms", "5s")
 
+---An access log takes these two names for the streams, so they must not quietly become files.
+local function log_path(name)
+  if name == "stdout" then return nil, 'must be a file or "stderr"' end
+  return name ~= "stderr" and name
+end
+
 ---@type tw.Fields
 options.KNOWN = schema.merge(limits.WORKER, {
   servers = schema.list {
@@ -53,7 +59,12 @@ options.KNOWN = schema.merge(limits.WORKER, {
   metrics = schema.derive(common.ADDRESS, {
     "An address at which to serve the [metrics](observing.md#metrics)",
   }),
-  log_file = path { "Where the log goes", shown = "standard error", mistaken = { "error_log" } },
+  log_file = path {
+    "Where the log goes",
+    shown = "standard error",
+    mistaken = { "error_log" },
+    check = log_path,
+  },
   log_level = schema.choice {
     "The least that is logged",
     of = { "debug", "info", "warn", "error" },

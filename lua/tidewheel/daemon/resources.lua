@@ -49,7 +49,12 @@ local KINDS = {}
 
 function KINDS.listener(address, folder)
   if not address:find "^systemd:" then return bind(address, folder) end
-  error(("cannot listen on %s: no socket of that name was passed in"):format(address), 0)
+  local passed = {}
+  for _, resource in ipairs(resources.held) do
+    passed[#passed + 1] = resource.activated and resource.name or nil
+  end
+  local others = passed[1] and ", only " .. table.concat(passed, ", ") or ""
+  error(("cannot listen on %s: no socket of that name was passed in%s"):format(address, others), 0)
 end
 
 function KINDS.control(path, folder)

@@ -6,6 +6,7 @@
 
 ---@class tw.Totals
 ---@field departed tw.Figures
+---@field own? fun(): tw.Tally # the master's
 local totals = { departed = {} }
 
 local MAX_DEPARTED = 20000 -- series of one family, or each reload could bring as many new labels
@@ -51,6 +52,7 @@ end
 ---@return tw.Tally
 function totals.sum()
   local counters, gauges = add({}, totals.departed), {}
+  latest[totals] = totals.own and totals.own()
   for _, tally in pairs(latest) do
     add(counters, tally.counters)
     add(gauges, tally.gauges)

@@ -33,6 +33,7 @@ local MASTER_SETTINGS = {
   "stop_timeout",
   "drain_timeout",
   "hang_timeout",
+  "expiries",
 }
 
 local settings, privileged_files

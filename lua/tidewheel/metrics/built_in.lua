@@ -64,12 +64,6 @@ counter_by(
   function() return counters().http_responses end
 )
 counter_by(
-  "level",
-  "tidewheel_log_messages_total",
-  "Logged messages.",
-  function() return log.counts end
-)
-counter_by(
   "log",
   "tidewheel_log_dropped_lines_total",
   "Lines that a log could not take.",

@@ -3,6 +3,7 @@ local exposition = require "tidewheel.metrics.exposition"
 local instruments = require "tidewheel.metrics.instruments"
 local supervisor = require "tidewheel.supervisor"
 require "tidewheel.metrics.built_in"
+require "tidewheel.metrics.master"
 
 local metrics = {}
 
