@@ -85,6 +85,7 @@ describe("the master", function()
   it("backs off while a worker keeps failing, and keeps clients waiting meanwhile", function(t)
     local config = [[assert(not io.open "broken", "not now") ]] .. daemon.config()
     local server = daemon.start(t, "", { ["config.lua"] = config })
+    t:baseline(server)
     server:write("broken", "")
     server:crash(server:workers(1)[1])
     server:expect_log "cannot start a worker: .*not now"

@@ -15,6 +15,19 @@ local CONTROL = "i4 i4 c24" -- as in inject.c
 local PATIENCE = wait.PATIENCE / 6
 local MAX_PROBLEMS = tonumber(os.getenv "SWEEP_PROBLEMS") or 1
 
+---For a worker that is to `require "tidewheel_inject" "orders"`, and what that file holds at first.
+sweep.ENV = {
+  LD_PRELOAD = process.TIDEWHEEL .. "_inject.so",
+  ASAN_OPTIONS = "verify_asan_link_order=0:" .. (os.getenv "ASAN_OPTIONS" or ""),
+}
+sweep.NO_ORDERS = CONTROL:pack(0, 0, "")
+
+---Makes such a worker fail its next system call of that name.
+function sweep.fail_next(started, name)
+  local orders <close> = assert(io.open(started.folder.path .. "/orders", "r+b"))
+  orders:write(CONTROL:pack(SORTS["system call"], 1, name))
+end
+
 local PROBE = [[
 local tw = require "tidewheel"
 require "tidewheel_inject" "orders"
@@ -164,16 +177,12 @@ function Run:__close()
 end
 
 local function start(case)
-  local site = { ["probe.lua"] = PROBE, orders = CONTROL:pack(0, 0, "") }
+  local site = { ["probe.lua"] = PROBE, orders = sweep.NO_ORDERS }
   site["config.lua"] = CONFIG:format(case.server)
   for name, text in pairs(case.files or {}) do
     site[name] = text
   end
-  local env = {
-    LD_PRELOAD = process.TIDEWHEEL .. "_inject.so",
-    ASAN_OPTIONS = "verify_asan_link_order=0:" .. (os.getenv "ASAN_OPTIONS" or ""),
-  }
-  local self = setmetatable({ case = case, server = server.start(site, { env = env }) }, Run)
+  local self = setmetatable({ case = case, server = server.start(site, { env = sweep.ENV }) }, Run)
   self.address =
     self.server[1].address:gsub("^unix:([^/])", "unix:" .. self.server.folder.path .. "/%1")
   self.orders = assert(io.open(self.server.folder.path .. "/orders", "r+b"))

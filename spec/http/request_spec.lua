@@ -178,6 +178,7 @@ describe("a request body", function()
       assert.matches("^HTTP/1.1 200", client:read_all())
       healthy:stop()
       wait.till("the end", function() return tw.stats().connections == 0 end)
+      wait.assert_idle()
     end)
   end
 

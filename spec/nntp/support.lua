@@ -99,12 +99,14 @@ function Client:assert_closed()
   assert.equal("", self.input)
 end
 
----Connects, and keeps the first line as `greeting`.
-function support.connect(t, listener, tls)
-  local client = setmetatable({ peer = t:connect(listener, tls), input = "" }, Client)
+---A client over a peer. It keeps the first line as `greeting`.
+function support.client(peer)
+  local client = setmetatable({ peer = peer, input = "" }, Client)
   client.greeting = client:read_line()
   return client
 end
+
+function support.connect(t, listener, tls) return support.client(t:connect(listener, tls)) end
 
 ---A healthy client that keeps reading from the store.
 function support.bystander(t, listener)

@@ -89,6 +89,8 @@ describe("the prompt", function()
       app:get("/talk", function() print "handler" io.stdout:flush() return 204 end)]]
     )
     local server = daemon.start(t, nil, { ["app.lua"] = app })
+    t:baseline(server)
+    local healthy = t:bystander(server[2])
     local prompt, other = support.prompt(t, server), support.prompt(t, server)
     assert.equal("word\t1\ncalled", prompt:run 'print("word", 1) tw.await_sleep(5) greet()')
     assert.equal("called", prompt:run "tw.fiber(greet):await()")
@@ -96,6 +98,9 @@ describe("the prompt", function()
     assert.equal("1", other:run "1")
     assert.is_nil(other.raw:find "word")
     assert.equal("handler\n", server.process:stdout())
+    healthy:check()
+    prompt:type "\4"
+    other:type "\4"
   end)
 
   for name, code in pairs {

@@ -1,9 +1,11 @@
 local bytes = require "spec.support.bytes"
+local certs = require "spec.support.certs"
 local daemon = require "spec.support.daemon"
 local files = require "spec.support.files"
 local lfs = require "lfs"
 local loop = require "spec.support.loop"
 local protocols = require "spec.support.protocols"
+local sweep = require "spec.faults.sweep"
 local tw = require "tidewheel"
 local wait = require "spec.support.wait"
 
@@ -170,6 +172,8 @@ describe("output that a client is slow to take", function()
   end)
 
   local FLOOD = [[
+    if (os.getenv "LD_PRELOAD" or ""):find "inject" then require "tidewheel_inject" "orders" end
+
     local function hoard_descriptors(conn)
       repeat
         local file = io.open "/dev/null"
@@ -180,6 +184,10 @@ describe("output that a client is slow to take", function()
     return function(conn)
       for line in conn:lines() do
         if line == "hoard" then hoard_descriptors(conn) end
+        if line == "file" then
+          conn:defer(function() require("tidewheel.log").info "the file got no further" end)
+          return conn:write_file "large" and conn:flush()
+        end
         while line == "flood" do
           local ok, problem = conn:write(line:rep(9999))
           if not ok then return require("tidewheel.log").info("the writer got %s", problem) end
@@ -189,16 +197,32 @@ describe("output that a client is slow to take", function()
     end
   ]]
 
+  ---Returns the server, a healthy client and the spool's folder. Its third listener has TLS.
+  local function start_flooder(t, options)
+    local spool, keys = t:folder().path, certs.server()
+    local secure =
+      '{ listen = "127.0.0.1:0", protocol = "echo.lua", tls = { cert = %q, key = %q } }'
+    local server = daemon.start(t, nil, {
+      ["config.lua"] = daemon.config(
+        ("spool_dir = %q,"):format(spool),
+        secure:format(keys.cert, keys.key)
+      ),
+      ["echo.lua"] = FLOOD,
+      orders = sweep.NO_ORDERS,
+    }, options)
+    t:baseline(server)
+    return server, t:bystander(server[2]), spool
+  end
+
   for reason, fault in pairs {
     ["file too large"] = { file_size = MiB, request = "flood\n" },
     ["too many open files"] = { descriptors = 64, request = "hoard\nflood\n" },
+    ["no space left on device"] = { env = sweep.ENV, call = "write", request = "flood\n" },
   } do
     it("costs only its connection, which is reset, when the spool says: " .. reason, function(t)
-      local spool = t:folder().path
-      local setting = ("spool_dir = %q,"):format(spool)
-      local server = daemon.start(t, setting, { ["echo.lua"] = FLOOD }, fault)
-      t:baseline(server)
-      local healthy, stalled = t:bystander(server[2]), t:own(tw.connect(server[2].address))
+      local server, healthy, spool = start_flooder(t, fault)
+      if fault.call then sweep.fail_next(server, fault.call) end
+      local stalled = t:own(tw.connect(server[2].address))
       stalled:write(fault.request)
       server:expect_log("the writer got write: cannot write to the spool: " .. reason)
       healthy:check()
@@ -207,6 +231,37 @@ describe("output that a client is slow to take", function()
       assert.same({}, files.list(spool))
     end)
   end
+
+  for call, tls in pairs { sendfile = false, pread = true } do
+    it("costs only its connection when the spool cannot be read back by " .. call, function(t)
+      local server, healthy, spool = start_flooder(t, { env = sweep.ENV })
+      sweep.fail_next(server, call)
+      local client = t:own(
+        tw.connect(server[tls and 3 or 2].address, { tls = tls and { verify = false } or nil })
+      )
+      client:write "flood\n"
+      assert.equal("reset", code(client:read(256 * MiB)))
+      server:expect_log "the writer got write: .*nput/output error"
+      healthy:check()
+      assert.same({}, files.list(spool))
+    end)
+  end
+
+  it("does not end the worker by SIGPIPE when its client has gone", function(t)
+    local server, healthy = start_flooder(t)
+    local workers = server:workers(1)
+    server:write("large", BIG)
+    for _ = 1, 20 do
+      local client <close> = t:connect(server[2])
+      client:write "file\n"
+    end
+    healthy:check()
+    wait.till(
+      "every handler",
+      function() return select(2, server:log():gsub("no further", "")) == 20 end
+    )
+    assert.same(workers, server:workers(1))
+  end)
 
   for name, produce in pairs {
     write = write_for_ever,
