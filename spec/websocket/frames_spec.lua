@@ -161,6 +161,15 @@ for style, handler in pairs(STYLES) do
       assert.same({ TEXT, "" }, { read(client) })
     end)
 
+    it("may go on after 1,024 blocks that are marked as the last, and refer to them", function(t)
+      local hello, hello_again, empty = "\xf3\x48\xcd\xc9\xc9\x07\0", "\xf2\0\x11\0\0", "\3\0"
+      local client, noise = open(t, nil, OFFER), bytes.noise(40000)
+      local long = zlib.deflate(6, -15)(noise, "finish")
+      client:write(frame(BINARY | COMPRESSED, long .. hello .. empty:rep(1022) .. hello_again))
+      bytes.assert_equal(noise .. "HelloHello", select(2, read(client)))
+      assert_all_close(t, 1009, { frame(BINARY | COMPRESSED, empty:rep(1025)) }, nil, OFFER)
+    end)
+
     it("are compressed within the window that the client asks for, if that helps", function(t)
       local client = open(t, nil, OFFER .. "; server_max_window_bits=9")
       local data = (bytes.noise(1000) .. ("-"):rep(1000)):rep(40)

@@ -1,11 +1,21 @@
 /* tidewheel.core.gzip: blocking reads of a file that may be gzipped. */
 #include "lua/module.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 #include <zlib.h>
 
 #define FILE_TYPE "tidewheel.gzip"
 #define MAX_READ (1 << 24)
+
+static gzFile open_standard_input(void)
+{
+    int fd = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+    gzFile file = gzdopen(fd, "rb");
+    if (!file && fd >= 0)
+        close(fd);
+    return file;
+}
 
 /* gzip.open([path]) -> file | nil, message, errno. Without a path it reads standard input. */
 static int l_open(lua_State *L)
@@ -14,7 +24,7 @@ static int l_open(lua_State *L)
     gzFile *file = (gzFile *)lua_newuserdatauv(L, sizeof(gzFile), 0);
     *file = NULL;
     luaL_setmetatable(L, FILE_TYPE);
-    *file = path ? gzopen(path, "rbe") : gzdopen(dup(STDIN_FILENO), "rb");
+    *file = path ? gzopen(path, "rbe") : open_standard_input();
     return *file ? 1 : luaL_fileresult(L, 0, path);
 }
 
@@ -37,6 +47,8 @@ static int l_read(lua_State *L)
     gzerror(*file, &failure);
     if (failure == Z_ERRNO)
         return luaL_fileresult(L, 0, NULL);
+    if (failure == Z_MEM_ERROR)
+        return luaL_error(L, "not enough memory");
     lua_pushnil(L);
     if (failure == Z_OK)
         return 1;

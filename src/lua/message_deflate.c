@@ -11,6 +11,7 @@
 #include <zlib.h>
 
 enum { SMALLEST_WINDOW = 9, MEMORY_LEVEL = 8, STEP = 16 * 1024 };
+enum { MAX_LAST_BLOCKS = 1024 }; /* in a message: each takes two bytes, and a copy of the window */
 
 /* Every flush ends in these, so they are not sent. */
 #define TAIL TW_SLICE("\0\0\xff\xff")
@@ -27,6 +28,7 @@ static tw_slice l_check_message(lua_State *L)
 static int l_deflate(lua_State *L)
 {
     static z_stream deflaters[MAX_WBITS + 1];
+    static bool is_made[MAX_WBITS + 1];
     tw_slice message = l_check_message(L);
     lua_Integer bits = luaL_checkinteger(L, 2);
     if (bits < SMALLEST_WINDOW || bits > MAX_WBITS)
@@ -35,10 +37,11 @@ static int l_deflate(lua_State *L)
     char *room = luaL_buffinitsize(L, &out, message.len);
 
     z_stream *z = &deflaters[bits];
-    if (z->state ? deflateReset(z)
-                 : deflateInit2(z, Z_BEST_SPEED, Z_DEFLATED, -(int)bits, MEMORY_LEVEL,
-                                Z_DEFAULT_STRATEGY))
+    if (is_made[bits] ? deflateReset(z)
+                      : deflateInit2(z, Z_BEST_SPEED, Z_DEFLATED, -(int)bits, MEMORY_LEVEL,
+                                     Z_DEFAULT_STRATEGY))
         return 0;
+    is_made[bits] = true;
     z->next_in = (const Bytef *)message.data;
     z->next_out = (Bytef *)room;
     z->avail_in = z->avail_out = (uInt)message.len;
@@ -48,10 +51,19 @@ static int l_deflate(lua_State *L)
     return 1;
 }
 
-/* Returns zlib's last result. It stops once `out` is longer than `max`. */
+/* More blocks may follow one that is marked as the last (section 7.2.3.4), and refer back to it. */
+static int start_again(z_stream *z, tw_slice so_far)
+{
+    enum { WINDOW = 1 << MAX_WBITS };
+    tw_slice history = tw_slice_from(so_far, so_far.len > WINDOW ? so_far.len - WINDOW : 0);
+    inflateReset(z);
+    return inflateSetDictionary(z, (const Bytef *)history.data, (uInt)history.len);
+}
+
+/* Returns zlib's last result, or Z_MEM_ERROR for too much. It stops once `out` is over `max`. */
 static int inflate_into(tw_buf *out, size_t max, z_stream *z, tw_slice in)
 {
-    int rc;
+    int rc, last_blocks = 0;
     z->next_in = (const Bytef *)in.data;
     z->avail_in = (uInt)in.len;
     do {
@@ -61,10 +73,8 @@ static int inflate_into(tw_buf *out, size_t max, z_stream *z, tw_slice in)
         z->avail_out = STEP;
         rc = inflate(z, Z_SYNC_FLUSH);
         tw_buf_commit(out, STEP - z->avail_out);
-        /* More blocks may follow one that is marked as the last (section 7.2.3.4), and refer back
-         * to it. zlib.h declares this call without describing it: it keeps the window. */
         if (rc == Z_STREAM_END)
-            rc = inflateResetKeep(z);
+            rc = ++last_blocks > MAX_LAST_BLOCKS ? Z_MEM_ERROR : start_again(z, tw_buf_bytes(out));
     } while (rc == Z_OK && (z->avail_in > 0 || z->avail_out == 0) && tw_buf_len(out) <= max);
     return rc == Z_BUF_ERROR ? Z_OK : rc;
 }
@@ -80,10 +90,12 @@ static int l_inflate(lua_State *L)
 {
     enum { BETWEEN_BLOCKS = 128 }; /* in z_stream.data_type */
     static z_stream z;
+    static bool is_made;
     tw_slice bytes = l_check_message(L);
     size_t max = (size_t)luaL_checkinteger(L, 2);
     tw_buf out = {0};
-    int rc = z.state ? inflateReset(&z) : inflateInit2(&z, -MAX_WBITS);
+    int rc = is_made ? inflateReset(&z) : inflateInit2(&z, -MAX_WBITS);
+    is_made = rc == Z_OK;
     if (rc == Z_OK)
         rc = inflate_into(&out, max, &z, bytes);
     /* A message that stops at the end of a block has no use for the tail. */

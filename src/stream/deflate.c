@@ -86,10 +86,12 @@ static int decode(tw_filter *filter, tw_buf *plain)
 static int encode(tw_filter *filter, tw_slice plain)
 {
     static z_stream z;
+    static bool is_made;
     /* The fastest level, since this runs on the loop. */
-    if (z.state ? deflateReset(&z)
+    if (is_made ? deflateReset(&z)
                 : deflateInit2(&z, Z_BEST_SPEED, Z_DEFLATED, RAW, MEMORY_LEVEL, Z_DEFAULT_STRATEGY))
         return -ENOMEM;
+    is_made = true;
     z.next_in = (const Bytef *)plain.data;
     z.avail_in = (uInt)plain.len;
     do {
