@@ -186,6 +186,7 @@ static ssize_t copy_frame(nghttp2_session *library, const uint8_t *bytes, size_t
 {
     (void)library, (void)flags;
     tw_h2 *h2 = data;
+    tw_h2_memory_note_frame(&h2->memory, bytes);
     len = len < h2->out_room ? len : h2->out_room;
     memcpy(claim_room(h2, len), bytes, len);
     return len > 0 ? (ssize_t)len : NGHTTP2_ERR_WOULDBLOCK;

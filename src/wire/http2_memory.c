@@ -2,6 +2,7 @@
 
 #include "reactor/blocks.h"
 
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -105,6 +106,12 @@ nghttp2_mem tw_h2_memory_hooks(tw_h2_memory *memory)
     return (nghttp2_mem){memory, take, give_back, take_zeroed, resize_or_hold};
 }
 
+/* A block in which a frame begins this early has no room for bookkeeping ahead of it. */
+void tw_h2_memory_note_frame(tw_h2_memory *memory, const void *start)
+{
+    memory->frame_is_known |= (uintptr_t)start - (uintptr_t)memory->frame.bytes < sizeof(void *);
+}
+
 /* They read as zeros afterwards. */
 static void drop(struct tw_h2_pages pages)
 {
@@ -114,7 +121,7 @@ static void drop(struct tw_h2_pages pages)
 void tw_h2_memory_rest(const tw_h2_memory *memory)
 {
     const char *table = memory->table.bytes;
-    if (memory->frame.bytes)
+    if (memory->frame.bytes && memory->frame_is_known)
         drop(memory->frame);
     if (table && table[0] == 0 && memcmp(table, table + 1, memory->table.size - 1) == 0)
         drop(memory->table);

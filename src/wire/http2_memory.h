@@ -14,15 +14,19 @@ typedef struct tw_h2_memory {
         char *bytes;
         size_t size;
     } frame, table;
-    void *held;      /* freed by the library, which may yet free it again */
-    bool holds_next; /* block that is freed */
-    bool opening;    /* the session is being made */
+    void *held;          /* freed by the library, which may yet free it again */
+    bool holds_next;     /* block that is freed */
+    bool frame_is_known; /* to be that buffer, which the library does not promise */
+    bool opening;        /* the session is being made */
 } tw_h2_memory;
 
 nghttp2_mem tw_h2_memory_hooks(tw_h2_memory *memory);
 
 /* Follows the end of the session. */
 void tw_h2_memory_close(tw_h2_memory *memory);
+
+/* Takes where a frame that the library sends begins. */
+void tw_h2_memory_note_frame(tw_h2_memory *memory, const void *start);
 
 /* Lets the kernel have those pages until they are next used. No frame may be half sent. */
 void tw_h2_memory_rest(const tw_h2_memory *memory);
