@@ -76,6 +76,9 @@ static bool add_region(void)
     munmap(mapped, before);
     if (before < size)
         munmap(mapped + before + size, size - before);
+#ifdef MADV_NOHUGEPAGE
+    madvise(region, size, MADV_NOHUGEPAGE); /* or the kernel refills slabs that were given back */
+#endif
     for (int i = 1; i < SLABS_PER_REGION; i++)
         tw_ring_append(&unbacked, &region[i].link);
     return true;
