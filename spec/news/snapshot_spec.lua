@@ -41,15 +41,26 @@ describe("a fiber's reads of a store", function()
     site.store:close()
 
     local can_tell = process.output({ "stat", "-fc", "%T", site.path }):find "^ext"
-    for index, read in ipairs(reads) do
-      local store <close> = assert(news.open(site.path, { server_name = "news.example.org" }))
+    local function open_cold()
+      local store = assert(news.open(site.path, { server_name = "news.example.org" }))
       process.output { "dd", "if=" .. site.path, "iflag=nocache", "count=0", "status=none" }
+      return store
+    end
+    for index, read in ipairs(reads) do
+      local store <close> = open_cold()
       local other = tw.fiber(function() end)
       assert.same(expected[index], { read(store) })
       assert.is_true(other:is_done() or not can_tell)
       other:await()
       assert.same(expected[index], { read(store) })
     end
+
+    local store <close>, got = open_cold(), nil
+    pcall(tw.with_cancel, function(token)
+      token:cancel()
+      got = { reads[1](store) }
+    end)
+    assert.same(expected[1], got, "where a fiber cannot wait")
   end)
 
   it("leave nothing behind if the store is closed in the same turn", function(t)

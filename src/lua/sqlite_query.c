@@ -1,8 +1,8 @@
 /* Each query runs one statement to its end, so none is ever left open. Statements are compiled
  * once and kept under their text. */
-#include "lua/fiber.h"
 #include "lua/sqlite.h"
 #include "lua/sqlite_nowait.h"
+#include "lua/wait.h"
 #include "wire/decimal.h"
 
 #include <string.h>
@@ -86,7 +86,7 @@ static int l_query(lua_State *L, const char *method, int index, lua_CFunction co
     if (db->snapshot.commits)
         tw_snapshot_refresh(&db->snapshot, in_fiber);
     db->running = statement;
-    unsigned refusals = tw_nowait_set(in_fiber && lua_isyieldable(L));
+    unsigned refusals = tw_nowait_set(in_fiber && tw_can_wait(L));
     int status = lua_pcall(L, index - 1, LUA_MULTRET, 0);
     bool is_cold = tw_nowait_set(false) != refusals;
     int result = sqlite3_reset(statement);

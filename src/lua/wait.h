@@ -12,6 +12,12 @@
 
 int tw_refuse_wait(lua_State *L, const char *name);
 
+static inline bool tw_can_wait(lua_State *L)
+{
+    const tw_fiber *fiber = tw_current;
+    return fiber && fiber->inner == L && !fiber->interrupted && lua_isyieldable(L);
+}
+
 /*
  * Begins every call that may wait, even when it turns out not to, so that a mistake does not show
  * only under load. Raises outside a fiber, where Lua cannot yield, and once cancelled.
@@ -19,7 +25,7 @@ int tw_refuse_wait(lua_State *L, const char *name);
 static inline tw_fiber *tw_check_can_wait(lua_State *L, const char *name)
 {
     tw_fiber *fiber = tw_current;
-    if (!fiber || fiber->inner != L || fiber->interrupted || !lua_isyieldable(L)) {
+    if (!tw_can_wait(L)) {
         tw_refuse_wait(L, name);
         __builtin_unreachable();
     }
