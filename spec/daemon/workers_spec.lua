@@ -332,6 +332,9 @@ describe("user and group", function()
     local options = { config = folder .. "/config.lua", program = daemon.install(t) }
     local checked = process.output { options.program, "check", options.config }
     assert.matches("Uid:\t[1-9].*is valid", checked)
+    local keep = "--securebits=+no_setuid_fixup" -- root's capabilities would outlive the change
+    local kept = process.run { "setpriv", keep, options.program, "check", options.config }
+    assert.matches("cannot change user for good", kept.stderr)
     local server = daemon.start(t, "", contents, options)
     local uid, gid =
       process.output { "id", "-u", "nobody" }, process.output { "id", "-g", "nobody" }

@@ -84,10 +84,14 @@ static int l_become(lua_State *L)
     gid_t gid = (gid_t)luaL_checkinteger(L, 1);
     uid_t uid = (uid_t)luaL_optinteger(L, 2, geteuid());
     const char *name = lua_isnoneornil(L, 2) ? NULL : tw_check_text(L, 3);
-    bool already = uid != 0 && uid == geteuid() && gid == getegid();
+    bool already =
+        uid != 0 && uid == geteuid() && uid == getuid() && gid == getegid() && gid == getgid();
     if (!already && ((name ? initgroups(name, gid) : setgroups(1, &gid)) < 0 ||
                      setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0))
         return tw_push_errno(L, "cannot change user or group", -errno);
+    /* Capabilities outlive the change if they were not root's, or if securebits say so. */
+    if (!already && uid != 0 && setresuid(-1, 0, -1) == 0)
+        return tw_push_failure(L, "cannot change user for good", "CAP_SETUID is kept", "denied");
     lua_pushboolean(L, 1);
     return 1;
 }
