@@ -37,8 +37,7 @@ static int l_target(lua_State *L)
     return 1;
 }
 
-/* Pops a key, and adds the value to that key's list in the table, unless it keeps only the first.
- */
+/* Pops a key. The table keeps that key's first value or, with `all`, a list of them. */
 static void l_add_pair(lua_State *L, int table, tw_slice value, bool all)
 {
     lua_pushvalue(L, -1);
@@ -57,8 +56,7 @@ static void l_add_pair(lua_State *L, int table, tw_slice value, bool all)
     lua_rawset(L, table);
 }
 
-/* Takes `key=value` or `key` off the text, past any empty ones. With no `=`, value->data is NULL.
- */
+/* Takes `key=value` or `key` off the text, past any empty ones. A `key` has a NULL value. */
 static inline bool take_pair(tw_slice *text, char separator, tw_slice *key, tw_slice *value)
 {
     while (text->len > 0 && text->data[0] == separator)

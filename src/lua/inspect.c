@@ -32,8 +32,7 @@ static int l_fibers(lua_State *L)
     return 1;
 }
 
-/* A fiber's threads, the outermost first. One that relays a wait has the next first on its stack.
- */
+/* A fiber's threads, the outermost first. One that relays a wait has the next at index 1. */
 static lua_State *next_thread(const tw_fiber *fiber, lua_State *last)
 {
     if (last && last == fiber->inner)
@@ -130,9 +129,8 @@ static bool l_find_spawned(lua_State *L, const char *ours, lua_Debug *start)
 }
 
 /*
- * core.locate(fiber, ours) -> file, line, started, wait or state, parent, owner | nil if it has
- * ended Sources that begin with `ours` count only where there are no others. It makes hardly any
- * garbage.
+ * core.locate(fiber, ours) -> file, line, started, wait or state, parent, owner | nil once ended
+ * Sources that begin with `ours` count only where there are no others. It makes little garbage.
  */
 static int l_locate(lua_State *L)
 {
@@ -144,8 +142,8 @@ static int l_locate(lua_State *L)
     lua_Debug inner, start;
     bool runs = find_ends(fiber, ours, &inner, &start) || find_ends(fiber, NULL, &inner, &start);
     bool started = l_find_spawned(L, ours, &start) || runs;
-    lua_settop(L, 8);
     enum { FILE_NAME = 3, LINE, STARTED, WAIT, PARENT, OWNER };
+    lua_settop(L, OWNER);
     if (runs) {
         lua_pushstring(L, inner.short_src);
         lua_replace(L, FILE_NAME);
