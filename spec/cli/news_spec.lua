@@ -18,8 +18,36 @@ describe("tidewheel news", function()
     local site <close> = support.site { ["in/bad\27[2J"] = "Prose.\n", ["in/good"] = message "a" }
     local result = site:run { "import", "list", "in" }
     assert.equal(1, result.status)
-    assert.matches("in/bad\\x1B[2J, message 1: it does not start", result.stderr, 1, true)
+    assert.matches("in/bad\\x1B[2J, message 1 at byte 0: it does not start", result.stderr, 1, true)
     assert.matches("1 added.*1 failed", result.stdout)
+  end)
+
+  it("says where in a long file a bad message starts", function()
+    local before = support.mbox { message("a", ("A line.\n"):rep(30000)) }
+    local site <close> = support.site { file = before .. support.mbox { message("b", "\0\n") } }
+    local result = site:run { "import", "list", "file" }
+    assert.matches(("file, message 2 at byte %d: it holds a NUL"):format(#before), result.stderr)
+  end)
+
+  it("names the folder that a new store lacks", function()
+    local result = process.tidewheel { "news", "create", "no-such-folder/news.db", "list" }
+    assert.matches("there is no folder no-such-folder/\n", result.stderr, 1, true)
+  end)
+
+  it("shows that a misspelt group is new, and drops it when told twice", function()
+    local messages = {}
+    for i = 1, 501 do
+      messages[i] = message("m" .. i)
+    end
+    local site <close> = support.site({ file = support.mbox(messages) }, "list")
+    assert.matches("^lsit %(a new group%): 501 added", site:run({ "import", "lsit", "file" }).stdout)
+    assert.matches("lsit is not empty: %-%-force", site:run({ "drop", "lsit" }).stderr)
+    assert.equal(501, site.store:group("lsit").count)
+    assert.equal(0, site:run({ "drop", "lsit", "--force" }).status)
+    assert.matches("there is no group lsit", site:run({ "drop", "lsit" }).stderr)
+    assert.is_nil(site.store:find "<m501@example.org>")
+    assert.matches("^list: 501 added", site:run({ "import", "list", "file" }).stdout)
+    assert.equal("copied 501 articles in 1 groups\n", site:run({ "copy", "copy.db" }).stdout)
   end)
 
   it("shows progress on a terminal", function()

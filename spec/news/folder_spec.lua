@@ -61,7 +61,7 @@ describe("a folder", function()
     }
     assert.same({
       "spool/child: it is a folder: name it to import it",
-      "spool/README, message 1: it does not start with a mail header",
+      "spool/README, message 1 at byte 0: it does not start with a mail header",
     }, (select(2, site:import { "spool" })))
     assert.equal("a b c d ", subjects(site))
   end)

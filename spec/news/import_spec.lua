@@ -66,7 +66,8 @@ describe("importing", function()
   it("keeps the first of two texts with one id, and reports the second", function()
     local site <close> = support.site { file = mbox { message "a", message("a", "Other.\n") } }
     local _, reports = site:import { "file" }
-    assert.same({ "file, message 2: another text already has the id <a@example.org>" }, reports)
+    assert.equal(1, #reports)
+    assert.matches("^file, message 2 at byte %d+: another text already has the id <a@", reports[1])
     assert.same({ message "a" }, site:texts())
   end)
 

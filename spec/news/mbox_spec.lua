@@ -128,14 +128,14 @@ describe("an mbox", function()
     } do
       local texts, reports = read(counted("a", "Text.\n") .. bad, { format = "mboxcl" })
       assert.same({ message "a" }, texts)
-      assert.matches("^file, message 2: .*" .. cause, reports[1])
+      assert.matches("^file, message 2 at byte %d+: .*" .. cause, reports[1])
     end
   end)
 
   it("warns of stray text after the last counted message", function()
     local texts, reports = read(counted("a", "Text.\n") .. "stray\n", { format = "mboxcl" })
     assert.same(
-      { { message "a" }, { "file, message 1: 6 stray bytes follow it" } },
+      { { message "a" }, { "file, message 1 at byte 0: 6 stray bytes follow it" } },
       { texts, reports }
     )
   end)
@@ -162,9 +162,9 @@ describe("an mbox", function()
     local texts, reports, totals = read(content, { max_size = #fits })
     assert.same({ fits }, texts)
     assert.equal(4, totals.failed)
-    assert.matches("^file, message 1: it does not start with a mail header", reports[1])
-    assert.matches("^file, message 2: its %d+ bytes are over the limit", reports[2])
-    assert.matches("^file, message 3: it holds a NUL byte", reports[3])
+    assert.matches("^file, message 1 at byte 0: it does not start with a mail header", reports[1])
+    assert.matches("^file, message 2 at byte %d+: its %d+ bytes are over the limit", reports[2])
+    assert.matches("^file, message 3 at byte %d+: it holds a NUL byte", reports[3])
   end)
 
   it("passes over a message of any size in little memory", function()

@@ -36,6 +36,30 @@ return function(it, assert, open)
     end
   end)
 
+  with_store("drops a group, but not its crossposts, and never reuses its numbers", function(store)
+    local function change(kind, group) return assert(store.commit { { kind = kind, group = group } })[1] end
+    assert(store:add(article "a", { "one" }))
+    assert(store:add(article "b", { "one", "two" }))
+    assert.is_not_nil((store:article("one", 1, "stat")))
+    assert.same({ left = 0 }, change("drop", "one"))
+
+    assert.same({ "two", 1 }, { store:groups("")[1].name, #store:groups "" })
+    assert.is_nil(store:group "one" or store:find(id "a") or store:article("one", 2, "stat"))
+    assert.equal("no_group", change("describe", "one").code)
+    assert.equal("no_group", select(3, store:add(article "a", { "one" })))
+    assert.same({ { group = "two", number = 1 } }, store:find(id "b"))
+    local _, head, body = store:article("two", 1, "article")
+    assert.matches("Xref: news.example.org two:1\r\n", head, 1, true)
+    assert.equal(("1 %d\r\n"):format(#head + 2 + #body), (store:header("two", 1, 1, ":bytes")))
+    assert.same({ { first = 1, last = 1, size = 1 } }, store:threads("two", 9, 9))
+
+    assert.same({}, change("create", "one"))
+    assert.same({ 0, 3, 2 }, marks(store, "one"))
+    assert(store:add(article "a", { "one" }))
+    assert.equal(id "a", (store:article("one", 3, "stat")))
+    assert.same({ { first = 3, last = 3, size = 1 } }, store:threads("one", 9, 9))
+  end)
+
   with_store("lists its groups in pages, by name", function(store)
     local batch = {}
     for index = 1, 600 do

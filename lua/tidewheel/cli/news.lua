@@ -1,4 +1,4 @@
---- `tidewheel news import|export|groups|create|describe|remove|copy`
+--- `tidewheel news import|export|groups|create|describe|drop|remove|copy`
 local Article = require "tidewheel.news.article"
 local changes = require "tidewheel.news.sql_changes"
 local disk = require "tidewheel.core.disk"
@@ -76,10 +76,11 @@ function actions.import(args)
 
   local store <close>, problem = open(args, true)
   if not store then return defer(problem) end
+  local is_new = not store:group(args.group) and store:groups("")[1] ~= nil
   local totals, failure = import(store, args.group, args.path, options)
   io.stderr:write(erase)
   if not totals then return defer(failure) end
-  print(args.group .. ": " .. summary(totals))
+  print(args.group .. (is_new and " (a new group): " or ": ") .. summary(totals))
   return totals.failed > 0 and 1 or 0
 end
 
@@ -114,6 +115,18 @@ function actions.create(args) return change_group("create", args) end
 function actions.describe(args)
   if not (args.description or args.posting) then error("give a description or --posting", 0) end
   return change_group("describe", args)
+end
+
+function actions.drop(args)
+  local store <close> = check(open(args))
+  local count = check(store:group(args.group), "there is no group " .. args.group).count
+  if count > 0 and not args.force then
+    error(("%s is not empty: --force drops its articles too (%d)"):format(args.group, count), 0)
+  end
+  repeat
+    local result = check(store.commit { { kind = "drop", group = args.group } })[1]
+  until check(result.left, result.message) == 0
+  return 0
 end
 
 ---The message-id that an operator means: with or without brackets, or as GROUP:NUMBER.
@@ -187,6 +200,8 @@ return {
         :option("--posting", "Whether it takes posts.")
         :choices { "open", "closed", "moderated" }
     end
+    action("drop", "Delete a group. Its articles may be imported again.", true)
+      :flag("--force", "Even if it has articles.")
     local remove = action("remove", "Remove articles from every group, for good.")
     remove:argument("article", "A message-id, or GROUP:NUMBER."):args "+"
     local copy = command:command("copy", "Copy a store to an empty one, with its article numbers.")

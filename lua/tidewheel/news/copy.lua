@@ -1,5 +1,6 @@
 --- Copies one SQL store to another, row for row: numbers, threads, history and feed positions.
 local attempt = require "tidewheel.news.attempt"
+local changes = require "tidewheel.news.sql_changes"
 local schema = require "tidewheel.news.sql_schema"
 
 local ROWS_PER_PAGE, ARTICLES_PER_PAGE = 1024, 16
@@ -62,6 +63,7 @@ local function copy_all(from, to)
   for name, key in pairs(schema.KEYS) do
     counts[name] = copy_table(from, to, name, key)
   end
+  counts.groups = to:row("SELECT count(*) FROM groups WHERE status <> ?1", changes.DROPPED)
   local sql = "UPDATE counters SET last_article = ?1, last_arrival = ?2"
   to:row(sql, from:row "SELECT last_article, last_arrival FROM counters")
   return counts

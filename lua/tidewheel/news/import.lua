@@ -73,7 +73,8 @@ end
 
 function Import:message(origin, text, size)
   if size > self.max_size then
-    return self:fail(origin, ("its %d bytes are over the limit of %d"):format(size, self.max_size))
+    local reason = "its %d bytes are over the limit of %d (--max-size)"
+    return self:fail(origin, reason:format(size, self.max_size))
   end
   if not text:find "%S" then return end
   local record, problem = message.to_record(text)

@@ -8,12 +8,17 @@ local MAX_NUMBER = 0x7FFFFFFF -- RFC 3977 section 6
 local MAX_DESCRIPTION = 1024
 local STATUSES = { y = true, n = true, m = true }
 local REJECTED, REMOVED = 0, -1 -- in the history, in place of an article's id
+local DROPPED_AT_ONCE = 500 -- articles, so that other writers get their turns
+
+---The status of a group that has been dropped. Its row stays, so that a new group of that name
+---has the id that readers remember, and uses no number twice.
+local DROPPED = "x"
 
 ---@class tw.news.Change
----@field kind "add"|"import"|"reject"|"remove"|"create"|"describe"|"feed"
+---@field kind "add"|"import"|"reject"|"remove"|"create"|"describe"|"drop"|"feed"
 ---@field record? tw.news.Record # add, import
 ---@field groups? string[] # add
----@field group? string # import, create, describe
+---@field group? string # import, create, describe, drop
 ---@field message_id? string # reject, remove
 ---@field description? string # create, describe
 ---@field status? string # create, describe
@@ -24,8 +29,9 @@ local REJECTED, REMOVED = 0, -1 -- in the history, in place of an article's id
 ---@field code? string
 ---@field message? string
 ---@field xref? string # where an article was filed, or removed from
+---@field left? integer # articles, after a drop; it is to be repeated until there is none
 
-local changes = { MAX_NUMBER = MAX_NUMBER }
+local changes = { MAX_NUMBER = MAX_NUMBER, DROPPED = DROPPED }
 
 ---An overview row's key is this plus its number, so a group's rows lie together and in order.
 ---@param group_id integer
@@ -41,12 +47,19 @@ Batch.__index = Batch
 
 local function refuse(code, format, ...) return { code = code, message = format:format(...) } end
 
+local function no_group(change) return refuse("no_group", "there is no group %s", change.group) end
+
 function Batch:load_group(name)
   if not self.groups[name] then
-    local sql = "SELECT id, name, low, high, count FROM groups WHERE name = ?1"
-    self.groups[name] = self.db:rows(sql, name)[1]
+    local sql = "SELECT id, name, low, high, count FROM groups WHERE name = ?1 AND status <> ?2"
+    self.groups[name] = self.db:rows(sql, name, DROPPED)[1]
   end
   return self.groups[name]
+end
+
+function Batch:save(group)
+  local sql = "UPDATE groups SET low = ?2, high = ?3, count = ?4 WHERE id = ?1"
+  self.db:row(sql, group.id, group.low, group.high, group.count)
 end
 
 function Batch:take_id()
@@ -118,20 +131,50 @@ function Batch:insert(article, groups)
   return { xref = xref }
 end
 
----Numbers a stored article in one more group, which changes its generated fields everywhere.
-function Batch:crosspost(copy, article, group)
+---Gives a stored article other places, which changes its generated fields everywhere.
+function Batch:refile(copy, xref)
   local db, stored = self.db, nil
   for _, key in self:each_place(copy.xref) do
     stored = db:rows("DELETE FROM overview WHERE place = ?1 RETURNING bytes, lines, fields", key)[1]
   end
   stored.bytes = stored.bytes - #record.full_head("", "", copy.xref, copy.newsgroups)
-  local xref = copy.xref .. " " .. self:take_numbers { group }
   local newsgroups = copy.newsgroups and record.newsgroups(xref)
   db:row("UPDATE articles SET xref = ?1, newsgroups = ?2 WHERE id = ?3", xref, newsgroups, copy.id)
-  db:row("INSERT INTO refiled VALUES (?1, ?2)", self:take_id(), copy.id)
   self:index(copy.id, stored, xref, newsgroups)
+end
+
+---Numbers a stored article in one more group.
+function Batch:crosspost(copy, article, group)
+  local xref = copy.xref .. " " .. self:take_numbers { group }
+  self:refile(copy, xref)
+  self.db:row("INSERT INTO refiled VALUES (?1, ?2)", self:take_id(), copy.id)
   self:thread(copy.id, article, { group })
   return { xref = xref }
+end
+
+---Notes that one of a group's overview rows has gone.
+function Batch:count_out(group)
+  local base = changes.base(group.id)
+  local sql = "SELECT place FROM overview WHERE place BETWEEN ?1 AND ?2 ORDER BY place LIMIT 1"
+  local first = self.db:row(sql, base, base + MAX_NUMBER)
+  group.low, group.count = first and first - base or group.high + 1, group.count - 1
+end
+
+---Takes an article out of one group. If it is in no other it is forgotten, and may come again.
+function Batch:unfile(copy, group)
+  local db, others = self.db, {}
+  for _, place in ipairs(record.places(copy.xref)) do
+    others[#others + 1] = place.group ~= group.name and place.group .. ":" .. place.number or nil
+  end
+  threads.remove(db, copy.id, copy.message_id, group.id)
+  if others[1] then
+    self:refile(copy, table.concat(others, " "))
+  else
+    db:row("DELETE FROM overview WHERE place = ?1", copy.place)
+    db:row("DELETE FROM articles WHERE id = ?1", copy.id)
+    db:row("DELETE FROM history WHERE message_id = ?1 AND article = ?2", copy.message_id, copy.id)
+  end
+  self:count_out(group)
 end
 
 function Batch:knows(message_id)
@@ -169,7 +212,7 @@ end
 -- each group keeps its own copy, or a private list's text or fields would show in a public one.
 function apply.import(batch, change)
   local article, group = assert(change.record), batch:load_group(change.group)
-  if not group then return refuse("no_group", "there is no group %s", change.group) end
+  if not group then return no_group(change) end
   local copies = batch.db:rows(
     [[SELECT article AS id, xref, newsgroups, replaced, head, body FROM history
       LEFT JOIN articles ON id = article WHERE history.message_id = ?1 AND article <> ?2]],
@@ -210,10 +253,7 @@ function apply.remove(batch, change)
     threads.remove(db, copy.id, change.message_id)
     for group, key in batch:each_place(copy.xref) do
       db:row("DELETE FROM overview WHERE place = ?1", key)
-      local base = changes.base(group.id)
-      local sql = "SELECT place FROM overview WHERE place BETWEEN ?1 AND ?2 ORDER BY place LIMIT 1"
-      local first = db:row(sql, base, base + MAX_NUMBER)
-      group.low, group.count = first and first - base or group.high + 1, group.count - 1
+      batch:count_out(group)
     end
   end
   db:row("DELETE FROM history WHERE message_id = ?1", change.message_id)
@@ -246,7 +286,8 @@ function apply.create(batch, change)
   batch.db:row(
     [[INSERT INTO groups (id, name, description, status, created, creator, low, high, count)
       VALUES ((SELECT coalesce(max(id), 0) + 1 FROM groups),
-        ?1, ?2, ?3, ?4, 'tidewheel', 1, 0, 0)]],
+        ?1, ?2, ?3, ?4, 'tidewheel', 1, 0, 0)
+      ON CONFLICT (name) DO UPDATE SET description = ?2, status = ?3, created = ?4]],
     change.group,
     change.description or "",
     change.status or "y",
@@ -258,14 +299,41 @@ end
 function apply.describe(batch, change)
   local refusal = check_group(change)
   if refusal then return refusal end
-  local found = batch.db:row(
+  if not batch:load_group(change.group) then return no_group(change) end
+  batch.db:row(
     [[UPDATE groups SET description = coalesce(?2, description), status = coalesce(?3, status)
-      WHERE name = ?1 RETURNING id]],
+      WHERE name = ?1]],
     change.group,
     change.description,
     change.status
   )
-  return found and {} or refuse("no_group", "there is no group %s", change.group)
+  return {}
+end
+
+function apply.drop(batch, change)
+  local db, group = batch.db, batch:load_group(change.group)
+  if not group then return no_group(change) end
+  local base = changes.base(group.id)
+  local copies = db:rows(
+    [[SELECT place, id, message_id, articles.xref AS xref, newsgroups
+      FROM overview JOIN articles ON id = article
+      WHERE place BETWEEN ?1 AND ?2 ORDER BY place LIMIT ?3]],
+    base,
+    base + MAX_NUMBER,
+    DROPPED_AT_ONCE
+  )
+  for _, copy in ipairs(copies) do
+    batch:unfile(copy, group)
+  end
+  if group.count > 0 then return { left = group.count } end
+
+  db:row("DELETE FROM awaited WHERE thread BETWEEN ?1 AND ?2", base, base + MAX_NUMBER)
+  db:row("DELETE FROM arrivals WHERE group_id = ?1", group.id)
+  db:row(
+    "UPDATE groups SET status = ?2, description = '' WHERE id = ?1", group.id, DROPPED)
+  batch:save(group)
+  batch.groups[group.name] = nil
+  return { left = 0 }
 end
 
 ---Of those who have read the same state, only the first gets to change it.
@@ -288,10 +356,9 @@ function Batch:finish()
   local last_id, last_arrival = db:row "SELECT last_article, last_arrival FROM counters"
   local now = math.max(os.time(), last_arrival)
   for _, group in pairs(self.groups) do
-    local sql = "UPDATE groups SET low = ?2, high = ?3, count = ?4 WHERE id = ?1"
-    db:row(sql, group.id, group.low, group.high, group.count)
+    self:save(group)
     if group.first_new then
-      sql = "INSERT INTO arrivals VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING"
+      local sql = "INSERT INTO arrivals VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING"
       db:row(sql, group.id, now, group.first_new)
       last_arrival = now
     end

@@ -35,8 +35,9 @@ SqlStore.__index = SqlStore
 SqlStore.attempt = require "tidewheel.news.attempt"
 
 local GROUPS = "SELECT name, low, high, count, status, description, created, creator FROM groups "
-local GROUP = GROUPS .. "WHERE name = ?1"
-local GROUPS_AFTER = GROUPS .. "WHERE name > ?1 ORDER BY name LIMIT ?2"
+  .. ("WHERE status <> '%s' AND "):format(changes.DROPPED)
+local GROUP = GROUPS .. "name = ?1"
+local GROUPS_AFTER = GROUPS .. "name > ?1 ORDER BY name LIMIT ?2"
 
 local function select_article(columns)
   return ("SELECT %s FROM overview JOIN articles ON id = article WHERE place = ?1"):format(columns)

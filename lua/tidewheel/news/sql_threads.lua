@@ -81,10 +81,11 @@ end
 ---@param db tw.news.Database
 ---@param id integer
 ---@param message_id string
-function threads.remove(db, id, message_id)
-  for _, member in
-    ipairs(db:rows("DELETE FROM members WHERE article = ?1 RETURNING group_id, thread", id))
-  do
+---@param group_id? integer # the one group that it leaves; all by default
+function threads.remove(db, id, message_id, group_id)
+  local sql = [[DELETE FROM members WHERE article = ?1 AND group_id = coalesce(?2, group_id)
+    RETURNING group_id, thread]]
+  for _, member in ipairs(db:rows(sql, id, group_id)) do
     db:row(AWAIT, message_id, member.group_id, member.thread)
     local last = db:row("SELECT max(place) FROM members WHERE thread = ?1", member.thread)
     if last then

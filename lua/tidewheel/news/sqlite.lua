@@ -8,6 +8,7 @@ local disk = require "tidewheel.core.disk"
 local schema = require "tidewheel.news.sqlite_schema"
 local sqlite = require "tidewheel.core.sqlite"
 local sqlite_file = require "tidewheel.news.sqlite_file"
+local system = require "tidewheel.core.system"
 local tw = require "tidewheel"
 
 local LOCK_TIMEOUT = 10000
@@ -18,6 +19,10 @@ local store = {}
 ---@param file tw.news.SqliteFile
 local function prepare(file, create)
   if create then
+    local folder = file.path:match "^(.*/)"
+    if folder and select(3, system.stat(folder)) == "not_found" then
+      error { code = "io", message = "there is no folder " .. folder }
+    end
     sqlite_file.make(file.path)
   elseif not disk.kind(file.path) then
     local message = "there is no such file (`tidewheel news import` makes a store)"

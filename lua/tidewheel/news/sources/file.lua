@@ -90,7 +90,8 @@ local function read_mbox(input, name, format, sink)
   local index, more = 0, true
   while more do
     index = index + 1
-    local origin, text = name .. ", message " .. index, Input.text(sink.max_size + #"\r\n")
+    local origin = ("%s, message %d at byte %d"):format(name, index, input:offset())
+    local text = Input.text(sink.max_size + #"\r\n")
     if input:peek(#"From ") == "From " then input:take_line() end
     local padding
     more, padding = read(input, text, sink, origin)

@@ -14,6 +14,7 @@ local UNPACKERS = { bzip2 = "^BZh%d1AY", xz = "^\xFD7zXZ", zstd = "^\x28\xB5\x2F
 ---@class tw.news.Input
 ---@field buffer string
 ---@field position integer # of the first unread byte
+---@field private passed? integer # bytes that came before the buffer
 ---@field private file? tw.gzip.File|file*
 ---@field private program? string
 local Input = {}
@@ -63,6 +64,9 @@ function Input:close()
 end
 Input.__close = Input.close
 
+---@return integer # the bytes that have been taken
+function Input:offset() return (self.passed or 0) + self.position - 1 end
+
 ---Buffers `count` unread bytes, or all that are left. Returns how many there are.
 ---@param count integer
 ---@return integer
@@ -71,6 +75,7 @@ function Input:fill(count)
     local chunk, problem = self.file:read(CHUNK)
     if problem then error { message = problem } end
     if chunk then
+      self.passed = self:offset()
       self.buffer, self.position = self.buffer:sub(self.position) .. chunk, 1
     elseif not self:close() and self.program then
       error { message = self.program .. " failed" }
