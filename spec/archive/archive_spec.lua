@@ -76,6 +76,18 @@ describe("the archive", function()
     has(get(client, "/list/2").body, "café")
   end)
 
+  it("shows the text after a NUL, and leaves those of UTF-16 alone", function(t)
+    local function quoted(charset, body)
+      local fields =
+        "Content-Transfer-Encoding: quoted-printable\nContent-Type: text/plain; charset="
+      return support.message(charset, body .. "=\n", fields .. charset .. "\n")
+    end
+    local client =
+      archive(t, { quoted("utf-8", "ebb=00flood"), quoted("utf-16le", "e=00b=00b=00!=00") })
+    has(get(client, "/list/1").body, "ebb?flood")
+    has(get(client, "/list/2").body, "ebb!")
+  end)
+
   it("loses no letter to a charset that is named loosely, or not at all", function(t)
     local cases = {
       { "us-ascii", "café", "café" },

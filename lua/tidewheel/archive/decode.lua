@@ -49,7 +49,11 @@ end
 function decode.text(part)
   local charset = (part.charset or ""):lower()
   local is_named = charset ~= "" and charset ~= "us-ascii" and #charset <= MAX_CHARSET
-  return mime.text(part.content, is_named and (MEANT[charset] or charset) or nil)
+  -- GMime gives a C string, which would end at a NUL. In the wide charsets most letters have one.
+  local is_wide = charset:find "^utf%-?[13]" or charset:find "^ucs" or charset:find "^unicode"
+  local content = part.content or ""
+  if not is_wide and content:find("\0", 1, true) then content = content:gsub("\0", "?") end
+  return mime.text(content, is_named and (MEANT[charset] or charset) or nil)
 end
 
 return decode
