@@ -121,6 +121,7 @@ describe("tidewheel check", function()
     ["log_file: . is a directory"] = top 'log_file = "."',
     ['log_file must be a file or "stderr"'] = top 'log_file = "stdout"',
     ["control: echo.lua is a file"] = top 'control = "echo.lua"',
+    ["returns a handler: name it as"] = protocols.ECHO_SOURCE,
     ["returns a handler: name it"] = 'return require("tidewheel.http").router()',
     ["servers[1] and metrics both listen on 127.0.0.1:9"] = top('metrics = "0.0.0.0:9"'):gsub(
       "1:0",

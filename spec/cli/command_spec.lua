@@ -38,6 +38,13 @@ describe("tidewheel", function()
     end
   end)
 
+  it(
+    "names the two that take a Lua file, when it is given only that",
+    function()
+      assert.matches("`run x.lua` for a script, `serve x.lua`", tidewheel({ "x.lua" }).stderr)
+    end
+  )
+
   it("fails with its usage on a missing or unknown command or argument", function()
     for _, argv in ipairs { {}, { "sevre" }, { "serve" }, { "run" }, { "--bogus" } } do
       local result = tidewheel(argv)

@@ -40,7 +40,10 @@ describe("tidewheel news", function()
       messages[i] = message("m" .. i)
     end
     local site <close> = support.site({ file = support.mbox(messages) }, "list")
-    assert.matches("^lsit %(a new group%): 501 added", site:run({ "import", "lsit", "file" }).stdout)
+    assert.matches(
+      "^lsit %(a new group%): 501 added",
+      site:run({ "import", "lsit", "file" }).stdout
+    )
     assert.matches("lsit is not empty: %-%-force", site:run({ "drop", "lsit" }).stderr)
     assert.equal(501, site.store:group("lsit").count)
     assert.equal(0, site:run({ "drop", "lsit", "--force" }).status)

@@ -37,7 +37,9 @@ return function(it, assert, open)
   end)
 
   with_store("drops a group, but not its crossposts, and never reuses its numbers", function(store)
-    local function change(kind, group) return assert(store.commit { { kind = kind, group = group } })[1] end
+    local function change(kind, group)
+      return assert(store.commit { { kind = kind, group = group } })[1]
+    end
     assert(store:add(article "a", { "one" }))
     assert(store:add(article "b", { "one", "two" }))
     assert.is_not_nil((store:article("one", 1, "stat")))

@@ -40,6 +40,10 @@ return function(argv)
     io.stderr:write(parser:get_help(), "\n")
     return 1
   end
+  if argv[1]:find "%.lua$" then
+    local advice = "a command comes first: `run %s` for a script, `serve %s` for a configuration"
+    error(advice:format(argv[1], argv[1]), 0)
+  end
   -- What follows a script's name is the script's own, options included.
   if argv[1] == "run" and argv[2] and argv[2]:sub(1, 1) ~= "-" then table.insert(argv, 2, "--") end
   local args = parser:parse(argv)

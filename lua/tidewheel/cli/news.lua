@@ -200,8 +200,10 @@ return {
         :option("--posting", "Whether it takes posts.")
         :choices { "open", "closed", "moderated" }
     end
-    action("drop", "Delete a group. Its articles may be imported again.", true)
-      :flag("--force", "Even if it has articles.")
+    action("drop", "Delete a group. Its articles may be imported again.", true):flag(
+      "--force",
+      "Even if it has articles."
+    )
     local remove = action("remove", "Remove articles from every group, for good.")
     remove:argument("article", "A message-id, or GROUP:NUMBER."):args "+"
     local copy = command:command("copy", "Copy a store to an empty one, with its article numbers.")

@@ -162,6 +162,11 @@ local function within(where, fn, ...)
   return result
 end
 
+local function is_handler(value)
+  if type(value) ~= "table" then return type(value) == "function" end
+  return not value.servers and (value.event_step or getmetatable(value))
+end
+
 ---Runs the file. A name that is not defined would be nil, and `tls = tsl` would serve in clear.
 local function evaluate(chunk, scope)
   getmetatable(scope).__index = function(_, name)
@@ -170,13 +175,10 @@ local function evaluate(chunk, scope)
   end
   local settings = chunk()
   getmetatable(scope).__index = _G
-  local is_table = type(settings) == "table"
-  if
-    type(settings) == "function" or is_table and getmetatable(settings) and not settings.servers
-  then
+  if is_handler(settings) then
     error("returns a handler: name it as a server's `app` or `protocol` in a configuration", 0)
   end
-  if not is_table then error("must return a table", 0) end
+  if type(settings) ~= "table" then error("must return a table", 0) end
   check_places(settings, daemon_options.KNOWN, options.LISTEN, "in an entry of servers")
   check_places(settings, daemon_options.KNOWN, limits.CONNECTION, "in limits")
   return daemon_options.resolve(settings)

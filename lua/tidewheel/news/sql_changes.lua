@@ -329,8 +329,7 @@ function apply.drop(batch, change)
 
   db:row("DELETE FROM awaited WHERE thread BETWEEN ?1 AND ?2", base, base + MAX_NUMBER)
   db:row("DELETE FROM arrivals WHERE group_id = ?1", group.id)
-  db:row(
-    "UPDATE groups SET status = ?2, description = '' WHERE id = ?1", group.id, DROPPED)
+  db:row("UPDATE groups SET status = ?2, description = '' WHERE id = ?1", group.id, DROPPED)
   batch:save(group)
   batch.groups[group.name] = nil
   return { left = 0 }

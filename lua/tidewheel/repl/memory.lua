@@ -16,6 +16,8 @@ local TABLE, SLOT, NODE, STRING, CLOSURE, UPVALUE, USERDATA = 56, 16, 24, 25, 32
 local SHORT = 40 -- Lua keeps one copy of a string up to this long
 local FIELDS = 32 -- the first keys of a table are mostly names that the code has anyway
 
+local STANDARD = { io = true, math = true, package = true, utf8 = true } -- those that have data
+
 local HOLDERS = {
   { "SIZE", "size", columns.size },
   { "ENTRIES", "entries" },
@@ -49,8 +51,9 @@ function Census:row_under(holder, key)
       return self:row(name, look.shorten(info.short_src))
     end
   elseif self.modules[holder] and type(key) == "string" then
-    local is_code = type(rawget(holder, key)) == "function"
-    return self:row(is_code and "(functions)" or key, self.modules[holder])
+    local value = rawget(holder, key)
+    local is_code = type(value) == "function" or rawequal(value, package.loaded[key])
+    if not is_code then return self:row(key, self.modules[holder]) end
   elseif core.is_connection(holder) then
     return self:row("(fields of connections)", debug.getmetatable(holder).__name)
   end
@@ -146,7 +149,7 @@ return function(query)
   local census =
     setmetatable({ rows = {}, named = {}, owners = {}, modules = {}, counted = {} }, Census)
   for name, module in pairs(package.loaded) do
-    local is_users = type(name) == "string" and not source.is_ours(name)
+    local is_users = type(name) == "string" and not source.is_ours(name) and not STANDARD[name]
     if is_users and type(module) == "table" then census.modules[module] = name end
   end
   census:take { debug.getregistry() }
