@@ -3,6 +3,7 @@
 ---src/lua/process.c describes each function.
 ---@class tw.CoreProcess
 ---@field start fun(argv: string[], fds: table<integer, integer|false>, env?: string[], cwd?: string, own_group?: boolean): integer?, string?, string?
+---@field destroy fun(pid: integer, with_group?: boolean)
 ---@field reap fun(pid: integer, with_group?: boolean): ("code"|"signal"|"lost")?, integer
 ---@field descriptor fun(pid: integer): integer?
 ---@field environment fun(): string[]

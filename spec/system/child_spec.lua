@@ -272,3 +272,24 @@ describe("tw.execute", function()
     function() assert.equal("timeout", raised(tw.with_timeout, 20, tw.execute, SLEEP).kind) end
   )
 end)
+
+describe("a child that memory runs out for", function()
+  local launch, object = require "tidewheel.child.launch", require "tidewheel.object"
+  local watch = require "tidewheel.core.watch"
+
+  for name, module in pairs { new = object, tether = watch } do
+    it("is killed and reaped, if that is in " .. name, function(t)
+      local start, real, state = launch.start, module[name], nil
+      t:defer(function()
+        launch.start, module[name] = start, real
+      end)
+      function launch.start(plan, its_state)
+        state = its_state
+        module[name] = function() error("not enough memory", 0) end
+        return start(plan, state)
+      end
+      assert.equal("not enough memory", raised(tw.child, SLEEP, { stdout = "pipe" }))
+      assert.equal("not_found", code(signals.send(state.pid, 0)))
+    end)
+  end
+end)

@@ -1,4 +1,4 @@
-/* tidewheel.core.process: starting and reaping children. None of it waits for one. */
+/* tidewheel.core.process: starting and reaping children. Only `destroy` waits for one. */
 #include "lua/object.h"
 
 #include <errno.h>
@@ -91,12 +91,17 @@ static void describe(posix_spawnattr_t *attributes, const launch *plan)
                                                  (plan->own_group ? POSIX_SPAWN_SETPGROUP : 0)));
 }
 
-/* If whatever started us ignored SIGCHLD, the kernel would throw exit statuses away. */
+/* With SIGCHLD ignored, or SA_NOCLDWAIT, the kernel would throw exit statuses away: wait(2). */
 static void keep_statuses(void)
 {
-    struct sigaction old;
-    if (sigaction(SIGCHLD, NULL, &old) == 0 && old.sa_handler == SIG_IGN)
-        signal(SIGCHLD, SIG_DFL);
+    struct sigaction action;
+    if (sigaction(SIGCHLD, NULL, &action) < 0 ||
+        (action.sa_handler != SIG_IGN && !(action.sa_flags & SA_NOCLDWAIT)))
+        return;
+    if (action.sa_handler == SIG_IGN)
+        action.sa_handler = SIG_DFL;
+    action.sa_flags &= ~SA_NOCLDWAIT;
+    sigaction(SIGCHLD, &action, NULL);
 }
 
 /* Returns the pid, or a negative errno. */
@@ -175,6 +180,18 @@ static int l_reap(lua_State *L)
     return 2;
 }
 
+/* process.destroy(pid, with_group): kills and reaps a child that nothing is able to watch. */
+static int l_destroy(lua_State *L)
+{
+    pid_t pid = l_check_pid(L, 1);
+    siginfo_t info;
+    bool is_ours = waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
+    if (is_ours && kill(lua_toboolean(L, 2) ? -pid : pid, SIGKILL) == 0)
+        while (waitpid(pid, NULL, 0) < 0 && errno == EINTR)
+            continue;
+    return 0;
+}
+
 /* process.descriptor(pid) -> one that is readable once the process has ended, if that can be had */
 static int l_descriptor(lua_State *L)
 {
@@ -209,6 +226,7 @@ TW_EXPORT int luaopen_tidewheel_core_process(lua_State *L)
     static const luaL_Reg functions[] = {
         {"start", l_start},
         {"reap", l_reap},
+        {"destroy", l_destroy},
         {"descriptor", l_descriptor},
         {"environment", l_environment},
         {"id", l_id},

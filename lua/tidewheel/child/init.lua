@@ -214,6 +214,37 @@ local function step(self)
   watch.methods.close(self)
 end
 
+---@return tw.Child? child
+---@return string? message
+---@return string? code
+local function open(state, plan, class)
+  local started, problem, code = launch.start(plan, state)
+  if not started then return nil, problem, code end
+  local self, connections = object.new(class, step, {}), state.connections
+  state.object = self
+  self[STATE] = state
+  state.stdin_pipe = plan.streams[0] == "pipe" and connections[0]
+  self.pid, self.fds = state.pid, connections
+  self.stdin, self.stdout, self.stderr = connections[0], connections[1], connections[2]
+  self:defer(finish)
+  watch.tether(self, true)
+  if class ~= Child then watch.hold_loop(self) end
+  if not reaper_of(self) then self:spawn(await_exit, self, math.huge) end
+  return self
+end
+
+---Undoes an `open` that failed. The process goes first, by a call that needs no memory.
+local function take_back(state)
+  if state.pid then process.destroy(state.pid, state.group) end
+  give_up_place(state)
+  for _, conn in pairs(state.connections) do
+    conn:abort()
+  end
+  if state.reaper then state.reaper:close() end
+  if state.object then watch.methods.abort(state.object) end
+  state.status = { ok = false }
+end
+
 ---Starts a program, without a shell. Waits while `max_children` others run. The child is closed
 ---if this fiber, or a scope that is open around this call, is cancelled.
 ---@async
@@ -227,35 +258,24 @@ function child.start(argv, options)
   local plan, class = launch.plan(argv, options), object.class(Child, options.handler)
   core.check_wait "child"
 
+  local state = {
+    pid = false,
+    object = false,
+    connections = {},
+    has_place = true,
+    group = plan.group,
+    grace = options.grace or math.huge,
+  }
   if running < cap then
     running = running + 1
   else
     Queue.wait("child", nil, line)
   end
-  local ok, pid, connections, code = pcall(launch.start, plan)
-  if not (ok and pid) then
-    free_place()
-    if not ok then error(pid, 0) end
-    return nil, tostring(connections), code
-  end
-  ---@cast connections table<integer, tw.Connection>
-
-  local self = object.new(class, step, {})
-  self[STATE] = {
-    pid = pid,
-    group = plan.group,
-    grace = options.grace or math.huge,
-    has_place = true,
-    connections = connections,
-    stdin_pipe = plan.streams[0] == "pipe" and connections[0],
-  }
-  self.pid, self.fds = pid, connections
-  self.stdin, self.stdout, self.stderr = connections[0], connections[1], connections[2]
-  self:defer(finish)
-  watch.tether(self, true)
-  if options.handler then watch.hold_loop(self) end
-  if not reaper_of(self) then self:spawn(await_exit, self, math.huge) end
-  return self
+  local ok, self, problem, code = pcall(open, state, plan, class)
+  if ok and self then return self end
+  take_back(state)
+  if not ok then error(self, 0) end
+  return nil, problem, code
 end
 
 return child

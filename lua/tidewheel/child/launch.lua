@@ -114,10 +114,11 @@ local function open(number, stream, ours, theirs)
 end
 
 ---@param plan tw.LaunchPlan
----@return integer? pid
----@return table<integer, tw.Connection>|string|nil connections # or the message
+---@param state table # its `pid` and `connections` are set, which must need no memory
+---@return true? ok
+---@return string? message
 ---@return string? code
-function launch.start(plan)
+function launch.start(plan, state)
   local ours <close> = setmetatable({}, pipes.Ends)
   local theirs <close> = setmetatable({}, pipes.Ends)
   local fds = {}
@@ -136,7 +137,8 @@ function launch.start(plan)
   end
   local pid, problem, code = process.start(plan.argv, fds, plan.env, plan.cwd, plan.group)
   if not pid then return nil, problem, code end
-  return ours:hand_over(pid, connections)
+  state.pid, state.connections = pid, connections
+  return ours:hand_over(true)
 end
 
 return launch
