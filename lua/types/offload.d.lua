@@ -2,7 +2,7 @@
 
 ---src/lua/offload.c describes each function.
 ---@class tw.CoreOffload
----@field call async fun(request: string, path: string, cpath: string): string
+---@field call async fun(request: string, long: string, path: string, cpath: string): string, string
 ---@field set_threads fun(count: integer)
 local offload = {}
 

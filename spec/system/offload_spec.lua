@@ -54,6 +54,13 @@ describe("tw.offload", function()
     assert.matches("names of a module", raised(tw.offload, print))
   end)
 
+  it("carries long strings both ways, in any place and as an error", function()
+    local long, other = ("ebb\0"):rep(1 << 16), ("flood"):rep(1000)
+    local values = table.pack(nil, long, { other }, other, nil)
+    assert.same(values, table.pack(call("echo", table.unpack(values, 1, values.n))))
+    assert.truthy(raised(call, "fail", other):find(other, 1, true))
+  end)
+
   it("refuses the loop on the other side, but not files and names", function(t)
     for _, name in ipairs { "await_sleep", "run", "fiber", "signal", "child", "udp", "offload" } do
       local argument = ({ signal = "HUP", child = { "true" }, udp = "127.0.0.1:0" })[name]
@@ -127,6 +134,7 @@ describe("tw.offload", function()
   it("blocks signals in its threads, but not in their children", function()
     local own, childs = call "masks"
     assert.equal(1 << 14, tonumber(own, 16) & 1 << 14) -- TERM
+    assert.equal(0, tonumber(own, 16) & 1 << 10) -- SEGV
     assert.equal(0, tonumber(childs, 16))
   end)
 end)

@@ -23,7 +23,7 @@ typedef struct tw_errand_kind {
     int (*push)(lua_State *L, tw_errand *errand); /* the results; returns how many */
 } tw_errand_kind;
 
-enum { TW_ERRAND_TEXTS = 3 };
+enum { TW_ERRAND_TEXTS = 4 };
 
 /* The first member of a binding's own structure. */
 struct tw_errand {

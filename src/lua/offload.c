@@ -12,8 +12,14 @@
 
 #define WORKER "tidewheel.offload.worker"
 
-enum { REQUEST, PATH, CPATH };
+enum { REQUEST, LONG_STRING, PATH, CPATH, TEXTS };
 enum { MAX_THREADS = 1024 };
+
+/* The output is the reply and a NUL, then the long string that goes with it. */
+typedef struct call {
+    tw_errand errand;
+    size_t reply_len;
+} call;
 
 static _Thread_local lua_State *state;
 
@@ -43,8 +49,17 @@ static int l_serve(lua_State *L)
     lua_pushliteral(L, WORKER);
     lua_call(L, 1, 1);
     lua_pushlstring(L, errand->texts[REQUEST].data, errand->texts[REQUEST].len);
-    lua_call(L, 1, 1);
-    return 1;
+    lua_pushlstring(L, errand->texts[LONG_STRING].data, errand->texts[LONG_STRING].len);
+    lua_call(L, 2, 2);
+    return 2;
+}
+
+static tw_slice result(int index)
+{
+    tw_slice text = {"", 0};
+    if (lua_type(state, index) == LUA_TSTRING)
+        text.data = lua_tolstring(state, index, &text.len);
+    return text;
 }
 
 /* The worker catches the function's errors. Any other may have left the state half made. */
@@ -58,14 +73,18 @@ static void run(tw_errand *errand)
     tw_pool_at_exit(close_state);
     lua_pushcfunction(state, l_serve);
     lua_pushlightuserdata(state, errand);
-    bool failed = lua_pcall(state, 1, 1, 0) != LUA_OK || lua_type(state, -1) != LUA_TSTRING;
-    const char *reply =
-        lua_type(state, -1) == LUA_TSTRING ? lua_tolstring(state, -1, &errand->output_len) : "";
-    errand->output = malloc(errand->output_len + 1);
-    if (errand->output)
-        memcpy(errand->output, reply, errand->output_len + 1);
+    bool failed = lua_pcall(state, 1, 2, 0) != LUA_OK || lua_type(state, 1) != LUA_TSTRING;
+    lua_settop(state, 2);
+    tw_slice reply = result(1), beside = result(2);
+    ((call *)errand)->reply_len = reply.len;
+    errand->output_len = reply.len + 1 + beside.len;
+    errand->output = malloc(errand->output_len);
+    if (errand->output) {
+        memcpy(errand->output, reply.data, reply.len + 1);
+        memcpy(errand->output + reply.len + 1, beside.data, beside.len);
+    }
     errand->error = !errand->output ? -ENOMEM : failed ? -EIO : 0;
-    lua_pop(state, 1);
+    lua_settop(state, 0);
     if (failed)
         close_state();
 }
@@ -75,15 +94,17 @@ static int l_push_reply(lua_State *L, tw_errand *errand)
     if (errand->error)
         return luaL_error(L, "offload: %s",
                           errand->output ? errand->output : tw_error_text(errand->error));
-    lua_pushlstring(L, errand->output, errand->output_len);
-    return 1;
+    size_t len = ((call *)errand)->reply_len;
+    lua_pushlstring(L, errand->output, len);
+    lua_pushlstring(L, errand->output + len + 1, errand->output_len - len - 1);
+    return 2;
 }
 
-/* offload.call(request, path, cpath) -> reply. Waits. */
+/* offload.call(request, long, path, cpath) -> reply, long. Waits. */
 static int l_call(lua_State *L)
 {
     static const tw_errand_kind kind = {"offload", TW_COMPUTE, run, l_push_reply};
-    tw_errand_new(L, &kind, sizeof(tw_errand), 3);
+    tw_errand_new(L, &kind, sizeof(call), TEXTS);
     return tw_errand_await(L);
 }
 

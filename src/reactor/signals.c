@@ -51,8 +51,10 @@ static void mask(int how, int number)
 static void pass_to_signalfd(int number, siginfo_t *info, void *context)
 {
     (void)info;
+    int saved = errno;
     sigaddset(&((ucontext_t *)context)->uc_sigmask, number);
     kill(getpid(), number);
+    errno = saved;
 }
 
 static int update_signalfd(void)

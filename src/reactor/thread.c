@@ -10,6 +10,11 @@ int tw_thread_start(void *(*run)(void *argument), void *argument, size_t stack_s
     pthread_attr_t attributes;
     pthread_t thread;
     sigfillset(&all);
+    /* A fault is undefined while its signal is blocked: sigprocmask(2). */
+    sigdelset(&all, SIGBUS);
+    sigdelset(&all, SIGFPE);
+    sigdelset(&all, SIGILL);
+    sigdelset(&all, SIGSEGV);
     pthread_attr_init(&attributes);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_attr_setstacksize(&attributes, stack_size);

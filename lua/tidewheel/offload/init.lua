@@ -1,13 +1,13 @@
 --- `tw.offload`: calls a module's function in a pool thread's Lua state.
 local errors = require "tidewheel.errors"
 local offload = require "tidewheel.core.offload"
+local parcel = require "tidewheel.offload.parcel"
 local pinned = require "tidewheel.offload.pinned"
-local plain = require "tidewheel.core.plain"
 
 ---@async
-local function call(request) return offload.call(request, package.path, package.cpath) end
+local function call(request, long) return offload.call(request, long, package.path, package.cpath) end
 
-local function with_pinned_files(_, _, ...) return plain.encode(pinned.files, ...) end
+local function with_pinned_files(_, ...) return parcel.pack(pinned.files, ...) end
 
 local function pin(files)
   for name, file in pairs(files) do
@@ -15,7 +15,7 @@ local function pin(files)
   end
 end
 
-local function conclude(_, files, ok, ...)
+local function conclude(files, ok, ...)
   if files and pinned.on_new then pin(files) end
   if ok then return ... end
   local err, traceback = ...
@@ -34,8 +34,10 @@ return function(module, name, ...)
   if type(module) ~= "string" or type(name) ~= "string" then
     error("offload: the names of a module and of a function in it expected", 2)
   end
-  local request = plain.encode(pinned.count, module, name, ...)
-  local reply = call(request)
-  if reply == "" then reply = call(with_pinned_files(plain.decode(request))) end
-  return conclude(plain.decode(reply))
+  local request, long = parcel.pack(pinned.count, module, name, ...)
+  local reply, long_reply = call(request, long)
+  if reply == "" then
+    reply, long_reply = call(with_pinned_files(parcel.unpack(request, long)))
+  end
+  return conclude(parcel.unpack(reply, long_reply))
 end

@@ -1,6 +1,6 @@
 --- The other side of `tw.offload`. It is loaded once in each pool thread's own Lua state.
+local parcel = require "tidewheel.offload.parcel"
 local pinned = require "tidewheel.offload.pinned"
-local plain = require "tidewheel.core.plain"
 local source = require "tidewheel.source"
 
 local function refuse()
@@ -54,14 +54,15 @@ table.insert(package.searchers, 2, function(name)
 end)
 
 local function reply_with(...)
-  local reply = plain.encode(unreported, ...)
+  local reply, long = parcel.pack(unreported, ...)
   unreported = nil
-  return reply
+  return reply, long
 end
 
 ---@param known integer|table<string, tw.SourceFile> # how many files are pinned, or those
 ---@return string reply # empty if it needs the files first
-local function call(_, known, module, name, ...)
+---@return string? long
+local function call(known, module, name, ...)
   if type(known) == "table" then
     for pinned_name, file in pairs(known) do
       pinned.add(pinned_name, file)
@@ -77,15 +78,18 @@ end
 
 local function describe(err)
   local traceback = debug.traceback(nil, 2)
-  local is_plain, reply = pcall(reply_with, false, err, traceback)
-  if is_plain then return reply end
-  return reply_with(false, tostring(select(2, pcall(tostring, err))), traceback)
+  local is_plain, reply, long = pcall(reply_with, false, err, traceback)
+  if is_plain then return { reply, long } end
+  return { reply_with(false, tostring(select(2, pcall(tostring, err))), traceback) }
 end
 
 ---@param request string
+---@param long string
 ---@return string reply
-return function(request)
-  local _, reply = xpcall(call, describe, plain.decode(request))
-  if reply == "not enough memory" or reply == "error in error handling" then error(reply, 0) end
-  return reply
+---@return string? long
+return function(request, long)
+  local ok, reply, long_reply = xpcall(call, describe, parcel.unpack(request, long))
+  if ok then return reply, long_reply end
+  if type(reply) ~= "table" then error(reply, 0) end -- there was no memory to describe it
+  return reply[1], reply[2]
 end
