@@ -2,12 +2,6 @@
 --- The blocking file calls that Lua's own library lacks.
 local disk = {}
 
----@param path string
----@return "file"|"folder"|"other"|nil kind
----@return string identity # the same by any name of the file; or the failure's message
----@return integer? errno
-function disk.kind(path) end
-
 ---Iterates over the names in a folder that do not start with a dot. Raises on failure.
 ---@param path string
 ---@return fun(): string?

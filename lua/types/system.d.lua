@@ -4,6 +4,7 @@
 ---@field kind "file"|"directory"|"other"
 ---@field size integer
 ---@field mtime_ns integer
+---@field device integer
 ---@field inode integer
 
 ---@class tw.System

@@ -6,26 +6,10 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define FOLDER_TYPE "tidewheel.disk.folder"
 #define LOCK_TYPE "tidewheel.disk.lock"
-
-/* disk.kind(path) -> "file" | "folder" | "other", identity | nil, message, errno */
-static int l_kind(lua_State *L)
-{
-    const char *path = tw_check_text(L, 1);
-    struct stat status;
-    if (stat(path, &status) != 0)
-        return luaL_fileresult(L, 0, path);
-    if (S_ISREG(status.st_mode))
-        lua_pushliteral(L, "file");
-    else
-        lua_pushstring(L, S_ISDIR(status.st_mode) ? "folder" : "other");
-    lua_pushfstring(L, "%I:%I", (lua_Integer)status.st_dev, (lua_Integer)status.st_ino);
-    return 2;
-}
 
 static int l_folder_close(lua_State *L)
 {
@@ -129,7 +113,7 @@ static void l_define_handle(lua_State *L, const char *type, lua_CFunction releas
 TW_EXPORT int luaopen_tidewheel_core_disk(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"kind", l_kind}, {"list", l_list}, {"lock", l_lock}, {"is_terminal", l_is_terminal}, {0}};
+        {"list", l_list}, {"lock", l_lock}, {"is_terminal", l_is_terminal}, {0}};
     l_define_handle(L, FOLDER_TYPE, l_folder_close);
     l_define_handle(L, LOCK_TYPE, l_lock_close);
     luaL_newlib(L, functions);

@@ -2,6 +2,7 @@
 local Article = require "tidewheel.news.article"
 local changes = require "tidewheel.news.sql_changes"
 local disk = require "tidewheel.core.disk"
+local kind_of = require "tidewheel.news.kind_of"
 local news = require "tidewheel.news"
 
 local EX_TEMPFAIL = 75 -- sysexits.h: a mail server keeps the message and tries again
@@ -59,7 +60,7 @@ local actions = {}
 function actions.import(args)
   group_change("create", args)
   for _, path in ipairs(args.path) do
-    if path ~= "-" then check(disk.kind(path)) end
+    if path ~= "-" then check(kind_of(path)) end
   end
 
   local import = require "tidewheel.news.import" -- loads SQLite, which a build may lack

@@ -1,6 +1,6 @@
 --- The stores that this process serves, and who may read what in each. A view of a store, such as
 --- the web archive, asks here, so that it hides whatever a news server on that store hides.
-local disk = require "tidewheel.core.disk"
+local kind_of = require "tidewheel.news.kind_of"
 local news = require "tidewheel.news"
 
 local served = {}
@@ -17,7 +17,7 @@ function served.open(store, server_name)
     if not store.overview then error("store must be a file name, or come from news.store", 0) end
     return store
   end
-  local identity = news.is_url(store) and store or select(2, disk.kind(store))
+  local identity = news.is_url(store) and store or select(2, kind_of(store))
   local key = identity .. " " .. (server_name or "")
   local opened, problem = open_stores[key], nil
   if not opened then

@@ -26,7 +26,7 @@ local MAX_NUMBER = changes.MAX_NUMBER
 ---@field label string # for messages
 ---@field writing fun(fn: function, ...): any # calls `fn(db, ...)` in the write transaction
 ---@field reading fun(fn: function, ...): any # and this on one snapshot. Both block, and raise
----@field files table<string, true> # its own, by the identities that disk.kind gives
+---@field files table<string, true> # its own, by the identities that kind_of gives
 ---@field private db tw.news.Database
 ---@field private queue tw.news.CommitQueue
 ---@field private bases table<string, integer>

@@ -4,7 +4,7 @@
 local SqlStore = require "tidewheel.news.sql_store"
 local attempt = require "tidewheel.news.attempt"
 local changes = require "tidewheel.news.sql_changes"
-local disk = require "tidewheel.core.disk"
+local kind_of = require "tidewheel.news.kind_of"
 local schema = require "tidewheel.news.sqlite_schema"
 local sqlite = require "tidewheel.core.sqlite"
 local sqlite_file = require "tidewheel.news.sqlite_file"
@@ -24,7 +24,7 @@ local function prepare(file, create)
       error { code = "io", message = "there is no folder " .. folder }
     end
     sqlite_file.make(file.path)
-  elseif not disk.kind(file.path) then
+  elseif not kind_of(file.path) then
     local message = "there is no such file (`tidewheel news import` makes a store)"
     error { code = "not_found", message = message }
   end
@@ -71,7 +71,7 @@ local function open(file, options)
   function opened.writing(fn, ...) return sqlite_file.write(file, fn, ...) end
   function opened.reading(fn, ...) return sqlite_file.read(file, fn, ...) end
   for _, suffix in ipairs { "", "-wal", "-shm", "-lock" } do
-    local kind, identity = disk.kind(file.path .. suffix)
+    local kind, identity = kind_of(file.path .. suffix)
     if kind then opened.files[identity] = true end
   end
   return opened

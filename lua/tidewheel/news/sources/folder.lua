@@ -2,6 +2,7 @@
 local Input = require "tidewheel.news.sources.input"
 local disk = require "tidewheel.core.disk"
 local file = require "tidewheel.news.sources.file"
+local kind_of = require "tidewheel.news.kind_of"
 local message = require "tidewheel.news.message"
 local sqlite = require "tidewheel.core.sqlite"
 
@@ -13,7 +14,7 @@ local folder = {}
 ---@param path string
 ---@return boolean
 function folder.is_maildir(path)
-  return disk.kind(path .. "/cur") == "folder" or disk.kind(path .. "/new") == "folder"
+  return kind_of(path .. "/cur") == "directory" or kind_of(path .. "/new") == "directory"
 end
 
 ---Why a file in a Maildir is left out, if it is.
@@ -38,10 +39,10 @@ local function list(db, path, is_maildir, sink)
   for name in names, state, first, closer do
     local child = path .. "/" .. name
     local objection = is_maildir and maildir_objection(name)
-    local kind, identity = disk.kind(child)
-    if kind == "folder" then objection = "it is a folder: name it to import it" end
+    local kind, identity = kind_of(child)
+    if kind == "directory" then objection = "it is a folder: name it to import it" end
     if kind == "other" then objection = "it is not a regular file" end
-    if name == "table_of_contents" and disk.kind(path .. "/mbox") then
+    if name == "table_of_contents" and kind_of(path .. "/mbox") then
       objection = "it is Apple Mail's index of the mbox"
     end
     if objection then
@@ -65,7 +66,7 @@ function folder.read(path, format, sink)
   if folder.is_maildir(path) then
     format = "message"
     for _, part in ipairs { path .. "/new", path .. "/cur" } do
-      if disk.kind(part) then list(db, part, true, sink) end
+      if kind_of(part) then list(db, part, true, sink) end
     end
   else
     list(db, path, false, sink)
@@ -76,7 +77,7 @@ function folder.read(path, format, sink)
   for done = 0, db:row "SELECT count(*) FROM found", FILES_PER_PAGE do
     local sql = "SELECT path FROM sorted WHERE rowid > ?1 ORDER BY rowid LIMIT ?2"
     for _, row in ipairs(db:rows(sql, done, FILES_PER_PAGE)) do
-      if disk.kind(row.path) then
+      if kind_of(row.path) then
         sink:attempt(row.path, file.read, row.path, format, sink)
       else
         sink:note(row.path, "it has gone")

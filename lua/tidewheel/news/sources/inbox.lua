@@ -1,6 +1,7 @@
 --- public-inbox repositories, read through git: see public-inbox-v1-format(5) and -v2-format(5).
 local Input = require "tidewheel.news.sources.input"
 local disk = require "tidewheel.core.disk"
+local kind_of = require "tidewheel.news.kind_of"
 local sqlite = require "tidewheel.core.sqlite"
 
 local MAX_LINE = 4096
@@ -9,14 +10,14 @@ local PAGE_BYTES = 64 * 1024
 local inbox = {}
 
 local function is_bare(path)
-  return disk.kind(path .. "/HEAD") == "file" and disk.kind(path .. "/objects") == "folder"
+  return kind_of(path .. "/HEAD") == "file" and kind_of(path .. "/objects") == "directory"
 end
 
 ---A clone with a work tree, as against a folder of mail that happens to be kept in git.
 local function is_checkout(path)
   if not is_bare(path .. "/.git") then return false end
   for name in disk.list(path) do
-    local bucket = name:find "^%x%x$" and disk.kind(path .. "/" .. name) == "folder"
+    local bucket = name:find "^%x%x$" and kind_of(path .. "/" .. name) == "directory"
     if not (bucket or name == "m" or name == "d" or name == "ssoma.index") then return false end
   end
   return true
@@ -28,7 +29,7 @@ end
 function inbox.repositories(path)
   if is_bare(path) then return { path } end
   if is_checkout(path) then return { path .. "/.git" } end
-  if disk.kind(path .. "/git") ~= "folder" then return nil end
+  if kind_of(path .. "/git") ~= "directory" then return nil end
   local epochs = {}
   for name in disk.list(path .. "/git") do
     epochs[#epochs + 1] = math.tointeger(name:match "^(%d+)%.git$")

@@ -1,8 +1,8 @@
 --- Finds the messages at a path, whatever keeps them.
-local disk = require "tidewheel.core.disk"
 local file = require "tidewheel.news.sources.file"
 local folder = require "tidewheel.news.sources.folder"
 local inbox = require "tidewheel.news.sources.inbox"
+local kind_of = require "tidewheel.news.kind_of"
 
 ---What a source hands its messages to. An origin tells the user where one came from.
 ---@class tw.news.Sink
@@ -23,9 +23,9 @@ local sources = {}
 ---@param sink tw.news.Sink
 function sources.read(path, format, sink)
   if path == "-" then return file.read(nil, format, sink) end
-  local kind, identity = disk.kind(path)
+  local kind, identity = kind_of(path)
   if sink.forbidden[identity] then error { message = "it is the store itself" } end
-  if kind ~= "folder" then return file.read(path, format, sink) end
+  if kind ~= "directory" then return file.read(path, format, sink) end
   path = path:match "^(.+)/$" or path
   local repositories = inbox.repositories(path)
   if repositories then return inbox.read(repositories, sink) end

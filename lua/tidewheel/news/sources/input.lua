@@ -1,5 +1,5 @@
 --- A file or a program's output, read in chunks. A failed read raises { message }.
-local disk = require "tidewheel.core.disk"
+local kind_of = require "tidewheel.news.kind_of"
 
 local CHUNK = 64 * 1024
 local UNPACKERS = { bzip2 = "^BZh%d1AY", xz = "^\xFD7zXZ", zstd = "^\x28\xB5\x2F\xFD" }
@@ -47,7 +47,7 @@ function Input.open(path)
   for program, magic in pairs(UNPACKERS) do
     if start:find(magic) then
       input:close()
-      if not path or disk.kind(path) ~= "file" then
+      if not path or kind_of(path) ~= "file" then
         error { message = ("it is compressed: pipe it through `%s -d`"):format(program) }
       end
       return Input.run(("%s -dc <%s"):format(program, Input.quote(path)))
