@@ -1,6 +1,9 @@
 --- Cancellation errors, and what becomes of an error that nobody catches.
 local core = require "tidewheel.core"
 local log = require "tidewheel.log"
+local stack = require "tidewheel.traceback"
+
+local MAX_FIELDS = 10 -- of an error that is a table, in the log
 
 local errors = {}
 
@@ -19,14 +22,8 @@ function Cancellation.__tostring(err)
   return err.file and ("%s:%d: %s"):format(err.file, err.line, err.message) or err.message
 end
 
-local OUR_SOURCE = debug.getinfo(1, "S").source:match "^(.*)errors%.lua$"
-
----True for Tidewheel's own Lua code.
----@param frame { source: string }
----@return boolean
-function errors.is_ours(frame) return frame.source:sub(1, #OUR_SOURCE) == OUR_SOURCE end
-
-local function is_users(frame) return frame.currentline > 0 and not errors.is_ours(frame) end
+local is_users = stack.is_users
+errors.is_ours = stack.is_ours
 
 ---The frames, from `level` outwards, that are not Tidewheel's own, as lines of a traceback.
 ---@param level integer
@@ -79,9 +76,21 @@ function errors.is_outage(err) return type(err) == "table" and rawget(err, "outa
 ---`during` names the request, if the connection lives on.
 ---@alias tw.ErrorHook fun(err: any, traceback: string?, conn: tw.Connection?, during: string?)
 
+---A bare table's address would tell nobody anything.
+local function fields_of(err)
+  local fields = {}
+  for name, value in pairs(err) do
+    if #fields == MAX_FIELDS then break end
+    fields[#fields + 1] = ("%s = %s"):format(name, value)
+  end
+  table.sort(fields)
+  return "{ " .. table.concat(fields, ", ") .. " }"
+end
+
 ---@return string
 local function describe(err)
-  local ok, text = pcall(tostring, err)
+  local is_bare = type(err) == "table" and not getmetatable(err)
+  local ok, text = pcall(is_bare and fields_of or tostring, err)
   return ok and text or ("an error value (a %s) whose __tostring fails"):format(type(err))
 end
 
@@ -137,7 +146,7 @@ function core.hooks.traceback(err)
   local first = rawequal(err, rethrown) and rethrown_from
   rethrown, rethrown_from = nil, nil
   if first then return first end
-  local traceback = debug.traceback(nil, 3)
+  local traceback = stack.of(err, 3)
   if errors.witness then pcall(errors.witness.raised, err, traceback) end
   return traceback
 end

@@ -1,6 +1,7 @@
 --- Every connection's limits and the worker's, with their defaults.
 local core = require "tidewheel.core"
 local schema = require "tidewheel.schema"
+local spelling = require "tidewheel.schema.spelling"
 
 local count, duration, size = schema.count, schema.duration, schema.size
 
@@ -49,6 +50,13 @@ limits.WORKER = {
 ---A new limit may be declared by its default alone. Then `_timeout` ends a duration's name, and a
 ---bare number is a count.
 local function rule_for(name, default)
+  for known in pairs(limits.CONNECTION) do
+    local likely, _, edits = spelling.nearest(name, { [known] = known })
+    if likely and edits <= 1 then
+      local text = "limits.%s is unknown%s; if it is the protocol's own, declare it with a rule"
+      error(text:format(name, spelling.hint(likely)), 0)
+    end
+  end
   if name:find "_timeout$" then return duration() end
   return type(default) == "string" and size() or count()
 end

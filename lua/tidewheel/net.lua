@@ -196,6 +196,7 @@ end
 ---@return string? code
 function net.connect(address, options)
   check_address("connect", address)
+  if not core.current() then error("connect needs a fiber: call it inside tw.run", 2) end
   options = options and schema.check(CONNECT, options) or CONNECT_DEFAULTS
   local profile = (options.protocol or options.limits)
     and protocol.bind(options.protocol, options, true)

@@ -5,6 +5,7 @@ local core = require "tidewheel.core"
 local limits = require "tidewheel.limits"
 local rules = require "tidewheel.options"
 local schema = require "tidewheel.schema"
+local spelling = require "tidewheel.schema.spelling"
 
 local protocol = {}
 
@@ -42,6 +43,19 @@ function protocol.new(name, parent)
   return class --[[@as tw.Protocol]]
 end
 
+---@return string # what is most likely wrong with something that is no handler
+local function diagnose(handler)
+  if handler == true then return ", not true (does its module return it?)" end
+  if type(handler) ~= "table" then return ", not " .. schema.show(handler or nil) end
+  if not handler.protocol_name then return ", not a plain table" end
+  for name in pairs(handler) do
+    if spelling.nearest(name, { event_step = "event_step" }) then
+      return (", but %s has only %s"):format(handler.protocol_name, name)
+    end
+  end
+  return (", but %s has none"):format(handler.protocol_name)
+end
+
 ---@param handler? tw.Handler
 ---@return table class
 ---@return "passive"|"once"|"stepped" mode
@@ -50,7 +64,10 @@ local function class_of(handler)
     return handler, "stepped"
   end
   if handler ~= nil and not core.is_callable(handler) then
-    error("a protocol must be a function, or a class from tw.protocol with an event_step", 0)
+    local rule = "a protocol must be a function, or a class from tw.protocol with an event_step"
+    error(rule .. diagnose(handler), 0)
+  elseif type(handler) == "table" and getmetatable(handler).__name == "tw.Router" then
+    error("a router is an HTTP app, not a protocol: serve it with http.listen", 0)
   end
   local class = protocol.new "connection"
   class.event_step = handler --[[@as function]]
@@ -72,6 +89,11 @@ local function check_options(class, options, outgoing)
   local own = protocol.declared(class, "schema")
   local common = outgoing and rules.CONNECT or rules.LISTEN
   local fields = schema.merge(common, own or not outgoing and { starttls = rules.STARTTLS } or nil)
+  for name in pairs(type(options) == "table" and options or {}) do
+    if not fields[name] and limits.CONNECTION[name] then
+      error(("%s belongs in limits: { limits = { %s = ... } }"):format(name, name), 0)
+    end
+  end
   return schema.check(schema.record { fields = fields, open = not own }, options)
 end
 

@@ -1,11 +1,14 @@
 --- Deadlines, cancellation tokens and shields. Each runs its body in the calling fiber.
 local core = require "tidewheel.core"
+local units = require "tidewheel.units"
+
+core.hooks.duration = units.duration
 
 local scopes = {}
 
 ---Every wait inside `fn` raises a timeout once `ms` have passed.
 ---@async
----@param ms? number # nil for no limit
+---@param ms? number|string # nil for no limit
 ---@param fn function
 ---@param ... any # passed to `fn`
 ---@return any ... # what `fn` returned
@@ -32,7 +35,7 @@ end
 
 ---Hides cancellation from `fn`, so that cleanup can still wait, but for no more than `ms`.
 ---@async
----@param ms number
+---@param ms number|string
 ---@param fn function
 ---@param ... any # passed to `fn`
 ---@return any ... # what `fn` returned

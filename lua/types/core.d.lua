@@ -164,7 +164,7 @@ function Connection:tls_info() end
 ---@field fail_quietly fun(err: any)
 ---@field yield async fun()
 ---@field pace async fun()
----@field await_sleep async fun(ms: number)
+---@field await_sleep async fun(ms: number|string)
 ---@field park async fun(name: string, ms?: number): boolean
 ---@field check_wait fun(name: string)
 ---@field wake fun(fiber: tw.Fiber): boolean

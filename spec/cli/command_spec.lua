@@ -119,6 +119,18 @@ describe("tidewheel run", function()
     end
   end)
 
+  it("fails if the script meant to run something, but nothing ran it", function()
+    for source, remedy in pairs {
+      ['require("tidewheel").listen("127.0.0.1:0", print)'] = "listener open.*inside tw.run",
+      ['require("tidewheel").fiber(print)'] = "fiber unfinished.*inside tw.run",
+      ['return require("tidewheel").protocol "echo"'] = "give that to tw.listen",
+    } do
+      local result = run(source)
+      assert.equal(1, result.status)
+      assert.matches(remedy, result.stderr)
+    end
+  end)
+
   it("names a script that is missing", function()
     local result = tidewheel { "run", "missing.lua" }
     assert.equal(1, result.status)

@@ -272,6 +272,6 @@ describe("a ticker", function()
 
   it("needs a positive interval", function()
     assert.matches("above 0", raised(tw.ticker, 0))
-    assert.matches("above 0", raised(tw.ticker, "1s"))
+    assert.matches("above 0", raised(tw.ticker, "soon"))
   end)
 end)

@@ -6,7 +6,7 @@
 #include <errno.h>
 #include <string.h>
 
-enum { LARGE_READ = 16 * 1024 };
+enum { LARGE_READ = 16 * 1024, MAX_FUTILE_READS = 1000 };
 
 typedef struct read_state {
     const tw_scanner *scanner;
@@ -29,11 +29,22 @@ static read_state l_restore(lua_State *L)
     return state;
 }
 
+/* Such a read never waits, so a loop that ignores its failure would take a core for ever. */
+static void l_count_futile_read(lua_State *L, const char *name)
+{
+    if (tw_current->futile_reads == MAX_FUTILE_READS)
+        luaL_error(L, "%s: the input has ended, but the loop goes on (leave it on nil)", name);
+    tw_current->futile_reads++;
+}
+
 static int l_push_end(lua_State *L, tw_conn *conn, const char *name)
 {
     tw_stream *s = &conn->stream;
     if (!s->eof)
         return tw_conn_push_failure(L, conn, name);
+    if (!conn->object.saw_eof)
+        tw_current->futile_reads = 0;
+    l_count_futile_read(L, name);
     conn->object.saw_eof = true;
     s->fresh = false;
     if (!s->over)
@@ -64,13 +75,16 @@ static int l_read(lua_State *L, tw_conn *conn, read_state state)
         tw_object_check_no_reader(L, &conn->object, name);
 
     for (;;) {
-        if (s->closing)
+        if (s->closing) {
+            l_count_futile_read(L, name);
             return tw_push_errno(L, name, -ECONNABORTED);
+        }
         if (s->over && (s->resets || !s->profile->keeps_input))
             return tw_conn_push_failure(L, conn, name);
         tw_scan scan = {.conn = conn, .in = tw_buf_bytes(&s->in), .seen = state.seen};
         int results = state.scanner->scan(L, &scan);
         if (results != TW_NEED_MORE) {
+            tw_current->futile_reads = 0;
             if (scan.used)
                 tw_input_consume(s, scan.used);
             tw_fiber_over_budget(scan.used >= LARGE_READ ? TW_LARGE_COST : 0);

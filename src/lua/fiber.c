@@ -132,6 +132,7 @@ static int l_make_calls(lua_State *L, int status)
             lua_pop(L, leftovers);
         }
         fiber->calls++;
+        fiber->futile_reads = 0;
         status = lua_pcallk(L, count, LUA_MULTRET, HANDLER, 0, l_call_returned);
         luaL_checkstack(L, LUA_MINSTACK, "too many results");
     }

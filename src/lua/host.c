@@ -135,11 +135,25 @@ int tw_push_errno(lua_State *L, const char *what, int error)
     return tw_push_failure(L, what, tw_error_text(error), tw_error_code(error));
 }
 
+void tw_convert_units(lua_State *L, int arg)
+{
+    tw_push_hook(L, "duration");
+    if (!lua_isnil(L, -1)) {
+        lua_pushvalue(L, arg);
+        lua_call(L, 1, 1);
+    }
+    if (lua_type(L, -1) == LUA_TNUMBER)
+        lua_copy(L, -1, arg);
+    lua_pop(L, 1);
+}
+
 tw_time tw_opt_duration(lua_State *L, int arg)
 {
     static const lua_Number CENTURY_MS = 100 * 365.25 * 24 * 3600 * 1000;
     if (lua_isnoneornil(L, arg))
         return TW_NEVER;
+    if (lua_type(L, arg) == LUA_TSTRING)
+        tw_convert_units(L, arg);
     lua_Number ms = luaL_checknumber(L, arg);
     luaL_argcheck(L, ms >= 0, arg, "a duration cannot be negative");
     return ms > CENTURY_MS ? TW_NEVER : (tw_time)(ms * (lua_Number)TW_MS);

@@ -35,7 +35,11 @@ const char *tw_error_text(int error);
 int tw_push_failure(lua_State *L, const char *what, const char *text, const char *code);
 int tw_push_errno(lua_State *L, const char *what, int error);
 
-/* A duration in milliseconds. nil and math.huge give TW_NEVER; a negative one raises. */
+/* Replaces a string such as "5s" with its milliseconds. Any other is left as it is. */
+void tw_convert_units(lua_State *L, int arg);
+
+/* A duration in milliseconds, or with a unit. nil and math.huge give TW_NEVER; a negative one
+ * raises. */
 tw_time tw_opt_duration(lua_State *L, int arg);
 
 /* A string with no NUL in it, fit for a system call. */

@@ -237,6 +237,8 @@ static int l_refuse_argument(lua_State *L, const char *name, const char *expecte
 static int l_scope(lua_State *L)
 {
     const char *name = luaL_checkstring(L, 1);
+    if (lua_type(L, 2) == LUA_TSTRING)
+        tw_convert_units(L, 2);
     if (!lua_isnil(L, 2) && (lua_type(L, 2) != LUA_TNUMBER || !(lua_tonumber(L, 2) >= 0)))
         return l_refuse_argument(L, name, "a duration in milliseconds, not negative,");
     if (!tw_is_callable(L, 3))

@@ -1,5 +1,22 @@
 --- `tidewheel run SCRIPT [ARGS]`
 
+---What a script that has ended meant to have run, but did not.
+---@param result any # what it returned
+---@return string?
+local function left_undone(result)
+  if type(result) == "table" and rawget(result, "servers") then
+    return "is a configuration: start it with `tidewheel serve`"
+  elseif type(result) == "table" and rawget(result, "protocol_name") then
+    return "only returns a handler: give that to tw.listen, or name it in a configuration"
+  end
+  local core, net = require "tidewheel.core", require "tidewheel.net"
+  local remedy = ", but no loop is running: put that code inside tw.run(function() ... end)"
+  for _, object in ipairs(core.objects()) do
+    if getmetatable(object) == net.Listener then return "ended with a listener open" .. remedy end
+  end
+  if core.stats().fibers > 0 then return "ended with a fiber unfinished" .. remedy end
+end
+
 ---@type tw.Command
 return {
   summary = "Run a Lua script with Tidewheel's modules at hand.",
@@ -20,9 +37,8 @@ return {
     local errors = require "tidewheel.errors"
     local ok, result = xpcall(script, errors.trace, table.unpack(args.args))
     if not ok then error(("%s\n%s"):format(result, errors.traceback() or ""), 0) end
-    if type(result) == "table" and rawget(result, "servers") then
-      error(args.script .. " is a configuration: start it with `tidewheel serve`", 0)
-    end
+    problem = left_undone(result)
+    if problem then error(args.script .. " " .. problem, 0) end
     return 0
   end,
 }

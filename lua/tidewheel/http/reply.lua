@@ -41,6 +41,7 @@ local encode -- loaded when first used, as a build may lack the library
 ---@return tw.Headers headers
 ---@return string body
 function reply.json(value, status)
+  if type(status) == "table" then error("http.json takes the value first, then the status", 2) end
   encode = encode or require("tidewheel.json").encode_lossy
   return status or 200, { ["content-type"] = "application/json" }, encode(value)
 end

@@ -16,6 +16,8 @@ function Unfinished.__close(body)
   body.out:abort()
 end
 
+local JSON_HINT = " (for JSON, return just http.json(value))"
+
 ---As `out:write_response`. The body is closed however this ends.
 ---@async
 ---@param out tw.Outlet
@@ -30,7 +32,8 @@ return function(out, flags, status, headers, body)
   local _source <close> = reply.closable(body)
   local is_file = reply.is_file(body)
   if not is_file and not core.is_callable(body) then
-    error(("a body must be a string, a file or a function, not a %s"):format(type(body)), 0)
+    local hint = (type(body) == "table" or math.type(body)) and JSON_HINT or ""
+    error(("a body must be a string, a file or a function, not a %s%s"):format(type(body), hint), 0)
   end
 
   -- It is made first, since there may be no memory for it once the head has left.

@@ -27,6 +27,7 @@ local function bare(name) return (name:lower():gsub("[-_ ]", "")) end
 ---@param names table<string, string> # spellings to compare with, each to the name it stands for
 ---@return string? name
 ---@return boolean? certain # too close to be a word of its own
+---@return integer? edits
 function spelling.nearest(word, names)
   if type(word) ~= "string" then return nil end
   word = bare(word)
@@ -38,7 +39,7 @@ function spelling.nearest(word, names)
       best, least = name, edits
     end
   end
-  return best, least <= (#word < 8 and 1 or 2) and best ~= nil
+  return best, least <= (#word < 8 and 1 or 2) and best ~= nil, least
 end
 
 ---@param name? string

@@ -1,12 +1,13 @@
 --- `tw.select`: a wait on several channels.
 local Queue = require "tidewheel.core.queue"
 local core = require "tidewheel.core"
+local units = require "tidewheel.units"
 
 ---@alias tw.SelectCase { [1]: tw.Channel, [2]: "get"|"put", [3]: any }
 
 ---@class tw.SelectCases
 ---@field [integer] tw.SelectCase
----@field timeout? number
+---@field timeout? number|string
 ---@field default? function # called if no case is ready, in place of waiting
 
 local function is_channel(value)
@@ -32,7 +33,7 @@ local function find_mistake(cases)
     end
   end
   local timeout = cases.timeout
-  if timeout ~= nil and not (math.type(timeout) and timeout >= 0) then
+  if timeout ~= nil and not units.duration(timeout) then
     return "timeout must be a duration in milliseconds, not negative"
   end
   if cases.default ~= nil and not core.is_callable(cases.default) then

@@ -1,6 +1,7 @@
 --- `tw.ticker`: a channel on which tick numbers arrive at fixed times.
 local Channel = require "tidewheel.sync.channel"
 local core = require "tidewheel.core"
+local units = require "tidewheel.units"
 
 ---@class tw.Ticker: tw.Channel
 ---@field package fiber tw.Fiber
@@ -29,9 +30,13 @@ local function tick(ticker, start, interval)
 end
 
 ---Tick `n` comes `n` intervals from now. The ticker keeps the loop alive until it is stopped.
----@param interval number
+---@param interval number|string
 ---@return tw.Ticker
-function Ticker.new(interval)
+function Ticker.new(interval, ...)
+  if ... then error("ticker: it takes no callback; loop over its each()", 2) end
+  if type(interval) == "string" then
+    interval = units.duration(interval) --[[@as number]]
+  end
   if not (math.type(interval) and interval > 0) then
     error("bad argument #1 to 'ticker' (a duration in milliseconds, above 0, expected)", 2)
   end

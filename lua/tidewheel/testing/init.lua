@@ -1,6 +1,8 @@
 --- The test kit, for busted or any other runner. Each function runs one test, and raises if it
 --- fails, hangs, logs an error that it did not expect, or leaves something open or running.
 local Test = require "tidewheel.testing.test"
+local core = require "tidewheel.core"
+local spelling = require "tidewheel.schema.spelling"
 local tw = require "tidewheel"
 
 -- Handlers must find the library as the `tidewheel` command gives it to them.
@@ -16,9 +18,17 @@ local testing = { run = Test.run }
 local function divide(options)
   local for_test, for_listener = {}, {}
   for name, value in pairs(options or {}) do
+    local likely, certain = spelling.nearest(name, Test.OPTIONS)
+    if certain and likely ~= name then
+      error(("%s is not an option of a test%s"):format(name, spelling.hint(likely)), 3)
+    end
     (Test.OPTIONS[name] and for_test or for_listener)[name] = value
   end
   return for_test, for_listener
+end
+
+local function check_body(fn)
+  if not core.is_callable(fn) then error("the test's function comes after what it tests", 3) end
 end
 
 ---Calls `fn` with a connection to `handler`. With `tls`, it trusts whatever the server presents.
@@ -27,6 +37,7 @@ end
 ---@param options? tw.ServedTestOptions
 ---@return any ...
 function testing.with_client(handler, fn, options)
+  check_body(fn)
   local for_test, for_listener = divide(options)
   local tls = for_listener.tls and { verify = false, host = "localhost" }
   ---@async
@@ -40,6 +51,7 @@ end
 ---@param options? tw.ServedTestOptions
 ---@return any ...
 function testing.with_app(app, fn, options)
+  check_body(fn)
   local for_test, for_listener = divide(options)
   ---@async
   local function body(t) return fn(t:serve_app(app, for_listener), t) end

@@ -8,6 +8,7 @@ local tw = require "tidewheel"
 
 local POLL_INTERVAL = 2
 local MAX_LOG_SHOWN = 10
+local TEARDOWN = "dropped: connection closed$" -- follows from a failure, and explains none
 
 ---@class tw.TestOptions
 ---@field virtual? boolean # run on a virtual clock
@@ -22,7 +23,7 @@ local MAX_LOG_SHOWN = 10
 local Test = { __name = "tw.Test" }
 Test.__index = Test
 
-Test.OPTIONS = { virtual = true, timeout = true, patience = true }
+Test.OPTIONS = { virtual = "virtual", timeout = "timeout", patience = "patience" }
 
 ---Calls `fn` when the test ends, however it ends; the latest first.
 ---@param fn function
@@ -101,12 +102,13 @@ end
 ---A failure comes out as it is, unless the log may explain it.
 ---@param test tw.Test
 local function explain(test, failure)
-  if #test.log == 0 then return failure end
   local report = { tostring(failure) }
-  for i = 1, math.min(#test.log, MAX_LOG_SHOWN) do
-    report[i + 1] = ("log: %s: %s"):format(test.log[i].level, test.log[i].message)
+  for _, entry in ipairs(test.log) do
+    if #report <= MAX_LOG_SHOWN and not entry.message:find(TEARDOWN) then
+      report[#report + 1] = ("log: %s: %s"):format(entry.level, entry.message)
+    end
   end
-  return table.concat(report, "\n")
+  return report[2] and table.concat(report, "\n") or failure
 end
 
 ---Makes every deferred call, though some fail.

@@ -250,6 +250,7 @@ function WebSocket.broadcast(sockets, data, kind)
   local frames, count = { [0] = { message_frame(data, kind) } }, 0
   for key, value in pairs(sockets) do
     local ws = type(key) == "table" and key or value
+    if type(ws) ~= "table" then error("broadcast takes WebSockets, in a set or a list", 2) end
     if not (ws.closing or ws.close_code) then
       local bits = ws.window_bits or 0
       local frame = not ws.is_client and frames[bits]
