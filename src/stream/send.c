@@ -22,7 +22,7 @@ static const tw_time MAX_BATCH_AGE = TW_MS;
 
 static tw_link batch = TW_LIST(batch);
 static size_t batch_size;
-static tw_time batch_began;
+static tw_time batch_due;
 static tw_link stalled = TW_LIST(stalled); /* longest without progress first */
 
 /*
@@ -287,23 +287,32 @@ static void send_batch_step(tw_task *task)
     send_batch();
 }
 
-void tw_output_flush_soon(tw_stream *s)
+static void join_batch(tw_output *out)
 {
     static tw_task task = {.event_step = send_batch_step};
-    tw_output *out = tw_output_of(s);
-    if (!out || tw_linked(&out->unflushed))
-        return;
     if (batch_size == TW_BATCH)
         send_batch();
     if (batch_size++ == 0)
-        batch_began = tw_recently();
+        batch_due = tw_recently() + MAX_BATCH_AGE;
     tw_list_append(&batch, &out->unflushed);
     tw_after_pass(&task);
+}
+
+void tw_output_flush_soon(tw_stream *s)
+{
+    tw_output *out = tw_output_of(s);
+    if (!out)
+        return;
+    if (!tw_linked(&out->unflushed))
+        join_batch(out);
+    /* A batch of blocks too large for the pool would have its pages faulted in anew each time. */
+    if (out->usage.memory > TW_BUF_BLOCK)
+        batch_due = 0;
 }
 
 void tw_output_flush_overdue(void)
 {
     tw_time now = tw_now();
-    if (batch_size > 0 && now - batch_began >= MAX_BATCH_AGE)
+    if (batch_size > 0 && now >= batch_due)
         send_batch();
 }
