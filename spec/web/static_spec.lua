@@ -39,6 +39,20 @@ describe("static files", function()
     end
   end)
 
+  it("come whole when there are more than memory keeps", function(t)
+    local contents = {}
+    for i = 1, 50 do
+      contents["medium" .. i] = LARGE:sub(i, i + 60000)
+    end
+    local client = site(t, contents)
+    tw.await_sleep(40) -- long enough for the files to be remembered
+    for _ = 1, 2 do
+      for name, content in pairs(contents) do
+        bytes.assert_equal(content, get(client, "/" .. name).body)
+      end
+    end
+  end)
+
   it("have the media type of their extension", function(t)
     local types = {
       ["a.HTML"] = "text/html; charset=utf-8",

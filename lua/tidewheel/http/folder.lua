@@ -7,7 +7,7 @@ local media_type = require "tidewheel.http.media_types"
 local open = require "tidewheel.core.open"
 local reply = require "tidewheel.http.reply"
 
-local SMALL = 16 * 1024
+local SMALL, MEDIUM = 16 * 1024, 64 * 1024
 local MAX_KEPT = 4 * 1024 * 1024
 local ENTRY_COST = 1024
 local LIFETIME = 1000 -- bounds what file times do not show, such as writes through a mapping
@@ -61,6 +61,14 @@ function Folder:keep(found)
   self.known[found.name], self.kept = found, self.kept + cost
 end
 
+---Reading a medium file pays only if it is then kept, and it must not crowd out the small ones.
+---@private
+---@param found tw.StaticFile
+function Folder:is_worth_reading(found)
+  local has_room = self.kept < MAX_KEPT / 2 or now() >= self.expiry
+  return found.size <= (found.settled and has_room and MEDIUM or SMALL)
+end
+
 ---@param found tw.StaticFile
 ---@param file file*
 local function with_source(found, file)
@@ -88,7 +96,7 @@ function Folder:open(name)
   found.type = media_type(name, self.options.types)
   found.etag = ('"%x-%x"'):format(found.changed, found.size)
   found.date = fields.date(math.max(math.min(found.modified, os.time()), 0))
-  local content = found.size <= SMALL and (file:read(found.size) or "")
+  local content = self:is_worth_reading(found) and (file:read(found.size) or "")
   found.content = content and #content == found.size and content or nil
   if found.settled then self:keep(found) end
   return with_source(found, file)
