@@ -20,10 +20,10 @@
 ---@field field fun(head: string, name: string): string?
 ---@field is_conditional fun(head: string): boolean
 ---@field target fun(head: string): string
----@field parse_form fun(text: string, all?: boolean, max_pairs?: integer): table?
+---@field parse_form fun(text: string, with_lists?: boolean, max_pairs?: integer): table?, table?
 ---@field cookies fun(field: string): table<string, string>
 ---@field escape fun(text: string|number): string
----@field query fun(head: string, all?: boolean): table
+---@field query fun(head: string, with_lists?: boolean): table, table?
 ---@field kept_lines fun(head: string, dropped: table<string, true>): string, boolean
 ---@field kept_fields fun(head: string, dropped: table<string, true>): tw.Headers, boolean
 ---@field find_route fun(root: tw.RouteNode, path: string, escaped: any, method: string, allowed?: table): tw.App?, any

@@ -37,23 +37,29 @@ static int l_target(lua_State *L)
     return 1;
 }
 
-/* Pops a key. The table keeps that key's first value or, with `all`, a list of them. */
-static void l_add_pair(lua_State *L, int table, tw_slice value, bool all)
+/* Pops a key and a value, and puts them in the table unless it has that key. */
+static void l_keep_first(lua_State *L, int table)
 {
-    lua_pushvalue(L, -1);
+    lua_pushvalue(L, -2);
     bool known = lua_rawget(L, table) != LUA_TNIL;
-    if (!known) {
-        lua_pop(L, 1);
-        if (all)
-            lua_createtable(L, 1, 0);
-        else
-            tw_push_unescaped(L, value, true);
+    lua_pop(L, known ? 3 : 1);
+    if (!known)
+        lua_rawset(L, table);
+}
+
+/* Adds the value on top of the stack to the list of the key beneath it. */
+static void l_add_to_list(lua_State *L, int lists)
+{
+    lua_pushvalue(L, -2);
+    if (lua_rawget(L, lists) == LUA_TNIL) {
+        lua_pushvalue(L, -3);
+        lua_createtable(L, 1, 0);
+        lua_copy(L, -1, -3);
+        lua_rawset(L, lists);
     }
-    if (all) {
-        tw_push_unescaped(L, value, true);
-        lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
-    }
-    lua_rawset(L, table);
+    lua_pushvalue(L, -2);
+    lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+    lua_pop(L, 1);
 }
 
 /* Takes `key=value` or `key` off the text, past any empty ones. A `key` has a NULL value. */
@@ -72,29 +78,34 @@ static inline bool take_pair(tw_slice *text, char separator, tw_slice *key, tw_s
     return true;
 }
 
-static int l_push_form(lua_State *L, tw_slice text, bool all, lua_Integer max_pairs)
+static int l_push_form(lua_State *L, tw_slice text, bool with_lists, lua_Integer max_pairs)
 {
     int likely = text.len == 0 ? 0 : !memchr(text.data, '&', text.len) ? 1 : text.len < 64 ? 4 : 16;
     lua_createtable(L, 0, likely);
-    int table = lua_gettop(L);
-    for (tw_slice key, value; take_pair(&text, '&', &key, &value);) {
-        if (max_pairs-- <= 0)
+    int first = lua_gettop(L);
+    if (with_lists)
+        lua_createtable(L, 0, likely);
+    for (tw_slice key, value; take_pair(&text, '&', &key, &value); max_pairs--) {
+        if (max_pairs <= 0)
             return 0;
         tw_push_unescaped(L, key, true);
-        l_add_pair(L, table, value.data ? value : TW_SLICE(""), all);
+        tw_push_unescaped(L, value.data ? value : TW_SLICE(""), true);
+        if (with_lists)
+            l_add_to_list(L, first + 1);
+        l_keep_first(L, first);
     }
-    return 1;
+    return with_lists ? 2 : 1;
 }
 
-/* http.parse_form(text, [all, max_pairs]) -> table of first values, or with `all` of lists
- *                                          | nothing if there are too many */
+/* http.parse_form(text, [with_lists, max_pairs]) -> each key's first value, [the lists of all]
+ *                                                 | nothing if there are too many */
 static int l_parse_form(lua_State *L)
 {
     return l_push_form(L, tw_check_slice(L, 1), lua_toboolean(L, 2),
                        luaL_optinteger(L, 3, LUA_MAXINTEGER));
 }
 
-/* http.query(head, [all]) -> the target's query, as from parse_form */
+/* http.query(head, [with_lists]) -> the target's query, as from parse_form */
 static int l_query(lua_State *L)
 {
     tw_slice target = l_check_target(L, 1);
@@ -142,6 +153,7 @@ static int l_cookies(lua_State *L)
 {
     tw_slice text = tw_check_slice(L, 1), name, value;
     lua_createtable(L, 0, text.len > 0 ? 4 : 0);
+    int cookies = lua_gettop(L);
     while (take_pair(&text, ';', &name, &value)) {
         if (!value.data || (name = tw_http_trim(name)).len == 0)
             continue;
@@ -149,15 +161,11 @@ static int l_cookies(lua_State *L)
         if (value.len >= 2 && value.data[0] == '"' && value.data[value.len - 1] == '"')
             value = (tw_slice){value.data + 1, value.len - 2};
         tw_push_slice(L, name);
-        lua_pushvalue(L, -1);
-        if (lua_rawget(L, -3) == LUA_TNIL) {
-            if (!tw_push_unescaped(L, value, false)) { /* another program has set it */
-                lua_pop(L, 1);
-                tw_push_slice(L, value);
-            }
-            lua_replace(L, -2);
+        if (!tw_push_unescaped(L, value, false)) { /* another program has set it */
+            lua_pop(L, 1);
+            tw_push_slice(L, value);
         }
-        lua_rawset(L, -3);
+        l_keep_first(L, cookies);
     }
     return 1;
 }

@@ -46,11 +46,10 @@ end
 ---@param req tw.Request
 ---@return any first, any all
 local function read_encoded(req, limits)
-  req.max_body = math.min(req.max_body, limits.max_text or math.maxinteger)
-  local text = req:body()
-  local all = wire.parse_form(text, true, limits.max_parts or nil)
-  if not all then reply.fail(413, EXCESS.max_parts:format(limits.max_parts)) end
-  return wire.parse_form(text), all
+  if limits.max_text and limits.max_text < req.max_body then req.max_body = limits.max_text end
+  local first, all = wire.parse_form(req:body(), true, limits.max_parts or nil)
+  if not first then reply.fail(413, EXCESS.max_parts:format(limits.max_parts)) end
+  return first, all
 end
 
 ---Browsers escape these three in a part's names, and not the percent sign itself.
@@ -133,7 +132,7 @@ end
 return function(req, limits)
   limits = check_limits(limits)
   local media_type = req:header "content-type"
-  local parameters = {}
+  local parameters
   if media_type ~= ENCODED then
     media_type, parameters = fields.parse(media_type)
   end

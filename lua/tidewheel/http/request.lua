@@ -64,7 +64,7 @@ function makers.cookies(req) return wire.cookies(req:header "cookie" or "") end
 ---@return string[]
 function methods:query_all(key)
   if not (self and self.head) then misuse("req", "query_all") end
-  return wire.query(self.head, true)[key] or {}
+  return select(2, wire.query(self.head, true))[key] or {}
 end
 
 ---One header, without making the table of all of them.
@@ -121,6 +121,8 @@ function methods:json()
   return value
 end
 
+local read_form -- loaded when first used
+
 ---The body as a form: the first value of each name, and the list of all. A file is an upload.
 ---@async
 ---@param limits? { max_parts: any, max_files: any, max_text: any, max_file: any }
@@ -128,7 +130,8 @@ end
 ---@return table<string, (string|tw.Upload)[]> all
 function methods:form(limits)
   if not (self and self.head) then misuse("req", "form") end
-  local form = rawget(self, "parsed_form") or { require "tidewheel.http.form"(self, limits) }
+  read_form = read_form or require "tidewheel.http.form"
+  local form = rawget(self, "parsed_form") or { read_form(self, limits) }
   self.parsed_form = form
   return form[1], form[2]
 end
