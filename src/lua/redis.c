@@ -1,9 +1,8 @@
-/* tidewheel_hiredis: hiredis's formatter and reader. The connections are ours.
+/* tidewheel_hiredis: commands, and hiredis's reader of replies. The connections are ours.
  * It is a library of its own, so that only those who use Redis load hiredis. */
 #include "lua/number_text.h"
 
 #include <hiredis/hiredis.h>
-#include <limits.h>
 
 #define CODEC_TYPE "tw.RedisCodec"
 
@@ -11,51 +10,59 @@
 typedef struct codec {
     redisReader *reader;
     void *reply;
-    char *command;
 } codec;
 
-static void drop_leftovers(codec *c)
+static void drop_reply(codec *c)
 {
     freeReplyObject(c->reply);
-    redisFreeCommand(c->command);
-    c->reply = c->command = NULL;
+    c->reply = NULL;
 }
 
 static codec *l_check_codec(lua_State *L)
 {
     codec *c = luaL_checkudata(L, 1, CODEC_TYPE);
     luaL_argcheck(L, c->reader, 1, "the codec is closed");
-    drop_leftovers(c);
+    drop_reply(c);
     return c;
 }
 
-/* codec:format(word, ...) -> bytes. A word is a string or a number. */
+static void l_add_count(luaL_Buffer *text, char kind, size_t count)
+{
+    tw_digits digits;
+    luaL_addchar(text, kind);
+    luaL_addlstring(text, digits, tw_decimal_from_integer(digits, (int64_t)count));
+    luaL_addlstring(text, "\r\n", 2);
+}
+
+/* redis.format(word, ...) -> bytes. A word is a string or a number. */
 static int l_format(lua_State *L)
 {
-    enum { FEW = 16 };
-    const char *few_words[FEW], **words = few_words;
-    size_t few_lens[FEW], *lens = few_lens, total = 0;
-    int count = lua_gettop(L) - 1;
-    luaL_checkany(L, 2);
-    if (count > FEW) {
-        words = lua_newuserdatauv(L, (size_t)count * sizeof *words, 0);
-        lens = lua_newuserdatauv(L, (size_t)count * sizeof *lens, 0);
-    }
-    for (int i = 0; i < count; i++) {
-        if (lua_type(L, i + 2) == LUA_TNUMBER) {
-            lua_pushstring(L, tw_number_text(L, i + 2, (tw_digits){0}));
-            lua_replace(L, i + 2);
+    enum { LONG_WORD = 1024 };
+    luaL_checkany(L, 1);
+    int count = lua_gettop(L);
+    luaL_Buffer text;
+    luaL_buffinit(L, &text);
+    l_add_count(&text, '*', (size_t)count);
+    for (int i = 1; i <= count; i++) {
+        if (lua_type(L, i) == LUA_TNUMBER) {
+            lua_pushstring(L, tw_number_text(L, i, (tw_digits){0}));
+            lua_replace(L, i);
         }
-        words[i] = luaL_checklstring(L, i + 2, &lens[i]);
-        total += lens[i] + 32;
+        size_t len;
+        const char *word = luaL_checklstring(L, i, &len);
+        l_add_count(&text, '$', len);
+        if (len < LONG_WORD) {
+            luaL_addlstring(&text, word, len);
+        } else { /* the buffer would copy it twice */
+            luaL_pushresult(&text);
+            luaL_checkstack(L, LUA_MINSTACK, "the command is too long");
+            lua_pushvalue(L, i);
+            luaL_buffinit(L, &text);
+        }
+        luaL_addlstring(&text, "\r\n", 2);
     }
-    luaL_argcheck(L, total < INT_MAX, 2, "the command is too long");
-    codec *c = l_check_codec(L);
-    long long len = redisFormatCommandArgv(&c->command, count, words, lens);
-    if (len < 0)
-        return luaL_error(L, "not enough memory");
-    lua_pushlstring(L, c->command, (size_t)len);
-    drop_leftovers(c);
+    luaL_pushresult(&text);
+    lua_concat(L, lua_gettop(L) - count);
     return 1;
 }
 
@@ -98,14 +105,14 @@ static int l_next(lua_State *L)
         return 2;
     }
     l_push_reply(L, c->reply);
-    drop_leftovers(c);
+    drop_reply(c);
     return 1;
 }
 
 static int l_free(lua_State *L)
 {
     codec *c = luaL_checkudata(L, 1, CODEC_TYPE);
-    drop_leftovers(c);
+    drop_reply(c);
     if (c->reader)
         redisReaderFree(c->reader);
     c->reader = NULL;
@@ -124,8 +131,8 @@ static int l_codec(lua_State *L)
 
 TW_EXPORT int luaopen_tidewheel_hiredis(lua_State *L)
 {
-    static const luaL_Reg methods[] = {{"format", l_format}, {"next", l_next}, {NULL, NULL}};
-    static const luaL_Reg functions[] = {{"codec", l_codec}, {NULL, NULL}};
+    static const luaL_Reg methods[] = {{"next", l_next}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"format", l_format}, {"codec", l_codec}, {NULL, NULL}};
     luaL_newmetatable(L, CODEC_TYPE);
     luaL_newlib(L, methods);
     lua_setfield(L, -2, "__index");
