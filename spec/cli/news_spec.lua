@@ -76,7 +76,7 @@ describe("tidewheel news", function()
   it("makes no store after a slip of the hand", function()
     local folder <close> = files.folder()
     for cause, words in pairs {
-      ["missing: No such file"] = { "import", "news.db", "list", "missing" },
+      ["missing: no such file"] = { "import", "news.db", "list", "missing" },
       ["not a group name"] = { "import", "news.db", "my list", "-" },
       ["one line of UTF%-8"] = { "create", "news.db", "list", "two\nlines" },
       ["there is no such file"] = { "groups", "news.db" },
