@@ -44,6 +44,7 @@ end
 ---@param max? integer # limits.max_line
 ---@return async fun(): string?
 function Connection:lines(max)
+  self:unread() -- a missing `self` fails here, where the traceback can say why
   ---@async
   return function()
     local line, problem, code = self:read_line(max)

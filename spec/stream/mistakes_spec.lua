@@ -1,3 +1,4 @@
+local WebSocket = require "tidewheel.websocket.socket"
 local errors = require "tidewheel.errors"
 local http = require "tidewheel.http"
 local loop = require "spec.support.loop"
@@ -34,6 +35,8 @@ describe("a traceback", function()
     for name, mistake in pairs {
       write = function() conn.write "ebb" end,
       start_tls = function() conn.start_tls {} end,
+      lines = function() conn.lines() end,
+      messages = function() WebSocket.messages() end,
       put = function() tw.channel(1).put "ebb" end,
       lock = function() tw.mutex().lock() end,
       cancel = function() tw.current().cancel() end,

@@ -180,7 +180,7 @@ end
 ---For `for data, kind in ws:messages() do`, which ends when the WebSocket does.
 ---@return async fun(ws: tw.WebSocket): string?, string
 ---@return tw.WebSocket
-function WebSocket:messages() return WebSocket.receive, self end
+function WebSocket:messages() return self.receive, self end
 
 ---Raises, in the caller's caller, on a mistake.
 ---@return string header
