@@ -6,12 +6,14 @@ local Folder = require "tidewheel.http.folder"
 local http = require "tidewheel.http"
 local loop = require "spec.support.loop"
 local news = require "spec.support.news"
+local nntp = require "spec.nntp.support"
 local process = require "spec.support.process"
 local shared = require "tidewheel.shared"
 local tw = require "tidewheel"
 local upstream = require "spec.support.upstream"
 local wait = require "spec.support.wait"
 
+local virtually = loop.wrap(it, { virtual = true })
 local it, code, KiB, MiB = loop.wrap(it), loop.code, bytes.KiB, bytes.MiB
 
 local function zeros(t, size)
@@ -106,6 +108,40 @@ describe("the HTTP server", function()
     end
     assert(most > 0 and most <= 4 * MiB, most)
   end)
+end)
+
+describe("the proxy", function()
+  it("holds a body of 64 KiB until it is whole, and passes a larger one on as it comes", function(t)
+    local begun = 0
+    local url = upstream.app(t, function(req)
+      begun = begun + 1
+      return 200, {}, tostring(#req:body())
+    end)
+    local peer = client_of.serve(t, http.proxy(url))
+    local function send_most(size) peer:write(client_of.post("/", ("x"):rep(size)):sub(1, -2)) end
+    send_most(64 * KiB)
+    assert.same({ true, 0 }, { peer:is_silent(100), begun })
+    assert.equal("65536", client_of.exchange(peer, "x").body)
+    send_most(64 * KiB + 1)
+    wait.till("the upstream", function() return begun == 2 end)
+    assert.equal("65537", client_of.exchange(peer, "x").body)
+  end)
+end)
+
+describe("a news server", function()
+  for name, case in pairs {
+    ["60 s for the first command"] = { 60 * 1000 },
+    ["30 minutes for the next"] = { 30 * 60 * 1000, "DATE", "111" },
+    ["10 minutes for an article"] = { 10 * 60 * 1000, "POST", "340" },
+  } do
+    virtually("waits " .. name, function(t)
+      local reader = nntp.serve(t, { posting = true })
+      reader:expect(table.unpack(case, 2))
+      local began = tw.now()
+      reader.peer:read_all()
+      assert.near(case[1], tw.now() - began, 1)
+    end)
+  end
 end)
 
 describe("a subscription", function()

@@ -1,3 +1,4 @@
+local bystander = require "spec.support.bystander"
 local certs = require "spec.support.certs"
 local it = require("spec.support.loop").wrap(it)
 local support = require "spec.nntp.support"
@@ -58,9 +59,11 @@ end)
 describe("NNTP with COMPRESS", function()
   for name, tls in pairs { ["in clear"] = false, ["inside TLS"] = true } do
     it("answers every command that one write hides, " .. name, function(t)
-      local client = serve(t, { tls = tls and certs.server() or nil })
+      local client, _, listener = serve(t, { tls = tls and certs.server() or nil })
+      local healthy = t:bystander(listener, bystander.nntp, { tls = tls })
       client:compress()
       client:write(("DATE\r\n"):rep(8000))
+      healthy:check()
       for _ = 1, 8000 do
         assert.matches("^111 ", client:read_line())
       end
@@ -115,7 +118,7 @@ describe("NNTP with COMPRESS", function()
     for _, opening in ipairs { "", "POST\r\n" } do
       local limits = { max_article = "64KiB", max_article_skip = "4MiB" }
       local client, _, listener = serve(t, { posting = true, limits = limits })
-      local healthy = t:bystander(listener, require("spec.support.bystander").nntp)
+      local healthy = t:bystander(listener, bystander.nntp)
       client:compress()
       local bomb = client.deflate(opening .. ("x"):rep(20 << 20), "sync")
       local held = require "spec.support.peak"(t)

@@ -7,6 +7,8 @@ local postgres = require "spec.support.postgres"
 local process = require "spec.support.process"
 local schema = require "tidewheel.news.sql_schema"
 local support = require "spec.support.news"
+local tw = require "tidewheel"
+local wait = require "spec.support.wait"
 local web = require "spec.support.http"
 
 local article, id, message = support.article, support.id, support.message
@@ -39,6 +41,23 @@ describe("the PostgreSQL store", function()
     odd:set("Subject", "caf\xE9 \\351 100%s")
     assert(site.store:add(odd, { "one" }))
     assert.equal("1 caf\xE9 \\351 100%s\r\n", site.store:header("one", 1, 1, "Subject"))
+  end)
+
+  loop.wrap(it)("makes 4 connections, unless it is given another number", function()
+    for count, options in pairs { [4] = {}, [6] = { connections = 6 } } do
+      local site <close> = open(options)
+      tw.nursery(function(nursery)
+        for _ = 1, 20 do
+          nursery:spawn(site.store.find, site.store, id "a")
+        end
+      end)
+      local others = [[SELECT count(*) FROM pg_stat_activity
+        WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()]]
+      wait.till(
+        count .. " connections",
+        function() return tonumber(cluster:sql(others)) == count end
+      )
+    end
   end)
 
   it("says why it cannot be opened, without the password", function()

@@ -84,6 +84,19 @@ describe("a tap", function()
     prompt:expect "1 > \\x81~.-%(400 of 16385 bytes are shown%)"
   end)
 
+  it("shows a WebSocket's frame of 16 KiB as a message, and a longer one as bytes", function(t)
+    local route = [[app:websocket("/ws", function(ws)
+      for size in ws:messages() do ws:send(("x"):rep(size - 4)) end
+    end)]]
+    local server = daemon.start(t, nil, { ["app.lua"] = daemon.app("one", route) })
+    local client, prompt = websocket.open(t:connect(server[1]), "/ws"), support.prompt(t, server)
+    prompt:run ":tap 1"
+    client:write(websocket.frame(websocket.TEXT, "16384"))
+    prompt:expect '1 > text "xxx.*%(16380 bytes%)'
+    client:write(websocket.frame(websocket.TEXT, "16385"))
+    prompt:expect "1 > \\x81.* of 16385 bytes are shown"
+  end)
+
   it("drops what a slow prompt cannot take, says so, and holds nothing up", function(t)
     local server = daemon.start(t)
     local client, prompt = t:connect(server[2]), support.prompt(t, server)

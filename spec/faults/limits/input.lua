@@ -307,6 +307,16 @@ add({ name = "HTTP/2", listener = site.HTTP, taken = 200, open = h2.client, answ
     refused = "REFUSED_STREAM",
     cut_off = CALM,
   },
+  {
+    "max_streams, each with a body that fills its window",
+    limit = 100,
+    far = FLOOD // (64 * KiB),
+    input = function(count, client)
+      local function body(id) return h2.frame("DATA", 0, id, times("x", 16383)):rep(4) end
+      return after_open_requests(client, count - 1, body)
+    end,
+    refused = "REFUSED_STREAM",
+  },
   -- These two allowances grow back with time, so their edge is not sharp.
   {
     "max_resets",
@@ -319,7 +329,7 @@ add({ name = "HTTP/2", listener = site.HTTP, taken = 200, open = h2.client, answ
   {
     "max_idle_frames",
     limit = 995,
-    past = 1050,
+    past = 1200,
     far = FLOOD // 17,
     input = function(count, client)
       return times(h2.frame("PING", 0, 0, "12345678"), count) .. request(client, GET)

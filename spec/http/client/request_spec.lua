@@ -141,8 +141,10 @@ describe("the client's response", function()
       "HTTP/1.1 304 Not Modified\r\nContent-Length: 40\r\n\r\n",
       "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\nLink: x\r\n\r\n" .. ok "ebb",
     })
+    local healthy = t:bystander()
     for _, call in ipairs { client.head, client.head, client.get, client.get } do
       assert.equal("", assert(call(url)).body)
+      healthy:check()
     end
     local response = assert(client.get(url))
     assert.same({ 200, "ebb", 1 }, { response.status, response.body, seen.connections })
