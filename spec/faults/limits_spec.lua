@@ -23,6 +23,13 @@ local EXCHANGES = { [site.HTTP] = bystander.http(), [site.NNTP] = bystander.nntp
 
 local function ask_line(client) assert.equal("taken", client:ask "hello") end
 
+---Sends a range of `text`, until the server hangs up. Small pieces are much cheaper to copy.
+local function send(peer, text, first, last)
+  for at = first, last, 64 * KiB do
+    if not peer:write(text:sub(at, math.min(at + 64 * KiB - 1, last))) then return end
+  end
+end
+
 describe("with default limits,", function()
   local server
 
@@ -63,9 +70,9 @@ describe("with default limits,", function()
           local peer <close> = t:connect(server[row.listener])
           local client = row.open and row.open(peer) or peer
           local input = row.input(amount, client)
-          peer:write(input:sub(1, #input // 2))
+          send(peer, input, 1, #input // 2)
           healthy:check()
-          peer:write(input:sub(#input // 2 + 1))
+          send(peer, input, #input // 2 + 1, #input)
           return row.answer(client)
         end
         assert.same(
