@@ -41,8 +41,7 @@ end
 
 local function first_word(client) return (client:read_line() or "closed"):match "%S+" end
 
----The first word that is none of these. The limits on skipping hold for what has yet to end, so
----input past one is sent without its end.
+---Reads answers up to one whose first word is not in `passed`.
 local function word_after(passed)
   return function(client)
     local word
@@ -61,7 +60,7 @@ add({ name = "lines", listener = site.LINES, taken = "taken", answer = first_wor
     refused = "too_long",
   },
   {
-    "max_skip",
+    "max_skip", -- it holds only for a line that has yet to end
     limit = MiB,
     input = function(size) return times("x", size) .. (size <= MiB and "\nnext\n" or "") end,
     answer = word_after "too_long",
@@ -429,15 +428,15 @@ add(
     },
     {
       "max_skip",
-      limit = 4 * KiB,
-      input = function(size) return times("x", size) .. (size <= 4 * KiB and "\nDATE\r\n" or "") end,
+      limit = 512 + require("tidewheel.nntp.commands").LONGEST_ALLOWANCE + 4 * KiB,
+      input = function(size) return command_of(size) .. "DATE\r\n" end,
       answer = word_after "501",
       taken = "111",
       refused = "closed",
     },
     { "max_article", limit = MiB, input = post_of, refused = TOO_LARGE },
     {
-      "max_article_skip",
+      "max_article_skip", -- it holds only for an article that has yet to end
       limit = 65 * MiB,
       far = 80 * MiB,
       input = function(size)
