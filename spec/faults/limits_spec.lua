@@ -47,7 +47,7 @@ describe("with default limits,", function()
   end
 
   ---Declares a spec that calls `body(t, healthy)` under the caps. The one on Lua's heap is the
-  ---site's `max_memory`, which shows in the log.
+  ---site's `max_memory`, which shows in the log. The body may return more milliseconds to allow.
   local function capped(name, listener, body)
     it(name, function(t)
       t:baseline(server)
@@ -55,11 +55,11 @@ describe("with default limits,", function()
       local healthy = t:bystander(server[listener], EXCHANGES[listener] or ask_line)
       files.write(("/proc/%d/clear_refs"):format(server.worker), "5") -- the peak starts afresh
       local memory, cpu, logged = peak_memory(), process.cpu_ms(server.worker), #server:log()
-      body(t, healthy)
+      local max_cpu = MAX_CPU_MS + (body(t, healthy) or 0)
       memory, cpu = peak_memory() - memory, process.cpu_ms(server.worker) - cpu
       assert.not_matches("not enough memory", server:log():sub(logged))
       assert(memory <= MAX_GROWTH, ("the worker grew by %d KiB"):format(memory // KiB))
-      assert(cpu <= MAX_CPU_MS, ("the worker used %d ms"):format(cpu))
+      assert(cpu <= max_cpu, ("the worker used %d ms"):format(cpu))
     end)
   end
 
@@ -126,6 +126,7 @@ describe("with default limits,", function()
       healthy:check()
       assert.is_true(#clients[1]:read_all() < 64 * MiB)
       clients[17]:read(64 * MiB)
+      return 10000 -- for the kernel to take a GiB
     end)
 
     for name, case in pairs {
