@@ -14,4 +14,10 @@ function plain.encode(...) end
 ---@return any ... # the values; or a message and "bad_data"
 function plain.decode(bytes) end
 
+---As `encode`, but the first long string is left out, and the values are led by its place.
+---@param ... any
+---@return string bytes
+---@return string long # empty if there is none
+function plain.encode_short(...) end
+
 return plain

@@ -15,7 +15,7 @@
 #define ARRAY_MARK "tidewheel.json.array"
 
 enum { NIL, FALSE, TRUE, INTEGER, FLOAT, STRING, TABLE, ARRAY, SEEN, JSON_NULL };
-enum { MAX_DEPTH = 200, MAX_VALUES = 100000, MAX_NUMBER_LEN = 10 };
+enum { MAX_DEPTH = 200, MAX_VALUES = 100000, MAX_NUMBER_LEN = 10, LONG_STRING = 4096 };
 
 /* A luaL_Buffer must stay on top of the stack, which walking a table does not allow. */
 typedef struct writer {
@@ -165,6 +165,30 @@ static int l_encode(lua_State *L)
     return 1;
 }
 
+/*
+ * plain.encode_short(...) -> bytes, long. The first long string is left out for a nil, and the
+ * values are led by its place. Without one the place is nil, and `long` is empty.
+ */
+static int l_encode_short(lua_State *L)
+{
+    int count = lua_gettop(L);
+    lua_pushliteral(L, "");
+    lua_pushcfunction(L, l_encode);
+    lua_pushnil(L);
+    for (int i = 1; i <= count; i++) {
+        if (lua_type(L, i) == LUA_TSTRING && lua_rawlen(L, i) >= LONG_STRING) {
+            lua_copy(L, i, count + 1);
+            lua_replace(L, i);
+            lua_pushinteger(L, i);
+            break;
+        }
+    }
+    lua_rotate(L, 1, 3);
+    lua_call(L, count + 1, 1);
+    lua_insert(L, 1);
+    return 2;
+}
+
 enum { TABLES = 2 }; /* the stack slot that lists those read so far */
 
 typedef struct reader {
@@ -294,7 +318,8 @@ static int l_decode(lua_State *L)
 
 TW_EXPORT int luaopen_tidewheel_core_plain(lua_State *L)
 {
-    static const luaL_Reg functions[] = {{"encode", l_encode}, {"decode", l_decode}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"encode", l_encode}, {"encode_short", l_encode_short}, {"decode", l_decode}, {NULL, NULL}};
     luaL_newlib(L, functions);
     return 1;
 }
