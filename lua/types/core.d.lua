@@ -169,7 +169,7 @@ function Connection:tls_info() end
 ---@field check_wait fun(name: string)
 ---@field wake fun(fiber: tw.Fiber): boolean
 ---@field now fun(): number
----@field scope fun(name: string, ms: number|false|nil, body: any, shields?: boolean): tw.Token
+---@field scope fun(name: string, ms: number|string|false|nil, body: any, shields?: boolean): tw.Token
 ---@field check_cancelled fun(name: string, scope?: tw.Token)
 ---@field interrupted fun(): boolean
 ---@field loop fun(ms?: number): "done"|"stopped"|"deadlock"|"overdue"

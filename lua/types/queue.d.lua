@@ -14,7 +14,7 @@ function Queue.new(owner, pass_on) end
 ---Parks the fiber in one queue or several. Returns nothing after `ms`.
 ---@async
 ---@param name string # of the wait, for errors and dumps
----@param ms? number
+---@param ms? number|string
 ---@param ... any # each queue, and after it the value that the fiber brings to it
 ---@return boolean alone # false if the whole queue was woken
 ---@return integer? which
