@@ -13,21 +13,6 @@ calls.REDIS = contenders.server("redis-server", function(port)
   return { "redis-server", files.scratch("redis.conf", settings) }
 end, process.LOAD_CORE)
 
----A contender that starts and stops with an engine of its own.
----@param engine bench.Contender
----@param client_of fun(port: integer): bench.Contender
----@return bench.Contender
-function calls.beside(name, engine, client_of)
-  local function start()
-    local running = engine.start()
-    local started, server = pcall(client_of(running.port).start)
-    if started then return server:adopt(running) end
-    running:stop()
-    error(server, 0)
-  end
-  return { name = name, start = start }
-end
-
 ---@return number milliseconds
 function calls.make(server, call, count, fibers)
   local url = "http://127.0.0.1:%d/?call=%s&count=%d&fibers=%d&port=%d"

@@ -53,6 +53,31 @@ function contenders.server(name, command_for, core)
   return { name = name, start = start }
 end
 
+---A contender that starts and stops with an engine of its own.
+---@param engine bench.Contender
+---@param client_of fun(port: integer): bench.Contender
+---@return bench.Contender
+function contenders.beside(name, engine, client_of)
+  local function start()
+    local running = engine.start()
+    local started, server = pcall(client_of(running.port).start)
+    if started then return server:adopt(running) end
+    running:stop()
+    error(server, 0)
+  end
+  return { name = name, start = start }
+end
+
+---public-inbox's daemon for a protocol. -W0 is one process, with no master.
+---@param scheme "http"|"nntp"
+---@param archive fun(): bench.Archive
+function contenders.public_inbox(scheme, archive)
+  return contenders.server("public-inbox", function(port)
+    local program, address = "public-inbox-" .. scheme .. "d", scheme .. "://127.0.0.1:" .. port
+    return { "PI_CONFIG=" .. archive().path, program, "-W0", "-1", "/dev/null", "-l", address }
+  end)
+end
+
 ---`tidewheel serve`, with one listener. `@` in its `settings` stands for the servers/ folder.
 function contenders.tidewheel(settings, tls)
   return contenders.server("Tidewheel", function(port)

@@ -37,19 +37,7 @@ news.AT_10000 = tidewheel("at 10,000", corpus.COUNT, shared_store)
 news.WRITABLE = tidewheel("Tidewheel", corpus.COUNT, new_store, FEEDS)
 news.MILLION = tidewheel("Tidewheel", 1000000, archives.million)
 
--- -W0 is one process, with no master.
-news.PUBLIC_INBOX = contenders.server("public-inbox", function(port)
-  local address = "nntp://127.0.0.1:" .. port
-  return {
-    "PI_CONFIG=" .. inbox().path,
-    "public-inbox-nntpd",
-    "-W0",
-    "-1",
-    "/dev/null",
-    "-l",
-    address,
-  }
-end)
+news.PUBLIC_INBOX = contenders.public_inbox("nntp", inbox)
 
 ---@class bench.NewsWork
 ---@field request string|fun(number: integer): string # given each number that has 99 after it

@@ -46,11 +46,8 @@ local ARCHIVES = {
     return contenders.tidewheel(settings:format(archives.tidewheel().path))
   end),
   side(2, "public-inbox", function()
-    local config = "PI_CONFIG=" .. archives.public_inbox().path
-    return contenders.server("public-inbox", function(port)
-      local address = "http://127.0.0.1:" .. port
-      return { config, "public-inbox-httpd", "-W0", "-1", "/dev/null", "-l", address }
-    end)
+    local archive = archives.public_inbox()
+    return contenders.public_inbox("http", function() return archive end)
   end),
 }
 

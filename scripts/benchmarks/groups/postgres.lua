@@ -63,7 +63,7 @@ local function beside_database(client)
     database.port = port
     return database
   end
-  return calls.beside(
+  return contenders.beside(
     client.name,
     { name = "database", start = start },
     function() return client end

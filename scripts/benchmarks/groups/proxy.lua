@@ -15,23 +15,6 @@ local function large_bodies(port)
   return { "build/tidewheel", "serve", files.scratch("upstream.lua", config) }
 end
 
----A contender that starts and stops with an upstream of its own.
----@param proxy_to fun(port: integer): bench.Contender
----@return bench.Contender
-local function with_upstream(name, command_for, proxy_to)
-  local function start()
-    local upstream = contenders.server("the upstream", command_for, process.LOAD_CORE).start()
-    local started, server = pcall(proxy_to(upstream.port).start)
-    if not started then
-      upstream:stop()
-      error(server, 0)
-    end
-    server:adopt(upstream)
-    return server
-  end
-  return { name = name, start = start }
-end
-
 local function tidewheel(port)
   return contenders.tidewheel(('protocol = "http", proxy = "http://127.0.0.1:%d"'):format(port))
 end
@@ -39,15 +22,16 @@ end
 local function nginx(port) return contenders.nginx("nginx_proxy.conf", false, nil, port) end
 
 ---@return bench.Case
-local function case(name, title, upstream, path, reply, connections)
+local function case(name, title, command_for, path, reply, connections)
+  local upstream = contenders.server("the upstream", command_for, process.LOAD_CORE)
   local request = ("GET %s HTTP/1.1\r\nHost: localhost\r\n\r\n"):format(path)
   local work = { http = true, request = request, reply = reply, connections = connections }
   return {
     name = "proxy." .. name,
     title = title,
     contenders = {
-      with_upstream("Tidewheel", upstream, tidewheel),
-      with_upstream("nginx", upstream, nginx),
+      contenders.beside("Tidewheel", upstream, tidewheel),
+      contenders.beside("nginx", upstream, nginx),
     },
     measure = measures.cpu(load.wrk, work),
     ratios = { nginx = 1 },

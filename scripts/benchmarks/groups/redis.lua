@@ -2,9 +2,13 @@
 local calls = require "benchmarks.calls"
 local contenders = require "benchmarks.contenders"
 
+local function beside_redis(client)
+  return contenders.beside(client.name, calls.REDIS, function() return client end)
+end
+
 local CLIENTS = {
-  calls.beside("Tidewheel", calls.REDIS, function() return contenders.tidewheel(calls.APP) end),
-  calls.beside("nginx", calls.REDIS, function() return contenders.nginx "nginx_calls.conf" end),
+  beside_redis(contenders.tidewheel(calls.APP)),
+  beside_redis(contenders.nginx "nginx_calls.conf"),
 }
 
 ---@return bench.Case

@@ -85,18 +85,7 @@ end
 
 local function small_store() return archives.tidewheel().path end
 
-local PUBLIC_INBOX = contenders.server("public-inbox", function(port)
-  local config = "PI_CONFIG=" .. archives.public_inbox().path
-  return {
-    config,
-    "public-inbox-httpd",
-    "-W0",
-    "-1",
-    "/dev/null",
-    "-l",
-    "http://127.0.0.1:" .. port,
-  }
-end)
+local PUBLIC_INBOX = contenders.public_inbox("http", archives.public_inbox)
 
 local function page(name, title, path)
   local function has_page(saved) assert(files.read(saved):find "</html>", "the page is cut short") end
