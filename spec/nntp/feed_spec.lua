@@ -116,6 +116,21 @@ describe("an outgoing feed", function()
     assert.not_matches("demo.two", peer.text, 1, true)
   end)
 
+  it("sends what waits by the groups that it still has, once one is dropped", function(t)
+    local site, is_busy = support.site(t), true
+    local peer = scripted(t, function(verb) return verb == "CHECK" and is_busy and 431 end)
+    assert(site.store.commit { { kind = "create", group = "private" } })
+    serve(t, site, { address = peer.address })
+    support.import(site, "private", { news.message "withdrawn" })
+    support.import(site, "demo.one", { news.message "withdrawn", news.message "kept" })
+    support.import(site, "demo.two", { news.message "kept" })
+    wait.till("an offer", function() return table.concat(peer.offered):find "kept" end)
+    assert(site.store.commit { { kind = "drop", group = "demo.one", force = true } })
+    is_busy = false
+    await_sent(site)
+    assert.same({ "kept" }, peer.taken)
+  end)
+
   it("offers again what the peer puts off, and holds nothing up for it", function(t)
     local site, is_busy = support.site(t), true
     local peer = scripted(

@@ -21,6 +21,7 @@ local MAX_BACK_OFF = 64 -- times `retry`
 
 ---An article that the peer has yet to answer for.
 ---@class tw.nntp.Waiting: tw.nntp.Outgoing
+---@field places tw.news.Place[] # in the peer's groups
 ---@field is_mail boolean
 ---@field due number
 ---@field failures integer # of the exchanges that it was part of
@@ -123,14 +124,18 @@ function Feed:load()
   local last = self.store:last_id() -- first, so that all up to it are among the rows or removed
   local rows, seen = self.store:heads_after(self.cursor, BATCH), {}
   for _, row in ipairs(rows) do
-    local places = record.places(row.xref)
-    if not seen[row.message_id] and relay.is_due(self.peer, row.head, places) then
+    local places = relay.due_places(self.peer, row.head, record.places(row.xref))
+    if places[1] and not seen[row.message_id] then
       seen[row.message_id] = true
-      local article = places[1] --[[@as tw.nntp.Waiting]]
-      article.id, article.message_id, article.is_mail =
-        row.id, row.message_id, row.newsgroups ~= nil
-      article.due, article.failures, article.strikes = 0, 0, 0
-      table.insert(self.waiting, article)
+      table.insert(self.waiting, {
+        id = row.id,
+        message_id = row.message_id,
+        places = places,
+        is_mail = row.newsgroups ~= nil,
+        due = 0,
+        failures = 0,
+        strikes = 0,
+      })
     end
     self.cursor = row.id
     tw.pace()

@@ -13,7 +13,7 @@ local OUTCOMES = {
   ["239"] = "sent", ["439"] = "sent", ["438"] = "unwanted", ["431"] = "later",
 }
 
----@class tw.nntp.Outgoing: tw.news.Place
+---@class tw.nntp.Outgoing
 ---@field id integer
 ---@field message_id string
 

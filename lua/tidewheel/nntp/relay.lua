@@ -70,17 +70,19 @@ local function has_been_at(identities, path)
   return false
 end
 
+---Those of an article's places for which it is due to the peer.
 ---@param peer { identities: table<string, true>, groups: string }
 ---@param head string
 ---@param places tw.news.Place[]
----@return boolean
-function relay.is_due(peer, head, places)
-  if has_been_at(peer.identities, mail.get(head, "Path") or "") then return false end
-  if (mail.get(head, "Distribution") or ""):lower() == "local" then return false end
+---@return tw.news.Place[]
+function relay.due_places(peer, head, places)
+  local due = {}
+  if has_been_at(peer.identities, mail.get(head, "Path") or "") then return due end
+  if (mail.get(head, "Distribution") or ""):lower() == "local" then return due end
   for _, place in ipairs(places) do
-    if wildmat.match(peer.groups, place.group) then return true end
+    due[#due + 1] = wildmat.match(peer.groups, place.group) and place or nil
   end
-  return false
+  return due
 end
 
 ---An article as it is sent on: without Xref, which is each server's own. Mail's Newsgroups is ours
@@ -89,12 +91,14 @@ end
 ---@param store tw.news.Store
 ---@param peer { groups: string }
 ---@param article tw.nntp.Waiting
----@return string? # nil if it has been removed
+---@return string? # nil if it has since left all of the peer's groups
 function relay.text(store, peer, article)
   local function is_fed(group) return wildmat.match(peer.groups, group) end
   local source = article.is_mail and screen(store, is_fed) or store
-  local _, head, body = source:article(article.group, article.number, "article")
-  return head and mail.remove(head, "Xref") .. "\r\n" .. body .. ".\r\n"
+  for _, place in ipairs(article.places) do
+    local _, head, body = source:article(place.group, place.number, "article")
+    if head then return mail.remove(head, "Xref") .. "\r\n" .. body .. ".\r\n" end
+  end
 end
 
 return relay
