@@ -71,6 +71,14 @@ describe("importing", function()
     assert.same({ message "a" }, site:texts())
   end)
 
+  it("fails if its group is dropped meanwhile, so that a delivery is tried again", function()
+    local site <close> = support.site { file = mbox { message("a", ("x"):rep(999)), message "b" } }
+    local function drop() assert(site.store.commit { { kind = "drop", group = "list" } }) end
+    local options, paths = { max_size = 500, on_skip = drop }, { site.folder.path .. "/file" }
+    local totals, _, code = require "tidewheel.news.import"(site.store, "list", paths, options)
+    assert.same({ nil, "no_group" }, { totals, code })
+  end)
+
   it("crossposts a message that went to two lists", function()
     local site <close> = support.site { one = message "a", two = message("a", nil, "Status: R\n") }
     site:import({ "one" }, nil, "one")

@@ -37,13 +37,14 @@ return function(it, assert, open)
   end)
 
   with_store("drops a group, but not its crossposts, and never reuses its numbers", function(store)
-    local function change(kind, group)
-      return assert(store.commit { { kind = kind, group = group } })[1]
+    local function change(kind, group, force)
+      return assert(store.commit { { kind = kind, group = group, force = force } })[1]
     end
     assert(store:add(article "a", { "one" }))
     assert(store:add(article "b", { "one", "two" }))
+    assert.equal("not_empty", change("drop", "one").code)
     assert.is_not_nil((store:article("one", 1, "stat")))
-    assert.same({ left = 0 }, change("drop", "one"))
+    assert.same({ left = 0 }, change("drop", "one", true))
 
     assert.same({ "two", 1 }, { store:groups("")[1].name, #store:groups "" })
     assert.is_nil(store:group "one" or store:find(id "a") or store:article("one", 2, "stat"))

@@ -120,12 +120,9 @@ end
 
 function actions.drop(args)
   local store <close> = check(open(args))
-  local count = check(store:group(args.group), "there is no group " .. args.group).count
-  if count > 0 and not args.force then
-    error(("%s is not empty: --force drops its articles too (%d)"):format(args.group, count), 0)
-  end
+  local change = { kind = "drop", group = args.group, force = args.force }
   repeat
-    local result = check(store.commit { { kind = "drop", group = args.group } })[1]
+    local result = check(store.commit { change })[1]
   until check(result.left, result.message) == 0
   return 0
 end

@@ -63,6 +63,8 @@ function Import:flush()
       self.totals.added = self.totals.added + 1
     elseif result.code == "duplicate" then
       self.totals.present = self.totals.present + 1
+    elseif result.code == "no_group" then -- it has been dropped meanwhile
+      error(result)
     else
       self:note(self.origins[index], result.message)
     end

@@ -22,6 +22,7 @@ local DROPPED = "x"
 ---@field message_id? string # reject, remove
 ---@field description? string # create, describe
 ---@field status? string # create, describe
+---@field force? boolean # drop, even if the group has articles
 ---@field state? tw.news.FeedState # feed; its beat is one more than the stored one
 
 ---A refused change has a code and a message, and has changed nothing.
@@ -313,6 +314,10 @@ end
 function apply.drop(batch, change)
   local db, group = batch.db, batch:load_group(change.group)
   if not group then return no_group(change) end
+  if group.count > 0 and not change.force then
+    local text = "%s is not empty: --force drops its articles too (%d)"
+    return refuse("not_empty", text, group.name, group.count)
+  end
   local base = changes.base(group.id)
   local copies = db:rows(
     [[SELECT place, id, message_id, articles.xref AS xref, newsgroups
