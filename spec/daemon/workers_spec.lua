@@ -115,6 +115,19 @@ describe("the master", function()
     end)
   end
 
+  it("replaces a worker all of whose servers are slow to load", function(t)
+    local server = daemon.start(t, "start_timeout = '3s',", { -- a second for each
+      ["slow.lua"] = "if io.open 'slow' then require('tidewheel').await_sleep(1100) end",
+      ["app.lua"] = daemon.app("one", "require 'slow'"),
+      ["echo.lua"] = "require 'slow'\n" .. daemon.site()["echo.lua"],
+    })
+    server:write("slow", "")
+    server:crash(server:workers(1)[1])
+    server:expect_log "cannot start a worker: "
+    server:expect_log "worker %d+ started"
+    assert.equal("one", server:fetch())
+  end)
+
   it("shows no archive from a worker that lacks the news server that guards it", function(t)
     local store = t:folder().path .. "/news.db"
     process.output { process.TIDEWHEEL, "news", "create", store, "demo.hidden" }

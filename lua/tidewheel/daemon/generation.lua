@@ -33,6 +33,7 @@ local STDERR = assert(system.duplicate(2))
 ---@field package untrusted tw.Snapshot
 ---@field package slots tw.Worker[]
 ---@field package stand_ins table<integer, tw.Worker> # each lacks some server
+---@field package hurried table<integer, boolean> # the last attempt had little time, and failed
 ---@field package keepers tw.Fiber[]
 ---@field package retired? boolean
 local Generation = { __name = "tw.Generation" }
@@ -59,6 +60,7 @@ function Generation.new(path, start_timeout)
     untrusted = {},
     slots = {},
     stand_ins = {},
+    hurried = {},
     keepers = {},
   }, Generation)
 end
@@ -173,14 +175,18 @@ function Generation:prepare()
 end
 
 ---Raises unless the new worker has every server. One that has only some, as while a database is
----down, serves those until a whole one relieves it.
+---down, serves those until a whole one relieves it. The servers may instead all be slow, so after
+---an attempt in which none was ready in its share of the time, the next has the whole of it.
 ---@async
 ---@param generation tw.Generation
 local function replace(generation, slot)
   local stand_in, count = generation.stand_ins[slot], #generation.listeners
   local is_covered = stand_in and stand_in.state == "serving"
   local patience = math.min((generation.start_timeout or math.huge) / (count + 1), LONGEST_PATIENCE)
-  local worker = prepare_worker(generation, slot, count > 1 and not is_covered and patience or nil)
+  local hurries = count > 1 and not is_covered and not generation.hurried[slot]
+  generation.hurried[slot] = hurries
+  local worker = prepare_worker(generation, slot, hurries and patience or nil)
+  generation.hurried[slot] = false
   worker:serve()
   if worker.problem then
     generation.stand_ins[slot], generation.slots[slot] = worker, nil
