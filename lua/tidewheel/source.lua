@@ -34,6 +34,6 @@ end
 ---Tidewheel's own modules belong with the program, not with a configuration.
 ---@param name string
 ---@return boolean
-function source.is_ours(name) return name:find "^tidewheel%f[._\0]" ~= nil end
+function source.is_ours(name) return name:find "^tidewheel%f[.\0]" ~= nil end
 
 return source

@@ -352,12 +352,12 @@ describe("a reload that fails", function()
   it("leaves a worker that dies to come back with the last good code", function(t)
     local routes = [[
       local part, piece = require "lib.part", dofile "piece.lua"
-      app:get("/all", function() return 200, {}, part .. piece .. require "late" end)]]
+      app:get("/all", function() return 200, {}, part .. piece .. require "tidewheel_late" end)]]
     local contents = {
       ["app.lua"] = daemon.app("one", routes),
       ["lib/part.lua"] = "return 'a'",
       ["piece.lua"] = "return 'b'",
-      ["late.lua"] = "return 'c'",
+      ["tidewheel_late.lua"] = "return 'c'", -- only its name is like ours
     }
     local server = daemon.start(t, "", contents)
     assert.equal("abc", server:fetch "/all")
