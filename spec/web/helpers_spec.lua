@@ -132,6 +132,27 @@ describe("a template", function()
     assert.matches("a function cannot", loop.raised(http.template "<%= type(1) %><%= type %>"))
   end)
 
+  it("takes no string, comment or member for a call of a global", function()
+    for _, code in ipairs {
+      [[local _ = kind == "error"]],
+      [[local _ = 'it\'s an error (or "error")']],
+      "local _ = [=[ it's an error (really) ]=]",
+      "-- error (why)",
+      "--[[\n error (why) ]]",
+      "local _ = log and log.error(1) or log and log: error(1)",
+    } do
+      assert.equal("", http.template("<% " .. code .. " %><% if error then %>!<% end %>")(), code)
+    end
+    assert.equal("a1", http.template [[<%= "a"..tostring(1) -- it's %>]]())
+  end)
+
+  it("calls a global that is defined after it", function()
+    local late = http.template "<% if (true) then %><%= late_helper() %><% end %>"
+    rawset(_G, "late_helper", function() return "here" end)
+    finally(function() rawset(_G, "late_helper", nil) end)
+    assert.equal("here", late())
+  end)
+
   it("names the line of a mistake", function()
     assert.matches("^page:3:", raised(http.template("a\n<% do end %>\n<%= x.y %>", "page")))
     assert.matches("^page:2:", raised(http.template, "\n<% if %>", "page"))

@@ -5,14 +5,41 @@ local html = require "tidewheel.core.html"
 local PROLOGUE = "local _text, _markup, _concat, _G = ... "
   .. "return function(_ENV) local _out, _n = {}, 0 "
 
----Adds the globals that the code asks for: a function that it calls, and a library whose member
----it names. So `<%= type %>`, `<% if error then %>` and `<%= os.name %>` mean values alone.
+---Comments, strings and members' names hold no variable. The first that matches is the one.
+local SKIPPED = {
+  "^%-%-%[(=*)%[.-%]%1%]",
+  "^%-%-[^\n]*",
+  "^%[(=*)%[.-%]%1%]",
+  "^([\"']).-%1",
+  "^%.%.+",
+  "^[.:]%s*[%w_]+",
+  "^.",
+}
+
+local function skip(code, at)
+  for _, pattern in ipairs(SKIPPED) do
+    local _, stop = code:find(pattern, at)
+    if stop then return stop + 1 end
+  end
+end
+
+---Whether what follows a name, from `after`, calls it or names a member that its library has.
+local function means_global(name, code, after)
+  if code:find("^[({'\"]", after) then return load("local " .. name) ~= nil end -- or is a keyword
+  local global, member = rawget(_G, name), code:match("^%.([%w_]+)", after)
+  local is_library = type(global) == "table" and package.loaded[name] == global
+  return is_library and rawget(global, member or "") ~= nil
+end
+
+---Adds the globals that the code asks for. So `<%= type %>`, `<% if error then %>` and
+---`<%= os.name %>` mean values alone.
 local function note_globals(code, wanted)
-  for name, after in code:gmatch "([%a_][%w_]*)%s*()" do
-    local global, member = rawget(_G, name), code:match("^%.([%w_]+)", after)
-    local is_called = type(global) == "function" and code:find("^[({'\"]", after)
-    local is_library = type(global) == "table" and package.loaded[name] == global
-    if is_called or is_library and rawget(global, member or "") ~= nil then wanted[name] = true end
+  code = code:gsub("\\[\\\"']", "") -- so that a string ends at its next quote
+  local at = 1
+  while at <= #code do
+    local name, after = code:match("^([%a_][%w_]*)%s*()", at)
+    if name and means_global(name, code, after) then wanted[name] = true end
+    at = after or skip(code, at)
   end
 end
 
