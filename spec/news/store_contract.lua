@@ -2,6 +2,7 @@
 --- news.example.org, with the empty groups "one" and "two".
 local Article = require "tidewheel.news.article"
 local dot = require "tidewheel.core.dot"
+local screen = require "tidewheel.news.screen"
 local support = require "spec.support.news"
 
 local article, id, pages = support.article, support.id, support.pages
@@ -61,6 +62,19 @@ return function(it, assert, open)
     assert(store:add(article "a", { "one" }))
     assert.equal(id "a", (store:article("one", 3, "stat")))
     assert.same({ { first = 3, last = 3, size = 1 } }, store:threads("one", 9, 9))
+  end)
+
+  with_store("names no hidden group in a crosspost that is removed as it is read", function(store)
+    assert(store:add(article("a", nil, "Newsgroups: one,two\n"), { "one", "two" }))
+    local racing = { header = function(_, ...) return store:header(...) end }
+    function racing.text(_, ...)
+      local text = store:text(...)
+      remove(store, "a")
+      return text
+    end
+    local screened = screen(racing, function(group) return group == "one" end)
+    assert.matches("^Newsgroups: one\r\n", (screened:text("one", 1)))
+    assert.is_nil(screened:text("one", 1))
   end)
 
   with_store("lists its groups in pages, by name", function(store)

@@ -53,9 +53,12 @@ function Screen:article(group, number, part)
   return message_id, head and conceal(head, hidden_groups(self, (mail.get(head, "Xref")))), body
 end
 
+---A read may wait, so the places come first: once the article has gone, none would be hidden.
 function Screen:text(group, number)
+  local xref = self.store:header(group, number, number, "xref")
+  if xref == "" then return nil end
   local text, arrived = self.store:text(group, number)
-  local hidden = text and hidden_groups(self, (self.store:header(group, number, number, "xref")))
+  local hidden = hidden_groups(self, xref)
   if not (text and hidden) then return text, arrived end
   local head, body = mail.split(text)
   return conceal(head, hidden) .. "\r\n" .. body, arrived
