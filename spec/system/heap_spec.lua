@@ -33,6 +33,28 @@ describe("the command's heap", function()
     assert.is_true(peak < 3 * live)
   end)
 
+  for plain = 0, 2 do
+    it(("stays bounded when one object in %d has a finalizer"):format(plain + 1), function(t)
+      local peak = measure(
+        t,
+        ([[
+        local tw, class, peak = require "tidewheel", { __gc = function() end }, 0
+        tw.run(function()
+          for i = 1, 1500000 do
+            setmetatable({}, class)
+            for _ = 1, %d do local _ = {} end
+            if i %% 500 == 0 then
+              peak = math.max(peak, collectgarbage "count")
+              tw.yield()
+            end
+          end
+        end)
+        return peak // 1024]]):format(plain)
+      )
+      assert.is_true(peak < 40, peak .. " MiB")
+    end)
+  end
+
   it("keeps blocks of every size whole as they grow, move and are reused", function(t)
     local checked = measure(
       t,

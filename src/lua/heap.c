@@ -3,6 +3,7 @@
 #include "reactor/blocks.h"
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 
 /* A cycle begins at this percentage of what is live, and so ends near Lua's own 200. */
@@ -15,7 +16,15 @@ enum { USUAL_PAUSE = 176, LEAST_PAUSE = 108 };
  */
 enum { STEP_MULTIPLIER = 4 };
 
+/*
+ * That pace runs one finalizer for every 160 bytes, so garbage that is rich in them outruns it.
+ * When cycles leave the heap this much above its lowest, they follow each other at Lua's own pace
+ * until it stops falling.
+ */
+enum { HURRIED_MULTIPLIER = 100, HURRY_FACTOR = 3, HURRY_SLACK_KIB = 4096, LEAST_HURRIED = 3 };
+
 static int pause_set; /* 0 if the pace is not ours to set */
+static bool cycle_has_ended;
 
 static void *allocate(void *data, void *block, size_t old_size, size_t size)
 {
@@ -42,6 +51,25 @@ static void warn(void *data, const char *piece, int more)
         fprintf(stderr, "%s%s", piece, more ? "" : "\n");
 }
 
+/* The finalizer of an object that nothing holds, and that asks to be finalized again. */
+static int l_note_cycle(lua_State *L)
+{
+    cycle_has_ended = true;
+    lua_getmetatable(L, 1);
+    lua_setmetatable(L, 1);
+    return 0;
+}
+
+static void l_watch_cycles(lua_State *L)
+{
+    lua_newuserdatauv(L, 0, 0);
+    lua_createtable(L, 0, 1);
+    lua_pushcfunction(L, l_note_cycle);
+    lua_setfield(L, -2, "__gc");
+    lua_setmetatable(L, -2);
+    lua_pop(L, 1);
+}
+
 lua_State *tw_heap_new_state(void)
 {
     lua_State *L = lua_newstate(allocate, NULL);
@@ -51,7 +79,39 @@ lua_State *tw_heap_new_state(void)
     lua_setwarnf(L, warn, NULL);
     lua_gc(L, LUA_GCINC, USUAL_PAUSE, STEP_MULTIPLIER, 0);
     pause_set = USUAL_PAUSE;
+    l_watch_cycles(L);
     return L;
+}
+
+/* A multiplier that the user has chosen stays. */
+static void l_change_multiplier(lua_State *L, int from, int to)
+{
+    int before = lua_gc(L, LUA_GCSETSTEPMUL, to);
+    if (before != from)
+        lua_gc(L, LUA_GCSETSTEPMUL, before);
+}
+
+void tw_heap_keep_up(lua_State *L)
+{
+    static int64_t lowest, last; /* KiB, after a cycle */
+    static int hurried;          /* cycles */
+    if (hurried)
+        lua_gc(L, LUA_GCSTEP, 0); /* so that no pause comes between the cycles */
+    if (!cycle_has_ended)
+        return;
+    cycle_has_ended = false;
+    int64_t kib = lua_gc(L, LUA_GCCOUNT);
+    if (hurried >= LEAST_HURRIED && kib > last - last / 16) {
+        l_change_multiplier(L, HURRIED_MULTIPLIER, STEP_MULTIPLIER);
+        hurried = 0;
+        lowest = kib;
+    } else if (hurried || kib > HURRY_FACTOR * lowest + HURRY_SLACK_KIB) {
+        if (hurried++ == 0)
+            l_change_multiplier(L, STEP_MULTIPLIER, HURRIED_MULTIPLIER);
+    } else if (kib < lowest) {
+        lowest = kib;
+    }
+    last = kib;
 }
 
 /* Left alone, every idle connection would make room for its own size again in garbage. */

@@ -1,6 +1,7 @@
 /* Turning the loop, and the ways in which that comes to an end. tidewheel.run decides. */
 #include "lua/loop.h"
 
+#include "lua/heap.h"
 #include "lua/object.h"
 #include "lua/scope.h"
 #include "reactor/poller.h"
@@ -53,6 +54,7 @@ static const char *turn_until_over(void)
             tw_virtual_turn();
         else
             tw_turn();
+        tw_heap_keep_up(tw_host);
         if (unwinding ? has_unwound() && has_work() : stopping)
             return "stopped";
     }
