@@ -43,12 +43,22 @@ static bool usable(const tw_stream *s)
 static void spawned_ended(tw_fiber *fiber, bool failed);
 static const tw_job spawned_job = {tw_fiber_spawned_call, spawned_ended};
 
+/*
+ * Frees what a passive connection kept past its failure. A finalizer, in which lua_gc gives -1, may
+ * have interrupted a read of those very bytes, so it leaves them to the connection's own.
+ */
+static void free_kept_input(tw_conn *conn)
+{
+    if (lua_gc(tw_host, LUA_GCISRUNNING) >= 0)
+        tw_buf_clear(&conn->stream.in);
+}
+
 /* Waiters are woken first, so that a read in a spawned fiber still gets its "closed". */
 static void close_conn(tw_conn *conn)
 {
     tw_stream_close(&conn->stream);
     if (conn->object.ref == 0) {
-        tw_buf_clear(&conn->stream.in); /* what a passive connection kept past its failure */
+        free_kept_input(conn);
         return;
     }
     tw_stream_requeue(&conn->stream);
@@ -324,7 +334,7 @@ static int l_abort(lua_State *L)
     tw_stream_abort(&conn->stream, -ECONNABORTED);
     tw_wake_all(&conn->object.waiters);
     if (conn->object.ref == 0)
-        tw_buf_clear(&conn->stream.in);
+        free_kept_input(conn);
     return 0;
 }
 
