@@ -42,7 +42,7 @@ return function(it, assert, open)
       return assert(store.commit { { kind = kind, group = group, force = force } })[1]
     end
     assert(store:add(article "a", { "one" }))
-    assert(store:add(article "b", { "one", "two" }))
+    assert(store:add(article("b", nil, "Newsgroups: one,\n two\n"), { "one", "two" }))
     assert.equal("not_empty", change("drop", "one").code)
     assert.is_not_nil((store:article("one", 1, "stat")))
     assert.same({ left = 0 }, change("drop", "one", true))
@@ -53,7 +53,8 @@ return function(it, assert, open)
     assert.equal("no_group", select(3, store:add(article "a", { "one" })))
     assert.same({ { group = "two", number = 1 } }, store:find(id "b"))
     local _, head, body = store:article("two", 1, "article")
-    assert.matches("Xref: news.example.org two:1\r\n", head, 1, true)
+    assert.matches("Xref: news.example.org two:1\r\nNewsgroups: two\r\n", head, 1, true)
+    assert.is_nil((head:find "one"))
     assert.equal(("1 %d\r\n"):format(#head + 2 + #body), (store:header("two", 1, 1, ":bytes")))
     assert.same({ { first = 1, last = 1, size = 1 } }, store:threads("two", 9, 9))
 

@@ -1,6 +1,7 @@
 --- An article as a store keeps it: ready to send, but for the fields that name the server.
 local Article = require "tidewheel.news.article"
 local dot = require "tidewheel.core.dot"
+local mail = require "tidewheel.core.mail"
 
 ---Plain data, so that it can cross to another thread.
 ---@class tw.news.Record
@@ -81,6 +82,23 @@ function record.full_head(head, server_name, xref, newsgroups)
   local for_mail = newsgroups
     and "Path: " .. server_name .. "!not-for-mail\r\nNewsgroups: " .. newsgroups .. "\r\n"
   return (for_mail or "") .. "Xref: " .. server_name .. " " .. xref .. "\r\n" .. head
+end
+
+---Takes groups out of a field that lists groups or places, and puts the field first.
+local function shorten(head, name, separator, unwanted)
+  local kept = {}
+  for item in (mail.get(head, name) or ""):gmatch "[^, ]+" do
+    if not unwanted[item:match "^(.*):%d+$" or item] then kept[#kept + 1] = item end
+  end
+  local field = kept[1] and ("%s: %s\r\n"):format(name, table.concat(kept, separator))
+  return (field or "") .. mail.remove(head, name)
+end
+
+---@param head string
+---@param unwanted table<string, true>
+---@return string head # whose Newsgroups and Xref name none of those groups
+function record.without_groups(head, unwanted)
+  return shorten(shorten(head, "Xref", " ", unwanted), "Newsgroups", ",", unwanted)
 end
 
 ---@param xref string

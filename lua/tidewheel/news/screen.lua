@@ -33,20 +33,7 @@ local function hidden_groups(screen, xref)
   return hidden
 end
 
----Takes the hidden groups out of a field that lists groups or places, and puts the field first.
-local function shorten(head, name, separator, hidden)
-  local kept = {}
-  for item in (mail.get(head, name) or ""):gmatch "[^, ]+" do
-    if not hidden[item:match "^(.*):%d+$" or item] then kept[#kept + 1] = item end
-  end
-  local field = kept[1] and ("%s: %s\r\n"):format(name, table.concat(kept, separator))
-  return (field or "") .. mail.remove(head, name)
-end
-
-local function conceal(head, hidden)
-  if not hidden then return head end
-  return shorten(shorten(head, "Xref", " ", hidden), "Newsgroups", ",", hidden)
-end
+local function conceal(head, hidden) return hidden and record.without_groups(head, hidden) or head end
 
 function Screen:article(group, number, part)
   local message_id, head, body = self.store:article(group, number, part)

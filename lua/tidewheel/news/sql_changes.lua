@@ -133,12 +133,14 @@ function Batch:insert(article, groups)
 end
 
 ---Gives a stored article other places, which changes its generated fields everywhere.
-function Batch:refile(copy, xref)
+---@param bytes_lost? integer # from its stored head
+function Batch:refile(copy, xref, bytes_lost)
   local db, stored = self.db, nil
   for _, key in self:each_place(copy.xref) do
     stored = db:rows("DELETE FROM overview WHERE place = ?1 RETURNING bytes, lines, fields", key)[1]
   end
-  stored.bytes = stored.bytes - #record.full_head("", "", copy.xref, copy.newsgroups)
+  local generated = #record.full_head("", "", copy.xref, copy.newsgroups)
+  stored.bytes = stored.bytes - generated - (bytes_lost or 0)
   local newsgroups = copy.newsgroups and record.newsgroups(xref)
   db:row("UPDATE articles SET xref = ?1, newsgroups = ?2 WHERE id = ?3", xref, newsgroups, copy.id)
   self:index(copy.id, stored, xref, newsgroups)
@@ -161,6 +163,17 @@ function Batch:count_out(group)
   group.low, group.count = first and first - base or group.high + 1, group.count - 1
 end
 
+---Takes a group out of a posted article's own Newsgroups. Readers are kept from seeing a hidden
+---group's name only while the article is filed there.
+---@return integer bytes_lost
+function Batch:forget_name(copy, group)
+  if copy.newsgroups then return 0 end
+  local head = self.db:row("SELECT head FROM articles WHERE id = ?1", copy.id)
+  local shorter = record.without_groups(head, { [group.name] = true })
+  self.db:row("UPDATE articles SET head = ?1 WHERE id = ?2", shorter, copy.id)
+  return #head - #shorter
+end
+
 ---Takes an article out of one group. If it is in no other it is forgotten, and may come again.
 function Batch:unfile(copy, group)
   local db, others = self.db, {}
@@ -169,7 +182,7 @@ function Batch:unfile(copy, group)
   end
   threads.remove(db, copy.id, copy.message_id, group.id)
   if others[1] then
-    self:refile(copy, table.concat(others, " "))
+    self:refile(copy, table.concat(others, " "), self:forget_name(copy, group))
   else
     db:row("DELETE FROM overview WHERE place = ?1", copy.place)
     db:row("DELETE FROM articles WHERE id = ?1", copy.id)
