@@ -189,6 +189,6 @@ describe("an import", function()
       t:own(news.site { mbox = news.mbox { message("a", 32 * MiB), message("b", 32 * MiB + 1) } })
     local totals, reports = site:import { "mbox" }
     assert.same({ 1, 1 }, { totals.added, totals.failed })
-    assert.matches("message 2: its 33554433 bytes are over the limit", reports[1])
+    assert.matches("message 2 at byte %d+: its 33554433 bytes are over the limit", reports[1])
   end)
 end)
