@@ -212,7 +212,7 @@ describe("the NNTP access log", function()
       "AUTHINFO USER **** 381 0",
       "AUTHINFO PASS **** 281 0",
       "(unknown command) 500 0",
-      "nil 501 0",
+      "(unknown command) 501 0",
       streamed .. " 239 0",
       "CHECK <new@example.org> 238 0",
       "POST 240 0",

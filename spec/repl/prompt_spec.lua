@@ -149,7 +149,7 @@ describe("the prompt", function()
     prompt:run "tw.fiber(error, { code = 7 }) tw.await_sleep(1)"
     prompt:run "tw.fiber(error, setmetatable({}, { __tostring = error })) tw.await_sleep(1)"
     assert.matches("{ code = 7 }\n.*table: ", prompt:run ":errors")
-    server:expect_log "error table: "
+    server:expect_log "error { code = 7 }"
     server:expect_log "whose __tostring fails"
   end)
 
