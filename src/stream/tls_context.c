@@ -347,16 +347,25 @@ static bool expect_host(tw_tls_context *context, SSL *ssl, const char *host, uns
     return SSL_set_tlsext_host_name(ssl, host) && SSL_set1_host(ssl, host);
 }
 
+/* From OpenSSL 3.2 this allocates. Only the error queue tells of a failure, and any use would
+ * crash. */
+static bool take_role(SSL *ssl, bool server)
+{
+    ERR_clear_error();
+    if (server)
+        SSL_set_accept_state(ssl);
+    else
+        SSL_set_connect_state(ssl);
+    return ERR_peek_error() == 0;
+}
+
 SSL *tw_tls_context_open(tw_tls_context *context, const char *host, unsigned port)
 {
     SSL *ssl = SSL_new(context->ssl);
-    if (ssl && context->server) {
-        SSL_set_accept_state(ssl);
-    } else if (ssl && host && host[0] && expect_host(context, ssl, host, port)) {
-        SSL_set_connect_state(ssl);
-    } else {
-        SSL_free(ssl);
-        return NULL;
-    }
-    return ssl;
+    if (ssl && (context->server || (host && host[0] && expect_host(context, ssl, host, port))) &&
+        take_role(ssl, context->server))
+        return ssl;
+    SSL_free(ssl);
+    ERR_clear_error();
+    return NULL;
 }
