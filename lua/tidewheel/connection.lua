@@ -15,7 +15,7 @@ local DEFERRED = setmetatable({}, { __name = "deferred calls" })
 ---@param conn tw.Connection
 local function call_deferred(fn, conn)
   local ok, err = xpcall(fn, errors.trace, conn)
-  if not ok then errors.report(err, errors.traceback(), conn) end
+  if not ok then errors.report(err, errors.traceback(err), conn) end
 end
 
 function core.hooks.run_deferred(conn)

@@ -164,8 +164,11 @@ function errors.trace(err)
 end
 
 ---Takes the traceback that `errors.trace` last noted in this coroutine.
+---@param err? any # what was caught, if there is a report or a reply to make of it
 ---@return string?
-function errors.traceback()
+function errors.traceback(err)
+  -- The dead frames' values are still on the stack, where a collection in mid-allocation keeps them.
+  if err == "not enough memory" then collectgarbage() end
   local thread = coroutine.running()
   local traceback = tracebacks[thread]
   tracebacks[thread] = nil

@@ -36,7 +36,7 @@ return {
 
     local errors = require "tidewheel.errors"
     local ok, result = xpcall(script, errors.trace, table.unpack(args.args))
-    if not ok then error(("%s\n%s"):format(result, errors.traceback() or ""), 0) end
+    if not ok then error(("%s\n%s"):format(result, errors.traceback(result) or ""), 0) end
     problem = left_undone(result)
     if problem then error(args.script .. " " .. problem, 0) end
     return 0

@@ -41,7 +41,7 @@ end
 ---@param fn function
 function Gathered.guard(fn, ...)
   local ok, problem = xpcall(fn, errors.trace, ...)
-  if not ok then errors.report(problem, errors.traceback()) end
+  if not ok then errors.report(problem, errors.traceback(problem)) end
 end
 
 ---An idle driver must not keep its loop alive.

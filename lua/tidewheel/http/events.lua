@@ -62,7 +62,7 @@ return function(produce, options)
   ---@async
   local function run()
     local ok, err = xpcall(produce, errors.trace, send)
-    failure = not ok and { err, errors.traceback() }
+    failure = not ok and { err, errors.traceback(err) }
     events:shutdown()
   end
 

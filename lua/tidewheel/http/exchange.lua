@@ -80,7 +80,7 @@ end
 ---@param out tw.Outlet
 ---@param req tw.Request
 local function answer_failure(out, req, source, flags, err, started)
-  local traceback = errors.traceback()
+  local traceback = errors.traceback(err)
   if errors.is_cancellation(err) and core.interrupted() then
     if started then req.conn.access_log:write_http(req.conn, req.head, nil, nil, started, req) end
     error(err, 0)

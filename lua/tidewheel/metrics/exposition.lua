@@ -62,7 +62,7 @@ function exposition.samples()
     local metric = instruments.all[name]
     if metric.collect then
       local ok, err = xpcall(metric.collect, errors.trace, metric)
-      if not ok then errors.report(err, errors.traceback(), nil, "collecting " .. name) end
+      if not ok then errors.report(err, errors.traceback(err), nil, "collecting " .. name) end
     end
     add_samples(metric.kind == "gauge" and tally.gauges or tally.counters, metric)
   end

@@ -70,7 +70,7 @@ end
 ---@param err any
 ---@param during string
 function Nntp:report_fault(err, during)
-  local traceback = errors.traceback()
+  local traceback = errors.traceback(err)
   tw.pace() -- raises instead, if the error was this fiber's own cancellation
   errors.report(err, traceback, self, during)
 end

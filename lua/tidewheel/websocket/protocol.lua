@@ -32,7 +32,7 @@ local function call(fn, ws, ...)
   local ok, err = xpcall(fn, errors.trace, ws, ...)
   if ok then return end
   if not errors.is_cancellation(err) or not core.interrupted() then
-    errors.report(err, errors.traceback(), ws.conn)
+    errors.report(err, errors.traceback(err), ws.conn)
   end
   ws:close(INTERNAL_ERROR)
 end

@@ -80,7 +80,7 @@ end
 local function upload(conn, fault, body, length)
   local ok, err = xpcall(write_pieces, errors.trace, conn, body, length, not length)
   if ok or core.interrupted() then return end
-  fault[1], fault[2] = err, errors.traceback()
+  fault[1], fault[2] = err, errors.traceback(err)
   conn:abort()
 end
 
