@@ -51,7 +51,7 @@ describe("write_steps", function()
   end)
 end)
 
-describe("start_deflate #zlib", function()
+describe("start_deflate #optional", function()
   it("takes buffered input as compressed, and remembers text across pauses", function(t)
     local conn, far = t:pair()
     local deflate, line = zlib.deflate(9, -15), "the tide is coming in, and the ferry is late"

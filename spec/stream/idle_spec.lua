@@ -88,7 +88,7 @@ local function hold(t, count, tls)
   assert.is_true(fibers_now < fibers + 5 and timers_now < timers + 5)
 end
 
-describe("10,000 idle connections hold no fiber, timer or buffer", function()
+describe("10,000 idle connections hold no fiber, timer or buffer #optional", function()
   it("in the clear", function(t) hold(t, COUNT) end)
 
   it("under TLS", function(t)

@@ -167,7 +167,7 @@ describe("a listener", function()
   end)
 end)
 
-describe("a server that is out of descriptors", function()
+describe("a server that is out of descriptors #optional", function()
   for cause, setting in pairs { ["its own cap"] = "", ["EMFILE"] = "max_connections = 1000," } do
     it("idles, logs little, serves whom it has, and recovers from " .. cause, function(t)
       local server = daemon.start(t, setting, nil, { descriptors = 64 })

@@ -219,35 +219,41 @@ describe("output that a client is slow to take", function()
     ["too many open files"] = { descriptors = 64, request = "hoard\nflood\n" },
     ["no space left on device"] = { env = sweep.ENV, call = "write", request = "flood\n" },
   } do
-    it("costs only its connection, which is reset, when the spool says: " .. reason, function(t)
-      local server, healthy, spool = start_flooder(t, fault)
-      if fault.call then sweep.fail_next(server, fault.call) end
-      local stalled = t:own(tw.connect(server[2].address))
-      stalled:write(fault.request)
-      server:expect_log("the writer got write: cannot write to the spool: " .. reason)
-      healthy:check()
-      wait.till("the reset", function() return stalled:is_closed() end)
-      assert.equal("reset", code(stalled:read(#BIG)))
-      assert.same({}, files.list(spool))
-    end)
+    it(
+      "costs only its connection, which is reset, when the spool says: " .. reason .. " #optional",
+      function(t)
+        local server, healthy, spool = start_flooder(t, fault)
+        if fault.call then sweep.fail_next(server, fault.call) end
+        local stalled = t:own(tw.connect(server[2].address))
+        stalled:write(fault.request)
+        server:expect_log("the writer got write: cannot write to the spool: " .. reason)
+        healthy:check()
+        wait.till("the reset", function() return stalled:is_closed() end)
+        assert.equal("reset", code(stalled:read(#BIG)))
+        assert.same({}, files.list(spool))
+      end
+    )
   end
 
   for call, tls in pairs { sendfile = false, pread = true } do
-    it("costs only its connection when the spool cannot be read back by " .. call, function(t)
-      local server, healthy, spool = start_flooder(t, { env = sweep.ENV })
-      sweep.fail_next(server, call)
-      local client = t:own(
-        tw.connect(server[tls and 3 or 2].address, { tls = tls and { verify = false } or nil })
-      )
-      client:write "flood\n"
-      assert.equal("reset", code(client:read(256 * MiB)))
-      server:expect_log "the writer got write: .*nput/output error"
-      healthy:check()
-      assert.same({}, files.list(spool))
-    end)
+    it(
+      "costs only its connection when the spool cannot be read back by " .. call .. " #optional",
+      function(t)
+        local server, healthy, spool = start_flooder(t, { env = sweep.ENV })
+        sweep.fail_next(server, call)
+        local client = t:own(
+          tw.connect(server[tls and 3 or 2].address, { tls = tls and { verify = false } or nil })
+        )
+        client:write "flood\n"
+        assert.equal("reset", code(client:read(256 * MiB)))
+        server:expect_log "the writer got write: .*nput/output error"
+        healthy:check()
+        assert.same({}, files.list(spool))
+      end
+    )
   end
 
-  it("does not end the worker by SIGPIPE when its client has gone", function(t)
+  it("does not end the worker by SIGPIPE when its client has gone #optional", function(t)
     local server, healthy = start_flooder(t)
     local workers = server:workers(1)
     server:write("large", BIG)

@@ -53,18 +53,8 @@ function certs.server(extra) return certs.issue("localhost", extra) end
 function certs.expired()
   local pair = certs.server()
   local path = folder.path .. "/expired.pem"
-  process.output {
-    "openssl",
-    "x509",
-    "-in",
-    pair.cert,
-    "-key",
-    pair.key,
-    "-days",
-    "-1",
-    "-out",
-    path,
-  }
+  local sign = { "x509", "-in", pair.cert, "-key", pair.key, "-days", "1", "-out", path }
+  process.output { "faketime", "-f", "-2d", "openssl", table.unpack(sign) }
   return { cert = path, key = pair.key }
 end
 

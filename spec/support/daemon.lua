@@ -1,7 +1,6 @@
 --- A real master with a control socket, serving HTTP on `server[1]` and lines on `server[2]`.
 local files = require "spec.support.files"
 local http = require "spec.support.http"
-local json = require "tidewheel.json"
 local peer = require "spec.support.peer"
 local process = require "spec.support.process"
 local protocols = require "spec.support.protocols"
@@ -76,7 +75,8 @@ function methods:run(command, ...)
 end
 
 function methods:status()
-  return json.decode(process.output { process.TIDEWHEEL, "status", self:path "control", "--json" })
+  local text = process.output { process.TIDEWHEEL, "status", self:path "control", "--json" }
+  return require("tidewheel.json").decode(text)
 end
 
 function methods:reload() process.output { process.TIDEWHEEL, "reload", self:path "control" } end
