@@ -167,7 +167,7 @@ end
 ---@param err? any # what was caught, if there is a report or a reply to make of it
 ---@return string?
 function errors.traceback(err)
-  -- The dead frames' values are still on the stack, where a collection in mid-allocation keeps them.
+  -- A collection in mid-allocation would keep what the dead frames have left on the stack.
   if err == "not enough memory" then collectgarbage() end
   local thread = coroutine.running()
   local traceback = tracebacks[thread]

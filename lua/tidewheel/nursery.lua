@@ -55,7 +55,7 @@ function Token:cancelled() return self.nursery.scope:cancelled() end
 ---@param nursery tw.Nursery
 ---@param child tw.Fiber
 local function note_failure(nursery, child, err)
-  local traceback = errors.traceback()
+  local traceback = errors.traceback(err)
   local cancelled = errors.is_cancellation(err) and core.interrupted()
   if cancelled and not nursery.token:cancelled() and err.scope == child then return end
 
@@ -128,7 +128,7 @@ return function(fn, ...)
 
   ---@type boolean, any
   local ok, err = xpcall(run_body, errors.trace, nursery, fn, ...)
-  local traceback = not ok and errors.traceback() or nil
+  local traceback = not ok and errors.traceback(err) or nil
   if not ok then
     nursery.token:cancel()
     local _shield <close> = core.scope("nursery", nil, join, true)

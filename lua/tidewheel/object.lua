@@ -71,7 +71,7 @@ end
 function object.deliver(self, ...)
   local ok, err = xpcall(self.event_step, errors.trace, self, ...)
   if ok then return end
-  local traceback = errors.traceback()
+  local traceback = errors.traceback(err)
   if core.interrupted() then errors.rethrow(err, traceback) end
   errors.report(err, traceback, self)
 end
