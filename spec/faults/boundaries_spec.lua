@@ -84,8 +84,8 @@ describe("the HTTP server", function()
     t:expect_log "headers are over 256 KiB"
   end)
 
-  it("serves files of 16 KiB from memory, and keeps 4 MiB of them", function(t)
-    local contents = { larger = ("x"):rep(16 * KiB + 1) }
+  it("serves no file past 64 KiB from memory, and keeps 4 MiB of small ones", function(t)
+    local contents = { larger = ("x"):rep(64 * KiB + 1) }
     for n = 1, 600 do
       contents[tostring(n)] = ("x"):rep(16 * KiB)
     end
