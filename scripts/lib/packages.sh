@@ -39,8 +39,10 @@ TEST_PACKAGES=(
   lua-system
   lua-zlib
   lua5.4
-  nghttp2-client
   man-db
+  nghttp2-client
+  nginx-light
+  pgbouncer
   postgresql
   public-inbox
   redis-server
@@ -127,6 +129,7 @@ is_provided() {
     libnginx-mod-http-lua | nginx-light) command -v nginx ;;
     nghttp2-client) command -v h2load ;;
     postgresql) test -x "$(pg_config --bindir)/postgres" ;;
+    pgbouncer) PATH=$PATH:/usr/sbin command -v pgbouncer ;;
     public-inbox) command -v public-inbox-init ;;
     libnss-wrapper) pkg-config nss_wrapper ;;
     libio-socket-ssl-perl) perl -MIO::Socket::SSL -e 1 ;;
