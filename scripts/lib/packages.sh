@@ -30,6 +30,7 @@ TEST_PACKAGES=(
   haproxy
   libio-socket-ssl-perl
   libnss-wrapper
+  libuid-wrapper
   lua-busted
   lua-cqueues
   lua-filesystem
@@ -132,6 +133,7 @@ is_provided() {
     pgbouncer) PATH=$PATH:/usr/sbin command -v pgbouncer ;;
     public-inbox) command -v public-inbox-init ;;
     libnss-wrapper) pkg-config nss_wrapper ;;
+    libuid-wrapper) pkg-config uid_wrapper ;;
     libio-socket-ssl-perl) perl -MIO::Socket::SSL -e 1 ;;
     systemd) command -v systemd-socket-activate ;;
     python3-prometheus-client) /usr/bin/python3 -c 'import prometheus_client' ;;

@@ -9,19 +9,30 @@ local wait = require "spec.support.wait"
 
 local it = loop.wrap(it)
 
+local AS_ROOT = {
+  LD_PRELOAD = "libuid_wrapper.so",
+  UID_WRAPPER = 1,
+  UID_WRAPPER_ROOT = 1,
+  UID_WRAPPER_DISABLE_DEEPBIND = 1,
+  ASAN_OPTIONS = "verify_asan_link_order=0:" .. (os.getenv "ASAN_OPTIONS" or ""),
+}
+
 describe("the control socket", function()
   it("is for its owner alone, whatever its mode is changed to", function(t)
-    local server = daemon.start(t)
-    assert.equal("rw-------", lfs.attributes(server:path "control").permissions)
-    -- Only root can be somebody else as well.
-    if require("tidewheel.core.daemon").uid() ~= 0 then return end
+    -- The client must be a stranger to the server. Root can become one. For anyone else,
+    -- uid_wrapper makes the server believe that it is root.
+    local own = require("tidewheel.core.daemon").uid()
+    local stranger = own == 0 and 65534 or own
+    local server = daemon.start(t, nil, nil, { env = own ~= 0 and AS_ROOT or nil })
+    local path = server:path "control"
+    assert.equal("rw-------", lfs.attributes(path).permissions)
 
-    local as_nobody =
-      { "setpriv", "--reuid=65534", daemon.install(t), "stop", server:path "control" }
-    assert.matches("only the server's owner may use it", process.run(as_nobody).stderr)
-    process.output { "chmod", "666", server:path "control" }
-    assert.equal(1, process.run(as_nobody).status)
-    server:expect_log "refused a control connection from user 65534"
+    local stop = { "setpriv", "--reuid=" .. stranger, daemon.install(t), "stop", path }
+    process.output { "chmod", "000", path }
+    assert.matches("only the server's owner may use it", process.run(stop).stderr)
+    process.output { "chmod", "666", path }
+    assert.equal(1, process.run(stop).status)
+    server:expect_log("refused a control connection from user " .. stranger)
     assert.equal("one", server:fetch())
   end)
 

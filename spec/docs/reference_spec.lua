@@ -16,17 +16,45 @@ local function has_anchor(path, anchor)
   return false
 end
 
+---A module's names. Those that load on first use are found in its annotations.
+local function names_in(module)
+  local names, source = {}, files.read(assert(package.searchpath(module, package.path)))
+  for name in source:gmatch "\n%-%-%-@field ([%w_]+)" do
+    names[name] = assert(require(module)[name], name .. " is declared but missing")
+  end
+  for name, value in pairs(require(module)) do
+    names[name] = value
+  end
+  return names
+end
+
 describe("the manual", function()
   for _, module in ipairs { "tidewheel", "tidewheel.http" } do
     it("lists every name in " .. module, function()
       local heading = "## `" .. module:gsub("%.", "%%.") .. "`"
       local section, missing = files.read("docs/api.md"):match(heading .. "(.-)\n## "), {}
-      for name in pairs(require(module)) do
+      local names = names_in(module)
+      for name in pairs(names) do
         if not section:find("`" .. name .. "[(`]") then missing[#missing + 1] = name end
       end
       assert.same({}, missing)
+      for cell in section:gmatch "\n| (`[^|]*)|" do
+        for name in cell:gmatch "`([%w_]+)[^`]*`" do
+          assert(names[name], name .. " is listed, but this spec did not find it in the module")
+        end
+      end
     end)
   end
+
+  it("lists every module that one of its pages requires", function()
+    local reference, missing = files.read "docs/api.md", {}
+    for _, page in ipairs(pages()) do
+      for module in files.read(page):gmatch 'require[ (]*"(tidewheel[%w_.]*)"' do
+        if not reference:find("`" .. module .. "`", 1, true) then missing[module] = page end
+      end
+    end
+    assert.same({}, missing)
+  end)
 
   it("has no link that leads nowhere", function()
     local broken = {}

@@ -22,19 +22,20 @@ end
 describe("looking", function()
   it("lists connections with what they hold and wait for", function(t)
     local server = support.shop(t)
+    local began = tw.now()
     local quiet, slow, partial = t:connect(server[2]), t:connect(server[3]), t:connect(server[3])
     slow:write "flood\n"
     partial:write "12"
-    tw.await_sleep(200)
+    await_row(server, ':connections where protocol ~= "shop" and age >= 100')
     assert.equal("x", quiet:ask "x")
 
     local stuck = await_row(server, ":connections where spooled > 0")
     assert.equal("127.0.0.1:" .. select(2, slow.socket:getsockname()), stuck.peer)
     assert.same({ "shop", "output", false }, { stuck.protocol, stuck.wait, stuck.tls })
     assert.is_true(stuck.unsent > 1 << 20)
-    local reading = await_row(server, ':connections where wait == "read_line"')
+    local reading = await_row(server, ':connections where wait == "read_line" and idle >= 100')
     assert.equal(2, reading.buffered)
-    assert.is_true(reading.idle >= 100 and reading.age >= reading.idle and reading.age < 60000)
+    assert.is_true(reading.age >= reading.idle and reading.age <= tw.now() - began + 1)
     local fresh = await_row(server, ':connections where wait == "input"')
     assert.is_true(fresh.idle < fresh.age - 50)
 
@@ -63,7 +64,7 @@ describe("looking", function()
   it("knows the idle time of a connection that has no idle deadline", function(t)
     local server = support.shop(t, "limits = { idle_timeout = false }")
     local client = t:connect(server[3])
-    tw.await_sleep(300)
+    await_row(server, ":connections where age >= 200")
     client:ask "1"
     local row = value(server, ":connections")[1]
     assert.is_true(row.idle < row.age - 100)

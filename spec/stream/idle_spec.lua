@@ -4,7 +4,7 @@ local loop = require "spec.support.loop"
 local process = require "spec.support.process"
 local wait = require "spec.support.wait"
 
-local it = loop.wrap(it)
+local it = loop.wrap(it, { long = true })
 
 -- A handshake takes many times as long under the sanitizers.
 local COUNT, TLS_COUNT = 10000, os.getenv "TIDEWHEEL_SANITIZE" and 1000 or 10000
@@ -73,7 +73,7 @@ local function hold(t, count, tls)
     count,
     tls and certs.ca(),
   }
-  for opened = count // 10, count, count // 10 do
+  for opened = count // 100, count, count // 100 do
     wait.till(opened .. " connections", function()
       assert(crowd:is_running(), crowd:stderr())
       return census(observer) >= connections + opened
@@ -83,9 +83,11 @@ local function hold(t, count, tls)
   healthy:check()
   healthy:stop()
 
-  local _, fibers_now, timers_now, buffers = census(observer)
-  assert.equal(0, buffers)
-  assert.is_true(fibers_now < fibers + 5 and timers_now < timers + 5)
+  wait.till("the worker to hold nothing for them", function()
+    local held, fibers_now, timers_now, buffers = census(observer)
+    assert.is_true(held >= count)
+    return buffers == 0 and fibers_now < fibers + 5 and timers_now < timers + 5
+  end)
 end
 
 describe("10,000 idle connections hold no fiber, timer or buffer #optional", function()
