@@ -16,7 +16,7 @@ if(TW_SANITIZE)
   add_compile_options(-O1 -fsanitize=${TW_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${TW_SANITIZE})
-else()
+elseif(NOT DEFINED CMAKE_INTERPROCEDURAL_OPTIMIZATION)
   include(CheckIPOSupported)
   check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
 endif()
