@@ -63,6 +63,46 @@ function units.duration(value)
   return nil, units.DURATION
 end
 
+local SECOND <const>, MINUTE <const>, DAY <const> = 1000, 60000, 86400000
+
+---The minutes, hours and days that people write in seconds. Few would choose them as milliseconds.
+local ROUND_SECONDS = {}
+for seconds, counts in pairs {
+  [60] = { 2, 3, 4, 5, 10, 15, 20, 30 },
+  [3600] = { 1, 2, 3, 4, 6, 8, 12 },
+  [86400] = { 1, 2, 3, 7, 14, 30, 31, 60, 90, 180, 365, 400, 730 },
+} do
+  for _, count in ipairs(counts) do
+    ROUND_SECONDS[count * seconds] = true
+  end
+end
+
+---Whether a bare number makes sense only as seconds, for a setting that is usually `usual` ms.
+---A float comes from arithmetic, as on `tw.now()`, unless it is a short fraction such as 0.5.
+local function is_seconds(number, usual)
+  if usual < SECOND then return false end
+  if math.type(number) == "float" then
+    return number < 10 and number % 1 ~= 0 and number * 100 % 5 == 0
+  end
+  if usual >= DAY and number % SECOND ~= 0 then return true end
+  if number < 100 then return number > 0 and number * 100 < usual end
+  return ROUND_SECONDS[number] and (number >= 1800 or usual >= 30 * SECOND)
+end
+
+---As `units.duration`, for a timeout or a lifetime: a bare number that was surely meant as seconds
+---is refused. A result that looks like one is a float, so that it passes when it is handed on.
+---@param value any
+---@param usual number # milliseconds that are typical of the setting, such as its default
+---@return number|false? ms
+---@return string? complaint # to follow the setting's name; none if the value is no duration at all
+function units.setting(value, usual)
+  local ms = units.duration(value)
+  if not ms or not is_seconds(ms, usual > MINUTE and usual or MINUTE) then return ms end
+  if ms ~= value or not is_seconds(ms, usual) then return ms + 0.0 end
+  local text = 'is %s, and a bare number is milliseconds: write "%ss" for seconds, or else "%sms"'
+  return nil, text:format(ms, ms, ms)
+end
+
 ---@param value any
 ---@return integer|false? count # false stands for no limit
 ---@return string? expected

@@ -44,7 +44,8 @@ describe("tidewheel check", function()
   )
 
   it("takes each setting at its bound", function(t)
-    local bounds = "workers = 1024, hang_timeout = 100, runaway_timeout = 10, max_memory = '1MiB'"
+    local bounds =
+      "workers = 1024, hang_timeout = 100, runaway_timeout = '10ms', max_memory = '1MiB'"
     assert.equal(0, check(t, top(bounds)).status)
   end)
 
@@ -84,12 +85,12 @@ describe("tidewheel check", function()
   end)
 
   it("warns of timeouts that were probably meant as seconds", function(t)
-    local settings = "stop_timeout = 30, limits = { idle_timeout = 999, send_timeout = 1000 }"
+    local settings = "stop_timeout = 200, limits = { idle_timeout = 999, send_timeout = 1000 }"
     local result = check(t, top(settings))
     assert.equal(0, result.status)
     assert.equal(
       'tidewheel: config.lua: warning: limits.idle_timeout is only 999 ms (for seconds, write "999s")\n'
-        .. 'tidewheel: config.lua: warning: stop_timeout is only 30 ms (for seconds, write "30s")\n',
+        .. 'tidewheel: config.lua: warning: stop_timeout is only 200 ms (for seconds, write "200s")\n',
       result.stderr
     )
   end)
@@ -108,10 +109,10 @@ describe("tidewheel check", function()
     ["wokers is unknown (did you mean workers?)"] = top "wokers = 2",
     ['workers must be a whole number from 1 up to 1024 or "auto", not 0'] = top "workers = 0",
     ['or "auto", not 1025'] = top "workers = 1025",
-    ['hang_timeout must be at least 100 ms; write its unit, as in "30s"'] = top "hang_timeout = 99",
-    ["start_timeout must be at least 100 ms"] = top "start_timeout = 15",
+    ['hang_timeout must be at least 100 ms; write its unit, as in "30s"'] = top "hang_timeout = '99ms'",
+    ['start_timeout is 15, and a bare number is milliseconds: write "15s"'] = top "start_timeout = 15",
     ["runaway_warning must be at least 10 ms"] = top "runaway_warning = 0",
-    ["runaway_timeout must be at least 10 ms"] = top "runaway_timeout = 9",
+    ["runaway_timeout must be at least 10 ms"] = top "runaway_timeout = '9ms'",
     ["max_memory must be at least 1 MiB"] = top "max_memory = 512",
     ["idle_timeout belongs in limits"] = top 'idle_timeout = "3m"',
     ["servers[2]: idle_timeout belongs in limits"] = echo 'idle_timeout = "3m"',

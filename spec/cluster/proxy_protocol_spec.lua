@@ -106,9 +106,9 @@ describe("the PROXY protocol", function()
   end)
 
   it("gives a header only so long, and then the protocol its own first deadline", function(t)
-    local hurried = listen(t, { limits = { handshake_timeout = 30 } })
+    local hurried = listen(t, { limits = { handshake_timeout = "30ms" } })
     assert.equal("", greet(t, hurried, "PROXY TCP4 "):read_all())
-    local impatient = listen(t, { limits = { first_timeout = 30 } })
+    local impatient = listen(t, { limits = { first_timeout = "30ms" } })
     assert.equal("192.0.2.7:5000\r\n", greet(t, impatient, v1 "192.0.2.7"):read_all())
   end)
 

@@ -118,7 +118,7 @@ describe("notices to systemd", function()
   end)
 
   it("ask for as long as the stop may take", function(t)
-    local server, next_notice = start(t, "stop_delay = 5, stop_timeout = '2m',")
+    local server, next_notice = start(t, "stop_delay = '5ms', stop_timeout = '2m',")
     next_notice()
     server:stop()
     assert.equal("STOPPING=1\nEXTEND_TIMEOUT_USEC=130005000\n", next_notice())

@@ -34,7 +34,7 @@ describe("a deadlock", function()
 
   it("is not found while a listener is open", function()
     for _, virtual in ipairs { false, true } do
-      local report = raised(tw.run, { timeout = 20, virtual = virtual }, function()
+      local report = raised(tw.run, { timeout = "20ms", virtual = virtual }, function()
         assert(tw.listen("127.0.0.1:0", print))
         forever()
       end)
@@ -171,7 +171,7 @@ describe("virtual time", function()
     function()
       assert.matches(
         "took more than",
-        raised(tw.run, { virtual = true, timeout = 20 }, tw.ticker, HOUR)
+        raised(tw.run, { virtual = true, timeout = "20ms" }, tw.ticker, HOUR)
       )
     end
   )

@@ -166,7 +166,7 @@ describe("the proxy's reply", function()
 
   it("is 502 for an upstream that is broken or gone, and 504 for a silent one", function(t)
     local url = upstream.scripted(t, { last "nonsense", last "HTTP/1.1 101 Unasked\r\n\r\n", "" })
-    local peer = front(t, url, { read_timeout = 300 })
+    local peer = front(t, url, { read_timeout = "300ms" })
     for _, status in ipairs { 502, 502, 504 } do
       assert.equal(status, side.get(peer, "/").status)
     end

@@ -216,7 +216,7 @@ end)
 
 describe("a slow client", function()
   local function impatient(t, limits)
-    limits.linger_timeout = 10
+    limits.linger_timeout = "10ms"
     return serve(t, echo, { limits = limits })
   end
 
@@ -235,7 +235,7 @@ describe("a slow client", function()
   end)
 
   it("is closed if it never begins, or idles between requests", function(t)
-    assert.equal("", impatient(t, { first_timeout = 20 }):read_all())
+    assert.equal("", impatient(t, { first_timeout = "20ms" }):read_all())
     local client = impatient(t, { idle_timeout = 150 })
     assert.equal(200, get(client, "/").status)
     assert.equal("", client:read_all())
@@ -246,7 +246,7 @@ describe("a slow client", function()
     ["empty lines"] = ("\r\n"):rep(600),
   } do
     it("cannot stretch the head's deadline by trickling " .. name, function(t)
-      local client = impatient(t, { line_timeout = 50, max_fields = 1000 })
+      local client = impatient(t, { line_timeout = "50ms", max_fields = 1000 })
       local healthy = t:bystander()
       get(client, "/")
       assert.is_true(client:trickle(text, 5) < 1000)
@@ -255,14 +255,14 @@ describe("a slow client", function()
   end
 
   both("gets 408 when its body stalls", function(t)
-    local client = impatient(t, { body_timeout = 20 })
+    local client = impatient(t, { body_timeout = "20ms" })
     assert.equal(408, exchange(client, head("POST /", "Content-Length: 9") .. "x").status)
   end)
 
   it("cannot stretch the body's deadline by trickling, read or skipped", function(t)
     local healthy = t:bystander()
     for _, app in ipairs { echo, function() return 204 end } do
-      local client = serve(t, app, { limits = { body_timeout = 50, linger_timeout = 10 } })
+      local client = serve(t, app, { limits = { body_timeout = "50ms", linger_timeout = "10ms" } })
       client:write(head("POST /", "Content-Length: 1000"))
       assert.is_true(client:trickle(("x"):rep(1000), 5) < 1000)
     end
@@ -270,7 +270,8 @@ describe("a slow client", function()
   end)
 
   both("may take longer than that deadline if it keeps up the rate", function(t)
-    local client = impatient(t, { body_timeout = 300, line_timeout = 300, first_timeout = 300 })
+    local client =
+      impatient(t, { body_timeout = "300ms", line_timeout = "300ms", first_timeout = "300ms" })
     client:write(head("POST /", "Content-Length: 20000"))
     for _ = 1, 20 do
       tw.await_sleep(20)

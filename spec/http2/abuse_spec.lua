@@ -189,7 +189,7 @@ describe("a slow client", function()
   end)
 
   it("cannot stretch a head's deadline by trickling", function(t)
-    local client = serve(t, hello, { limits = { line_timeout = 50, linger_timeout = 10 } })
+    local client = serve(t, hello, { limits = { line_timeout = "50ms", linger_timeout = "10ms" } })
     local frames = h2.headers(1, h2.request("GET /", "x", ("x"):rep(1000)))
     assert.is_true(client.peer:trickle(frames, 5) < 1000)
     t:expect_log "head is too slow"
@@ -199,7 +199,7 @@ describe("a slow client", function()
     local client = serve(t, function()
       tw.await_sleep(200)
       return 204
-    end, { limits = { idle_timeout = 20 } })
+    end, { limits = { idle_timeout = "20ms" } })
     assert.equal(204, client:get("/").status)
   end)
 end)

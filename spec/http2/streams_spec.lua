@@ -159,7 +159,7 @@ describe("a request", function()
 
   it("has a success at once, whose end waits a while for a body of stated length", function(t)
     for _, sends in ipairs { true, false } do
-      local limits = { linger_timeout = sends and 60000 or 10 }
+      local limits = { linger_timeout = sends and 60000 or "10ms" }
       local client = serve(t, sized, { limits = limits })
       for _, size in ipairs { 0, 3 } do
         local stream = client:open("POST /" .. size, "content-length", "4")
@@ -172,7 +172,7 @@ describe("a request", function()
   end)
 
   it("is told to stop, in time, if it goes on after its reply", function(t)
-    local client = serve(t, sized, { limits = { linger_timeout = 10, send_timeout = 100 } })
+    local client = serve(t, sized, { limits = { linger_timeout = "10ms", send_timeout = 100 } })
     local stream = client:open "POST /3"
     assert.equal(3, #client:response(stream).body)
     assert.equal("NO_ERROR", client:await_reset(stream))

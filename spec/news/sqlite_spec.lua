@@ -162,7 +162,8 @@ describe("a store's file", function()
   it("refuses a post in bounded time while locked, by any name, and still serves", function()
     local site <close> = support.site(nil, "list")
     lfs.link(site.path, site.folder.path .. "/link.db", true)
-    local store <close> = assert(news.open(site.folder.path .. "/link.db", { lock_timeout = 20 }))
+    local store <close> =
+      assert(news.open(site.folder.path .. "/link.db", { lock_timeout = "20ms" }))
     do
       local _lock <close> = assert(disk.lock(site.path .. "-lock", 0))
       assert.equal("busy", select(3, store:add(article "a", { "list" })))

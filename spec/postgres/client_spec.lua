@@ -196,13 +196,14 @@ describe("the PostgreSQL client", function()
   end)
 
   with_pool("bounds the waits for a greeting, a connection and a reply", {}, function(_, t)
-    local db = t:own(postgres.open(cluster:url(), { size = 1, timeout = 300 }))
+    local db = t:own(postgres.open(cluster:url(), { size = 1, timeout = "300ms" }))
     assert.equal("timeout", code(db:query "SELECT pg_sleep(60)"))
     wait.till("a transaction", function()
       return db:transaction(function() assert.equal("timeout", code(db:query "SELECT 1")) end)
     end)
     local silent = t:listen(function(conn) conn:read(1 << 10) end)
-    local stuck = t:own(postgres.open("postgresql://" .. silent.address .. "/x", { timeout = 50 }))
+    local stuck =
+      t:own(postgres.open("postgresql://" .. silent.address .. "/x", { timeout = "50ms" }))
     assert.equal("timeout", code(stuck:query "SELECT 1"))
   end)
 

@@ -75,7 +75,7 @@ describe("the PostgreSQL store", function()
   end)
 
   it("fails a post in time while another writer holds the lock, and still reads", function()
-    local site <close> = open { lock_timeout = 50 }
+    local site <close> = open { lock_timeout = "50ms" }
     local other <close> = assert(news.open(cluster:url()))
     other.writing(function(db)
       db:row "SELECT 1"

@@ -27,7 +27,7 @@ describe("the idle deadline", function()
     local failure
     t:serve(
       function(conn) failure = loop.raised(conn.read_line, conn) end,
-      { limits = { idle_timeout = 20 } }
+      { limits = { idle_timeout = "20ms" } }
     )
     assert.is_string(wait.till("the handler", function() return failure end).kind)
   end)
@@ -41,7 +41,8 @@ describe("the idle deadline", function()
   end)
 
   it("comes from the class, unless the listener says otherwise", function(t)
-    local Hasty = protocols.class { event_step = Echo.event_step, limits = { idle_timeout = 10 } }
+    local Hasty =
+      protocols.class { event_step = Echo.event_step, limits = { idle_timeout = "10ms" } }
     local patient = t:serve(Hasty, { limits = { idle_timeout = false } })
     assert.equal("", t:serve(Hasty):read_all())
     tw.await_sleep(20)
@@ -51,7 +52,8 @@ end)
 
 describe("the line deadline", function()
   it("is not extended by trickling", function(t)
-    local client, listener = t:serve(Echo, { limits = { line_timeout = 50, linger_timeout = 10 } })
+    local client, listener =
+      t:serve(Echo, { limits = { line_timeout = "50ms", linger_timeout = "10ms" } })
     local healthy = t:bystander(listener)
     assert.is_true(client:trickle(("x"):rep(1000), 5) < 1000)
     healthy:check()
@@ -62,7 +64,7 @@ describe("the line deadline", function()
       repeat
         local finished = pcall(tw.with_timeout, 10, conn.read_line, conn)
       until finished or conn:is_closed()
-    end, { limits = { line_timeout = 50, linger_timeout = 10 } })
+    end, { limits = { line_timeout = "50ms", linger_timeout = "10ms" } })
     assert.is_true(client:trickle(("x"):rep(1000), 5) < 1000)
   end)
 
@@ -79,7 +81,7 @@ describe("the line deadline", function()
   end)
 
   it("also limits a line that is being skipped", function(t)
-    local limits = { line_timeout = 50, linger_timeout = 10 }
+    local limits = { line_timeout = "50ms", linger_timeout = "10ms" }
     local client = t:serve(
       protocols.class { event_step = function(self) self:read_line(3) end },
       { limits = limits }
@@ -131,7 +133,7 @@ describe("the send deadline", function()
       local client = t:serve(function(conn)
         conn:write(BIG)
         conn[finish](conn)
-      end, { limits = { send_timeout = 50 } })
+      end, { limits = { send_timeout = "50ms" } })
       local healthy = t:bystander()
       client:read(1)
       healthy:check()
@@ -159,7 +161,7 @@ describe("the send deadline", function()
       while conn:write "more" do
         tw.await_sleep(5)
       end
-    end, { limits = { send_timeout = 50 } })
+    end, { limits = { send_timeout = "50ms" } })
     client:read(1)
     await_connections(0)
   end)
@@ -167,7 +169,7 @@ end)
 
 describe("the linger deadline", function()
   it("ends a closed connection whose client keeps sending", function(t)
-    local client = t:serve(function() end, { limits = { linger_timeout = 50 } })
+    local client = t:serve(function() end, { limits = { linger_timeout = "50ms" } })
     assert.is_true(client:trickle(("x"):rep(1000), 5) < 1000)
   end)
 end)

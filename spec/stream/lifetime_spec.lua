@@ -8,7 +8,8 @@ local wait = require "spec.support.wait"
 
 local it = loop.wrap(it)
 
-local LIMITS = { memory_buffer = "4KiB", max_spool = "256KiB", max_line = 300, linger_timeout = 5 }
+local LIMITS =
+  { memory_buffer = "4KiB", max_spool = "256KiB", max_line = 300, linger_timeout = "5ms" }
 local MISUSE = { "another fiber", "is closed", "already", "not been flushed" }
 
 local World = {}

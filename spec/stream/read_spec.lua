@@ -73,7 +73,7 @@ describe("read_line", function()
         local line, _, failure = conn:read_line(100)
         assert(not line, "the tail of a long line came out as a line")
       until failure ~= "too_long"
-    end, { limits = { linger_timeout = 10 } })
+    end, { limits = { linger_timeout = "10ms" } })
     local block, sent = ("x"):rep(bytes.MiB), 0
     while client:write(block) do
       sent = sent + 1

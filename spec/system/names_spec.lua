@@ -67,7 +67,7 @@ describe("a name in an address", function()
     assert.equal("not_found", code(tw.connect "localhost:1"))
     assert.equal("not_found", code(tw.listen("localhost:0", greet)))
     answer_with(t, function() tw.await_sleep(1e6) end)
-    assert.equal("timeout", code(tw.connect("localhost:1", { timeout = 5 })))
+    assert.equal("timeout", code(tw.connect("localhost:1", { timeout = "5ms" })))
   end)
 
   it("is what TLS sends and verifies, at once or on an upgrade", function(t)

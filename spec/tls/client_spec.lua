@@ -97,7 +97,7 @@ describe("a TLS client", function()
       repeat
       until not conn:read_some()
     end)
-    assert.equal("timeout", code(tw.connect(silent.address, { tls = true, timeout = 20 })))
+    assert.equal("timeout", code(tw.connect(silent.address, { tls = true, timeout = "20ms" })))
     assert.equal(
       "timeout",
       loop.raised(tw.with_timeout, 20, tw.connect, silent.address, { tls = true }).kind

@@ -132,7 +132,7 @@ end)
 
 describe("a handshake", function()
   it("that trickles is cut off at its deadline", function(t)
-    local limits = { handshake_timeout = 50, linger_timeout = 10 }
+    local limits = { handshake_timeout = "50ms", linger_timeout = "10ms" }
     local wire = t:connect(t:listen(Echo, { tls = certs.server(), limits = limits }))
     local healthy = t:bystander()
     assert.is_true(wire:trickle("\22\3\1\4\0\1\0\3\252\3\3" .. ("x"):rep(989), 5) < 1000)

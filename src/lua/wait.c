@@ -200,7 +200,7 @@ static int l_now(lua_State *L)
 /* core.advance(ms): moves the virtual clock, and queues the fibers that are then due */
 static int l_advance(lua_State *L)
 {
-    luaL_checknumber(L, 1);
+    luaL_argexpected(L, !lua_isnoneornil(L, 1), 1, "duration");
     tw_time to = tw_after(tw_opt_duration(L, 1));
     luaL_argcheck(L, to < TW_NEVER / 2, 1, "too far");
     if (!tw_clock_is_virtual())

@@ -9,7 +9,7 @@ local MAX_SIZE = 4096 -- browsers drop a larger one without a word
 local function attribute(text) return text:match "^[!-:<-~]+$", "cannot hold a space or a semicolon" end
 
 local check_options = rules.checker("cookie", {
-  max_age = schema.duration(),
+  max_age = schema.duration { usual = "1d" },
   path = schema.string { default = "/", check = attribute },
   domain = schema.string { check = attribute },
   secure = schema.boolean { default = false },

@@ -17,6 +17,7 @@ local schema = {}
 ---@field open? boolean # a record keeps keys that it does not declare, unless they look misspelt
 ---@field min? number
 ---@field max? number
+---@field usual? number|string # a duration's typical value, where its default does not show it
 
 ---@class tw.Rule: tw.Declaration
 ---@field kind string
@@ -78,10 +79,8 @@ function schema.check(rule, value, key)
   return kept
 end
 
-local DECLARATION =
-  { "default", "shown", "required", "check", "mistaken", "of", "fields", "open", "min", "max" }
 local declarable = {}
-for _, name in ipairs(DECLARATION) do
+for name in ("default shown required check mistaken of fields open min max usual"):gmatch "%a+" do
   declarable[name] = name
 end
 
@@ -165,9 +164,24 @@ schema.boolean = schema.kind("boolean", "true or false", of_type "boolean")
 schema.string = schema.kind("string", "a string", of_type "string")
 schema.table = schema.kind("table", "a table", of_type "table")
 schema.size = schema.kind("size", units.SIZE, unit(units.size))
-schema.duration = schema.kind("duration", units.DURATION, unit(units.duration))
 schema.count = schema.kind("count", units.COUNT, unit(units.count))
 schema.number = schema.kind("number", bounded "a number", in_bounds)
+
+local duration = schema.kind("duration", units.DURATION, function(value, rule, key)
+  local usual = rule.usual or key:find "timeout$" and 60000 or 0
+  local ms, complaint = units.setting(value, usual --[[@as number]])
+  if complaint then fail("%s %s", key, complaint) end
+  return ms
+end)
+
+---A bare number that is absurd beside the usual value, and sensible as seconds, is refused.
+---@param declaration? tw.Declaration|string
+---@return tw.Rule
+function schema.duration(declaration)
+  local rule = duration(declaration)
+  rule.usual = units.duration(rule.usual or rule.default) or nil
+  return rule
+end
 
 schema.integer = schema.kind("integer", bounded "a whole number", function(value, rule)
   local number = in_bounds(value, rule)

@@ -6,14 +6,15 @@ local net = require "tidewheel.net"
 local schema = require "tidewheel.schema"
 local tw = require "tidewheel"
 
+local PATIENCE = schema.duration { default = "1s" }
 local POLL_INTERVAL = 2
 local MAX_LOG_SHOWN = 10
 local TEARDOWN = "dropped: connection closed$" -- follows from a failure, and explains none
 
 ---@class tw.TestOptions
 ---@field virtual? boolean # run on a virtual clock
----@field timeout? number # for the whole test, in real time; 10 s
----@field patience? number # for a log entry to come, or a leak to go; 1 s
+---@field timeout? number|string # for the whole test, in real time; 10 s
+---@field patience? number|string # for a log entry to come, or a leak to go; 1 s
 
 ---@class tw.Test
 ---@field log { level: tw.LogLevel, message: string }[]
@@ -154,7 +155,8 @@ function Test.run(body, options)
   for name in pairs(options) do
     if not Test.OPTIONS[name] then error(("%s is not an option of a test"):format(name), 2) end
   end
-  local test = { cleanups = {}, log = {}, expected = {}, patience = options.patience or 1000 }
+  local patience = schema.check(PATIENCE, options.patience, "patience") or math.huge
+  local test = { cleanups = {}, log = {}, expected = {}, patience = patience }
   setmetatable(test, Test)
 
   local level, sink = log.level, log.sink

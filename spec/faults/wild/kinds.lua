@@ -128,7 +128,7 @@ function kinds.postgres_link()
   return require("tidewheel_postgres").start { host = lfs.currentdir() }
 end
 function kinds.store()
-  return require("tidewheel.news").open("news.db", { create = true, lock_timeout = 1 })
+  return require("tidewheel.news").open("news.db", { create = true, lock_timeout = "1ms" })
 end
 function kinds.subscription() return require("tidewheel.shared").subscribe "topic" end
 

@@ -56,7 +56,7 @@ describe("the client's pool", function()
     local url = upstream.scripted(
       t,
       { last(ok ""), ok "fresh" },
-      { limits = { linger_timeout = 20 } }
+      { limits = { linger_timeout = "20ms" } }
     )
     body(url)
     await_connections(1)
@@ -108,7 +108,7 @@ describe("the client's pool", function()
     end
     burst { max_idle = 3 }
     await_connections(2 * 3)
-    burst { idle_timeout = 30 }
+    burst { idle_timeout = "30ms" }
     await_connections(0)
   end)
 
