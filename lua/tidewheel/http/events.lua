@@ -12,7 +12,7 @@ local BATCH = 16 * 1024 -- events that are sent together make one piece, up to t
 
 local check_options = rules.checker("events", {
   heartbeat = schema.duration { default = "15s" },
-  retry = schema.duration(),
+  retry = schema.duration { usual = "10s" },
 })
 
 ---@alias tw.SendEvent async fun(data: any, event?: string, id?: string|integer)
