@@ -1,4 +1,5 @@
---- The methods of every connection: those written in C, and here the ones that decide.
+--- The methods of every connection: those written in C, and here the ones that decide. They call
+--- each other through `Connection`, since a handler's field may hide any of them.
 local core = require "tidewheel.core"
 local errors = require "tidewheel.errors"
 local names = require "tidewheel.names"
@@ -7,7 +8,9 @@ local tls = require "tidewheel.tls"
 ---@class tw.Connection
 ---@field options table # what was given to `tw.listen` or `tw.connect`
 ---@field limits table<string, number|false> # the limits in force
----@field package outgoing? boolean
+---@field ["tw.options"] table
+---@field ["tw.limits"] table<string, number|false>
+---@field ["tw.outgoing"]? boolean
 local Connection = core.connection
 
 local DEFERRED = setmetatable({}, { __name = "deferred calls" })
@@ -44,20 +47,20 @@ end
 ---@param max? integer # limits.max_line
 ---@return async fun(): string?
 function Connection:lines(max)
-  self:unread() -- a missing `self` fails here, where the traceback can say why
+  if not core.is_connection(self) then self:unread() end -- here the traceback can say why
   ---@async
   return function()
-    local line, problem, code = self:read_line(max)
+    local line, problem, code = Connection.read_line(self, max)
     if line or code == "closed" then return line end
-    if code ~= "eof" and (code ~= "truncated" or self:unread() > 0) then error(problem, 2) end
-    return (self:read_some())
+    if code ~= "eof" and (code ~= "truncated" or Connection.unread(self) > 0) then error(problem, 2) end
+    return (Connection.read_some(self))
   end
 end
 
 ---@async
 ---@param conn tw.Connection
 local function shake_hands(conn, context, host)
-  local flushed, problem, code = conn:flush()
+  local flushed, problem, code = Connection.flush(conn)
   if not flushed then return nil, problem, code end
   core.tls_begin(conn, context, host)
   return core.await_open(conn, "start_tls", "start_tls")
@@ -71,21 +74,21 @@ end
 ---@return string? message
 ---@return string? code
 function Connection:start_tls(options)
-  if self:is_secure() then error("start_tls: the connection already uses TLS", 2) end
+  if Connection.is_secure(self) then error("start_tls: the connection already uses TLS", 2) end
   local secured
   local _guard <close> = setmetatable({}, {
     __close = function()
-      if not secured then self:close() end
+      if not secured then Connection.close(self) end
     end,
   })
 
   options = options or {}
   if type(options) ~= "table" then error("bad argument #1 to 'start_tls' (table expected)", 2) end
-  local mode = options.mode or (self.outgoing and "client" or "server")
+  local mode = options.mode or (self["tw.outgoing"] and "client" or "server")
   if mode ~= "server" and mode ~= "client" then
     error('tls.mode must be "server" or "client"', 2)
   end
-  local host = mode == "client" and tls.host(options, names.dialled[self] or self:peer()) or nil
+  local host = mode == "client" and tls.host(options, names.dialled[self] or Connection.peer(self)) or nil
   local context, problem, code = tls.context(options, mode == "server")
   if not context then return nil, problem, code end
   secured, problem, code = shake_hands(self, context, host)

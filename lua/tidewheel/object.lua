@@ -69,7 +69,7 @@ end
 ---@async
 ---@param self any
 function object.deliver(self, ...)
-  local ok, err = xpcall(self.event_step, errors.trace, self, ...)
+  local ok, err = xpcall(getmetatable(self).event_step, errors.trace, self, ...)
   if ok then return end
   local traceback = errors.traceback(err)
   if core.interrupted() then errors.rethrow(err, traceback) end

@@ -1,4 +1,7 @@
 --- Protocol classes, and binding one to a listener's options.
+---
+--- Every name on a connection is its handler's to assign. So what we rely on is under keys that are
+--- not names, such as "tw.limits", and `self.limits` and its like are copies for the handler.
 local Connection = require "tidewheel.connection"
 local access_log = require "tidewheel.access_log"
 local core = require "tidewheel.core"
@@ -8,9 +11,6 @@ local schema = require "tidewheel.schema"
 local spelling = require "tidewheel.schema.spelling"
 
 local protocol = {}
-
----Where a class keeps its own profile, and those that its connections have gone on to.
-local SUCCESSORS = setmetatable({}, { __name = "successors" })
 
 ---@class tw.Protocol: tw.Connection
 ---@field protocol_name string
@@ -27,6 +27,10 @@ local SUCCESSORS = setmetatable({}, { __name = "successors" })
 ---@field on_drain? async fun(self: tw.Protocol, reason: "reload"|"stop") # the worker is to end
 ---@field goodbye? async fun(self: tw.Protocol, reason: "reload"|"stop") # and now this is idle
 ---@field event_step async fun(self: tw.Protocol)
+---@field ["tw.origin"] tw.Protocol # the listener's class, whatever the connection has become
+---@field ["tw.access_log"]? tw.LogFile
+---@field ["tw.sealed"]? true # it calls its methods on connections that other code holds too
+---@field ["tw.profiles"] table<table, tw.Profile> # its own, and those that `become` has led to
 
 ---@alias tw.Handler tw.Protocol|async fun(conn: tw.Connection)
 
@@ -103,9 +107,11 @@ local function complete(class, mode)
   for name, method in pairs(Connection) do -- copied, since each level of lookup costs every call
     if class[name] == method then class[name] = method end
   end
-  if class.configure then class:configure(class.options) end
-  local profile = core.profile(class, class.protocol_name, mode, class.limits, class.patient)
-  class[SUCCESSORS] = setmetatable({ [class] = profile }, { __mode = "k" })
+  local options, in_force, name = class["tw.options"], class["tw.limits"], class.protocol_name
+  class.options, class.limits, class.access_log = options, in_force, class["tw.access_log"]
+  if class.configure then class:configure(options) end
+  local profile = core.profile(class, name, mode, in_force, class.patient)
+  class["tw.profiles"] = setmetatable({ [class] = profile }, { __mode = "k" })
   return profile, class
 end
 
@@ -119,30 +125,39 @@ end
 function protocol.bind(handler, options, outgoing)
   local parent, mode = class_of(handler)
   options = check_options(parent, options, outgoing)
-  local class = setmetatable({ options = options, outgoing = outgoing }, { __index = parent })
-  class.limits = limits.resolve(protocol.declared(parent, "limits"), options.limits)
+  local class = setmetatable({}, { __index = parent })
+  class["tw.origin"], class["tw.options"], class["tw.outgoing"] = class, options, outgoing
+  class["tw.limits"] = limits.resolve(protocol.declared(parent, "limits"), options.limits)
   if options.access_log and not outgoing then
-    class.access_log = access_log.open(options.access_log, options.access_log_format)
+    class["tw.access_log"] = access_log.open(options.access_log, options.access_log_format)
   end
   return complete(class, mode)
 end
 
+---What a connection becomes when its next handler is a function.
 local FUNCTION = protocol.new "connection"
 FUNCTION.limits = {
   idle_timeout = limits.CONNECTION.idle_timeout,
   max_line = limits.CONNECTION.max_line,
 }
 
+---@async
+function FUNCTION:event_step() return self["tw.handler"](self) end
+
+local HANDED_ON = { "tw.origin", "tw.options", "tw.outgoing", "tw.access_log", "listen_address" }
+
 ---The profile of the connections that began in `origin` and have become a `parent`.
 local function successor(origin, parent, mode)
-  local class = setmetatable({ origin = origin }, { __index = parent })
-  class.options, class.outgoing = origin.options, origin.outgoing
-  class.listen_address, class.access_log = origin.listen_address, origin.access_log
+  local class = setmetatable({}, { __index = parent })
+  if class.origin == nil then class.origin = origin end
+  for _, key in ipairs(HANDED_ON) do
+    class[key] = origin[key]
+  end
   local declared = protocol.declared(parent, "limits") or {}
   local own = limits.resolve(declared)
-  class.limits = schema.merge(origin.limits)
+  class["tw.limits"] = schema.merge(origin["tw.limits"])
   for name in pairs(declared) do
-    class.limits[name] = own[name]
+    class["tw.limits"][name] = own[name]
   end
   return (complete(class, mode))
 end
@@ -152,13 +167,13 @@ end
 ---@param handler tw.Handler
 function Connection:become(handler)
   local parent, mode = class_of(handler or false)
-  if mode == "once" then parent = FUNCTION end
-  local origin = self.origin or getmetatable(self)
-  local successors = origin[SUCCESSORS]
-  successors[parent] = successors[parent] or successor(origin, parent, mode)
-  core.set_profile(self, successors[parent])
-  local step = mode == "once" and handler or parent.event_step
-  if self.event_step ~= step then self.event_step = step end
+  if mode == "once" then
+    parent, self["tw.handler"] = FUNCTION, handler
+  end
+  local origin = self["tw.origin"]
+  local profiles = origin["tw.profiles"]
+  profiles[parent] = profiles[parent] or successor(origin, parent, mode)
+  core.set_profile(self, profiles[parent])
 end
 
 return protocol

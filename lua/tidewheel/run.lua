@@ -83,7 +83,7 @@ end
 ---@param run tw.Run
 local function shut_down(run)
   each_object(function(object)
-    if getmetatable(object) == net.Listener then object:close() end
+    if getmetatable(object) == net.Listener then net.Listener.close(object) end
   end)
   local grace = run.options.shutdown
   if type(grace) == "number" then core.loop(grace) end

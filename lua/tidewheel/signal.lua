@@ -50,7 +50,7 @@ local function tell(self, number)
   end
   pending[#pending + 1] = number
   watch.wake(self)
-  self:requeue()
+  Signal.requeue(self)
 end
 
 local function hand_out()
@@ -99,10 +99,10 @@ end
 function Signal:await()
   core.check_cancelled "signal:await"
   local pending = self[STATE].pending
-  while not pending[1] and not self:is_closed() do
+  while not pending[1] and not Signal.is_closed(self) do
     watch.await(self, "signal:await")
   end
-  if self:is_closed() then return nil, "signal:await: closed", "closed" end
+  if Signal.is_closed(self) then return nil, "signal:await: closed", "closed" end
   return signal.name(table.remove(pending, 1))
 end
 
@@ -111,7 +111,7 @@ end
 local function step(self)
   local pending = self[STATE].pending
   local number = table.remove(pending, 1)
-  if pending[1] then self:requeue() end
+  if pending[1] then Signal.requeue(self) end
   object.deliver(self, number and signal.name(number))
 end
 

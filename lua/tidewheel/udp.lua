@@ -46,7 +46,7 @@ function Udp:send(data, address)
     if sent == false then
       watch.await(self, "send", "w", nil, true)
     elseif code == "bad_address" and address and names.split(address) then
-      address, problem, code = names.pick(address, self.address:find "^%[" ~= nil)
+      address, problem, code = names.pick(address, self["tw.address"]:find "^%[" ~= nil)
       if not address then return nil, problem, code end
     else
       return nil, problem, code
@@ -65,7 +65,7 @@ local function step(self, _, requeued)
     elseif data == false or code == "closed" then
       return
     else
-      log.debug("udp %s: %s", self.address, peer) -- about something that we sent earlier
+      log.debug("udp %s: %s", self["tw.address"], peer) -- about something that we sent earlier
     end
     core.pace()
   end
@@ -107,6 +107,7 @@ return function(address, handler, options)
   local self, why, its_code = object.new(class, handler and step, source)
   if not self then return nil, why, its_code end
   self.address = core.bound_address(fd)
+  self["tw.address"] = self.address
   self.port = math.tointeger(self.address:match "%d+$")
   if handler then watch.hold_loop(self) end
   return self

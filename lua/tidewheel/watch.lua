@@ -22,7 +22,7 @@ local OPTIONS = schema.record {
 }
 
 ---@async
-local function step(self, events) return self:event_step(events) end
+local function step(self, events) return getmetatable(self).event_step(self, events) end
 
 ---Calls `event_step(self, events)` when `handle` is ready. Close the watch before the handle.
 ---@param handle tw.Handle
@@ -38,7 +38,7 @@ return function(handle, handler, options)
   local source = { fd = fd, events = options.events, mode = options.mode }
   local self, problem, code = object.new(object.class(Watch, handler or false), step, source)
   if not self then return nil, problem, code end
-  self.handle = handle
+  self.handle, self["tw.handle"] = handle, handle -- it must not be collected while it is watched
   watch.hold_loop(self)
   return self
 end

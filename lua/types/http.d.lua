@@ -11,6 +11,7 @@
 ---@field CHUNKS integer
 ---@field ESCAPED integer
 ---@field SWITCHED integer
+---@field ANY_CASE table # the metatable that lets a table of lower-case names take any case
 ---@field MAX_SEGMENTS integer
 ---@field request_reader fun(max_line: any, max_head: any, max_fields: any): tw.ReadRequest
 ---@field read_chunks async fun(conn: tw.Connection, max_line: integer, after_data?: boolean): string?, any

@@ -6,7 +6,7 @@ local json = require "tidewheel.json"
 local loop = require "spec.support.loop"
 local process = require "spec.support.process"
 local read_form = require "tidewheel.http.form"
-local Request = require "tidewheel.http.request"
+local Request = require("tidewheel.http.request").METATABLE
 local wait = require "spec.support.wait"
 
 local it = loop.wrap(it)
@@ -53,7 +53,8 @@ end
 ---The form in a body that arrives in the given pieces, or the status that refuses it.
 local function parse(pieces)
   local index, head = 0, "POST / HTTP/1.1\r\n" .. MULTIPART .. "\r\n\r\n"
-  local req <close> = setmetatable({ head = head, max_body = 0, body_source = {} }, Request)
+  local req <close> = setmetatable({ ["tw.head"] = head, max_body = 0, body_source = {} }, Request)
+  req["tw.source"] = req.body_source
   function req.body_source.read()
     index = index + 1
     return pieces[index]

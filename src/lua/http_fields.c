@@ -45,6 +45,42 @@ static void l_push_lower_case(lua_State *L, tw_slice text)
         lua_remove(L, -2);
 }
 
+/* Puts the key at index 2 in lower case. False if it was so already, or is no string. */
+static bool l_lower_key(lua_State *L)
+{
+    if (lua_type(L, 2) != LUA_TSTRING)
+        return false;
+    tw_slice name = tw_check_slice(L, 2);
+    for (size_t i = 0; i < name.len; i++) {
+        if (tw_http_lower(name.data[i]) != name.data[i]) {
+            l_push_lower_case(L, name);
+            lua_replace(L, 2);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The metamethods of a table of headers. Lua calls neither for a name that the table has. */
+static int l_get_in_any_case(lua_State *L)
+{
+    luaL_checktype(L, 1, LUA_TTABLE);
+    if (!l_lower_key(L))
+        return 0;
+    lua_settop(L, 2);
+    lua_rawget(L, 1);
+    return 1;
+}
+
+static int l_set_in_any_case(lua_State *L)
+{
+    luaL_checktype(L, 1, LUA_TTABLE);
+    lua_settop(L, 3);
+    l_lower_key(L);
+    lua_rawset(L, 1);
+    return 0;
+}
+
 /* Goes to the next field that is not dropped, and pushes its name in lower case. */
 static bool l_next(lua_State *L, cursor *at)
 {
@@ -99,6 +135,8 @@ static bool l_push_table(lua_State *L, cursor *at)
             tw_push_slice(L, at->value);
         seen |= bit;
     }
+    lua_pushvalue(L, lua_upvalueindex(1));
+    lua_setmetatable(L, table);
     return repeats;
 }
 
@@ -241,5 +279,11 @@ void tw_open_http_fields(lua_State *L)
         {"kept_fields", l_kept_fields},
         {NULL, NULL},
     };
-    luaL_setfuncs(L, functions, 0);
+    static const luaL_Reg any_case[] = {
+        {"__index", l_get_in_any_case}, {"__newindex", l_set_in_any_case}, {NULL, NULL}};
+    luaL_newmetatable(L, "tw.Headers");
+    luaL_setfuncs(L, any_case, 0);
+    lua_pushvalue(L, -1);
+    lua_setfield(L, -3, "ANY_CASE");
+    luaL_setfuncs(L, functions, 1);
 }

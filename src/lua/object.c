@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* An object's metatable has these under integer keys. */
-enum { WITH_FIELDS = 1, KEPT = 2, MARK = 3 };
+enum { WITH_FIELDS = 1, KEPT = 2, CLASS = 3, MARK = 4 };
 
 static char is_object; /* its address is the MARK */
 static int open_objects = LUA_NOREF;
@@ -46,6 +46,18 @@ static int l_set_field(lua_State *L)
     return 0;
 }
 
+/* For a class whose own code calls its methods on objects that it has handed to other code. */
+static int l_set_field_sealed(lua_State *L)
+{
+    lua_pushvalue(L, 2);
+    if (lua_gettable(L, lua_upvalueindex(1)) == LUA_TFUNCTION &&
+        lua_type(L, 2) == LUA_TSTRING)
+        return luaL_error(L, "'%s' is a method of this connection: give the field another name",
+                          lua_tostring(L, 2));
+    lua_pop(L, 1);
+    return l_set_field(L);
+}
+
 static void l_new_metatable(lua_State *L, int class, const char *name, const luaL_Reg *metamethods)
 {
     lua_createtable(L, MARK, 8); /* with room for all, so that those keys stay in the array */
@@ -54,8 +66,14 @@ static void l_new_metatable(lua_State *L, int class, const char *name, const lua
     lua_rawseti(L, -2, MARK);
     lua_pushstring(L, name);
     lua_setfield(L, -2, "__name");
-    lua_pushcfunction(L, l_set_field);
+    lua_getfield(L, class, "tw.sealed");
+    lua_CFunction set = lua_toboolean(L, -1) ? l_set_field_sealed : l_set_field;
+    lua_pop(L, 1);
+    lua_pushvalue(L, class);
+    lua_pushcclosure(L, set, 1);
     lua_setfield(L, -2, "__newindex");
+    lua_pushvalue(L, class);
+    lua_rawseti(L, -2, CLASS);
     lua_pushvalue(L, class);
     lua_setfield(L, -2, "__metatable");
     lua_getfield(L, class, "close");
@@ -127,6 +145,18 @@ void tw_object_push(lua_State *L, const tw_object *object)
     lua_rawgeti(L, LUA_REGISTRYINDEX, open_objects);
     lua_rawgeti(L, -1, object->ref);
     lua_replace(L, -2);
+}
+
+int tw_object_push_member(lua_State *L, const tw_object *object, const char *name)
+{
+    if (!object->has_fields)
+        return lua_getfield(L, -1, name);
+    lua_getmetatable(L, -1);
+    lua_rawgeti(L, -1, CLASS);
+    int type = lua_getfield(L, -1, name);
+    lua_copy(L, -1, -3);
+    lua_pop(L, 2);
+    return type;
 }
 
 void tw_object_hold_loop(tw_object *object)

@@ -28,7 +28,10 @@ typedef struct tw_object {
 
 enum { TW_ANY_OBJECT, TW_CONNECTION, TW_LISTENER, TW_DESCRIPTOR, TW_WATCHED };
 
-/* Replaces the class table on top of the stack with a metatable for objects of that class. */
+/*
+ * Replaces the class table on top of the stack with a metatable for objects of that class. If the
+ * class has "tw.sealed", they refuse a field that would hide a method.
+ */
 void tw_object_metatable(lua_State *L, const char *name, const luaL_Reg *metamethods);
 
 /* Keeps the value on top of the stack alive for as long as objects of that metatable are. */
@@ -44,6 +47,10 @@ void *tw_object_new(lua_State *L, size_t size, int kind, int metatable);
 void tw_object_release(tw_object *object);
 
 void tw_object_push(lua_State *L, const tw_object *object);
+
+/* With the object on top of the stack, pushes that member of its class, whatever its fields are. */
+int tw_object_push_member(lua_State *L, const tw_object *object, const char *name);
+
 void tw_object_hold_loop(tw_object *object);
 size_t tw_object_holds(void);
 

@@ -90,10 +90,12 @@ static uint8_t l_table_tag(lua_State *L, int table)
     if (!lua_getmetatable(L, table))
         return TABLE;
     luaL_getmetatable(L, ARRAY_MARK);
-    if (!lua_rawequal(L, -1, -2))
+    luaL_getmetatable(L, "tw.Headers"); /* whose copy answers to lower-case names only */
+    bool is_array = lua_rawequal(L, -3, -2);
+    if (!is_array && !lua_rawequal(L, -3, -1))
         luaL_error(L, "a table with a metatable is not plain data");
-    lua_pop(L, 2);
-    return ARRAY;
+    lua_pop(L, 3);
+    return is_array ? ARRAY : TABLE;
 }
 
 static void l_put_value(writer *w, int index, int depth);

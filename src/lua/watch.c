@@ -83,7 +83,7 @@ static int l_next_step(lua_State *L, tw_fiber *fiber)
     if (!w->object.started) {
         w->object.started = true;
         tw_object_push(L, &w->object);
-        lua_getfield(L, -1, "init");
+        tw_object_push_member(L, &w->object, "init");
         lua_insert(L, -2);
         return 1;
     }

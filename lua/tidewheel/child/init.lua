@@ -1,4 +1,5 @@
 --- `tw.child`: a process that is watched until it has been reaped.
+local Connection = require "tidewheel.connection"
 local Queue = require "tidewheel.core.queue"
 local core = require "tidewheel.core"
 local launch = require "tidewheel.child.launch"
@@ -102,8 +103,8 @@ local function collect(self)
   }
   give_up_place(state)
   if state.reaper then state.reaper:close() end
-  if state.stdin_pipe then state.stdin_pipe:close() end
-  self:requeue()
+  if state.stdin_pipe then Connection.close(state.stdin_pipe) end
+  Child.requeue(self)
   return state.status
 end
 
@@ -175,7 +176,7 @@ local function dismiss(self)
   state.dismissed = true
   if not state.detached then Child.kill(self, "TERM") end
   for _, conn in pairs(state.connections) do
-    (state.detached and conn.close or conn.abort)(conn)
+    (state.detached and Connection.close or Connection.abort)(conn)
   end
 end
 
@@ -207,8 +208,8 @@ end
 ---@param self tw.Child
 local function step(self)
   local state = self[STATE]
-  local status = state.status
-  if self.event_step then self:event_step(status) end
+  local status, event_step = state.status, getmetatable(self).event_step
+  if event_step then event_step(self, status) end
   if not status then return end
   state.ran_out = true
   watch.methods.close(self)

@@ -1,4 +1,5 @@
 --- `conn:read_block`: the dot-terminated text of NNTP, SMTP and POP3.
+local Connection = require("tidewheel.core").connection
 local dot = require "tidewheel.core.dot"
 
 local SMALL_PIECE <const> = 4096
@@ -25,8 +26,8 @@ return function(conn, max, max_skip)
         piece = table.remove(text) .. piece
       end
       text[#text + 1] = piece
-    elseif not is_last and size - max > (max_skip or conn.limits.max_skip) then
-      conn:close()
+    elseif not is_last and size - max > (max_skip or conn["tw.limits"].max_skip) then
+      Connection.close(conn)
       break
     end
   until is_last

@@ -1,6 +1,8 @@
 --- `conn:write_steps`: output of any length, fairly and in flat memory.
 local core = require "tidewheel.core"
 
+local write = core.connection.write
+
 ---Queues what `produce` returns, piece by piece until that is nil, and returns at once. Each call
 ---is made when the last piece has left and other connections have had a turn; none is made once
 ---the peer has gone. Later writes, and the next step, come after the last piece. If `produce`
@@ -23,7 +25,7 @@ return function(conn, produce)
     if type(piece) ~= "string" and type(piece) ~= "number" then
       error(("write_steps: a piece must be a string or nil, not a %s"):format(type(piece)), 0)
     end
-    if conn:write(piece) then conn:write(step) end
+    if write(conn, piece) then write(conn, step) end
   end
-  return conn:write(step)
+  return write(conn, step)
 end

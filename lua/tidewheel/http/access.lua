@@ -8,8 +8,8 @@ local access = {}
 ---@param req tw.Request
 ---@return string
 function access.describe(req)
-  local client = req.forwarded_for and " for " .. req.forwarded_for or ""
-  return req.method .. " " .. files.mask(req.target) .. client
+  local client, method, target = req["tw.forwarded_for"], req["tw.head"]:match "^(%S+) (%S+)"
+  return method .. " " .. files.mask(target) .. (client and " for " .. client or "")
 end
 
 ---Logs what was refused before it became a request.
@@ -18,7 +18,7 @@ end
 ---@param sent? integer
 ---@param length? any
 function access.refusal(conn, status, sent, length)
-  local file = conn.access_log
+  local file = conn["tw.access_log"]
   if file then file:write(conn, nil, status, sent and length or 0, core.now()) end
 end
 

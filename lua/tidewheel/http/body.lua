@@ -33,7 +33,7 @@ function Body.new(conn, length, withheld, limits)
   local left = length > 0 and length or 0
   local body = {
     conn = conn,
-    limits = limits or conn.limits,
+    limits = limits or conn["tw.limits"],
     chunked = length < 0,
     left = left,
     announced = left,
@@ -97,6 +97,17 @@ function Body:next_chunk()
   end
 end
 
+---Up to `size` bytes of data, or with `whole` all of them.
+---@async
+---@param size integer
+---@param whole? boolean
+---@return string
+function Body:take(size, whole)
+  local conn = self.conn
+  return conn:unread() >= size and conn:read(size)
+    or self:await(whole and conn.read or conn.read_some, size)
+end
+
 ---@async
 ---@param max_body number
 ---@param whole? boolean # the caller keeps every piece, so fewer and larger ones are better
@@ -110,10 +121,8 @@ function Body:read(max_body, whole)
   if self.announced > max_body then self:fail(413) end
   if piece or self.done then return piece end
 
-  local conn, size, most = self.conn, self.left, whole and WHOLE_PIECE or PIECE
-  if size > most then size = most end
-  piece = conn:unread() >= size and conn:read(size)
-    or self:await(whole and conn.read or conn.read_some, size)
+  local left, most = self.left, whole and WHOLE_PIECE or PIECE
+  piece = self:take(left < most and left or most, whole)
   self.left = self.left - #piece
   self.done = self.left == 0 and not self.chunked
   return piece

@@ -1,14 +1,14 @@
 --- One request and its reply, whatever the HTTP version.
-local Request = require "tidewheel.http.request"
 local access = require "tidewheel.http.access"
 local access_log = require "tidewheel.access_log"
 local core = require "tidewheel.core"
 local errors = require "tidewheel.errors"
 local reply = require "tidewheel.http.reply"
+local request = require "tidewheel.http.request"
 local wire = require "tidewheel.core.http"
 local write_stream = require "tidewheel.http.stream"
 
-local CLOSE, ESCAPED = wire.CLOSE, wire.ESCAPED
+local CLOSE, ESCAPED, Request = wire.CLOSE, wire.ESCAPED, request.METATABLE
 local setmetatable, trace, type, xpcall = setmetatable, errors.trace, type, xpcall
 
 ---Where a reply goes: an HTTP/1.1 connection or an HTTP/2 stream. The methods are a connection's.
@@ -26,14 +26,15 @@ local setmetatable, trace, type, xpcall = setmetatable, errors.trace, type, xpca
 ---@param out tw.Outlet
 ---@param req tw.Request
 local function switch(out, req, flags, headers, handler)
-  if req.version ~= "1.1" then
-    error(("HTTP/%s cannot switch protocols with a 101"):format(req.version), 0)
+  local version = request.version(req)
+  if version ~= "1.1" then
+    error(("HTTP/%s cannot switch protocols with a 101"):format(version), 0)
   elseif
     not core.is_callable(handler) and not (type(handler) == "table" and handler.event_step)
   then
     error("the body of a 101 must be the handler that takes the connection", 0)
   end
-  req:body() -- it comes before the new protocol's bytes
+  request.body(req) -- it comes before the new protocol's bytes
   return out:write_response(flags, 101, headers, ""), handler
 end
 
@@ -61,7 +62,7 @@ end
 ---@param conn tw.Http
 ---@param out tw.Outlet
 local function answer(conn, out, req, flags)
-  local status, headers, body = conn.app(req)
+  local status, headers, body = conn["tw.app"](req)
   if status == 101 or type(body) ~= "string" then
     return status, respond(out, req, nil, flags, status, headers, body)
   end
@@ -71,8 +72,8 @@ end
 ---@async
 ---@param conn tw.Http
 local function answer_with_body(conn, out, req, flags)
-  local _uploads <close>, source = req, req.body_source
-  local status, headers, body = conn.app(req)
+  local _uploads <close>, source = req, req["tw.source"]
+  local status, headers, body = conn["tw.app"](req)
   return status, respond(out, req, source, flags, status, headers, body)
 end
 
@@ -81,12 +82,13 @@ end
 ---@param req tw.Request
 local function answer_failure(out, req, source, flags, err, started)
   local traceback = errors.traceback(err)
+  local conn = req["tw.conn"]
   if errors.is_cancellation(err) and core.interrupted() then
-    if started then req.conn.access_log:write_http(req.conn, req.head, nil, nil, started, req) end
+    if started then conn["tw.access_log"]:write_http(conn, req["tw.head"], nil, nil, started, req) end
     error(err, 0)
   end
   local expected = reply.is_failure(err)
-  if not expected then errors.report(err, traceback, req.conn, access.describe(req)) end
+  if not expected then errors.report(err, traceback, conn, access.describe(req)) end
   local status = expected and err.status or errors.is_outage(err) and 503 or 500
   local message = expected and err.message or nil
   return status, respond(out, req, source, flags, reply.status(status, message))
@@ -99,17 +101,20 @@ end
 ---@return integer? flags # of the reply; nil if it could not be finished
 ---@return any successor # with `SWITCHED`, the connection's next handler
 return function(conn, out, method, path, head, flags, source)
-  local escaped = flags & ESCAPED ~= 0
   -- Five fields make room for eight, so the next three cost no rehash.
-  local req = setmetatable(
-    { method = method, path = path, head = head, conn = conn, escaped = escaped },
-    Request
-  )
+  local req = setmetatable({
+    method = method,
+    path = path,
+    ["tw.head"] = head,
+    ["tw.conn"] = conn,
+    ["tw.escaped"] = flags & ESCAPED ~= 0,
+  }, Request)
   local run = answer
   if source then
-    req.body_source, run = source, answer_with_body
+    req.body_source = source
+    req["tw.source"], run = source, answer_with_body
   end
-  local log = access_log.any and conn.access_log
+  local log = access_log.any and conn["tw.access_log"]
   local started = log and core.now()
   local ok, status, sent, more = xpcall(run, trace, conn, out, req, flags)
   if not ok then

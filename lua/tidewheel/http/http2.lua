@@ -41,6 +41,9 @@ function StreamBody:next_chunk()
   self.announced, self.done = self.announced + self.left, self.left == 0
 end
 
+---All of a chunk has come, so this fails only if the stream has been reset.
+function StreamBody:take(size) return self.conn:read(size) or self:fail(400) end
+
 ---@async
 function StreamBody:read(max_body, whole)
   if self.length > max_body and not self.abandoned then self:fail(413) end
@@ -51,14 +54,14 @@ end
 function StreamBody.skippable() return true end
 
 ---@class tw.Http2: tw.Protocol
----@field origin tw.Http
 local Http2 = protocol.new "http2"
 
+Http2["tw.sealed"] = true
 Http2.limits = { idle_timeout = false } -- the session keeps it, so that a PING renews nothing
 
 ---A request finds the same things in `req.conn` under either version.
 function Http2:configure()
-  for key, value in pairs(self.origin) do
+  for key, value in pairs(self["tw.origin"]) do
     if self[key] == nil then self[key] = value end
   end
 end
@@ -72,7 +75,7 @@ local function serve(conn, stream)
     return access.refusal(conn, path, stream:write_response(0, reply.status(path)))
   end
 
-  local source = length and body_of(stream, conn.limits, length, flags & CONTINUE ~= 0)
+  local source = length and body_of(stream, conn["tw.limits"], length, flags & CONTINUE ~= 0)
   local sent = exchange(conn, stream, method, path, head, flags, source)
   if source then source:finish(false) end
   if not sent then return end
@@ -88,7 +91,7 @@ end
 function Http2:init()
   self[SESSION] = false -- nothing may need memory between the session's making and its keeping
   self:defer(close_session)
-  self[SESSION] = http2.session(self, self.origin.limits, serve)
+  self[SESSION] = http2.session(self, self["tw.origin"]["tw.limits"], serve)
 end
 
 ---@async

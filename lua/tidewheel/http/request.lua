@@ -1,4 +1,8 @@
 --- The request that an app sees, whatever the HTTP version. Most fields are made on first use.
+---
+--- Every name on a request is the app's to assign, as in `req.body = req:json()`. So what we rely
+--- on is under keys that are not names, and our code calls `request.header(req, name)` and its like
+--- from this module, never a method.
 local misuse = require "tidewheel.http.misuse"
 local reply = require "tidewheel.http.reply"
 local wire = require "tidewheel.core.http"
@@ -18,7 +22,6 @@ local wire = require "tidewheel.core.http"
 ---@field version string # "1.1"
 ---@field scheme "http"|"https"
 ---@field peer string # "host:port"
----@field forwarded_for? string # the peer, if a proxy's header named it
 ---@field query table<string, string> # each key's first value
 ---@field headers table<string, string> # by lower-case name; repeats are joined
 ---@field params table<string, string> # from the route
@@ -27,12 +30,15 @@ local wire = require "tidewheel.core.http"
 ---@field cookies table<string, string>
 ---@field max_body integer # set it before reading the body
 ---@field conn tw.Connection
----@field head string # the request line and header lines
----@field escaped boolean # the path had a percent sign in it
----@field body_source? tw.BodySource
----@field package owned? any[]
----@field package parsed_form? table[]
----@field package whole_body? string
+---@field ["tw.conn"] tw.Connection
+---@field ["tw.head"] string # the request line and header lines
+---@field ["tw.escaped"] boolean # the path had a percent sign in it
+---@field ["tw.forwarded_for"]? string # the peer, if a proxy's header named it
+---@field ["tw.source"]? tw.BodySource
+---@field ["tw.held"]? string[] # what an interrupted `body` had taken from the source
+---@field ["tw.body"]? string # once it has been read whole
+---@field ["tw.form"]? table[]
+---@field ["tw.owned"]? any[]
 local methods = {}
 
 ---@type table<string, fun(head: string): any>
@@ -41,70 +47,84 @@ local FROM_HEAD = { target = wire.target, headers = wire.fields, query = wire.qu
 ---@type table<string, fun(req: tw.Request): any>
 local makers = {}
 
-function makers.version(req) return req.head:match " HTTP/([%d.]+)\r" end
+function makers.version(req) return req["tw.head"]:match " HTTP/([%d.]+)\r" end
 
-function makers.scheme(req) return req.conn:is_secure() and "https" or "http" end
+function makers.scheme(req) return req["tw.conn"]:is_secure() and "https" or "http" end
 
-function makers.peer(req) return req.conn:peer() end
+function makers.peer(req) return req["tw.conn"]:peer() end
+
+function makers.conn(req) return req["tw.conn"] end
+
+function makers.head(req) return req["tw.head"] end
+
+function makers.escaped(req) return req["tw.escaped"] end
 
 function makers.params() return {} end
 
-function makers.max_body(req) return req.conn.limits.max_body end
+function makers.max_body(req) return req["tw.conn"]["tw.limits"].max_body end
 
 ---A target in absolute form overrules the field (RFC 9112 section 3.2.2).
 function makers.host(req)
-  local authority = req.target:match "^%a+://([^/?]*)" or req:header "host" or ""
+  local authority = req.target:match "^%a+://([^/?]*)" or methods.header(req, "host") or ""
   return (authority:lower():gsub(":%d*$", ""):gsub("%.$", ""))
 end
 
-function makers.cookies(req) return wire.cookies(req:header "cookie" or "") end
+function makers.cookies(req) return wire.cookies(methods.header(req, "cookie") or "") end
 
 ---Every value of a query key, in order.
 ---@param key string
 ---@return string[]
 function methods:query_all(key)
-  if not (self and self.head) then misuse("req", "query_all") end
-  return select(2, wire.query(self.head, true))[key] or {}
+  if not (self and self["tw.head"]) then misuse("req", "query_all") end
+  return select(2, wire.query(self["tw.head"], true))[key] or {}
 end
 
 ---One header, without making the table of all of them.
 ---@param name string
 ---@return string?
 function methods:header(name)
-  if not (self and self.head) then misuse("req", "header") end
+  if not (self and self["tw.head"]) then misuse("req", "header") end
   local headers = rawget(self, "headers")
   if headers then return headers[name:lower()] end
-  return wire.field(self.head, name:lower())
+  return wire.field(self["tw.head"], name:lower())
+end
+
+local function source_of(req)
+  local old = rawget(req, "body_source")
+  return old and old.inflater and old or rawget(req, "tw.source")
 end
 
 ---The next piece of the body, or nil at its end. Fails the request as `body` does.
 ---@async
 ---@return string?
 function methods:read()
-  if not (self and self.head) then misuse("req", "read") end
-  local source = rawget(self, "body_source")
+  if not (self and self["tw.head"]) then misuse("req", "read") end
+  local held, source = rawget(self, "tw.held"), source_of(self)
+  if held and held[1] then return table.remove(held, 1) end
   return source and source:read(self.max_body)
 end
 
 ---The whole body, or what `read` has left. One that is cut off, too slow or too large fails the
----request with 400, 408 or 413.
+---request with 400, 408 or 413. One that is interrupted leaves all of it to be read.
 ---@async
 ---@return string
 function methods:body()
-  if not (self and self.head) then misuse("req", "body") end
-  local source = rawget(self, "body_source")
-  if not source or rawget(self, "whole_body") then return self.whole_body or "" end
+  if not (self and self["tw.head"]) then misuse("req", "body") end
+  local source, body = source_of(self), rawget(self, "tw.body")
+  if body or not source then return body or "" end
   local max = rawget(self, "max_body") or makers.max_body(self)
-  local body = source:read(max, true)
-  local more = body and not source.done and source:read(max, true)
-  if more then
-    local pieces = { body }
-    repeat
-      pieces[#pieces + 1], more = more, source:read(max, true)
-    until not more
-    body = table.concat(pieces)
+  local held = rawget(self, "tw.held")
+  body = source:read(max, true)
+  if held or body and not source.done then
+    held = held or {}
+    self["tw.held"] = held
+    while body do
+      held[#held + 1] = body
+      body = source:read(max, true)
+    end
+    body, self["tw.held"] = table.concat(held), nil
   end
-  self.whole_body = body or ""
+  self["tw.body"], self.whole_body = body or "", body or ""
   return body or ""
 end
 
@@ -114,7 +134,7 @@ local decode -- loaded when first used, as a build may lack the library
 ---@async
 ---@return any
 function methods:json()
-  if not (self and self.head) then misuse("req", "json") end
+  if not (self and self["tw.head"]) then misuse("req", "json") end
   decode = decode or require("tidewheel.json").decode
   local value, problem = decode(methods.body(self))
   if value == nil then reply.fail(400, problem) end
@@ -129,10 +149,10 @@ local read_form -- loaded when first used
 ---@return table<string, string|tw.Upload> first
 ---@return table<string, (string|tw.Upload)[]> all
 function methods:form(limits)
-  if not (self and self.head) then misuse("req", "form") end
+  if not (self and self["tw.head"]) then misuse("req", "form") end
   read_form = read_form or require "tidewheel.http.form"
-  local form = rawget(self, "parsed_form") or { read_form(self, limits) }
-  self.parsed_form = form
+  local form = rawget(self, "tw.form") or { read_form(self, limits) }
+  self["tw.form"] = form
   return form[1], form[2]
 end
 
@@ -141,15 +161,15 @@ end
 ---@param value T
 ---@return T
 function methods:own(value)
-  self.owned = self.owned or {}
-  table.insert(self.owned, value)
+  self["tw.owned"] = rawget(self, "tw.owned") or {}
+  table.insert(self["tw.owned"], value)
   return value
 end
 
 local Request = { __name = "tw.Request" }
 
 function Request.__close(req)
-  local owned = rawget(req, "owned")
+  local owned = rawget(req, "tw.owned")
   if not owned then return end
   for _, value in ipairs(owned) do
     local _value <close> = value
@@ -161,7 +181,7 @@ function Request.__index(req, key)
   if value then return value end
   local make = FROM_HEAD[key]
   if make then
-    value = make(req.head)
+    value = make(req["tw.head"])
   else
     make = makers[key]
     if not make then return nil end
@@ -171,4 +191,9 @@ function Request.__index(req, key)
   return value
 end
 
-return Request
+local request = { METATABLE = Request, version = makers.version }
+for name, method in pairs(methods) do
+  request[name] = method
+end
+
+return request

@@ -15,12 +15,13 @@ local CLOSE, CONTINUE, SWITCHED = wire.CLOSE, wire.CONTINUE, wire.SWITCHED
 local PREFACE = "PRI * HTTP/2.0\r\n" -- how it begins (RFC 9113 section 3.4)
 
 ---@class tw.Http: tw.Protocol, tw.Outlet
----@field app tw.App
----@field read_request tw.ReadRequest
----@field http2? tw.Http2
+---@field ["tw.app"] tw.App
+---@field ["tw.read_request"] tw.ReadRequest
+---@field ["tw.http2"]? tw.Http2
+---@field ["tw.late_replies"]? integer
 local Http = protocol.new "http"
 
-Http.patient = true
+Http.patient, Http["tw.sealed"] = true, true
 Http.schema = schema.merge(apps.SCHEMA, {
   forwarded = schema.record {
     "Whose [forwarded headers](cluster.md#forwarded-headers) to believe: `{ from = { ... } }`",
@@ -51,7 +52,7 @@ Http.limits = {
 
 ---@param conn tw.Http
 local function follow_alpn(conn)
-  if conn:tls_info().alpn == "h2" then conn:become(conn.http2) end
+  if conn:tls_info().alpn == "h2" then conn:become(conn["tw.http2"]) end
 end
 
 ---@param class tw.Http
@@ -59,7 +60,7 @@ local function offer_http2(class, options)
   local built = pcall(require, "tidewheel.core.http2")
   if options.http2 and not built then error("http2: this build is without nghttp2", 0) end
   if options.http2 == false or not built then return end
-  class.http2 = require "tidewheel.http.http2"
+  class["tw.http2"] = require "tidewheel.http.http2"
   if not options.tls then return end
   options.tls.alpn = options.tls.alpn or { "h2", "http/1.1", "http/1.0" }
   class.init = follow_alpn
@@ -69,18 +70,18 @@ end
 ---@param conn tw.Http
 ---@param status integer
 local function refuse(conn, status)
-  if status == 505 and conn.http2 and not conn:is_secure() and conn:peek(#PREFACE) == PREFACE then
-    return conn:become(conn.http2)
+  if status == 505 and conn["tw.http2"] and not conn:is_secure() and conn:peek(#PREFACE) == PREFACE then
+    return conn:become(conn["tw.http2"])
   end
   access.refusal(conn, status, conn:write_response(CLOSE, reply.status(status)))
   conn:close()
 end
 
 function Http:configure(options)
-  self.app, self.write_response = apps.make(options), wire.write_response
-  local limits = self.limits
+  self["tw.app"], self.write_response = apps.make(options), wire.write_response
+  local limits = self["tw.limits"]
   limits.max_fields = limits.max_fields or math.maxinteger
-  self.read_request = wire.request_reader(limits.max_line, limits.max_head, limits.max_fields)
+  self["tw.read_request"] = wire.request_reader(limits.max_line, limits.max_head, limits.max_fields)
   if options.forwarded then require "tidewheel.http.forwarded"(self, options.forwarded) end
   offer_http2(self, options)
 end
@@ -89,8 +90,8 @@ end
 ---@async
 ---@param conn tw.Http
 local function write_last_response(conn, flags, status, ...)
-  conn.late_replies = (conn.late_replies or 0) + 1
-  local goes_on = status == 101 or (conn:unread() > 0 and conn.late_replies < MAX_LATE_REPLIES)
+  conn["tw.late_replies"] = (conn["tw.late_replies"] or 0) + 1
+  local goes_on = status == 101 or (conn:unread() > 0 and conn["tw.late_replies"] < MAX_LATE_REPLIES)
   return wire.write_response(conn, goes_on and flags or flags | CLOSE, status, ...)
 end
 
@@ -130,7 +131,7 @@ end
 
 ---@async
 function Http:event_step()
-  local method, path, head, flags, length = self:read_request()
+  local method, path, head, flags, length = self["tw.read_request"](self)
   if not method then
     if math.type(path) then return refuse(self, path) end
     return self:close()
