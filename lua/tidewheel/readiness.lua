@@ -1,6 +1,7 @@
 --- `tw.await_read` and `tw.await_write`, on our own connections and on anyone's descriptors.
 local core = require "tidewheel.core"
 local objects = require "tidewheel.core.watch"
+local units = require "tidewheel.units"
 
 ---Nothing tells us when another library closes its handle, so a long wait looks now and then.
 local FIRST_LOOK, LONGEST_LOOK = 25, 1000
@@ -63,6 +64,7 @@ end
 
 ---@async
 local function await(name, direction, handle, ms)
+  if type(ms) == "string" then ms = units.duration(ms) or ms end
   if ms ~= nil and not (math.type(ms) and ms >= 0) then
     error(
       ("bad argument #2 to '%s' (a duration in milliseconds, not negative, expected)"):format(name),
@@ -99,7 +101,7 @@ function readiness.handle_on(fd) return watched[fd] and watched[fd].handle end
 ---Waits until a read would not block. End of input and errors count as ready.
 ---@async
 ---@param handle tw.Handle
----@param ms? number # nil for no limit, 0 for one look
+---@param ms? number|string # nil for no limit, 0 for one look
 ---@return 1|-1 ready
 ---@return "timeout"|"closed"|"unwatchable"? reason
 function readiness.await_read(handle, ms) return await("await_read", "read", handle, ms) end
@@ -107,7 +109,7 @@ function readiness.await_read(handle, ms) return await("await_read", "read", han
 ---Waits until a write would not block.
 ---@async
 ---@param handle tw.Handle
----@param ms? number # nil for no limit, 0 for one look
+---@param ms? number|string # nil for no limit, 0 for one look
 ---@return 1|-1 ready
 ---@return "timeout"|"closed"|"unwatchable"? reason
 function readiness.await_write(handle, ms) return await("await_write", "write", handle, ms) end

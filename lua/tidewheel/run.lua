@@ -6,21 +6,29 @@ local errors = require "tidewheel.errors"
 local net = require "tidewheel.net"
 local scopes = require "tidewheel.scopes"
 local signal = require "tidewheel.signal"
+local units = require "tidewheel.units"
 
 local MAX_GENERATIONS = 100 -- of fibers that the cleanup of cancelled fibers starts
+local USUAL_TIME = 10000 -- of a timeout or a grace period
 local EXIT_STATUS = { INT = 130, TERM = 143 }
 
 ---@class tw.RunOptions
 ---@field virtual? boolean # timers run on a clock that jumps whenever nothing else can happen
----@field timeout? number # in real time, for the whole run
----@field shutdown? boolean|number # stop on SIGINT or SIGTERM; a number is a grace period
+---@field timeout? number|string # in real time, for the whole run
+---@field shutdown? boolean|number|string # stop on SIGINT or SIGTERM; a duration is a grace period
 
-local function is_duration(value) return math.type(value) and value >= 0 end
+local function duration(value) return units.setting(value, USUAL_TIME) end
 
+---Each gives the value to use, or nil and perhaps a complaint.
 local OPTIONS = {
-  virtual = function(value) return type(value) == "boolean" end,
-  timeout = is_duration,
-  shutdown = function(value) return type(value) == "boolean" or is_duration(value) end,
+  virtual = function(value)
+    if type(value) == "boolean" then return value end
+  end,
+  timeout = duration,
+  shutdown = function(value)
+    if value == true then return true end
+    return duration(value)
+  end,
 }
 
 local function abort(object) object:abort() end
@@ -110,12 +118,17 @@ local function run_to_the_end(run)
   return report
 end
 
----@param options tw.RunOptions
-local function run_with(options, fn, ...)
+---@param given tw.RunOptions
+local function run_with(given, fn, ...)
   if not core.is_callable(fn) then error("bad argument to 'run' (function expected)", 2) end
-  for name, value in pairs(options) do
+  local options = {}
+  for name, value in pairs(given) do
     if not OPTIONS[name] then error(("run: %s is not an option"):format(name), 2) end
-    if not OPTIONS[name](value) then error(("run: %s cannot be %s"):format(name, value), 2) end
+    local parsed, complaint = OPTIONS[name](value)
+    if parsed == nil then
+      error(("run: %s %s"):format(name, complaint or ("cannot be %s"):format(value)), 2)
+    end
+    options[name] = parsed or nil
   end
   if core.current() then
     if options.virtual and not core.is_virtual() then
