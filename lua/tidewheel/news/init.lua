@@ -1,11 +1,24 @@
 --- Article stores. The interface that the NNTP server needs from one is in store.lua.
 local Store = require "tidewheel.news.store"
+local schema = require "tidewheel.schema"
 
 ---@class tw.news.Options
 ---@field server_name? string # for Xref and Path; "localhost" unless given
 ---@field create? boolean # make the store if there is none
----@field lock_timeout? integer # how long a write waits for other writers; 10 s unless given
+---@field lock_timeout? number|string # how long a write waits for other writers; 10 s unless given
 ---@field connections? integer # the most that are made to PostgreSQL; 4 unless given
+
+local OPTIONS = schema.record {
+  fields = {
+    server_name = schema.string(),
+    create = schema.boolean(),
+    lock_timeout = schema.duration {
+      usual = "10s",
+      check = function(ms) return math.ceil(math.min(ms or math.huge, 1 << 30)) end,
+    },
+    connections = schema.integer { min = 1 },
+  },
+}
 
 local news = {}
 
@@ -21,7 +34,7 @@ end
 ---@param options? tw.news.Options
 ---@return tw.news.SqlStore? store, string? message, string? code
 function news.open(name, options)
-  options = options or {}
+  options = schema.check(OPTIONS, options or {})
   if options.server_name and not options.server_name:find "^%w[%w.:_-]*$" then
     error(("server_name %q is not a host name"):format(options.server_name), 0)
   end
