@@ -71,6 +71,8 @@ static bool l_find(search *s, int node, tw_slice path)
     if (s->depth == MAX_SEGMENTS)
         return false;
     s->depth++;
+    while (s->escaped && path.len > 0 && path.data[0] == '/') /* an empty segment hides no route */
+        path = tw_slice_from(path, 1);
     luaL_checkstack(L, SLOTS_PER_SEGMENT + LUA_MINSTACK, NULL);
     const char *slash = memchr(path.data, '/', path.len);
     tw_slice segment = {path.data, slash ? (size_t)(slash - path.data) : path.len};
@@ -97,7 +99,10 @@ static bool l_find(search *s, int node, tw_slice path)
     return false;
 }
 
-/* http.find_route(root, path, escaped, method, [allowed]) -> app, [params] | nothing */
+/*
+ * http.find_route(root, path, escaped, method, [allowed])
+ *   -> app, params or nil, [the route, if escaped] | nothing
+ */
 static int l_find_route(lua_State *L)
 {
     luaL_checktype(L, ROOT, LUA_TTABLE);
@@ -113,14 +118,18 @@ static int l_find_route(lua_State *L)
     int route = lua_gettop(L);
     lua_rawgeti(L, route, 1);
     if (s.taken == 0)
-        return 1;
-    lua_createtable(L, 0, s.taken);
+        lua_pushnil(L);
+    else
+        lua_createtable(L, 0, s.taken);
     for (int i = 0; i < s.taken; i++) {
         lua_rawgeti(L, route, i + 2);
         lua_pushvalue(L, s.values[i]);
         lua_rawset(L, -3);
     }
-    return 2;
+    if (!s.escaped)
+        return 2;
+    lua_pushvalue(L, route);
+    return 3;
 }
 
 void tw_open_http_routes(lua_State *L)
