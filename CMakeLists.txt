@@ -90,7 +90,8 @@ function(loadable_module name package feature binding)
   endif()
 endfunction()
 
-loadable_module(POSTGRES libpq>=14 "PostgreSQL" src/lua/postgres.c src/wire/decimal.c)
+loadable_module(POSTGRES libpq>=14 "PostgreSQL" src/lua/postgres.c src/wire/decimal.c
+                src/wire/utf8.c)
 loadable_module(HIREDIS hiredis "Redis" src/lua/redis.c src/wire/decimal.c)
 optional_library(URING liburing "batched system calls")
 optional_library(YAJL yajl "JSON" src/lua/json.c src/lua/json_decode.c src/lua/json_encode.c)
