@@ -34,6 +34,11 @@ end
 ---The path of an authority's certificate; by default, the one that `issue` uses.
 function certs.ca(name) return authority(name).cert end
 
+---Makes an authority that the default one has signed, and returns the path of its certificate.
+function certs.intermediate(name)
+  return make(name, name, "basicConstraints=critical,CA:TRUE", authority()).cert
+end
+
 ---A new `{ cert, key }` of paths for `host`, with the fields of `extra` added.
 ---The certificate for "localhost" also covers 127.0.0.1.
 function certs.issue(host, extra, ca_name)

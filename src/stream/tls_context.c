@@ -135,6 +135,8 @@ static bool load_trust(SSL_CTX *ssl, const tw_tls_options *options, char *messag
         return true;
     int strictness = options->verify == TW_VERIFY_REQUIRED ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0;
     SSL_CTX_set_verify(ssl, SSL_VERIFY_PEER | strictness, NULL);
+    /* Otherwise OpenSSL trusts only roots, and so everything that a root has signed or nothing. */
+    X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(ssl), X509_V_FLAG_PARTIAL_CHAIN);
     if (!options->ca.path)
         return SSL_CTX_set_default_verify_paths(ssl) || explain(message, "CAs of", "this system");
     return read_certificates(ssl, options->ca, use_as_authority) ||
