@@ -35,7 +35,7 @@ limits.WORKER = {
     shown = '`"1GiB"`',
   },
   max_connections = count {
-    "Connections to one worker; more wait",
+    "Clients that one worker has accepted; more wait. Outgoing connections do not count",
     shown = "the descriptor limit, less a reserve",
   },
   max_children = count { "Child processes of one worker; more wait their turn", shown = "`32`" },

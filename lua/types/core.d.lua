@@ -100,6 +100,15 @@ function Connection:flush() end
 ---@return integer bytes
 function Connection:unsent() end
 
+---Sends one more byte, up to seven, of what the next `write` will start with. That write then leaves
+---them out. A peer that has gone answers with a reset.
+---@param start string
+function Connection:probe(start) end
+
+---From now on the peer sees a reset, even if the process is killed, unless `close` or `shutdown`
+---ends the output.
+function Connection:guard_end() end
+
 ---Steps the connection again next turn, with or without input.
 function Connection:requeue() end
 
@@ -196,6 +205,8 @@ function Connection:tls_info() end
 ---@field bound_address fun(fd: integer): string?, string?, string?
 ---@field listen fun(fd: integer, class: table, profile: tw.Profile, tls?: tw.TlsContext): tw.Listener
 ---@field take_turns fun()
+---@field dispensable fun(): table # only for a `<close>` variable
+---@field is_dispensable fun(conn: tw.Connection): boolean
 ---@field activity fun(conn: tw.Connection): string, integer?
 ---@field listener table # its methods
 ---@field close_listener fun(listener: tw.Listener): boolean

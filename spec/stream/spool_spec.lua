@@ -154,21 +154,18 @@ describe("output that a client is slow to take", function()
     healthy:check()
   end)
 
-  it("aborts only its connection when the spool cannot be written", function(t)
+  it("waits with its writer when the spool cannot be written", function(t)
     local folder = t:folder()
     configure(t, { spool_dir = folder.path })
     folder:close()
     local healthy = t:bystander()
     local conn, far = t:pair()
-    local ok, message, failure = conn:write(BIG)
-    if ok then
-      ok, message, failure = conn:flush()
-    end
-    assert.is_string(code(ok, message, failure))
-    assert.is_true(conn:is_closed())
-    assert.is_true(#far:read_all() < #BIG)
+    assert(conn:write "first" and conn:write(BIG))
+    assert.equal("full", code(conn:try_write(BIG)))
     healthy:check()
-    t:expect_log "spool"
+    tw.fiber(conn.write, conn, BIG)
+    bytes.assert_equal("first" .. BIG .. BIG, far:read(5 + 2 * #BIG))
+    t:expect_log "cannot write to the spool"
   end)
 
   local FLOOD = [[
@@ -188,8 +185,14 @@ describe("output that a client is slow to take", function()
           conn:defer(function() require("tidewheel.log").info "the file got no further" end)
           return conn:write_file "large" and conn:flush()
         end
+        local count = 0
         while line == "flood" do
-          local ok, problem = conn:write(line:rep(9999))
+          count = count + 1
+          local ok, problem = conn:write(("%7d "):format(count):rep(6000))
+          if conn:unsent() > 1 << 19 and not conn.behind then
+            conn.behind = true
+            require("tidewheel.log").info "the client is behind"
+          end
           if not ok then return require("tidewheel.log").info("the writer got %s", problem) end
         end
         conn:write(line, "\r\n")
@@ -219,20 +222,19 @@ describe("output that a client is slow to take", function()
     ["too many open files"] = { descriptors = 64, request = "hoard\nflood\n" },
     ["no space left on device"] = { env = sweep.ENV, call = "write", request = "flood\n" },
   } do
-    it(
-      "costs only its connection, which is reset, when the spool says: " .. reason .. " #optional",
-      function(t)
-        local server, healthy, spool = start_flooder(t, fault)
-        if fault.call then sweep.fail_next(server, fault.call) end
-        local stalled = t:own(tw.connect(server[2].address))
-        stalled:write(fault.request)
-        server:expect_log("the writer got write: cannot write to the spool: " .. reason)
-        healthy:check()
-        wait.till("the reset", function() return stalled:is_closed() end)
-        assert.equal("reset", code(stalled:read(#BIG)))
-        assert.same({}, files.list(spool))
+    it("arrives whole when the spool says: " .. reason .. " #optional", function(t)
+      local server, healthy, spool = start_flooder(t, fault)
+      if fault.call then sweep.fail_next(server, fault.call) end
+      local client = t:connect(server[2])
+      client:write(fault.request)
+      server:expect_log("cannot write to the spool: " .. reason)
+      healthy:check()
+      if fault.descriptors then assert.equal("hoard", client:read_line()) end
+      for count = 1, #BIG // 48000 do
+        bytes.assert_equal(("%7d "):format(count):rep(6000), client:read(48000))
       end
-    )
+      assert.same({}, files.list(spool))
+    end)
   end
 
   for call, tls in pairs { sendfile = false, pread = true } do
@@ -240,11 +242,12 @@ describe("output that a client is slow to take", function()
       "costs only its connection when the spool cannot be read back by " .. call .. " #optional",
       function(t)
         local server, healthy, spool = start_flooder(t, { env = sweep.ENV })
-        sweep.fail_next(server, call)
         local client = t:own(
           tw.connect(server[tls and 3 or 2].address, { tls = tls and { verify = false } or nil })
         )
         client:write "flood\n"
+        server:expect_log "the client is behind" -- one that keeps up would never need the spool
+        sweep.fail_next(server, call)
         assert.equal("reset", code(client:read(256 * MiB)))
         server:expect_log "the writer got write: .*nput/output error"
         healthy:check()

@@ -15,7 +15,7 @@ enum {
     DISCOUNT_EVERY = 128,
 };
 
-static size_t open_count;
+static size_t open_count, accepted_count;
 
 static void count(int change)
 {
@@ -28,6 +28,17 @@ static void count(int change)
 size_t tw_conn_count(void)
 {
     return open_count;
+}
+
+void tw_conn_note_accepted(tw_conn *conn)
+{
+    conn->stream.accepted = true;
+    accepted_count++;
+}
+
+size_t tw_conn_accepted_count(void)
+{
+    return accepted_count;
 }
 
 static tw_conn *conn_of(const tw_fiber *fiber)
@@ -192,6 +203,17 @@ void tw_conn_note_reply(tw_conn *conn)
         conn->stream.mid_reply = true;
 }
 
+const tw_fiber *tw_conn_stepper(const tw_conn *conn)
+{
+    const tw_ring *fibers = &conn->object.fibers;
+    for (tw_link *link = fibers->first; link; link = tw_ring_next(fibers, link)) {
+        const tw_fiber *fiber = TW_CONTAINER(link, tw_fiber, owned);
+        if (fiber->job == &step_job)
+            return fiber;
+    }
+    return NULL;
+}
+
 static void run(tw_conn *conn, const tw_job *job)
 {
     tw_fiber *fiber = tw_fiber_new(job);
@@ -253,10 +275,37 @@ static void end_if_over(tw_conn *conn)
         if (!s->profile->keeps_input || s->closing || s->resets)
             tw_buf_clear(&s->in);
         tw_conn_count_peer(tw_host, conn, -1);
+        accepted_count -= s->accepted;
         count(-1);
         tw_unlink(&s->watch.task.link);
         tw_object_release(&conn->object);
     }
+}
+
+/* The method comes from the class, so that no field of the connection can stand in for it. */
+static int l_spawn_on_half_close(lua_State *L)
+{
+    tw_conn *conn = lua_touserdata(L, 1);
+    tw_object_push(L, &conn->object);
+    luaL_getmetafield(L, 2, "__metatable");
+    if (lua_getfield(L, 3, "on_half_close") == LUA_TNIL)
+        return 0;
+    lua_replace(L, 3);
+    lua_rotate(L, 2, 1);
+    tw_object_spawn(L, &conn->object, &spawned_job, NULL);
+    return 0;
+}
+
+/* Without the memory for that fiber, the step just goes on until it writes. */
+__attribute__((cold, noinline)) static void announce_half_close(tw_conn *conn)
+{
+    if (conn->stream.half_closed || !usable(&conn->stream))
+        return;
+    conn->stream.half_closed = true;
+    lua_pushcfunction(tw_host, l_spawn_on_half_close);
+    lua_pushlightuserdata(tw_host, conn);
+    if (lua_pcall(tw_host, 1, 0, 0) != LUA_OK)
+        lua_pop(tw_host, 1);
 }
 
 void tw_conn_on_event(tw_stream *s)
@@ -272,6 +321,8 @@ void tw_conn_on_event(tw_stream *s)
         run(conn, &step_job);
     else if (!conn->object.stepping && usable(s) && steps_over(conn))
         close_conn(conn);
+    if (conn->object.stepping && (s->eof || s->watch.ready & TW_HANGUP))
+        announce_half_close(conn);
     if (usable(s))
         tw_buf_trim(&s->in);
     else
@@ -345,6 +396,13 @@ static int l_shutdown(lua_State *L)
     return 0;
 }
 
+/* conn:guard_end() */
+static int l_guard_end(lua_State *L)
+{
+    tw_stream_guard_end(&tw_conn_check(L, 1)->stream);
+    return 0;
+}
+
 /* conn:requeue() */
 static int l_requeue(lua_State *L)
 {
@@ -384,9 +442,11 @@ static int l_peer(lua_State *L)
 void tw_open_conn_life(lua_State *L)
 {
     static const luaL_Reg methods[] = {
-        {"close", l_close},         {"hang_up", l_hang_up}, {"abort", l_abort},
-        {"shutdown", l_shutdown},   {"requeue", l_requeue}, {"spawn", l_spawn},
-        {"is_closed", l_is_closed}, {"peer", l_peer},       {NULL, NULL},
+        {"close", l_close},         {"hang_up", l_hang_up},
+        {"abort", l_abort},         {"shutdown", l_shutdown},
+        {"requeue", l_requeue},     {"spawn", l_spawn},
+        {"is_closed", l_is_closed}, {"peer", l_peer},
+        {"guard_end", l_guard_end}, {NULL, NULL},
     };
     luaL_setfuncs(L, methods, 0);
 }

@@ -45,6 +45,13 @@ bool tw_conn_count_peer(lua_State *L, tw_conn *conn, int change);
 
 size_t tw_conn_count(void);
 
+/* Counts an open connection as one that a listener has accepted, until it is gone. */
+void tw_conn_note_accepted(tw_conn *conn);
+size_t tw_conn_accepted_count(void);
+
+/* The fiber that is running the connection's step, or NULL. */
+const tw_fiber *tw_conn_stepper(const tw_conn *conn);
+
 /* True if the running fiber is making this connection's queued call. */
 bool tw_conn_in_call(const tw_conn *conn);
 
@@ -108,6 +115,7 @@ void tw_open_conn_life(lua_State *L);
 void tw_open_conn_reads(lua_State *L);
 void tw_open_conn_writes(lua_State *L);
 void tw_open_conn_tls(lua_State *L);
+void tw_open_dispensable(lua_State *L);
 void tw_open_sockets(lua_State *L);
 void tw_open_activity(lua_State *L);
 void tw_open_tls(lua_State *L);

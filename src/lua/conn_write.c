@@ -14,6 +14,8 @@ enum {
     SMALL_FILE = 16 * 1024, /* cheaper to copy, and to send with its header, than to sendfile */
 };
 
+static const tw_time COMPLAINT_INTERVAL = 10000 * TW_MS;
+
 /* A queued call may still write after close, since it holds a place that came before. */
 static bool writable(const tw_conn *conn)
 {
@@ -63,12 +65,25 @@ int tw_conn_await_room(lua_State *L, tw_conn *conn, lua_KFunction retry)
     return l_await_progress(L, conn, retry);
 }
 
+/* A spool that fails costs only speed: writers wait for their peers, as they do at the quota. */
+static void l_report_spool_failure(lua_State *L)
+{
+    static tw_time next_complaint;
+    int error = tw_spool_take_error();
+    if (!error || tw_recently() < next_complaint)
+        return;
+    next_complaint = tw_recently() + COMPLAINT_INTERVAL;
+    tw_log(L, "warn", "cannot write to the spool: %s (writers wait for slow clients meanwhile)",
+           tw_error_text(error));
+}
+
 /* Queues the end of the string on top of the stack by reference, and pops it. */
 static void l_pin(lua_State *L, tw_conn *conn, tw_slice rest)
 {
     tw_chunk chunk = {.kind = TW_PINNED, .pinned = rest.data, .end = (int64_t)rest.len};
     chunk.token = luaL_ref(L, LUA_REGISTRYINDEX);
     tw_output_add(&conn->stream, chunk, tw_conn_in_call(conn));
+    l_report_spool_failure(L);
 }
 
 void tw_conn_write_string(lua_State *L, tw_conn *conn, int index)
@@ -156,6 +171,20 @@ static int l_try_write(lua_State *L)
     if (writable(conn))
         return tw_push_failure(L, "try_write", "the output quota is full", "full");
     return l_push_unwritable(L, conn, "try_write");
+}
+
+/* conn:probe(start): sends one more byte of what the next write starts with, which then omits it */
+static int l_probe(lua_State *L)
+{
+    tw_conn *conn = tw_conn_check(L, 1);
+    size_t len, ahead = conn->stream.ahead;
+    const char *start = luaL_checklstring(L, 2, &len);
+    if (ahead < len && ahead < TW_MAX_AHEAD && has_room(conn, 1)) {
+        conn->stream.ahead = 0;
+        tw_conn_write_bytes(L, conn, (tw_slice){start + ahead, 1});
+        conn->stream.ahead = ahead + 1;
+    }
+    return 0;
 }
 
 int tw_open_file(lua_State *L, int arg)
@@ -253,7 +282,8 @@ void tw_open_conn_writes(lua_State *L)
 {
     static const luaL_Reg methods[] = {
         {"write", l_write}, {"try_write", l_try_write}, {"write_file", l_write_file},
-        {"flush", l_flush}, {"unsent", l_unsent},       {NULL, NULL},
+        {"flush", l_flush}, {"unsent", l_unsent},       {"probe", l_probe},
+        {NULL, NULL},
     };
     luaL_setfuncs(L, methods, 0);
 }

@@ -32,6 +32,7 @@ struct tw_fiber {
     unsigned calls; /* made so far */
     bool reported;  /* its failure needs no report from us */
     bool dependent; /* whatever its job, it is cancelled with the fibers that its owner spawned */
+    uint16_t dispensable;  /* marks from core.dispensable that it has open */
     uint16_t futile_reads; /* in a row and in this call, of input that had ended already */
 
     struct tw_object *owner; /* NULL unless the fiber ends with an object */

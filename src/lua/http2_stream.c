@@ -119,7 +119,8 @@ void tw_exchange_spool(tw_exchange *x)
     bool more;
     tw_queue spooled;
     tw_queue_init(&spooled, &x->usage);
-    if (tw_queue_spill(&spooled, tw_queue_front(&x->body, &more), len) == 0) {
+    tw_slice bytes = tw_queue_front(&x->body, &more);
+    if (tw_queue_spill(&spooled, &bytes, len) == 0) {
         tw_queue_consume(&x->body, (size_t)len);
         tw_list_splice(&spooled.chunks, &x->body.chunks);
         tw_list_splice(&x->body.chunks, &spooled.chunks);

@@ -219,6 +219,8 @@ static int l_write_response_step(lua_State *L, int status, lua_KContext ctx)
         reply.head.len += (size_t)reply.length;
         reply.has_body = false;
     }
+    if (reply.length == UNKNOWN && !(reply.flags & (TW_HTTP_CHUNKS | TW_HTTP_HEAD_ONLY)))
+        tw_stream_guard_end(&conn->stream); /* only the close will mark the end of this body */
     tw_conn_write_bytes(L, conn, reply.head);
     if (reply.has_body)
         tw_conn_write_string(L, conn, TW_REPLY_BODY);

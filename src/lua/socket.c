@@ -31,12 +31,33 @@ static size_t max_connections;
 static bool takes_turns; /* with other processes on the same sockets */
 
 /* What the descriptor limit leaves after a reserve for spool files and the application's own. */
-static size_t connection_cap(void)
+static size_t descriptor_cap(void)
 {
     struct rlimit files;
-    if (max_connections || getrlimit(RLIMIT_NOFILE, &files) < 0)
-        return max_connections ? max_connections : SIZE_MAX;
+    if (getrlimit(RLIMIT_NOFILE, &files) < 0)
+        return SIZE_MAX;
     return files.rlim_cur - (files.rlim_cur < 256 ? files.rlim_cur / 4 : files.rlim_cur / 8 + 32);
+}
+
+/* `max_connections` counts only clients. Without it descriptors are the limit, whoever has them. */
+static bool has_place(void)
+{
+    static size_t cap;
+    if (max_connections)
+        return tw_conn_accepted_count() < max_connections;
+    if (tw_conn_count() >= cap)
+        cap = descriptor_cap();
+    return tw_conn_count() < cap;
+}
+
+/* A client that waits comes before connections that are only kept in case they are needed. */
+static void l_spare_descriptors(lua_State *L)
+{
+    tw_push_hook(L, "spare_descriptors");
+    if (lua_isnil(L, -1))
+        lua_pop(L, 1);
+    else
+        tw_call_hook(L, 0);
 }
 
 static void resume_accepting(tw_timer *timer)
@@ -74,6 +95,10 @@ static bool l_accept(lua_State *L, listener *l)
 {
     tw_conn *conn = tw_conn_new(L, PROFILE);
     int rc = tw_conn_open(conn, tw_socket_accept(l->fd, &conn->stream.peer), TW_ACCEPTED);
+    if (rc == 0)
+        tw_conn_note_accepted(conn);
+    else if (rc == -EMFILE || rc == -ENFILE)
+        l_spare_descriptors(L);
     if (rc == 0 && !tw_conn_count_peer(L, conn, +1))
         tw_stream_fail(&conn->stream, -ECONNREFUSED);
     else if (rc == 0 && l->tls)
@@ -94,13 +119,10 @@ static void pass_turn(listener *l)
 
 static int l_accept_some(lua_State *L)
 {
-    static size_t cap;
     listener *l = lua_touserdata(L, 1);
     lua_rawgeti(L, LUA_REGISTRYINDEX, l->profile_ref);
     for (int i = 0; i < ACCEPTS_PER_STEP && l->watch.fd >= 0; i++) {
-        if (max_connections || tw_conn_count() >= cap)
-            cap = connection_cap();
-        if (tw_conn_count() < cap) {
+        if (has_place()) {
             if (!l_accept(L, l))
                 break;
             if (takes_turns)
@@ -108,6 +130,8 @@ static int l_accept_some(lua_State *L)
             if (takes_turns || !tw_socket_has_waiting(l->fd))
                 break;
         } else if (i == 0) {
+            if (!max_connections)
+                l_spare_descriptors(L);
             pause_accepting(l, "the connection limit is reached");
         }
     }

@@ -41,7 +41,7 @@ tw_output *tw_output_of(tw_stream *s)
     tw_queue_init(&out->queue, &out->usage);
     tw_queue_init(&out->held, &out->usage);
     out->usage = (tw_usage){.release = s->profile->release};
-    out->calling = out->spool_failed = false;
+    out->calling = out->guarded = false;
     out->unflushed = out->stalled = (tw_link){0};
     out->stall_timer.order = 0;
     output_count++;
@@ -126,20 +126,19 @@ static bool make_spool_room(const tw_stream *s, size_t len)
     return true;
 }
 
+/* What a full disk refuses is left in `bytes`, like what is over the quota. */
 static int store(tw_stream *s, tw_queue *queue, tw_slice *bytes)
 {
     tw_slice all = *bytes;
-    bytes->len = 0;
-    if (fits_memory(s, all.len))
+    if (fits_memory(s, all.len)) {
+        bytes->len = 0;
         return tw_queue_append(queue, all);
+    }
     if (fits_quota(s, queue, all.len) && make_spool_room(s, tw_buf_len(&queue->tail) + all.len)) {
         /* Several files to a quota, so that a waiting writer need not see all of it drain. */
         int64_t size = quota_of(s) / 4 + 1;
-        int rc = tw_queue_spill(queue, all, size < SPOOL_FILE_SIZE ? size : SPOOL_FILE_SIZE);
-        s->out->spool_failed = rc < 0;
-        return rc;
+        tw_queue_spill(queue, bytes, size < SPOOL_FILE_SIZE ? size : SPOOL_FILE_SIZE);
     }
-    *bytes = all;
     return 0;
 }
 
@@ -150,6 +149,8 @@ void tw_output_write(tw_stream *s, tw_slice *bytes, bool in_call)
         bytes->len = 0;
         return;
     }
+    for (; s->ahead > 0 && bytes->len > 0; s->ahead--)
+        *bytes = (tw_slice){bytes->data + 1, bytes->len - 1};
     tw_queue *queue = queue_for(out, in_call);
     if (!fits_memory(s, bytes->len)) {
         queue->lent = *bytes;

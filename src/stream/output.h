@@ -14,7 +14,8 @@ typedef struct tw_output {
     tw_queue queue;
     tw_queue held; /* while a call runs: all that comes after it */
     tw_usage usage;
-    bool calling, spool_failed;
+    bool calling;
+    bool guarded; /* it has stalled, so closing the socket resets it until this output is sent */
     tw_link unflushed, stalled;
     tw_timer stall_timer;
     int quiet_checks, unacknowledged;
@@ -32,7 +33,7 @@ bool tw_output_has_room(tw_stream *stream, size_t len, bool in_call);
 bool tw_output_behind_own_call(const tw_stream *stream, bool in_call);
 
 /*
- * Queues bytes, given room. What neither the socket, memory nor the quota can take is left in
+ * Queues bytes, given room. What neither the socket, memory nor the spool can take is left in
  * `bytes` for the caller to pin. A failure aborts the stream.
  */
 void tw_output_write(tw_stream *stream, tw_slice *bytes, bool in_call);

@@ -16,6 +16,7 @@
 
 static char spool_directory[PATH_MAX - sizeof SPOOL_NAME] = "/var/tmp";
 static int64_t spool_total;
+static int spool_error;
 
 int tw_spool_set_directory(const char *path)
 {
@@ -29,6 +30,13 @@ int tw_spool_set_directory(const char *path)
 int64_t tw_spool_total(void)
 {
     return spool_total;
+}
+
+int tw_spool_take_error(void)
+{
+    int error = spool_error;
+    spool_error = 0;
+    return error;
 }
 
 int tw_spool_open_file(void)
@@ -176,35 +184,48 @@ int tw_queue_add(tw_queue *queue, tw_chunk chunk)
     return -ENOMEM;
 }
 
-static int spool(tw_queue *queue, tw_slice bytes, int64_t file_size)
+/* Appends to the last spool file, or to a new one. Returns the bytes taken or a negative errno. */
+static ssize_t spool_some(tw_queue *queue, tw_slice bytes, int64_t file_size)
 {
-    while (bytes.len > 0) {
-        tw_chunk *last = TW_CONTAINER(queue->chunks.prev, tw_chunk, link);
-        if (tw_list_empty(&queue->chunks) || last->kind != TW_SPOOL || last->end >= file_size) {
-            int fd = tw_spool_open_file();
-            int rc = fd < 0 ? fd : link_chunk(queue, (tw_chunk){.kind = TW_SPOOL, .fd = fd});
-            if (rc < 0)
-                return rc;
-            continue;
-        }
-        size_t room = (size_t)(file_size - last->end);
-        ssize_t written = write(last->fd, bytes.data, bytes.len < room ? bytes.len : room);
-        if (written < 0)
-            return -errno;
+    tw_chunk *last = TW_CONTAINER(queue->chunks.prev, tw_chunk, link);
+    bool is_new = tw_list_empty(&queue->chunks) || last->kind != TW_SPOOL || last->end >= file_size;
+    int fd = is_new ? tw_spool_open_file() : last->fd;
+    if (fd < 0)
+        return fd;
+    size_t room = (size_t)(file_size - (is_new ? 0 : last->end));
+    ssize_t written = write(fd, bytes.data, bytes.len < room ? bytes.len : room);
+    if (written < 0) {
+        written = -errno;
+        if (is_new)
+            close(fd);
+    } else if (is_new) {
+        int rc = link_chunk(queue, (tw_chunk){.kind = TW_SPOOL, .fd = fd, .end = written});
+        return rc < 0 ? rc : written;
+    } else {
         account(queue->usage, last, -1);
         last->end += written;
         account(queue->usage, last, +1);
-        bytes = (tw_slice){bytes.data + written, bytes.len - (size_t)written};
     }
-    return 0;
+    return written;
 }
 
-int tw_queue_spill(tw_queue *queue, tw_slice bytes, int64_t file_size)
+int tw_queue_spill(tw_queue *queue, tw_slice *bytes, int64_t file_size)
 {
-    tw_buf tail = take_tail(queue);
-    int rc = spool(queue, tw_buf_bytes(&tail), file_size);
-    tw_buf_clear(&tail);
-    return rc < 0 ? rc : spool(queue, bytes, file_size);
+    while (queue->tail.block || bytes->len > 0) {
+        bool from_tail = queue->tail.block;
+        ssize_t taken =
+            spool_some(queue, from_tail ? tw_buf_bytes(&queue->tail) : *bytes, file_size);
+        if (taken < 0)
+            return spool_error = (int)taken;
+        if (from_tail) {
+            tw_buf_consume(&queue->tail, (size_t)taken);
+            queue->usage->unsent -= taken;
+            queue->usage->memory -= taken;
+        } else {
+            *bytes = (tw_slice){bytes->data + taken, bytes->len - (size_t)taken};
+        }
+    }
+    return 0;
 }
 
 int tw_queue_join(tw_queue *queue, tw_queue *from)

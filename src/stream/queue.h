@@ -76,8 +76,11 @@ int tw_queue_append(tw_queue *queue, tw_slice bytes);
 /* Takes over the chunk's descriptor or token, even when it fails. */
 int tw_queue_add(tw_queue *queue, tw_chunk chunk);
 
-/* Moves `tail` and then `bytes` to spool files of at most `file_size`. */
-int tw_queue_spill(tw_queue *queue, tw_slice bytes, int64_t file_size);
+/*
+ * Moves `tail` and then `bytes` to spool files of at most `file_size`. A failure loses nothing:
+ * what the files did not take is left where it was.
+ */
+int tw_queue_spill(tw_queue *queue, tw_slice *bytes, int64_t file_size);
 
 /* Moves all of `from` to the end of `queue`. */
 int tw_queue_join(tw_queue *queue, tw_queue *from);
@@ -89,5 +92,8 @@ int tw_spool_set_directory(const char *path);
 int tw_spool_open_file(void);
 
 int64_t tw_spool_total(void);
+
+/* The error of the latest spill that has failed since the last call, or 0. */
+int tw_spool_take_error(void);
 
 #endif

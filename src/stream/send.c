@@ -64,6 +64,9 @@ static void begin_stall(tw_stream *s)
     tw_watch_want(&s->watch, TW_WRITE);
     if (tw_linked(&s->out->stalled))
         return;
+    if (!s->out->guarded) /* what waits here is lost if the process is killed */
+        tw_socket_reset_on_close(s->watch.fd, true);
+    s->out->guarded = true;
     note_progress(s->out);
     s->out->unacknowledged = 0;
     schedule_stall_check(s->out);
@@ -93,6 +96,9 @@ static void leave_batch(tw_output *out)
 
 void tw_send_forget(tw_output *out)
 {
+    const tw_stream *s = out->stream;
+    if (out->guarded && !s->guarded && !s->over)
+        tw_socket_reset_on_close(s->watch.fd, false);
     leave_batch(out);
     end_stall(out);
 }

@@ -172,6 +172,11 @@ int tw_socket_connect(const tw_address *address)
     return fd;
 }
 
+void tw_socket_reset_on_close(int fd, bool on)
+{
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = on}, sizeof(struct linger));
+}
+
 int tw_socket_error(int fd)
 {
     int error = 0;

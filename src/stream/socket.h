@@ -46,6 +46,9 @@ bool tw_socket_has_waiting(int listener);
 /* Makes a socket from our parent like one of ours. Returns whether it listens, or -errno. */
 int tw_socket_inherit(int fd);
 
+/* While this is on, the peer sees a reset however the socket is closed, even by a SIGKILL. */
+void tw_socket_reset_on_close(int fd, bool on);
+
 /* Takes the socket's pending error: 0 or a negative errno. */
 int tw_socket_error(int fd);
 

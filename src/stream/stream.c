@@ -40,8 +40,6 @@ const char *tw_stream_problem(const tw_stream *s)
 {
     if (tw_stream_gone(s))
         return s->problem;
-    if (s->out && s->out->spool_failed)
-        return "cannot write to the spool";
     return s->filter ? tw_filter_bottom(s->filter)->problem : NULL;
 }
 
@@ -132,6 +130,14 @@ void tw_stream_shutdown(tw_stream *s)
     tw_stream_requeue(s);
 }
 
+void tw_stream_guard_end(tw_stream *s)
+{
+    if (s->over || s->shut || s->guarded)
+        return;
+    s->guarded = true;
+    tw_socket_reset_on_close(s->watch.fd, true);
+}
+
 void tw_stream_close(tw_stream *s)
 {
     if (s->handshaking)
@@ -177,6 +183,9 @@ static void end_output(tw_stream *s)
             tw_output_send(s);
         if (s->out || s->over)
             return;
+        if (s->guarded)
+            tw_socket_reset_on_close(s->watch.fd, false);
+        s->guarded = false;
     }
     if (!s->is_socket || (s->closing && (s->skips_linger || s->eof))) {
         s->over = true;
@@ -205,8 +214,9 @@ static void salvage_input(tw_stream *s)
 
 static bool is_cut_short(const tw_stream *s)
 {
-    return s->resets || (s->out && (s->out->calling || !tw_queue_empty(&s->out->queue) ||
-                                    tw_linked(&s->out->stalled)));
+    return s->resets || s->guarded ||
+           (s->out &&
+            (s->out->calling || !tw_queue_empty(&s->out->queue) || tw_linked(&s->out->stalled)));
 }
 
 static void tear_down(tw_stream *s)
@@ -218,8 +228,7 @@ static void tear_down(tw_stream *s)
 
     /* Output that was cut short must not look complete, so it ends in a reset. */
     if (is_cut_short(s)) {
-        setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
-                   sizeof(struct linger));
+        tw_socket_reset_on_close(fd, true);
     } else {
         if (s->error == -ETIMEDOUT)
             say_goodbye(s);

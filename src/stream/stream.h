@@ -16,6 +16,8 @@
 /* The error of a stream whose spool space went to others. No socket or file gives this one. */
 enum { TW_EVICTED = -EUSERS };
 
+enum { TW_MAX_AHEAD = 7 };
+
 typedef struct tw_stream tw_stream;
 
 typedef struct tw_limits {
@@ -55,7 +57,8 @@ struct tw_stream {
         uint32_t screened; /* either of them, in one test */
     };
     tw_peer peer;
-    int error : 15; /* a negative errno */
+    int error : 9;      /* a negative errno */
+    uint32_t ahead : 3; /* so many bytes at the start of the next write have been sent already */
     bool is_socket : 1;
     bool connecting : 1;
     bool handshaking : 1;
@@ -75,6 +78,9 @@ struct tw_stream {
     bool resets : 1;       /* the peer must see a reset */
     bool mid_reply : 1;    /* and so it must if the stream fails now; the owner keeps this */
     bool held : 1;         /* its deadline does not strike */
+    bool guarded : 1;      /* until the sending side has ended, any close is a reset */
+    bool accepted : 1;     /* by a listener; the owner keeps this */
+    bool half_closed : 1;  /* the peer stopped sending during a step; the owner keeps this too */
     uint32_t opened : 30;  /* the clock then, coarsely; it wraps after two years */
 };
 
@@ -110,6 +116,9 @@ const char *tw_stream_problem(const tw_stream *stream);
 
 /* Ends the sending side once the queue has drained. */
 void tw_stream_shutdown(tw_stream *stream);
+
+/* From now on the peer sees a reset, even if the process is killed, unless the queue is ended. */
+void tw_stream_guard_end(tw_stream *stream);
 
 /* Drains, then lingers so that unread input cannot turn into a reset, then closes. */
 void tw_stream_close(tw_stream *stream);
