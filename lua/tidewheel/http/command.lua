@@ -1,5 +1,6 @@
 --- A child process's output as the body of a reply.
 local child = require "tidewheel.child"
+local core = require "tidewheel.core"
 local schema = require "tidewheel.schema"
 
 local PIECE = 64 * 1024
@@ -36,6 +37,7 @@ local function await_start(body) return body.child.stdout:peek(1) or Command.__c
 ---@param options? tw.ChildOptions
 ---@return tw.CommandBody
 return function(argv, options)
+  local _for_the_client <close> = core.dispensable()
   local started, problem = child.start(argv, schema.merge(options, { stdout = "pipe" }))
   if not started then error(problem, 2) end
   local body = setmetatable({ child = started, name = tostring(argv[1]), spools = true }, Command)

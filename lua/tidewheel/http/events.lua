@@ -9,6 +9,7 @@ local schema = require "tidewheel.schema"
 local select = require "tidewheel.sync.select"
 
 local BATCH = 16 * 1024 -- events that are sent together make one piece, up to this size
+local COMMENT = ":\n\n"
 
 local check_options = rules.checker("events", {
   heartbeat = schema.duration { default = "15s" },
@@ -66,7 +67,7 @@ return function(produce, options)
     events:shutdown()
   end
 
-  -- Only a write shows that a client has gone, and proxies close a stream that is silent.
+  -- Proxies close a stream that is silent, and only a write shows that a client has vanished.
   ---@async
   local function next_piece()
     if not producer then
@@ -75,7 +76,7 @@ return function(produce, options)
       return options.retry and ("retry: %d\n\n"):format(math.ceil(options.retry)) or ""
     end
     local ready, batch = select(cases)
-    if not ready then return ":\n\n" end
+    if not ready then return COMMENT end
     if batch then
       batch.size = BATCH -- it takes no more
       return table.concat(batch)
@@ -84,7 +85,11 @@ return function(produce, options)
   end
 
   local headers = { ["content-type"] = "text/event-stream", ["cache-control"] = "no-store" }
-  return 200,
-    headers,
-    pieces.closing(next_piece, events, function() return producer and producer:cancel() end)
+  local body = pieces.closing(
+    next_piece,
+    events,
+    function() return producer and producer:cancel() end
+  ) --[[@as table]]
+  function body.nudge() events:try_put { COMMENT } end
+  return 200, headers, body
 end

@@ -33,6 +33,7 @@ local http = {
   file = reply.file,
   fail = reply.fail,
   status = reply.status,
+  dispensable = require("tidewheel.core").dispensable,
 }
 
 ---Loaded when first used: a module, or one of its fields.

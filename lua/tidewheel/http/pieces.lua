@@ -49,7 +49,9 @@ end
 ---@return tw.NextPiece
 function pieces.closing(next_piece, source, finish)
   local body = setmetatable({ next_piece = next_piece, source = source, finish = finish }, Closing)
-  body.spools = type(source) == "table" and rawget(source, "spools")
+  if type(source) == "table" then
+    body.spools, body.nudge = rawget(source, "spools"), rawget(source, "nudge")
+  end
   return body --[[@as tw.NextPiece]]
 end
 

@@ -1,18 +1,29 @@
 --- Writing a reply whose body is a file or comes in pieces.
 local core = require "tidewheel.core"
+local departure = require "tidewheel.http.departure"
 local reply = require "tidewheel.http.reply"
 local wire = require "tidewheel.core.http"
 local write_pieces = require "tidewheel.http.write_pieces"
 
 local CHUNKS, HEAD_ONLY = wire.CHUNKS, wire.HEAD_ONLY
+local bodies = departure.bodies
 
 ---Open while a body is owed. A client must never take a part for the whole, and where only the
----end of the connection marks the end of the body, that takes a reset.
+---end of the connection marks the end of the body, that takes a reset. So it does after a probe,
+---since a lenient client would take a zero and a close for the last chunk.
+---@class tw.OwedBody
+---@field out tw.Outlet
+---@field source any # what the app returned
+---@field framing "chunks"|"length"|false
+---@field finished boolean
+---@field zeros? integer # how many tidewheel.http.departure has written as probes
 local Unfinished = {}
 
+---@param body tw.OwedBody
 function Unfinished.__close(body)
+  bodies[body.out] = nil
   if body.finished then return end
-  if body.framed then return body.out:close() end
+  if body.framing and not body.zeros then return body.out:close() end
   body.out:abort()
 end
 
@@ -37,16 +48,18 @@ return function(out, flags, status, headers, body)
   end
 
   -- It is made first, since there may be no memory for it once the head has left.
-  local owed <close> = setmetatable({ out = out, framed = false, finished = true }, Unfinished)
+  local owed <close> =
+    setmetatable({ out = out, source = body, framing = false, finished = true }, Unfinished)
   local sent, length = out:write_response(flags, status, headers, is_file and body.length or nil)
   if not sent or sent & HEAD_ONLY ~= 0 then return sent end
   local chunked = sent & CHUNKS ~= 0
-  owed.finished, owed.framed = false, chunked or length or false
+  owed.finished, owed.framing = false, chunked and "chunks" or length and "length" or false
   if is_file then
     local problem
     owed.finished, problem = out:write_file(body.file, body.offset, body.length)
     if not owed.finished and not out:is_closed() then error(problem, 0) end
   else
+    bodies[out] = owed
     length = write_pieces(out, body, length, chunked)
     owed.finished = length ~= nil
   end
