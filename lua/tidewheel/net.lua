@@ -25,15 +25,16 @@ end
 ---@field address string # as bound: port 0 has become a real one
 ---@field port? integer
 ---@field class tw.Protocol # of its connections
+---@field ["tw.class"] tw.Protocol
 ---@field is_closed fun(self: tw.Listener): boolean
 ---@field requeue fun(self: tw.Listener) # looks for a waiting client next turn
 ---@field spawn fun(self: tw.Listener, fn: function, ...): tw.Fiber # a fiber that ends with it
----@field package path? string # a socket file to remove
+---@field ["tw.path"]? string # a socket file to remove
 local Listener = core.listener
 
 ---Stops accepting. Open connections go on.
 function Listener:close()
-  if core.close_listener(self) and self.path then os.remove(self.path) end
+  if core.close_listener(self) and self["tw.path"] then os.remove(self["tw.path"]) end
 end
 
 Listener.abort = Listener.close
@@ -56,10 +57,10 @@ function net.prepare(handler, options)
   local profile, class = protocol.bind(handler or false, options)
   local context, problem, code
   if options.tls then
-    context, problem, code = tls.context(class.options.tls, true)
+    context, problem, code = tls.context(class["tw.options"].tls, true)
     if not context then return nil, problem, code end
   end
-  if class.options.proxy_protocol or class.is_forwarder then
+  if class["tw.options"].proxy_protocol or class.is_forwarder then
     profile, context = require("tidewheel.balancer").reception(class, profile, context), nil
   end
 
@@ -67,6 +68,7 @@ function net.prepare(handler, options)
     local address = assert(core.bound_address(fd))
     local listener = core.listen(fd, Listener, profile, context)
     listener.address, listener.class, class.listen_address = address, class, address
+    listener["tw.class"] = class
     if not address:find "^unix:" then listener.port = math.tointeger(address:match "%d+$") end
     if class.while_listening then listener:spawn(class.while_listening, class) end
     return listener
@@ -99,7 +101,7 @@ function net.listen(address, handler, options)
   fd, problem, code = net.bind(address)
   if not fd then return nil, problem, code end
   local listener = serve(fd)
-  listener.path = address:match "^unix:(.*)"
+  listener["tw.path"] = address:match "^unix:(.*)"
   return listener
 end
 

@@ -142,7 +142,7 @@ static int l_next_step(lua_State *L, tw_fiber *fiber)
     tw_object_push(L, &conn->object);
     bool first = !conn->object.started && tw_conn_profile_of(conn)->mode == TW_STEPPED;
     conn->object.started = true;
-    if (first && lua_getfield(L, -1, "init") == LUA_TNIL) {
+    if (first && tw_object_push_member(L, &conn->object, "init") == LUA_TNIL) {
         lua_pop(L, 1);
         first = false;
         if (!step_due(conn))
@@ -151,7 +151,7 @@ static int l_next_step(lua_State *L, tw_fiber *fiber)
     if (!first) {
         conn->object.saw_eof |= conn->stream.eof && !has_news(conn);
         conn->object.requeued = conn->stream.fresh = false;
-        lua_getfield(L, -1, "event_step");
+        tw_object_push_member(L, &conn->object, "event_step");
     }
     lua_insert(L, -2);
     return 1;
@@ -282,16 +282,13 @@ static void end_if_over(tw_conn *conn)
     }
 }
 
-/* The method comes from the class, so that no field of the connection can stand in for it. */
 static int l_spawn_on_half_close(lua_State *L)
 {
     tw_conn *conn = lua_touserdata(L, 1);
     tw_object_push(L, &conn->object);
-    luaL_getmetafield(L, 2, "__metatable");
-    if (lua_getfield(L, 3, "on_half_close") == LUA_TNIL)
+    if (tw_object_push_member(L, &conn->object, "on_half_close") == LUA_TNIL)
         return 0;
-    lua_replace(L, 3);
-    lua_rotate(L, 2, 1);
+    lua_insert(L, 2);
     tw_object_spawn(L, &conn->object, &spawned_job, NULL);
     return 0;
 }

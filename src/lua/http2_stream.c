@@ -353,6 +353,7 @@ void tw_open_exchanges(lua_State *L)
         {"unread", l_unread},
         {"read", l_read},
         {"write_response", l_write_response},
+        {"tw.respond", l_write_response},
         {"write", l_write},
         {"write_file", l_write_file},
         {"flush", l_flush},
