@@ -29,6 +29,16 @@ function mail.is_one_line(text) end
 ---@return integer? next_offset, string|false name, string value
 function mail.next(head, offset) end
 
+---The next field, from a byte offset on, that has one of the names or is not tidy. A tidy field has
+---a colon and a blank straight after its name, then a value, and no CR but those that end lines.
+---@param head string
+---@param offset integer # from 0
+---@param names table<string, any> # keyed in lower case
+---@return integer? offset, integer next_offset
+---@return string|false name # in lower case; false for a line that is no field
+---@return string value, boolean is_tidy
+function mail.find(head, offset, names) end
+
 ---@param head string
 ---@param ... string # up to 16 names
 ---@return string others, string named

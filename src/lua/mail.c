@@ -133,6 +133,45 @@ static int l_next(lua_State *L)
     return 3;
 }
 
+static void l_push_lower(lua_State *L, const char *text, size_t len)
+{
+    luaL_Buffer buffer;
+    char *out = luaL_buffinitsize(L, &buffer, len);
+    for (size_t i = 0; i < len; i++)
+        out[i] = (char)(text[i] >= 'A' && text[i] <= 'Z' ? text[i] | 0x20 : text[i]);
+    luaL_pushresultsize(&buffer, len);
+}
+
+/* mail.find(head, offset, names) -> offset, next offset, name | false, value, is_tidy */
+static int l_find(lua_State *L)
+{
+    tw_mail_field head = l_check_head(L, 1), field;
+    lua_Integer offset = luaL_checkinteger(L, 2);
+    luaL_checktype(L, 3, LUA_TTABLE);
+    if (offset < 0 || (size_t)offset >= field_size(head))
+        return 0;
+    for (tw_mail_field rest = {head.start + offset, head.end}; take_field(&rest, &field);) {
+        size_t name_len = tw_mail_name_length(field);
+        bool is_tidy = tw_mail_is_tidy(field, name_len);
+        l_push_lower(L, field.start, name_len);
+        bool is_wanted = lua_rawget(L, 3) != LUA_TNIL;
+        lua_pop(L, 1);
+        if (is_tidy && !is_wanted)
+            continue;
+        lua_pushinteger(L, field.start - head.start);
+        lua_pushinteger(L, field.end - head.start);
+        if (name_len == 0) {
+            lua_pushboolean(L, 0);
+            return 3;
+        }
+        l_push_lower(L, field.start, name_len);
+        l_push_value(L, field);
+        lua_pushboolean(L, is_tidy);
+        return 5;
+    }
+    return 0;
+}
+
 /* Pushes the fields that have one of the names, or those that do not. */
 static void l_push_fields(lua_State *L, tw_mail_field head, const char **names, bool named)
 {
@@ -219,6 +258,7 @@ TW_EXPORT int luaopen_tidewheel_core_mail(lua_State *L)
                                          {"list", l_list},
                                          {"is_one_line", l_is_one_line},
                                          {"next", l_next},
+                                         {"find", l_find},
                                          {"remove", l_remove},
                                          {"to_lf", l_to_lf},
                                          {"digest", l_digest},

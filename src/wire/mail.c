@@ -1,6 +1,5 @@
 #include "wire/mail.h"
 
-#include <stdbool.h>
 #include <string.h>
 
 static const char *line_end(const char *at, const char *end)
@@ -45,6 +44,22 @@ size_t tw_mail_name_length(tw_mail_field field)
     while (at < field.end && is_blank(*at)) /* obsolete, but found in archives: section 4.5 */
         at++;
     return at < field.end && *at == ':' ? len : 0;
+}
+
+bool tw_mail_is_tidy(tw_mail_field field, size_t name_len)
+{
+    const char *at = field.start + name_len;
+    if (name_len == 0 || field.end - at < 3 || at[0] != ':' || !is_blank(at[1]))
+        return false;
+    for (at += 2; at < field.end && (is_blank(*at) || *at == '\r' || *at == '\n');)
+        at++;
+    if (at == field.end)
+        return false;
+    for (at = field.start; (at = memchr(at, '\r', (size_t)(field.end - at))); at++) {
+        if (at + 1 == field.end || at[1] != '\n')
+            return false;
+    }
+    return true;
 }
 
 size_t tw_mail_unfold(tw_mail_field field, char *out)

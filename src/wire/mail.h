@@ -2,6 +2,7 @@
 #ifndef TW_WIRE_MAIL_H
 #define TW_WIRE_MAIL_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 /* A line and its continuations, line ends included. */
@@ -17,6 +18,9 @@ tw_mail_field tw_mail_field_at(const char *start, const char *end);
 
 /* The length of the field's name; 0 if it does not start with a name and a colon. */
 size_t tw_mail_name_length(tw_mail_field field);
+
+/* Whether news servers take it: "Name: value", with no bare CR (RFC 5536 section 2.2). */
+bool tw_mail_is_tidy(tw_mail_field field, size_t name_len);
 
 /* Writes the value of a named field as one trimmed line (RFC 3977 section 8.3.2), and returns its
  * length. `out` is as large as the field. */

@@ -3,6 +3,7 @@ local Article = require "tidewheel.news.article"
 local date = require "tidewheel.news.date"
 local dot = require "tidewheel.core.dot"
 local mail = require "tidewheel.core.mail"
+local mend = require "tidewheel.news.mend"
 local record = require "tidewheel.news.record"
 
 local message = {}
@@ -88,11 +89,7 @@ function message.to_record(text)
   -- These describe one mailbox's copy, not the message.
   article:remove("Bytes", "Lines", "Content-Length", "Status", "X-Status")
   settle_id(article)
-  -- A stray line may now come first, and then an export of the article would not read as mail.
-  if not article.head:find "^[!-9;-~]+[ \t]*:" or article.head:find "^From " then
-    local id = article:remove "Message-ID"
-    article.head = id .. article.head
-  end
+  article.head = mend.mail(article.head)
   return record.new(article, true)
 end
 
