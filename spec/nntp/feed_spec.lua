@@ -14,7 +14,7 @@ local LOCAL = { near = { address = "127.0.0.1" } }
 ---A server that takes posts and feeds; `peer` is the options of its feed to far.example.org.
 local function serve(t, site, peer, name)
   if peer then
-    peer.groups, peer.retry = peer.groups or "demo.*", peer.retry or 50
+    peer.groups, peer.retry = peer.groups or "demo.*", peer.retry or "50ms"
   end
   return t:listen(Nntp, {
     store = site.store,
@@ -158,7 +158,7 @@ describe("an outgoing feed", function()
         if asked == "MODE" then return verb == "IHAVE" and 500 end
         return asked == verb and name == "odd" and code
       end)
-      serve(t, site, { address = peer.address, retry = 10 })
+      serve(t, site, { address = peer.address, retry = "10ms" })
       add(site, "odd")
       repeat
         expected[#expected + 1] = "n" .. #expected
@@ -176,7 +176,7 @@ describe("an outgoing feed", function()
     for n = 1, 1025 do
       messages[n] = news.message(n)
     end
-    serve(t, site, { address = peer.address, groups = "demo.one", retry = 300 })
+    serve(t, site, { address = peer.address, groups = "demo.one", retry = "300ms" })
     support.import(site, "demo.one", messages)
     wait.till("a second round", function() return #peer.offered > 2048 end)
     local offered = " " .. table.concat(peer.offered, " ") .. " "
@@ -193,7 +193,7 @@ describe("an outgoing feed", function()
       refusals = refusals + (verb == "TAKETHIS" and 1 or 0)
       return verb == "TAKETHIS" and refusals <= 25 and 400
     end)
-    serve(t, site, { address = peer.address, retry = 10, backfill = true })
+    serve(t, site, { address = peer.address, retry = "10ms", backfill = true })
     await_sent(site)
     table.sort(peer.taken)
     assert.same({ "a", "b", "c" }, peer.taken)

@@ -163,28 +163,31 @@ describe("rights by group", function()
 
   it("decide where a post may go", function(t)
     local client = serve(t, with_logins { rights = RIGHTS, posting = true })
-    assert.equal("441 You may not post articles in demo.one", client:post(support.article "p"))
     client:log_in "member"
     assert.matches("^441", client:post(support.article("p", { Newsgroups = "demo.two" })))
     assert.matches("^240", client:post(support.article("p", { Newsgroups = "demo.two,demo.one" })))
     assert.matches("Xref: news.example.org demo.one:1\r\n", client:block("HEAD " .. id "p", "221"))
   end)
 
-  it("let anonymous clients post only through a listener on loopback", function(t)
-    local options = with_logins { posting = true, store = support.site(t).store }
-    local listener = t:listen(Nntp, options)
-    assert.is_true(support.connect(t, listener):capabilities().POST)
-    listener.class.listen_address = "0.0.0.0:119"
-    local client = support.connect(t, listener)
+  it("ask for a login where there are users, even on loopback", function(t)
+    local client = serve(t, with_logins { posting = true })
     assert.matches("^200 ", client.greeting)
     assert.is_nil(client:capabilities().POST)
     client:expect("POST", "480")
     client:log_in "member"
     assert.matches("^240", client:post(support.article "p"))
 
-    listener = t:listen(Nntp, { posting = true, store = options.store })
+    local rights = { { groups = "demo.two", post = "local" } }
+    client = serve(t, with_logins { posting = true, rights = rights })
+    assert.equal("441 You may not post articles in demo.one", client:post(support.article "p"))
+    assert.matches("^240", client:post(support.article("p", { Newsgroups = "demo.two" })))
+  end)
+
+  it("let anonymous clients post only through a listener on loopback", function(t)
+    local listener = t:listen(Nntp, { posting = true, store = support.site(t).store })
+    assert.is_true(support.connect(t, listener):capabilities().POST)
     listener.class.listen_address = "[::]:119"
-    client = support.connect(t, listener)
+    local client = support.connect(t, listener)
     assert.matches("^201 ", client.greeting)
     client:expect("POST", "440")
   end)

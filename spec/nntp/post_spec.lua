@@ -115,7 +115,7 @@ describe("POST", function()
         return article(3, { Newsgroups = "demo.one" .. (","):rep(99 + n):gsub("(),", ",g%1") })
       end,
       ["Its Message-ID is malformed"] = function(n)
-        return article(4, { ["Message-ID"] = "<" .. ("x"):rep(248 + n) .. ">" })
+        return article(4, { ["Message-ID"] = "<" .. ("x"):rep(246 + n) .. "@y>" })
       end,
     } do
       assert.equal("441 " .. reason, client:post(make(1)))
@@ -273,7 +273,7 @@ describe("a moderated group", function()
   end
 
   it("takes approval only from those who may give it", function(t)
-    local rights = { { groups = "demo.one", approve = { "editor" } } }
+    local rights = { { groups = "demo.one", post = "anyone", approve = { "editor" } } }
     local client = moderated(t, support.with_logins { rights = rights })
     local approved = article("p", { Approved = "editor@example.org" })
     assert.equal("441 demo.one is moderated", client:post(article "p"))

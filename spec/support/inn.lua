@@ -83,11 +83,12 @@ local function settings(path, port)
     .. FOLDERS:gsub("(%a+) ?", function(name) return ("path%s: %s\n"):format(name, path) end)
 end
 
----Starts one that has the group demo.one, for as long as the spec runs.
+---Starts one that has the groups demo.one and demo.moderated, for as long as the spec runs.
 function inn.start(t)
   local groups = { "control", "control.cancel", "junk", "demo.one", "" }
   local folder = t:folder {
-    active = table.concat(groups, " 0000000000 0000000001 y\n"),
+    active = table.concat(groups, " 0000000000 0000000001 y\n")
+      .. "demo.moderated 0000000000 0000000001 m\n",
     history = "",
     newsfeeds = "ME:!*::\nnews.example.org:demo.*:Tf,Wnm:\n",
     ["incoming.conf"] = 'streaming: true\npeer local {\n  hostname: "127.0.0.1"\n}\n',

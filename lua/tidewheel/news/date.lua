@@ -180,8 +180,8 @@ function date.format(time)
   return os.date("!%a, %d %b %Y %H:%M:%S +0000", time) --[[@as string]]
 end
 
----The time of a date that every news server can read: one in RFC 5322's order and in English, from
----1970 on. The obsolete forms count, and so does a missing zone.
+---The time of a date that every news server can read: one in RFC 5322's order and in English. The
+---obsolete forms count, and so does a missing zone.
 ---@param text string
 ---@return integer? time
 function date.parse_standard(text)
@@ -193,8 +193,7 @@ function date.parse_standard(text)
   end
   local zone = rest:match "^ +[+-]%d%d%d%d()" or not rest:find "^ *[AaPp][Mm]" and 1
   if not zone or not rest:sub(zone, MAX_LENGTH):gsub("%b()", ""):find "^[ %a]*$" then return nil end
-  local time = parse(text)
-  return time and time >= 0 and time or nil
+  return (parse(text))
 end
 
 ---The same moment in the same zone, as RFC 5322 spells it. "-0000" says that the zone is unknown.

@@ -116,9 +116,7 @@ end
 
 local function repair(old, by_name)
   local head, present = apply(old, by_name)
-  if not present.from then head = head .. "From: " .. NOBODY .. "\r\n" end
-  if not present.subject then head = head .. "Subject: (no subject)\r\n" end
-  return head
+  return present.subject and head or head .. "Subject: (no subject)\r\n"
 end
 
 ---Takes out the private fields, and adds none.
@@ -131,29 +129,36 @@ function mend.private(head) return (apply(head, RULES.private)) end
 ---@return string
 function mend.mail(head) return repair(head, RULES.mail) end
 
----For an article that was posted here, or came from a peer. What a peer relays keeps its Control,
----Supersedes and Approved (RFC 5537 section 3.6).
+---For an article that is posted here.
 ---@param head string
----@param is_approved? boolean # if it was posted here, then by one with the right to approve it
+---@param is_approved? boolean # by one who has the right to
+---@return string
+function mend.post(head, is_approved)
+  return repair(head, is_approved and RULES.approved_post or RULES.unapproved)
+end
+
+---For a post or an article from a peer, which its Path tells apart. What a peer relays keeps its
+---Control, Supersedes and Approved (RFC 5537 section 3.6).
+---@param head string
+---@param is_approved? boolean # as for `mend.post`
 ---@return string
 function mend.news(head, is_approved)
-  if not (mail.get(head, "Path") or ""):find "^[^!]+!%.POSTED!" then
-    return repair(head, RULES.fed)
-  end
-  return repair(head, is_approved and RULES.approved_post or RULES.unapproved)
+  local is_post = (mail.get(head, "Path") or ""):find "^[^!]+!%.POSTED!"
+  return is_post and mend.post(head, is_approved) or repair(head, RULES.fed)
 end
 
 local function is_possible(value, now)
   local time = value and date.parse_standard(value)
-  return time and time <= now + mend.MAX_AHEAD
+  return time and time >= 0 and time <= now + mend.MAX_AHEAD
 end
 
----For a feed, whose peer insists on a date that has come. The store makes up none, so this is when
----the mail was received or else the present.
+---For a feed, whose peer insists on an author and on a date that has come. The store makes up
+---neither. The date is when the mail was received, or else the present.
 ---@param head string # may be dot-stuffed
 ---@param now integer # Unix time
 ---@return string
-function mend.dates(head, now)
+function mend.for_feed(head, now)
+  if not mail.get(head, "From") then head = head .. "From: " .. NOBODY .. "\r\n" end
   local injected = mail.get(head, "Injection-Date")
   if injected and not is_possible(injected, now) then head = mail.remove(head, "Injection-Date") end
   if is_possible(mail.get(head, "Date"), now) then return head end

@@ -3,60 +3,106 @@ local Article = require "tidewheel.news.article"
 local date = require "tidewheel.news.date"
 local log = require "tidewheel.log"
 local mail = require "tidewheel.core.mail"
+local mend = require "tidewheel.news.mend"
+local schema = require "tidewheel.schema"
 local tw = require "tidewheel"
 
 local intake = {}
 
-local MAX_AHEAD = 24 * 3600 -- RFC 5537 section 3.5
-local MAX_REASON = 200
+local MAX_REASON, MAX_NAME = 200, 80
 local REFUSALS = { duplicate = true, no_group = true, bad_article = true }
 
--- stylua: ignore
-local AT_MOST_ONCE = {
-  "Approved", "Control", "Date", "Distribution", "Expires", "Followup-To", "From", "Injection-Date",
-  "Injection-Info", "Message-ID", "Newsgroups", "Path", "References", "Subject", "Supersedes",
+---What is asked of an article, by the way in which it comes.
+---@class tw.nntp.Way
+---@field required string[] # fields
+---@field takes_empty? true # fields, if they have the blank after their colon
+---@field max_article integer # this and the next two hold unless `limits` has them
+---@field max_article_head? integer
+---@field max_article_fields? integer
+
+---@type tw.nntp.Way
+intake.POST = {
+  required = { "From", "Newsgroups", "Subject" },
+  max_article = 1 << 20,
+  max_article_head = 128 << 10,
+  max_article_fields = 1000,
 }
+
+---A post that is to be fed stays within INN's default of a million bytes, with what servers add.
+---@type tw.nntp.Way
+intake.FED_POST = schema.merge(intake.POST, { max_article = 960 << 10 })
+
+---A peer may send whatever an import takes: 32 MiB, which CRLF line ends can double.
+---@type tw.nntp.Way
+intake.TRANSIT = {
+  required = { "Date", "From", "Message-ID", "Newsgroups", "Path", "Subject" },
+  takes_empty = true,
+  max_article = 65 << 20,
+}
+
+local function limit(conn, way, name)
+  local chosen = conn.limits[name]
+  if chosen == nil then chosen = way[name] end
+  return chosen or math.maxinteger
+end
 
 ---Reads an article to its end. If the sender leaves or takes too long, there is neither result:
 ---the connection is closed, so that no part of the article can pass for commands.
 ---@async
 ---@param conn tw.Nntp
+---@param way tw.nntp.Way
 ---@param is_unwanted? boolean # then none of it is kept
 ---@return string? text
 ---@return string? reason # why there is none
-function intake.read(conn, is_unwanted)
-  local limits = conn.limits
+function intake.read(conn, way, is_unwanted)
+  local limits, most = conn.limits, limit(conn, way, "max_article")
   local ok, text, _, failure = pcall(
     tw.with_timeout,
     limits.article_timeout or nil,
     conn.read_block,
     conn,
-    is_unwanted and 0 or limits.max_article,
+    is_unwanted and 0 or most,
     limits.max_article_skip
   )
   if ok and text then return text end
-  if failure == "too_long" then return nil, ("It is over %d bytes"):format(limits.max_article) end
+  if failure == "too_long" then return nil, ("It is over %d bytes"):format(most) end
   if conn.backlog then conn.backlog:await() end
   conn:close()
   if not ok and not tw.is_cancellation(text) then error(text, 0) end
 end
 
----@param article tw.news.Article
----@param required string[]
+---@param head string
+---@param way tw.nntp.Way
 ---@return string? reason
-local function check_fields(article, required, limits)
-  if #article.head > limits.max_article_head then return "Its header is too large" end
-  local count = 0
-  for name in article:fields() do
-    count = count + 1
+local function check_form(head, way)
+  if head:find "\r[^\n]" then return "Its header has a bare CR" end
+  local start, after, name = mail.find(head, 0, {})
+  while start do
     if not name then return "Its header has a line that is not a field" end
-    if count > (limits.max_article_fields or count) then return "It has too many fields" end
+    local shown = head:sub(start + 1, start + math.min(#name, MAX_NAME))
+    if not head:find("^:[ \t]", start + #name + 1) then
+      return ("Its %s field needs a colon, a space and a value"):format(shown)
+    end
+    if not way.takes_empty then return ("Its %s field is empty"):format(shown) end
+    start, after, name = mail.find(head, after, {})
   end
-  if article.head:find "\r[^\n]" then return "Its header has a bare CR" end
-  for _, name in ipairs(required) do
+end
+
+---@param conn tw.Nntp
+---@param article tw.news.Article
+---@param way tw.nntp.Way
+---@return string? reason
+local function check_fields(conn, article, way)
+  if #article.head > limit(conn, way, "max_article_head") then return "Its header is too large" end
+  local count, most = 0, limit(conn, way, "max_article_fields")
+  for _ in article:fields() do
+    count = count + 1
+    if count > most then return "It has too many fields" end
+  end
+  for _, name in ipairs(way.required) do
     if (article:get(name) or "") == "" then return "It has no " .. name end
   end
-  for _, name in ipairs(AT_MOST_ONCE) do
+  for _, name in ipairs(mend.AT_MOST_ONCE) do
     if select(2, article:get(name)) > 1 then return "It has more than one " .. name end
   end
 end
@@ -65,14 +111,18 @@ end
 ---@return string? reason
 local function check_values(article, max_age)
   local id = article:get "Message-ID"
-  if id and not Article.is_message_id(id) then return "Its Message-ID is malformed" end
+  if id and not (Article.is_message_id(id) and Article.fit_id(id) == id) then
+    return "Its Message-ID is malformed"
+  end
+  if (article:get "Distribution" or ""):find "^," then return "Its Distribution is malformed" end
   local now, time = os.time(), nil
   for _, name in ipairs { "Date", "Injection-Date" } do
     local value = article:get(name)
     if value then
-      time = date.parse(value)
+      time = date.parse_standard(value)
       if not time then return "Its " .. name .. " is malformed" end
-      if time > now + MAX_AHEAD then return "Its " .. name .. " is in the future" end
+      if time > now + mend.MAX_AHEAD then return "Its " .. name .. " is in the future" end
+      if time < 0 then return "It is too old" end
     end
   end
   if max_age and time and time < now - max_age / 1000 then return "It is too old" end
@@ -102,12 +152,13 @@ end
 
 ---@param conn tw.Nntp
 ---@param text string
----@param required string[] # the fields that it must have
+---@param way tw.nntp.Way
 ---@return tw.news.Article? article
 ---@return string? reason
-function intake.parse(conn, text, required)
+function intake.parse(conn, text, way)
   local article = Article.parse(text)
-  local reason = check_fields(article, required, conn.limits)
+  local reason = check_fields(conn, article, way)
+    or check_form(article.head, way)
     or check_values(article, conn.options.max_age)
     or check_groups(article, conn.limits.max_article_groups)
     or text:find("\0", 1, true) and "It has a NUL byte"

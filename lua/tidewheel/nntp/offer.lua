@@ -114,7 +114,7 @@ end
 ---@return tw.nntp.Outcome
 function Offer:outcome(article, code, line)
   if code == "437" or code == "439" then
-    log.info("feed %s: %s was rejected: %s", self.name, article.message_id, shown(line))
+    log.warn("feed %s: %s was rejected: %s", self.name, article.message_id, shown(line))
   end
   return OUTCOMES[code]
 end

@@ -1,12 +1,13 @@
 --- POST (RFC 3977 section 6.3.1), with the duties of an injecting agent (RFC 5537 section 3.5).
+local Article = require "tidewheel.news.article"
 local access = require "tidewheel.nntp.access"
 local date = require "tidewheel.news.date"
 local intake = require "tidewheel.nntp.intake"
 local log = require "tidewheel.log"
 local mail = require "tidewheel.core.mail"
+local mend = require "tidewheel.news.mend"
 local tw = require "tidewheel"
 
-local REQUIRED = { "From", "Newsgroups", "Subject" }
 local OURS_TO_ADD = { "Xref", "Injection-Info" }
 
 ---@type table<string, tw.nntp.Command>
@@ -16,7 +17,7 @@ local commands = {}
 ---@param conn tw.Nntp
 local function new_message_id(conn)
   local unique = table.concat({ conn:peer(), os.time(), tw.now(), math.random(0) }, " ")
-  return ("<%s@%s>"):format(mail.digest(unique):sub(1, 24), conn.server_name)
+  return Article.fit_id(("<%s@%s>"):format(mail.digest(unique):sub(1, 24), conn.server_name))
 end
 
 ---@param conn tw.Nntp
@@ -32,31 +33,45 @@ local function complete(conn, article)
   end
 end
 
----The groups to file a post in: those that it names and that exist, as far as the poster can tell.
+---Where a post is to go.
+---@class tw.nntp.Destinations
+---@field groups string[] # those that it names and that exist, as far as the poster can tell
+---@field named string[] # those, and the others in which the poster would have the right to post
+---@field moderated? string # the first group that needs approval
+
 ---@async
 ---@param conn tw.Nntp
----@param article tw.news.Article
----@return string[]? groups
----@return string? reason
----@return string? moderated # the first group whose moderator has yet to approve
-local function destinations(conn, article)
-  local groups, moderated, is_approved = {}, nil, article:get "Approved"
-  for _, name in ipairs(intake.group_names(article) or {}) do
+---@param names string[]
+---@param has_approval boolean
+---@return tw.nntp.Destinations? destinations, string? reason
+local function destinations(conn, names, has_approval)
+  local to = { groups = {}, named = {} }
+  for _, name in ipairs(names) do
     local group = access.allows(conn, "read", name) and conn.store:group(name)
-    if group then
-      if group.status == "n" then return nil, name .. " is closed to posts" end
-      local needs_approval = group.status == "m"
-      local action = needs_approval and is_approved and "approve" or "post"
-      if not access.allows(conn, action, name) then
-        return nil, ("You may not %s articles in %s"):format(action, name)
-      end
-      groups[#groups + 1] = name
-      moderated = moderated or needs_approval and not is_approved and name or nil
+    if group and group.status == "n" then return nil, name .. " is closed to posts" end
+    local is_moderated = group and group.status == "m"
+    -- A group that is not here may be moderated on a server that the post is fed to.
+    local action = has_approval and (is_moderated or not group) and "approve" or "post"
+    local is_allowed = access.allows(conn, action, name)
+    if group and not is_allowed then
+      return nil, ("You may not %s articles in %s"):format(action, name)
     end
+    to.groups[#to.groups + 1] = group and name or nil
+    to.named[#to.named + 1] = is_allowed and name or nil
+    to.moderated = to.moderated or is_moderated and name or nil
     tw.pace()
   end
-  if not groups[1] then return nil, "None of its groups exists" end
-  return groups, nil, moderated
+  if not to.groups[1] then return nil, "None of its groups exists" end
+  return to
+end
+
+---@param conn tw.Nntp
+---@param groups string[]
+local function may_approve_all(conn, groups)
+  for _, name in ipairs(groups) do
+    if not access.allows(conn, "approve", name) then return false end
+  end
+  return true
 end
 
 ---@async
@@ -75,26 +90,30 @@ local function inject(conn, article)
   local reason = options.filter and intake.ask(options.filter, article, conn)
   if reason then return reason end
 
-  local groups, moderated
-  groups, reason, moderated = destinations(conn, article)
-  if not groups then return reason end
-  if moderated then
-    if not options.moderate then return moderated .. " is moderated" end
+  local names, has_approval = intake.group_names(article) or {}, article:get "Approved" ~= nil
+  local to, refusal = destinations(conn, names, has_approval)
+  if not to then return refusal end
+  -- Or a peer would file it in a group that the poster has no right to.
+  if #to.named < #names then article:set("Newsgroups", table.concat(to.named, ",")) end
+  article.head = mend.post(article.head, to.moderated ~= nil or may_approve_all(conn, to.groups))
+  if to.moderated and not has_approval then
+    if not options.moderate then return to.moderated .. " is moderated" end
     article:remove("Path", "Injection-Date") -- it is injected when the moderator posts it
-    return intake.ask(options.moderate, article, moderated, conn)
+    return intake.ask(options.moderate, article, to.moderated, conn)
   end
   article:add("Injection-Info", conn.server_name)
-  return select(2, intake.store(conn, article, groups))
+  return select(2, intake.store(conn, article, to.groups))
 end
 
 commands["POST"] = function(conn)
   if not conn.options.posting then return "440 This server takes no posts" end
   if not access.may_post(conn) then return access.refusal(conn, "440 You may not post") end
   conn:answer "340 Send the article"
-  local text, reason = intake.read(conn)
+  local way = conn.options.feeds and intake.FED_POST or intake.POST
+  local text, reason = intake.read(conn, way)
   if not text then return reason and "441 " .. reason end
   local article
-  article, reason = intake.parse(conn, text, REQUIRED)
+  article, reason = intake.parse(conn, text, way)
   if article then reason = inject(conn, article) end
   if reason or not article then return "441 " .. reason end
 

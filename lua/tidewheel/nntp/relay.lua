@@ -1,9 +1,11 @@
 --- The peers that this server feeds, and what each is due (RFC 5537 section 3.6).
 local Rights = require "tidewheel.nntp.rights"
 local mail = require "tidewheel.core.mail"
+local mend = require "tidewheel.news.mend"
 local options = require "tidewheel.options"
 local schema = require "tidewheel.schema"
 local screen = require "tidewheel.news.screen"
+local served = require "tidewheel.news.served"
 local wildmat = require "tidewheel.core.wildmat"
 
 local relay = {}
@@ -85,19 +87,38 @@ function relay.due_places(peer, head, places)
   return due
 end
 
----An article as it is sent on: without Xref, which is each server's own. Mail's Newsgroups is ours
----to write, and names only the peer's groups.
+---Whoever imports mail into a moderated group has approved it (RFC 5537 section 3.10.2).
+---@async
+---@param store tw.news.Store
+---@param places tw.news.Place[]
+local function approval(store, places)
+  for _, place in ipairs(places) do
+    local group = store:group(place.group)
+    if group and group.status == "m" then
+      return "Approved: news@" .. store.server_name .. "\r\n"
+    end
+  end
+  return ""
+end
+
+---An article as it is sent on: without Xref, which is each server's own, and naming no private group
+---that the peer is not fed. Mail's Newsgroups is ours to write, and names only the peer's groups.
 ---@async
 ---@param store tw.news.Store
 ---@param peer { groups: string }
 ---@param article tw.nntp.Waiting
 ---@return string? # nil if it has since left all of the peer's groups
 function relay.text(store, peer, article)
-  local function is_fed(group) return wildmat.match(peer.groups, group) end
-  local source = article.is_mail and screen(store, is_fed) or store
+  local source = screen(store, function(group)
+    return wildmat.match(peer.groups, group) or not article.is_mail and served.is_public(store, group)
+  end)
   for _, place in ipairs(article.places) do
     local _, head, body = source:article(place.group, place.number, "article")
-    if head then return mail.remove(head, "Xref") .. "\r\n" .. body .. ".\r\n" end
+    if head then
+      head = mend.for_feed(mail.remove(head, "Xref"), os.time())
+      local approved = article.is_mail and approval(store, article.places) or ""
+      return head .. approved .. "\r\n" .. body .. ".\r\n"
+    end
   end
 end
 

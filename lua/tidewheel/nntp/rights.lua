@@ -20,8 +20,6 @@ local wildmat = require "tidewheel.core.wildmat"
 local Rights = {}
 Rights.__index = Rights
 
-local DEFAULTS = { read = "anyone", post = "local", approve = "nobody" }
-
 local function check_wildmat(text)
   local is_valid = wildmat.is_valid(text) and not text:find "%s"
   return is_valid and text or nil, 'must be a wildmat without spaces, such as "lists.*,!lists.old"'
@@ -55,11 +53,13 @@ end
 
 ---For each action, the last rule that names it and matches the group decides. Raises on a mistake.
 ---@param rules? tw.nntp.Rule[]
+---@param has_users? boolean # then posting takes a login, since loopback may be a proxy's address
 ---@return tw.nntp.Rights
-function Rights.new(rules)
+function Rights.new(rules, has_users)
+  local defaults = { read = "anyone", post = has_users and "users" or "local", approve = "nobody" }
   local grants = {}
   rules = schema.check(Rights.SCHEMA, rules or {}, "rights")
-  for action, default in pairs(DEFAULTS) do
+  for action, default in pairs(defaults) do
     grants[action] = { { who = default } }
     for _, rule in ipairs(rules) do
       local who = rule[action]

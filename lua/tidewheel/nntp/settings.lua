@@ -42,16 +42,16 @@ settings.SCHEMA = {
   moderate = schema.code { "A function that passes a post to its moderator", check = callable },
   peers = schema.derive(peers.SCHEMA, { "The servers that may [feed](news.md#peers) this one" }),
   feeds = schema.derive(relay.SCHEMA, { "The servers that this one [feeds](news.md#feeds)" }),
-  max_age = schema.duration "Refuse articles that are older than this",
+  max_age = schema.duration { "Refuse articles that are older than this", usual = "10d" },
 }
 
 settings.LIMITS = {
   max_line = schema.size { "A command, with its CRLF; 501", default = "512B" },
   max_skip = schema.size { "How much more of a longer one is discarded", default = "4KiB" },
-  max_article = schema.size { "An article that a client sends", default = "1MiB" },
+  max_article = schema.size { "An article that is sent here", shown = "1 MiB, or 960 KiB with `feeds`; from a peer, 65 MiB" },
   max_article_skip = schema.size { "How much more of a larger one is discarded", default = "64MiB" },
-  max_article_head = schema.size { "Its header", default = "128KiB" },
-  max_article_fields = schema.count { "Its header fields", default = 1000 },
+  max_article_head = schema.size { "Its header", shown = "128 KiB; from a peer, any" },
+  max_article_fields = schema.count { "Its header fields", shown = "1,000; from a peer, any" },
   max_article_groups = schema.count { "The names in its Newsgroups", default = 100 },
   max_login_failures = schema.count { "Then the connection is closed", default = 3 },
   first_timeout = schema.duration { "For the first command, TLS included", default = "60s" },
@@ -90,7 +90,7 @@ end
 ---@param class tw.Nntp
 ---@param options table
 function settings.apply(class, options)
-  class.rights = Rights.new(options.rights)
+  class.rights = Rights.new(options.rights, options.users ~= nil)
   class.find_peer = options.peers and peers.finder(options.peers)
   class.check_password = type(options.users) == "string" and passwords.file(options.users)
     or options.users

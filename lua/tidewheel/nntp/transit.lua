@@ -7,10 +7,10 @@ local errors = require "tidewheel.errors"
 local intake = require "tidewheel.nntp.intake"
 local log = require "tidewheel.log"
 local mail = require "tidewheel.core.mail"
+local mend = require "tidewheel.news.mend"
 local tw = require "tidewheel"
 local wildmat = require "tidewheel.core.wildmat"
 
-local REQUIRED = { "Date", "From", "Message-ID", "Newsgroups", "Path", "Subject" }
 local MAX_ECHO = 480
 
 ---@type table<string, tw.nntp.Command>
@@ -79,7 +79,7 @@ end
 ---@param peer tw.nntp.Peer
 ---@return tw.news.Article? article, string[]|string? groups_or_reason, boolean? is_for_others
 local function examine(conn, peer, id, text)
-  local article, reason = intake.parse(conn, text, REQUIRED)
+  local article, reason = intake.parse(conn, text, intake.TRANSIT)
   if not article then return nil, reason end
   if article:get "Message-ID" ~= id then return nil, "Its Message-ID is not the one offered" end
   article.head = ("Path: %s!%s\r\n"):format(conn.server_name, article:get "Path")
@@ -87,6 +87,7 @@ local function examine(conn, peer, id, text)
   local filter = conn.options.filter
   reason = filter and intake.ask(filter, article, conn, peer.name)
   if reason then return nil, reason end
+  article.head = mend.news(article.head)
   local groups, why, is_for_others = destinations(conn, peer, article)
   return groups and article, groups or why, is_for_others
 end
@@ -134,7 +135,7 @@ commands["IHAVE message-id"] = function(conn, id)
 
   local _claim <close> = claim(conn, id)
   conn:answer "335 Send the article"
-  local text, reason = intake.read(conn)
+  local text, reason = intake.read(conn, intake.TRANSIT)
   if not (text or reason) then return end
   local outcome
   outcome, reason = or_later(conn, id, take, conn, peer, id, text, reason)
@@ -160,7 +161,7 @@ end
 commands["TAKETHIS [message-id...]"] = function(conn, rest)
   local id, peer, refusal = rest and rest:match "^.*[^ \t]", peer_of(conn)
   local _claim <close> = peer and id and claim(conn, id) or nil
-  local text, reason = intake.read(conn, not peer)
+  local text, reason = intake.read(conn, intake.TRANSIT, not peer)
   if not (text or reason) then return end
   if not (peer and id) then return Backlog.answer(conn, peer and "501 No message-id" or refusal) end
   if not Article.is_message_id(id) then return Backlog.answer(conn, "439 " .. echo(id)) end
