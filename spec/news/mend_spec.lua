@@ -17,8 +17,8 @@ describe("mending a header", function()
       ["Control: cancel <a@b>"] = "X-Original-Control: cancel <a@b>",
       ["Date: 2004-02-03 4:05 PM EST"] = "Date: Tue, 03 Feb 2004 16:05:00 -0500\r\n"
         .. "X-Original-Date: 2004-02-03 4:05 PM EST",
-      ["Received: by a (envelope-from <l-b=c@d>)\r\n\tfor <b@c>; 3 Feb 2004"] = "Received: by a; 3 Feb 2004",
-      ["Received: by a\r\n\tfor b@c"] = "Received: by a",
+      ["Received: (envelope-from <l-b=c@d>); 3 Feb"] = "Received: (withheld); 3 Feb",
+      ["Received: by a\r\n\tfor b@c"] = "Received: by a\r\n\t(withheld)",
       ["A: b\r\nList-Unsubscribe: <mailto:l-leave@b>, <https://b/u/token>"] = "A: b",
       ["A: b\r\nList-Unsubscribe: <mailto:l-leave@b?subject=token>"] = "A: b",
     } do

@@ -55,7 +55,7 @@ describe("private fields", function()
     client:expect("IHAVE " .. id "fed", "335", article("fed", FIELDS) .. ".", "235")
     for number, name in ipairs { "mail", "post", "fed" } do
       local text = client:block("ARTICLE " .. id(name), "220") .. site.store:text("demo.one", number)
-      assert.matches("Received: by mx.example.org; 1 Jan", text, 1, true)
+      assert.matches("(withheld); 1 Jan", text, 1, true)
       assert.not_matches("secret", text)
     end
   end)

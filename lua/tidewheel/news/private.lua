@@ -48,23 +48,12 @@ private["list-unsubscribe"] = function(text, value, head)
   return text
 end
 
-local CLAUSES = {
-  '%s[Ff][Oo][Rr]%s+[^%s;@]+@[^;]*',
-  "%(envelope%-from%s[^()]*%)",
-  "%(envelope%-sender%s[^()]*%)",
-}
-
 -- A trace names the recipient, and at times the envelope's sender (RFC 5321 section 7.6).
 function private.received(text)
   if not text:find("@", 1, true) then return text end
-  for _, clause in ipairs(CLAUSES) do
-    local start, stop = text:find(clause)
-    if start then
-      local rest = text:sub(stop + 1)
-      text = (text:sub(1, start - 1):match "^.*%S") .. (rest == "" and "\r\n" or rest)
-    end
-  end
-  return text
+  text = text:sub(1, -3):gsub("(%s)[Ff][Oo][Rr]%s+[^%s;@]+@[^;]*", "%1(withheld)")
+  if text:find("(envelope-", 1, true) then text = text:gsub("%(envelope%-[^()]*%)", "(withheld)") end
+  return text .. "\r\n"
 end
 private["x-received"] = private.received
 
