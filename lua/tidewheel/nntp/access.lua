@@ -8,7 +8,8 @@ local access = {}
 ---@param conn tw.Nntp
 ---@return boolean
 local function is_local(conn)
-  return networks.is_loopback(conn.listen_address or "") and networks.is_loopback(conn:peer())
+  local bound = conn["tw.origin"].listen_address
+  return networks.is_loopback(bound or "") and networks.is_loopback(conn:peer())
 end
 
 ---@param conn tw.Nntp
@@ -16,7 +17,7 @@ end
 ---@param group string
 ---@return boolean
 function access.allows(conn, action, group)
-  local rights, user = conn.rights, conn.user
+  local rights, user = conn["tw.rights"], conn["tw.user"]
   return rights:allow(action, group, user)
     or is_local(conn) and rights:allow(action, group, user, true)
 end
@@ -25,20 +26,20 @@ end
 ---@param conn tw.Nntp
 ---@return tw.news.Store
 function access.store(conn)
-  if not conn.rights.hides then return conn.store end
-  return screen(conn.store, function(group) return access.allows(conn, "read", group) end)
+  if not conn["tw.rights"].hides then return conn["tw.store"] end
+  return screen(conn["tw.store"], function(group) return access.allows(conn, "read", group) end)
 end
 
 ---@param conn tw.Nntp
 ---@return boolean
 function access.may_post(conn)
-  return conn.options.posting and conn.rights:allow_somewhere("post", conn.user, is_local(conn))
+  return conn["tw.options"].posting and conn["tw.rights"]:allow_somewhere("post", conn["tw.user"], is_local(conn))
 end
 
 ---@param conn tw.Nntp
 ---@return boolean
 function access.could_log_in(conn)
-  return conn.check_password ~= nil and not conn.user and not conn.compressed
+  return conn["tw.check_password"] ~= nil and not conn["tw.user"] and not conn["tw.compressed"]
 end
 
 ---The answer for what is not allowed, unless logging in might change that.

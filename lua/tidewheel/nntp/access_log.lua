@@ -10,27 +10,27 @@ local access_log = {}
 ---@param conn tw.Nntp
 ---@param line? string # nil if it was too long
 function access_log.heard(conn, line)
-  if not conn.access_log or (line and not line:find "[^ \t]") then return end
-  conn.unanswered = conn.unanswered or {}
-  table.insert(conn.unanswered, { line = line and commands.redact(line), started = tw.now() })
+  if not conn["tw.access_log"] or (line and not line:find "[^ \t]") then return end
+  conn["tw.unanswered"] = conn["tw.unanswered"] or {}
+  table.insert(conn["tw.unanswered"], { line = line and commands.redact(line), started = tw.now() })
 end
 
 ---@param conn tw.Nntp
 local function record(conn, command)
-  conn.access_log:write(conn, command.line, command.code, command.bytes, command.started, conn.user)
+  conn["tw.access_log"]:write(conn, command.line, command.code, command.bytes, command.started, conn["tw.user"])
 end
 
 ---@param conn tw.Nntp
 local function end_block(conn)
-  if conn.in_block then record(conn, conn.in_block) end
-  conn.in_block = false
+  if conn["tw.in_block"] then record(conn, conn["tw.in_block"]) end
+  conn["tw.in_block"] = false
 end
 
 ---A block that is made in steps is logged when it ends, or the connection does.
 ---@param conn tw.Nntp
 local function counted(conn, command, produce)
-  if conn.in_block == nil then conn:defer(end_block) end
-  conn.in_block = command
+  if conn["tw.in_block"] == nil then conn:defer(end_block) end
+  conn["tw.in_block"] = command
   ---@async
   return function(...)
     local piece = produce(...)
@@ -40,13 +40,13 @@ local function counted(conn, command, produce)
   end
 end
 
----Takes the arguments of `Nntp:answer`, and gives the `rest` to go on with.
+---Takes the arguments of `reply.send`, and gives the `rest` to go on with.
 ---@param conn tw.Nntp
 function access_log.answered(conn, status, text, rest)
-  local code, unanswered = math.tointeger(status:match "^%d+"), conn.unanswered
+  local code, unanswered = math.tointeger(status:match "^%d+"), conn["tw.unanswered"]
   if not unanswered or INVITATIONS[code] then return rest end
   local command = table.remove(unanswered, 1)
-  if not unanswered[1] then conn.unanswered = nil end
+  if not unanswered[1] then conn["tw.unanswered"] = nil end
   command.code, command.bytes = code, #(text or "")
   if type(rest) == "function" then return counted(conn, command, rest) end
   command.bytes = command.bytes + #(rest or "")

@@ -15,7 +15,7 @@ local commands = {}
 ---@return tw.news.Group? group, string status
 local function look_up(conn, name)
   if not access.allows(conn, "read", name) then return nil, access.refusal(conn, NO_SUCH_GROUP) end
-  local group = conn.store:group(name)
+  local group = conn["tw.store"]:group(name)
   if not group then return nil, NO_SUCH_GROUP end
   return group, ("211 %d %d %d %s"):format(group.count, group.low, group.high, name)
 end
@@ -23,7 +23,7 @@ end
 ---@param conn tw.Nntp
 ---@param group tw.news.Group
 local function enter(conn, group)
-  conn.group, conn.current = group.name, group.count > 0 and group.low or nil
+  conn["tw.group"], conn["tw.current"] = group.name, group.count > 0 and group.low or nil
 end
 
 commands["GROUP group"] = function(conn, name)
@@ -35,11 +35,11 @@ end
 commands["LISTGROUP [group [range]]"] = function(conn, name, range)
   local first, last = arguments.range(range or "-")
   if not (first and last) then return "501 That is not a range" end
-  if not (name or conn.group) then return choice.NO_GROUP end
-  local group, status = look_up(conn, name or conn.group)
+  if not (name or conn["tw.group"]) then return choice.NO_GROUP end
+  local group, status = look_up(conn, name or conn["tw.group"])
   if not group then return status end
 
-  local store = conn.store
+  local store = conn["tw.store"]
   local text, rest =
     pages.of_range(store, store.numbers, group.name, first, math.min(last, group.high))
   enter(conn, group)
@@ -52,11 +52,11 @@ end
 local function move(step, at_the_end)
   ---@async
   return function(conn)
-    if not conn.group then return choice.NO_GROUP end
-    if not conn.current then return choice.NO_CURRENT end
-    local number, id = conn.store:adjacent(conn.group, conn.current, step)
+    if not conn["tw.group"] then return choice.NO_GROUP end
+    if not conn["tw.current"] then return choice.NO_CURRENT end
+    local number, id = conn["tw.store"]:adjacent(conn["tw.group"], conn["tw.current"], step)
     if not number then return at_the_end end
-    conn.current = number
+    conn["tw.current"] = number
     return ("223 %d %s"):format(number, id)
   end
 end
@@ -74,7 +74,7 @@ local function fetch(part, code)
     if not (group and number) then return missing end
     local id, head, body = access.store(conn):article(group, number, part)
     if not id then return missing end
-    if not by_id then conn.current = number end
+    if not by_id then conn["tw.current"] = number end
 
     local status = code .. " " .. (by_id and "0" or number) .. " " .. id
     if part == "article" then return status, head .. "\r\n", body end

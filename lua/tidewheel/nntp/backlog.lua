@@ -1,5 +1,6 @@
 --- Answers that a streaming peer is owed. Reading goes on while articles wait for their commit, so
 --- that many share one; the answers still leave in order.
+local reply = require "tidewheel.nntp.reply"
 local tw = require "tidewheel"
 
 local MAX_ANSWERS = 1024
@@ -17,9 +18,9 @@ Backlog.__index = Backlog
 local function answer_in_turn(conn, previous, decide)
   local status = type(decide) == "string" and decide or decide()
   if previous then previous:await() end
-  conn:answer(status)
+  reply.send(conn, status)
   if status:find "^400" then conn:close() end
-  if conn.backlog.last == tw.current() then conn.backlog = nil end
+  if conn["tw.backlog"].last == tw.current() then conn["tw.backlog"] = nil end
 end
 
 ---Answers with a status line, or with what a function returns in a fiber of its own. A 400 closes
@@ -29,9 +30,9 @@ end
 ---@param decide string|async fun(): string
 ---@param size? integer # the memory that the function holds
 function Backlog.answer(conn, decide, size)
-  if not conn.backlog and type(decide) == "string" then return conn:answer(decide) end
-  local backlog = conn.backlog or setmetatable({ answers = 0, bytes = 0 }, Backlog)
-  conn.backlog = backlog
+  if not conn["tw.backlog"] and type(decide) == "string" then return reply.send(conn, decide) end
+  local backlog = conn["tw.backlog"] or setmetatable({ answers = 0, bytes = 0 }, Backlog)
+  conn["tw.backlog"] = backlog
   backlog.last = conn:spawn(answer_in_turn, conn, backlog.last, decide)
   backlog.answers, backlog.bytes = backlog.answers + 1, backlog.bytes + (size or 0)
   if backlog.answers >= MAX_ANSWERS or backlog.bytes >= MAX_BYTES then backlog:await() end

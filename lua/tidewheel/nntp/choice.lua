@@ -15,8 +15,8 @@ local choice = {
 ---@return tw.news.Place?
 local function readable_place(conn, id)
   local readable
-  for _, place in ipairs(conn.store:find(id) or {}) do
-    if place.group == conn.group then return place end
+  for _, place in ipairs(conn["tw.store"]:find(id) or {}) do
+    if place.group == conn["tw.group"] then return place end
     readable = readable or access.allows(conn, "read", place.group) and place or nil
   end
   return readable
@@ -31,9 +31,9 @@ end
 ---@return string? group, integer? first, integer? last
 ---@return boolean? by_id
 function choice.resolve(conn, which, parse)
-  local group = conn.group
+  local group = conn["tw.group"]
   if not which then
-    local current = conn.current
+    local current = conn["tw.current"]
     if not group then return choice.NO_GROUP end
     return choice.NO_CURRENT, current and group, current, current
   end

@@ -2,7 +2,7 @@
 --- its entry in HELP: KEYWORDS, then arguments, [optional] ones, and `...` for all the rest.
 local commands = {}
 
----Returns a status line and perhaps a block, as for `Nntp:answer`; or nothing, if it has answered.
+---Returns a status line and perhaps a block, as for `reply.send`; or nothing, if it has answered.
 ---@alias tw.nntp.Command async fun(conn: tw.Nntp, ...: string): string?, string?, any
 
 commands.TOO_LONG = "501 Line too long"

@@ -17,7 +17,7 @@ local commands = {}
 ---@param pattern string
 ---@return async fun(): tw.news.Group[]?
 local function batches(conn, pattern)
-  local store, after = conn.store, "" ---@type tw.news.Store, string?
+  local store, after = conn["tw.store"], "" ---@type tw.news.Store, string?
   local is_name = Article.is_group_name(pattern) -- some readers ask for each of theirs in turn
 
   ---@async
@@ -54,7 +54,7 @@ local function list(conn, status, pattern, describe)
   return status, pages.begin(next_page)
 end
 
-local function posting_status(group, conn) return conn.options.posting and group.status or "n" end
+local function posting_status(group, conn) return conn["tw.options"].posting and group.status or "n" end
 
 local function one_line(text) return (text:gsub("%c", " ")) end
 
@@ -106,7 +106,7 @@ commands["NEWNEWS wildmat date time [zone] [distributions]"] = function(conn, pa
   local since = arguments.time(...)
   if not since then return BAD_TIME end
   if not wildmat.is_valid(pattern) then return BAD_WILDMAT end
-  local store, next_batch = conn.store, batches(conn, pattern)
+  local store, next_batch = conn["tw.store"], batches(conn, pattern)
   local groups, rest = {}, nil ---@type tw.news.Group[]?, function?
 
   ---A page of the group under way, or the first of the next group's, or else the next groups.

@@ -41,7 +41,7 @@ intake.TRANSIT = {
 }
 
 local function limit(conn, way, name)
-  local chosen = conn.limits[name]
+  local chosen = conn["tw.limits"][name]
   if chosen == nil then chosen = way[name] end
   return chosen or math.maxinteger
 end
@@ -55,7 +55,7 @@ end
 ---@return string? text
 ---@return string? reason # why there is none
 function intake.read(conn, way, is_unwanted)
-  local limits, most = conn.limits, limit(conn, way, "max_article")
+  local limits, most = conn["tw.limits"], limit(conn, way, "max_article")
   local ok, text, _, failure = pcall(
     tw.with_timeout,
     limits.article_timeout or nil,
@@ -66,7 +66,7 @@ function intake.read(conn, way, is_unwanted)
   )
   if ok and text then return text end
   if failure == "too_long" then return nil, ("It is over %d bytes"):format(most) end
-  if conn.backlog then conn.backlog:await() end
+  if conn["tw.backlog"] then conn["tw.backlog"]:await() end
   conn:close()
   if not ok and not tw.is_cancellation(text) then error(text, 0) end
 end
@@ -159,8 +159,8 @@ function intake.parse(conn, text, way)
   local article = Article.parse(text)
   local reason = check_fields(conn, article, way)
     or check_form(article.head, way)
-    or check_values(article, conn.options.max_age)
-    or check_groups(article, conn.limits.max_article_groups)
+    or check_values(article, conn["tw.options"].max_age)
+    or check_groups(article, conn["tw.limits"].max_article_groups)
     or text:find("\0", 1, true) and "It has a NUL byte"
   if reason then return nil, reason end
   return article
@@ -187,7 +187,7 @@ end
 ---@return "stored"|"refused"|"later" outcome
 ---@return string? reason
 function intake.store(conn, article, groups)
-  local places, problem, code = conn.store:add(article, groups)
+  local places, problem, code = conn["tw.store"]:add(article, groups)
   if places then return "stored" end
   if REFUSALS[code] then return "refused", problem and problem:gsub("%c", " ") or code end
   local cause = tostring(problem or code) -- it may name our files, so is not sent

@@ -2,6 +2,7 @@
 local access = require "tidewheel.nntp.access"
 local base64 = require "tidewheel.core.base64"
 local log = require "tidewheel.log"
+local reply = require "tidewheel.nntp.reply"
 
 local MAX_RESPONSE = 1024 -- three parts of 255 bytes, in base64
 
@@ -12,25 +13,26 @@ local commands = {}
 ---@return string? status # why no login can start now
 local function obstacle(conn)
   if not access.could_log_in(conn) then return "502 No login is possible now" end
-  if not (conn:is_secure() or conn.options.cleartext_login) then return "483 Use STARTTLS first" end
+  if not (conn:is_secure() or conn["tw.options"].cleartext_login) then return "483 Use STARTTLS first" end
 end
 
 ---@async
 ---@param conn tw.Nntp
 local function refuse(conn)
   log.info("%s: login failed", tostring(conn))
-  conn.login_failures = (conn.login_failures or 0) + 1
-  conn:answer "481 Login failed"
-  if conn.login_failures == conn.limits.max_login_failures then conn:close() end
+  conn["tw.login_failures"] = (conn["tw.login_failures"] or 0) + 1
+  reply.send(conn, "481 Login failed")
+  if conn["tw.login_failures"] == conn["tw.limits"].max_login_failures then conn:close() end
 end
 
 ---@async
 ---@param conn tw.Nntp
 local function log_in(conn, user, password)
-  if user:find "%c" or not conn.check_password(user, password, conn) then return refuse(conn) end
-  conn.user, conn.claimed_user, conn.login_failures = user, nil, nil
-  if conn.group and not access.allows(conn, "read", conn.group) then
-    conn.group, conn.current = nil, nil
+  if user:find "%c" or not conn["tw.check_password"](user, password, conn) then return refuse(conn) end
+  conn["tw.user"], conn["tw.claimed_user"], conn["tw.login_failures"] = user, nil, nil
+  if conn.user == nil then conn.user = user end -- a copy for hooks, unless they use the name
+  if conn["tw.group"] and not access.allows(conn, "read", conn["tw.group"]) then
+    conn["tw.group"], conn["tw.current"] = nil, nil
   end
   return "281 Logged in"
 end
@@ -38,14 +40,14 @@ end
 commands["AUTHINFO USER name"] = function(conn, name)
   local refusal = obstacle(conn)
   if refusal then return refusal end
-  conn.claimed_user = name
+  conn["tw.claimed_user"] = name
   return "381 Send the password"
 end
 
 commands["AUTHINFO PASS password..."] = function(conn, password)
-  local refusal, user = obstacle(conn), conn.claimed_user
+  local refusal, user = obstacle(conn), conn["tw.claimed_user"]
   if refusal or not user then return refusal or "482 Send AUTHINFO USER first" end
-  conn.claimed_user = nil
+  conn["tw.claimed_user"] = nil
   return log_in(conn, user, password)
 end
 
@@ -56,7 +58,7 @@ commands["AUTHINFO SASL mechanism [response]"] = function(conn, mechanism, first
 
   local response, _, failure = first_response, nil, nil ---@type string?, string?, string?
   if not response then
-    conn:answer "383 ="
+    reply.send(conn, "383 =")
     response, _, failure = conn:read_line(MAX_RESPONSE)
   end
   if not response then return failure == "too_long" and "482 The response is too long" or nil end

@@ -47,7 +47,7 @@ function peers.finder(options)
   return function(conn)
     for _, peer in ipairs(list) do
       local address_fits = not peer.has_address or peer.has_address(conn:peer())
-      if address_fits and (not peer.user or peer.user == conn.user) then return peer end
+      if address_fits and (not peer.user or peer.user == conn["tw.user"]) then return peer end
     end
   end
 end

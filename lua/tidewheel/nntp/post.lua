@@ -6,6 +6,7 @@ local intake = require "tidewheel.nntp.intake"
 local log = require "tidewheel.log"
 local mail = require "tidewheel.core.mail"
 local mend = require "tidewheel.news.mend"
+local reply = require "tidewheel.nntp.reply"
 local tw = require "tidewheel"
 
 local OURS_TO_ADD = { "Xref", "Injection-Info" }
@@ -17,7 +18,7 @@ local commands = {}
 ---@param conn tw.Nntp
 local function new_message_id(conn)
   local unique = table.concat({ conn:peer(), os.time(), tw.now(), math.random(0) }, " ")
-  return Article.fit_id(("<%s@%s>"):format(mail.digest(unique):sub(1, 24), conn.server_name))
+  return Article.fit_id(("<%s@%s>"):format(mail.digest(unique):sub(1, 24), conn["tw.server_name"]))
 end
 
 ---@param conn tw.Nntp
@@ -25,7 +26,7 @@ end
 local function complete(conn, article)
   local now = date.format(os.time())
   local has_date, has_id = article:get "Date", article:get "Message-ID"
-  article:set("Path", conn.server_name .. "!.POSTED!" .. (article:get "Path" or "not-for-mail"))
+  article:set("Path", conn["tw.server_name"] .. "!.POSTED!" .. (article:get "Path" or "not-for-mail"))
   article:set("Message-ID", has_id or new_message_id(conn)) -- on one line, as readers need
   if not has_date then article:add("Date", now) end
   if not (has_date and has_id or article:get "Injection-Date") then
@@ -47,7 +48,7 @@ end
 local function destinations(conn, names, has_approval)
   local to = { groups = {}, named = {} }
   for _, name in ipairs(names) do
-    local group = access.allows(conn, "read", name) and conn.store:group(name)
+    local group = access.allows(conn, "read", name) and conn["tw.store"]:group(name)
     if group and group.status == "n" then return nil, name .. " is closed to posts" end
     local is_moderated = group and group.status == "m"
     -- A group that is not here may be moderated on a server that the post is fed to.
@@ -86,7 +87,7 @@ local function inject(conn, article)
     return "Its Path says that it has already been posted"
   end
   complete(conn, article)
-  local options = conn.options
+  local options = conn["tw.options"]
   local reason = options.filter and intake.ask(options.filter, article, conn)
   if reason then return reason end
 
@@ -101,15 +102,15 @@ local function inject(conn, article)
     article:remove("Path", "Injection-Date") -- it is injected when the moderator posts it
     return intake.ask(options.moderate, article, to.moderated, conn)
   end
-  article:add("Injection-Info", conn.server_name)
+  article:add("Injection-Info", conn["tw.server_name"])
   return select(2, intake.store(conn, article, to.groups))
 end
 
 commands["POST"] = function(conn)
-  if not conn.options.posting then return "440 This server takes no posts" end
+  if not conn["tw.options"].posting then return "440 This server takes no posts" end
   if not access.may_post(conn) then return access.refusal(conn, "440 You may not post") end
-  conn:answer "340 Send the article"
-  local way = conn.options.feeds and intake.FED_POST or intake.POST
+  reply.send(conn, "340 Send the article")
+  local way = conn["tw.options"].feeds and intake.FED_POST or intake.POST
   local text, reason = intake.read(conn, way)
   if not text then return reason and "441 " .. reason end
   local article
@@ -118,7 +119,7 @@ commands["POST"] = function(conn)
   if reason or not article then return "441 " .. reason end
 
   local id = article:get "Message-ID"
-  log.info("%s: %s posted %s", tostring(conn), conn.user or "an anonymous client", id)
+  log.info("%s: %s posted %s", tostring(conn), conn["tw.user"] or "an anonymous client", id)
   return "240 " .. id .. " posted"
 end
 

@@ -60,18 +60,18 @@ settings.LIMITS = {
 }
 
 ---@class tw.nntp.Settings
----@field store tw.news.Store
----@field server_name string
----@field rights tw.nntp.Rights
----@field check_password? async fun(user: string, password: string, conn: tw.Nntp): boolean
----@field find_peer? fun(conn: tw.Nntp): tw.nntp.Peer?
+---@field ["tw.store"] tw.news.Store
+---@field ["tw.server_name"] string
+---@field ["tw.rights"] tw.nntp.Rights
+---@field ["tw.check_password"]? async fun(user: string, password: string, conn: tw.Nntp): boolean
+---@field ["tw.find_peer"]? fun(conn: tw.Nntp): tw.nntp.Peer?
 
 ---@param class tw.Nntp
 ---@param options table
 local function prepare_feeds(class, options)
-  local store = class.store --[[@as tw.news.SqlStore]]
+  local store = class["tw.store"] --[[@as tw.news.SqlStore]]
   if not store.save_feed then error("feeds need an SQLite or PostgreSQL store", 0) end
-  if class.server_name == "localhost" then error("feeds need a server_name, for Path", 0) end
+  if class["tw.server_name"] == "localhost" then error("feeds need a server_name, for Path", 0) end
   local feeds = {}
   for name, peer in pairs(options.feeds) do
     peer.identities = relay.identities(name, peer.aliases)
@@ -90,26 +90,23 @@ end
 ---@param class tw.Nntp
 ---@param options table
 function settings.apply(class, options)
-  class.rights = Rights.new(options.rights, options.users ~= nil)
-  class.find_peer = options.peers and peers.finder(options.peers)
-  class.check_password = type(options.users) == "string" and passwords.file(options.users)
+  class["tw.rights"] = Rights.new(options.rights, options.users ~= nil)
+  class["tw.find_peer"] = options.peers and peers.finder(options.peers)
+  class["tw.check_password"] = type(options.users) == "string" and passwords.file(options.users)
     or options.users
   if options.users and not (options.tls or options.starttls or options.cleartext_login) then
     error("users cannot log in without tls or starttls (or else cleartext_login = true)", 0)
   end
 
-  class.store = served.open(options.store, options.server_name)
-  served.guard(class.store, class.rights)
-  class.store.server_name = options.server_name or class.store.server_name
-  class.server_name = class.store.server_name
-  if (options.posting or options.peers) and not class.store.add then
+  local store = served.open(options.store, options.server_name)
+  served.guard(store, class["tw.rights"])
+  store.server_name = options.server_name or store.server_name
+  class["tw.store"], class["tw.server_name"] = store, store.server_name
+  if (options.posting or options.peers) and not store.add then
     error("posting and peers need a store with an `add` method", 0)
   end
-  if (options.posting or options.peers) and class.store.is_read_only then
-    log.warn(
-      "this user cannot write to the store %s, so it takes no articles",
-      class.store.location
-    )
+  if (options.posting or options.peers) and store.is_read_only then
+    log.warn("this user cannot write to the store %s, so it takes no articles", store.location)
   end
   if options.feeds then prepare_feeds(class, options) end
 end

@@ -8,6 +8,7 @@ local intake = require "tidewheel.nntp.intake"
 local log = require "tidewheel.log"
 local mail = require "tidewheel.core.mail"
 local mend = require "tidewheel.news.mend"
+local reply = require "tidewheel.nntp.reply"
 local tw = require "tidewheel"
 local wildmat = require "tidewheel.core.wildmat"
 
@@ -22,8 +23,8 @@ local senders = setmetatable({}, { __mode = "k" })
 ---@param conn tw.Nntp
 ---@return table<string, tw.Nntp>
 local function under_way(conn)
-  senders[conn.store] = senders[conn.store] or setmetatable({}, { __mode = "v" })
-  return senders[conn.store]
+  senders[conn["tw.store"]] = senders[conn["tw.store"]] or setmetatable({}, { __mode = "v" })
+  return senders[conn["tw.store"]]
 end
 
 ---Marks an id as under way, until the result is closed or the connection is.
@@ -39,7 +40,7 @@ end
 ---@param conn tw.Nntp
 ---@return "wanted"|"later"|"unwanted"
 local function interest(conn, id)
-  if not Article.is_message_id(id) or conn.store:find(id) then return "unwanted" end
+  if not Article.is_message_id(id) or conn["tw.store"]:find(id) then return "unwanted" end
   local sender = under_way(conn)[id]
   return sender and not sender:is_closed() and "later" or "wanted"
 end
@@ -47,8 +48,8 @@ end
 ---@param conn tw.Nntp
 ---@return tw.nntp.Peer? peer, string refusal
 local function peer_of(conn)
-  if not conn.find_peer then return nil, "502 This server has no peers" end
-  return conn.find_peer(conn), access.refusal(conn, "502 Only peers may feed this server")
+  if not conn["tw.find_peer"] then return nil, "502 This server has no peers" end
+  return conn["tw.find_peer"](conn), access.refusal(conn, "502 Only peers may feed this server")
 end
 
 ---@async
@@ -60,7 +61,7 @@ end
 local function destinations(conn, peer, article)
   local groups, is_for_others = {}, false
   for _, name in ipairs(intake.group_names(article) or {}) do
-    local group = conn.store:group(name)
+    local group = conn["tw.store"]:group(name)
     if group and not wildmat.match(peer.groups, name) then
       group, is_for_others = nil, true
     end
@@ -82,9 +83,9 @@ local function examine(conn, peer, id, text)
   local article, reason = intake.parse(conn, text, intake.TRANSIT)
   if not article then return nil, reason end
   if article:get "Message-ID" ~= id then return nil, "Its Message-ID is not the one offered" end
-  article.head = ("Path: %s!%s\r\n"):format(conn.server_name, article:get "Path")
+  article.head = ("Path: %s!%s\r\n"):format(conn["tw.server_name"], article:get "Path")
     .. mail.remove(article.head, "Path")
-  local filter = conn.options.filter
+  local filter = conn["tw.options"].filter
   reason = filter and intake.ask(filter, article, conn, peer.name)
   if reason then return nil, reason end
   article.head = mend.news(article.head)
@@ -109,7 +110,7 @@ local function take(conn, peer, id, text, reason)
     reason = groups_or_reason --[[@as string]]
   end
   log.info("%s: rejected %s from %s: %s", tostring(conn), id, peer.name, reason)
-  if conn.store.reject and not is_for_others then conn.store:reject(id) end
+  if conn["tw.store"].reject and not is_for_others then conn["tw.store"]:reject(id) end
   return "refused", reason
 end
 
@@ -119,7 +120,7 @@ end
 local function or_later(conn, id, fn, ...)
   local ok, outcome, reason = xpcall(fn, errors.trace, ...)
   if ok then return outcome, reason end
-  conn:report_fault(outcome, id)
+  reply.report_fault(conn, outcome, id)
   return "later", "Internal fault; try again later"
 end
 
@@ -134,7 +135,7 @@ commands["IHAVE message-id"] = function(conn, id)
   if verdict == "later" then return "436 " .. (why or "Another peer is sending it") end
 
   local _claim <close> = claim(conn, id)
-  conn:answer "335 Send the article"
+  reply.send(conn, "335 Send the article")
   local text, reason = intake.read(conn, intake.TRANSIT)
   if not (text or reason) then return end
   local outcome
