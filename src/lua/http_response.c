@@ -121,6 +121,8 @@ static void l_add_fields(lua_State *L, draft *r)
             lua_pop(L, 1);
         } else if (type != LUA_TBOOLEAN || lua_toboolean(L, -1)) {
             l_add_field(L, r, name, type);
+        } else { /* false asks for no type, not for the default */
+            r->has_type |= tw_http_equal(name, TW_SLICE("content-type"));
         }
     }
 }
@@ -158,8 +160,8 @@ static int64_t l_make_head(lua_State *L, draft *r, int64_t length)
 {
     int valid;
     lua_Integer number = lua_tointegerx(L, TW_REPLY_STATUS, &valid);
-    if (!valid || (number != 101 && (number < 200 || number > 599)))
-        luaL_error(L, "an app must return a status from 200 to 599, not %s",
+    if (!valid || (number != 101 && (number < 200 || number >= TW_STATUS_END)))
+        luaL_error(L, "an app must return a status from 200 to 999, not %s",
                    luaL_tolstring(L, TW_REPLY_STATUS, NULL));
     int status = r->status = (int)number;
     if (status == 101) /* whatever the client said of closing, it said of HTTP */

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-enum { TW_STATUS_END = 600 };
+enum { TW_STATUS_END = 1000 };
 
 extern struct tw_counters {
     int64_t accepted;
