@@ -77,7 +77,10 @@ options.KNOWN = schema.merge(limits.WORKER, {
   },
 
   start_timeout = duration { "For a new worker to be ready", default = "15s", check = LIVABLE },
-  stop_delay = duration "Before a stop, serve on this long and [fail health checks](cluster.md#health)",
+  stop_delay = duration {
+    "Before a stop, serve on this long and [fail health checks](cluster.md#health)",
+    usual = "10s",
+  },
   stop_timeout = duration { "For connections to finish when the server stops", default = "30s" },
   drain_timeout = duration { "For old workers to finish after a reload", default = "1h" },
   hang_timeout = duration {
