@@ -30,6 +30,15 @@ function dot.encoder() end
 ---@return tw.dot.Decoder
 function dot.decoder() end
 
+---Reads a whole block or nothing.
+---@async
+---@param conn tw.Connection
+---@param max number
+---@return string|false|nil text # false if it is longer than `max`
+---@return string? message
+---@return string? code
+function dot.read_whole(conn, max) end
+
 ---Feeds the decoder what a connection has received, and leaves unread what follows the block.
 ---@async
 ---@param conn tw.Connection

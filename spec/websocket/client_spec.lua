@@ -104,7 +104,7 @@ describe("the WebSocket client", function()
       return websocket.connect(scripted(t, { ["sec-websocket-extensions"] = answer }))
     end
     local ws <close> = assert(connect "client_max_window_bits=9")
-    assert.equal(9, ws.window_bits)
+    assert.equal(9, ws["tw.window_bits"])
     assert.equal("bad_reply", loop.code(connect "client_max_window_bits"))
   end)
 

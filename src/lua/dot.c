@@ -85,6 +85,47 @@ static int l_decoder_feed(lua_State *L)
     return l_push_decoded(L, luaL_checkudata(L, 1, DECODER_TYPE), 2);
 }
 
+enum { MAX = 2, STATE, SIZE }; /* on the stack of read_whole */
+
+/* The block is only measured until its end has come, so that a cancelled read leaves it unread. */
+static int l_scan_whole(lua_State *L, tw_scan *scan)
+{
+    tw_dot_state state = (tw_dot_state)lua_tointeger(L, STATE);
+    size_t size = (size_t)lua_tointeger(L, SIZE), used;
+    while (scan->seen < scan->in.len && state != TW_DOT_DONE) {
+        char scratch[4096];
+        tw_slice rest = tw_slice_from(scan->in, scan->seen);
+        size_t len = rest.len < sizeof scratch ? rest.len : sizeof scratch - 1;
+        size += tw_dot_decode(&state, rest.data, len, scratch, &used);
+        scan->seen += used;
+    }
+    if ((lua_Number)size > lua_tonumber(L, MAX) || scan->seen >= TW_BUF_MAX) {
+        lua_pushboolean(L, 0);
+        return 1;
+    }
+    if (state == TW_DOT_DONE) {
+        state = TW_DOT_LINE_START;
+        scan->used = l_decode(L, &state, (tw_slice){scan->in.data, scan->seen});
+        return 1;
+    }
+    lua_pushinteger(L, state);
+    lua_replace(L, STATE);
+    lua_pushinteger(L, (lua_Integer)size);
+    lua_replace(L, SIZE);
+    return TW_NEED_MORE;
+}
+
+/* dot.read_whole(conn, max) -> text | false if it is longer | nil, message, code. May wait. */
+static int l_read_whole(lua_State *L)
+{
+    static const tw_scanner scanner = {"read_block", l_scan_whole, false};
+    luaL_checknumber(L, MAX);
+    lua_settop(L, MAX);
+    lua_pushinteger(L, TW_DOT_LINE_START);
+    lua_pushinteger(L, 0);
+    return tw_conn_scan(L, &scanner);
+}
+
 static int l_scan_block(lua_State *L, tw_scan *scan)
 {
     if (scan->in.len == 0)
@@ -117,7 +158,7 @@ TW_EXPORT int luaopen_tidewheel_core_dot(lua_State *L)
     static const luaL_Reg decoder[] = {{"feed", l_decoder_feed}, {0}};
     static const luaL_Reg functions[] = {{"stuff", l_stuff},     {"unstuff", l_unstuff},
                                          {"encoder", l_encoder}, {"decoder", l_decoder},
-                                         {"read", l_read},       {0}};
+                                         {"read", l_read},       {"read_whole", l_read_whole}, {0}};
     luaL_newmetatable(L, ENCODER_TYPE);
     luaL_newlib(L, encoder);
     lua_setfield(L, -2, "__index");

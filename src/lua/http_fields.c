@@ -37,7 +37,8 @@ static inline bool advance(cursor *at)
 
 static void l_push_lower_case(lua_State *L, tw_slice text)
 {
-    char usual[64], *lower = text.len <= sizeof usual ? usual : lua_newuserdatauv(L, text.len, 0);
+    char usual[64] = "";
+    char *lower = text.len <= sizeof usual ? usual : lua_newuserdatauv(L, text.len, 0);
     for (size_t i = 0; i < text.len; i++)
         lower[i] = tw_http_lower(text.data[i]);
     lua_pushlstring(L, lower, text.len);

@@ -51,15 +51,15 @@ end
 function look.websocket(conn)
   return core.is_connection(conn)
       and debug.getmetatable(conn).__name == "websocket"
-      and conn.websocket
+      and conn["tw.websocket"]
     or nil
 end
 
 local function show_handler(row, ws)
-  local info = ws and ws.fiber and core.inspect(ws.fiber)
+  local info = ws and ws["tw.fiber"] and core.inspect(ws["tw.fiber"])
   if not info then return end
   row.fiber, row.wait =
-    ws.fiber.id, info.state == "stopped" and "breakpoint" or info.wait or row.wait
+    ws["tw.fiber"].id, info.state == "stopped" and "breakpoint" or info.wait or row.wait
 end
 
 local Row = { __flat = true }
@@ -123,7 +123,7 @@ local function websockets_served()
   local served = {}
   for _, object in ipairs(core.objects()) do
     local ws = look.websocket(object)
-    if ws and ws.fiber then served[ws.fiber.id] = ws.conn end
+    if ws and ws["tw.fiber"] then served[ws["tw.fiber"].id] = ws["tw.conn"] end
     core.pace()
   end
   return served

@@ -18,8 +18,8 @@ local COMPRESSED, MAX_MESSAGE = 0x40, 64 * 1024
 ---a frame, so each record is read alone.
 ---@return string[]? # nil unless the record holds whole messages
 local function describe_messages(prefix, record, ws)
-  local masked = record.outgoing == (ws.is_client or false)
-  local reader, lines, offset = wire.reader(MAX_MESSAGE, masked, ws.window_bits ~= nil), {}, 0
+  local masked = record.outgoing == (ws["tw.is_client"] or false)
+  local reader, lines, offset = wire.reader(MAX_MESSAGE, masked, ws["tw.window_bits"] ~= nil), {}, 0
   while offset < record.size do
     local after, payload, opcode = wire.scan(record.bytes, reader, offset)
     if payload and opcode & COMPRESSED ~= 0 then

@@ -1,4 +1,6 @@
 --- One HTTP/1.1 request and its response, for tests. It raises on a response that is cut short.
+local wire = require "tidewheel.core.http"
+
 local http = {}
 
 ---@class tw.TestRequest
@@ -52,7 +54,7 @@ end
 ---@return tw.TestResponse
 local function read_head(client)
   local status = tonumber(need(client:read_line()):match "^HTTP/1%.1 (%d%d%d)")
-  local headers, cookies = {}, {}
+  local headers, cookies = setmetatable({}, wire.ANY_CASE), {}
   local line = need(client:read_line())
   while line ~= "" do
     local name, value = line:match "^([^:]*):%s*(.*)$"

@@ -40,7 +40,7 @@ end
 ---@return string? fault
 ---@return integer? window_bits
 local function examine(response, settings, key)
-  if not handshake.upgrades(response) then return "it switched to another protocol" end
+  if not handshake.upgrades(response, response.header) then return "it switched to another protocol" end
   if response:header "sec-websocket-accept" ~= handshake.accept(key) then
     return "it did not accept our key"
   end
@@ -86,7 +86,7 @@ return function(address, options)
   local ws = WebSocket.new(conn, settings, window_bits, true)
   ws.response, ws.protocol = response, response:header "sec-websocket-protocol"
   classes[settings.max_spool] = classes[settings.max_spool] or class_for(settings.max_spool)
-  conn.websocket = ws
+  conn["tw.websocket"] = ws
   conn:become(classes[settings.max_spool])
   return ws
 end

@@ -32,9 +32,10 @@ end
 
 ---Whether a request or a response says that it switches to WebSocket.
 ---@param message tw.Request|tw.Response
+---@param header fun(message: any, name: string): string?
 ---@return boolean
-function handshake.upgrades(message)
-  local function has(name, item) return handshake.items((message:header(name) or ""):lower())[item] end
+function handshake.upgrades(message, header)
+  local function has(name, item) return handshake.items((header(message, name) or ""):lower())[item] end
   return has("upgrade", "websocket") and has("connection", "upgrade") or false
 end
 

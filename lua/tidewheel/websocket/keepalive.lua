@@ -1,5 +1,6 @@
 --- Pings the WebSockets that have gone quiet, and drops those that stay so. Sockets with the same
 --- times share one fiber, so an idle one costs no timer.
+local WebSocket = require "tidewheel.websocket.socket"
 local core = require "tidewheel.core"
 
 local LOOKS = 4 -- in the shorter of the two times
@@ -24,19 +25,20 @@ end
 ---that is never taken hides the peer's leaving too, and only a write brings that out.
 ---@param ws tw.WebSocket
 local function look_at(ws, group, elapsed)
-  local before = ws.silence
-  ws.silence = (ws.busy == true or ws.conn:unsent() > 0) and 0 or before + elapsed
+  local conn, busy, before = ws["tw.conn"], ws["tw.busy"], ws["tw.silence"]
+  local silence = (busy == true or conn:unsent() > 0) and 0 or before + elapsed
   -- The first look may come at once after the last traffic, and so does not count.
-  if ws.busy then
-    if ws.silence <= group.interval then return end
-    ws.silence = 0
-    ws:ping()
+  if busy then
+    if silence > group.interval then
+      silence = 0
+      WebSocket.ping(ws)
+    end
   elseif before > group.interval + group.timeout - elapsed then
-    ws.conn:abort()
-  elseif ws.silence > group.interval and before <= group.interval then
-    ws:ping()
+    conn:abort()
+  elseif silence > group.interval and before <= group.interval then
+    WebSocket.ping(ws)
   end
-  if group.timeout == math.huge and ws.silence > group.interval then ws.silence = elapsed end
+  ws["tw.silence"] = group.timeout == math.huge and silence > group.interval and elapsed or silence
 end
 
 ---@async
@@ -51,7 +53,8 @@ local function sweep(group)
     end
     for _, ws in ipairs(sockets) do
       look_at(ws, group, pause)
-      if ws.conn:is_closed() then keepalive.remove(ws) end -- its own cleanup may have lacked memory
+      -- Its own cleanup may have lacked memory.
+      if ws["tw.conn"]:is_closed() then keepalive.remove(ws) end
       core.pace()
     end
   end
@@ -59,11 +62,11 @@ end
 
 ---@param ws tw.WebSocket
 function keepalive.add(ws)
-  local interval, name = ws.settings.ping_interval, name_of(ws.settings)
+  local interval, name = ws["tw.settings"].ping_interval, name_of(ws["tw.settings"])
   if not interval then return end
   local group = groups[name]
   if not group then
-    local timeout = ws.settings.ping_timeout or math.huge
+    local timeout = ws["tw.settings"].ping_timeout or math.huge
     group = { interval = interval, timeout = timeout, sockets = {}, size = 0, fiber = false }
     groups[name] = group
   end
@@ -74,7 +77,7 @@ end
 
 ---@param ws tw.WebSocket
 function keepalive.remove(ws)
-  local name = name_of(ws.settings)
+  local name = name_of(ws["tw.settings"])
   local group = groups[name]
   if not (group and group.sockets[ws]) then return end
   group.sockets[ws], group.size = nil, group.size - 1

@@ -1,5 +1,6 @@
 --- The connection beneath a WebSocket. A fiber in `receive` reads from it directly. Its steps come
 --- only while none does, and answer pings and close frames for an app that is busy elsewhere.
+local WebSocket = require "tidewheel.websocket.socket"
 local core = require "tidewheel.core"
 local errors = require "tidewheel.errors"
 local keepalive = require "tidewheel.websocket.keepalive"
@@ -20,10 +21,12 @@ local poll = wire.poll
 ---@alias tw.WebSocketHandler (async fun(ws: tw.WebSocket))|tw.WebSocketStepper
 
 ---@class tw.WebSocketConnection: tw.Protocol
----@field websocket tw.WebSocket
----@field stepper? tw.WebSocketStepper
----@field body? async fun(ws: tw.WebSocket)
+---@field ["tw.websocket"] tw.WebSocket
+---@field ["tw.stepper"]? tw.WebSocketStepper
+---@field ["tw.body"]? async fun(ws: tw.WebSocket)
 local Base = protocol.new "websocket"
+
+Base["tw.sealed"] = true
 
 ---Calls the app. Its error is logged, and the peer is told only that there was one.
 ---@async
@@ -32,80 +35,81 @@ local function call(fn, ws, ...)
   local ok, err = xpcall(fn, errors.trace, ws, ...)
   if ok then return end
   if not errors.is_cancellation(err) or not core.interrupted() then
-    errors.report(err, errors.traceback(err), ws.conn)
+    errors.report(err, errors.traceback(err), ws["tw.conn"])
   end
-  ws:close(INTERNAL_ERROR)
+  WebSocket.close(ws, INTERNAL_ERROR)
 end
 
 ---@async
 ---@param ws tw.WebSocket
 local function run(body, ws)
   call(body, ws)
-  ws:close()
+  WebSocket.close(ws)
 end
 
 ---A handler is given time to finish with the last message, and for what follows its loop.
 ---@async
 ---@param conn tw.WebSocketConnection
 local function wind_up(conn)
-  local ws = conn.websocket
+  local ws = conn["tw.websocket"]
   keepalive.remove(ws)
-  ws:note_end(LOST, "")
-  if not ws.fiber or ws.fiber:is_done() then return end
-  pcall(scopes.with_timeout, ws.settings.close_timeout or nil, ws.fiber.await, ws.fiber)
-  ws.fiber:cancel()
+  WebSocket.note_end(ws, LOST, "")
+  local fiber = ws["tw.fiber"]
+  if not fiber or fiber:is_done() then return end
+  pcall(scopes.with_timeout, ws["tw.settings"].close_timeout or nil, fiber.await, fiber)
+  fiber:cancel()
 end
 
 ---@async
 function Base:init()
-  local ws = self.websocket
+  local ws, body, stepper = self["tw.websocket"], self["tw.body"], self["tw.stepper"]
   self:defer(wind_up)
   keepalive.add(ws)
-  if self.body then ws.fiber = core.fiber(run, self.body, ws) end
-  if not (self.stepper and self.stepper.init) then return end
-  ws.busy = true
-  call(self.stepper.init, ws)
-  ws.busy = nil
+  if body then ws["tw.fiber"] = core.fiber(run, body, ws) end
+  if not (stepper and stepper.init) then return end
+  ws["tw.busy"] = true
+  call(stepper.init, ws)
+  ws["tw.busy"] = nil
 end
 
 ---A message is left for `receive`. This waits for that, since the end of input behind it would
 ---otherwise close the connection.
 ---@async
 function Base:event_step()
-  local ws = self.websocket
-  while not ws.close_code do
-    local payload, event = poll(self, ws.reader, not ws.deaf)
+  local ws = self["tw.websocket"]
+  while not ws["tw.close_code"] do
+    local payload, event = poll(self, ws["tw.reader"], not ws["tw.deaf"])
     if payload == nil then return end
     if payload or event == CONTINUATION or event >= FIRST_CLOSE_CODE then
-      ws:take(payload, event)
+      WebSocket.take(ws, payload, event)
       core.pace()
     else
-      ws.busy = core.current()
+      ws["tw.busy"] = core.current()
       core.park "a message is waiting for receive"
-      ws.busy = nil
+      ws["tw.busy"] = nil
     end
   end
 end
 
-function Base:on_drain(reason) self.websocket:send_close(GOING_AWAY, FAREWELLS[reason]) end
+function Base:on_drain(reason) WebSocket.send_close(self["tw.websocket"], GOING_AWAY, FAREWELLS[reason]) end
 
 ---@param step? async fun(ws: tw.WebSocket, data: string, kind: string)
 local function stepping(step)
   ---@async
   ---@param conn tw.WebSocketConnection
   return function(conn)
-    local ws = conn.websocket
-    local payload, event = poll(conn, ws.reader)
+    local ws = conn["tw.websocket"]
+    local payload, event = poll(conn, ws["tw.reader"])
     if payload == nil then return end
-    local data, kind = ws:take(payload, event)
+    local data, kind = WebSocket.take(ws, payload, event)
     if not (data and step) then return end
-    ws.busy = true
+    ws["tw.busy"] = true
     call(step, ws, data, kind)
-    ws.busy = nil
+    ws["tw.busy"] = nil
   end
 end
 
----The class for connections whose `websocket` field has been set.
+---The class for connections whose "tw.websocket" has been set.
 ---@param max_spool integer
 ---@param handler? tw.WebSocketHandler # none for a client
 ---@return tw.Protocol
@@ -113,10 +117,10 @@ return function(max_spool, handler)
   local class = protocol.new("websocket", Base) --[[@as tw.WebSocketConnection]]
   class.limits = { idle_timeout = false, max_spool = max_spool }
   if core.is_callable(handler) then
-    class.body = handler --[[@as function]]
+    class["tw.body"] = handler --[[@as function]]
   elseif handler then
     ---@cast handler tw.WebSocketStepper
-    class.stepper, class.event_step = handler, stepping(handler.event_step)
+    class["tw.stepper"], class.event_step = handler, stepping(handler.event_step)
   end
   return class
 end

@@ -5,6 +5,7 @@ local class_for = require "tidewheel.websocket.protocol"
 local core = require "tidewheel.core"
 local handshake = require "tidewheel.websocket.handshake"
 local reply = require "tidewheel.http.reply"
+local request = require "tidewheel.http.request"
 local rules = require "tidewheel.http.rules"
 local schema = require "tidewheel.schema"
 local url = require "tidewheel.http.client.url"
@@ -31,14 +32,14 @@ local SETTINGS = schema.record { fields = schema.merge(rules.WEBSOCKET, { origin
 ---A page from https is let into plain HTTP, since a proxy in front may have ended TLS.
 ---@param req tw.Request
 local function is_welcome(req, origins)
-  local named = req:header "origin"
+  local named = request.header(req, "origin")
   if not named or origins == "*" then return true end
   local page = url.parse(named)
   if not page then return false end
   for _, allowed in ipairs(origins or {}) do
     if allowed == page.origin then return true end
   end
-  local own = url.parse(page.scheme .. "://" .. (req:header "host" or ""))
+  local own = url.parse(page.scheme .. "://" .. (request.header(req, "host") or ""))
   return own and own.origin == page.origin and (page.secure or req.scheme == "http")
 end
 
@@ -50,7 +51,7 @@ end
 
 ---@param req tw.Request
 local function choose_protocol(req, ours)
-  local offered = ours and handshake.items(req:header "sec-websocket-protocol")
+  local offered = ours and handshake.items(request.header(req, "sec-websocket-protocol"))
   for _, name in ipairs(ours or {}) do
     if offered[name] then return name end
   end
@@ -58,12 +59,12 @@ end
 
 ---@param req tw.Request
 local function accept(req, settings, class)
-  if req.method ~= "GET" or req.version ~= "1.1" or not handshake.upgrades(req) then
+  if req.method ~= "GET" or request.version(req) ~= "1.1" or not handshake.upgrades(req, request.header) then
     return demand_upgrade "this address is a WebSocket"
-  elseif req:header "sec-websocket-version" ~= handshake.VERSION then
+  elseif request.header(req, "sec-websocket-version") ~= handshake.VERSION then
     return demand_upgrade "this version of WebSocket is not spoken"
   end
-  local key = req:header "sec-websocket-key" or ""
+  local key = request.header(req, "sec-websocket-key") or ""
   if #(base64.decode(key) or "") ~= KEY_SIZE then return reply.status(400, "bad WebSocket key") end
   if not is_welcome(req, settings.origins) then
     return reply.status(403, "pages from this origin may not connect")
@@ -71,11 +72,11 @@ local function accept(req, settings, class)
 
   local extension, window_bits
   if settings.compress and handshake.CAN_COMPRESS then
-    extension, window_bits = handshake.answer_deflate(req:header "sec-websocket-extensions")
+    extension, window_bits = handshake.answer_deflate(request.header(req, "sec-websocket-extensions"))
   end
-  local ws = WebSocket.new(req.conn, settings, window_bits)
+  local ws = WebSocket.new(req["tw.conn"], settings, window_bits)
   ws.request, ws.protocol = req, choose_protocol(req, settings.protocols)
-  req.conn.websocket = ws
+  req["tw.conn"]["tw.websocket"] = ws
   local headers = {
     connection = "Upgrade",
     upgrade = "websocket",

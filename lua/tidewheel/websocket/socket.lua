@@ -1,4 +1,5 @@
---- An open WebSocket, at either end.
+--- An open WebSocket, at either end. Every name on it is the app's to assign, so our state is
+--- under keys that are not names, and we call its methods through `WebSocket`.
 local Connection = require "tidewheel.connection"
 local core = require "tidewheel.core"
 local log = require "tidewheel.log"
@@ -22,22 +23,23 @@ local BURST = 64 * 1024 -- of output, after which a sender may have to give up i
 local make_frame, read, try_write, type = wire.frame, wire.read, Connection.try_write, type
 
 ---@class tw.WebSocket
----@field conn tw.Connection
+---@field ["tw.conn"] tw.Connection
 ---@field request? tw.Request # on a server
 ---@field response? tw.Response # on a client
 ---@field protocol? string # the subprotocol that was agreed
 ---@field close_code? integer # once it has closed
 ---@field close_reason? string
----@field settings table
----@field reader tw.WebSocketReader
----@field is_client? true
----@field window_bits? integer # if compression was agreed
----@field fiber? tw.Fiber # that runs its handler
----@field silence number # how long nothing has come, as far as the keepalive has seen
----@field busy? tw.Fiber|true # input waits for the app; a fiber is to be woken when it is taken
----@field closing? true # our close frame has been sent
----@field deaf? true # the app has closed it, and wants no more messages
----@field package burst integer # bytes sent since the last message came
+---@field ["tw.close_code"]? integer
+---@field ["tw.settings"] table
+---@field ["tw.reader"] tw.WebSocketReader
+---@field ["tw.is_client"]? true
+---@field ["tw.window_bits"]? integer # if compression was agreed
+---@field ["tw.fiber"]? tw.Fiber # that runs its handler
+---@field ["tw.silence"] number # how long nothing has come, as far as the keepalive has seen
+---@field ["tw.busy"]? tw.Fiber|true # input waits for the app; a fiber is to be woken when it is taken
+---@field ["tw.closing"]? true # our close frame has been sent
+---@field ["tw.deaf"]? true # the app has closed it, and wants no more messages
+---@field ["tw.burst"] integer # bytes sent since the last message came
 ---@field [any] any # fields of your own
 local WebSocket = { __name = "tw.WebSocket" }
 WebSocket.__index = WebSocket
@@ -49,8 +51,9 @@ WebSocket.__index = WebSocket
 ---@return tw.WebSocket
 function WebSocket.new(conn, settings, window_bits, is_client)
   local reader = wire.reader(settings.max_message, not is_client, window_bits ~= nil)
-  local ws = { conn = conn, settings = settings, reader = reader, silence = 0, burst = 0 }
-  ws.window_bits, ws.is_client = window_bits, is_client
+  local ws = { ["tw.conn"] = conn, ["tw.settings"] = settings, ["tw.reader"] = reader }
+  ws["tw.silence"], ws["tw.burst"] = 0, 0
+  ws["tw.window_bits"], ws["tw.is_client"] = window_bits, is_client
   return setmetatable(ws, WebSocket)
 end
 
@@ -58,8 +61,8 @@ local function zlib() return require "tidewheel.core.message_deflate" end
 
 ---@param ws tw.WebSocket
 local function wake_step(ws)
-  if type(ws.busy) == "userdata" then
-    core.wake(ws.busy --[[@as tw.Fiber]])
+  if type(ws["tw.busy"]) == "userdata" then
+    core.wake(ws["tw.busy"] --[[@as tw.Fiber]])
   end
 end
 
@@ -73,7 +76,7 @@ end
 ---@async
 ---@param ws tw.WebSocket
 local function await_farewell(ws, unsent_frame)
-  local conn, timeout = ws.conn, ws.settings.close_timeout
+  local conn, timeout = ws["tw.conn"], ws["tw.settings"].close_timeout
   if unsent_frame then conn:write(unsent_frame) end
   if not (conn:flush() and timeout) then return end
   core.await_sleep(timeout)
@@ -84,20 +87,20 @@ end
 ---@param code integer
 ---@param reason string
 function WebSocket:send_close(code, reason)
-  if self.closing or self.close_code then return end
+  if self["tw.closing"] or self["tw.close_code"] then return end
   local payload = code == NO_CODE and "" or (">I2"):pack(code) .. reason
-  local frame = table.concat { make_frame(CLOSE, payload, self.is_client) }
-  self.closing = true
-  self.conn:spawn(await_farewell, self, not try_write(self.conn, frame) and frame)
+  local frame = table.concat { make_frame(CLOSE, payload, self["tw.is_client"]) }
+  self["tw.closing"] = true
+  self["tw.conn"]:spawn(await_farewell, self, not try_write(self["tw.conn"], frame) and frame)
 end
 
 ---Notes how it ended. Only the first call counts.
 ---@param code integer
 ---@param reason string
 function WebSocket:note_end(code, reason)
-  if self.close_code then return end
-  self.close_code, self.close_reason = code, reason
-  wire.forget(self.reader)
+  if self["tw.close_code"] then return end
+  self["tw.close_code"], self.close_code, self.close_reason = code, code, reason
+  wire.forget(self["tw.reader"])
   wake_step(self)
 end
 
@@ -105,10 +108,10 @@ end
 ---@param ws tw.WebSocket
 local function fail(ws, code, reason)
   reason = reason or FAILURES[code] or ""
-  log.debug("%s: closing with %d: %s", ws.conn, code, reason)
-  ws:send_close(code, reason)
-  ws:note_end(code, reason)
-  ws.conn:close()
+  log.debug("%s: closing with %d: %s", ws["tw.conn"], code, reason)
+  WebSocket.send_close(ws, code, reason)
+  WebSocket.note_end(ws, code, reason)
+  ws["tw.conn"]:close()
 end
 
 ---@param ws tw.WebSocket
@@ -116,14 +119,14 @@ local function take_close(ws, payload)
   local code, reason = #payload >= 2 and (">I2"):unpack(payload) or NO_CODE, payload:sub(3)
   if payload ~= "" and not may_be_sent(code) then return fail(ws, PROTOCOL_ERROR) end
   if not wire.is_text(reason) then return fail(ws, BAD_TEXT) end
-  ws:send_close(code, "")
-  ws:note_end(code, reason)
-  if not ws.is_client then ws.conn:close() end -- the server goes first (section 7.1.1)
+  WebSocket.send_close(ws, code, "")
+  WebSocket.note_end(ws, code, reason)
+  if not ws["tw.is_client"] then ws["tw.conn"]:close() end -- the server goes first (section 7.1.1)
 end
 
 ---@param ws tw.WebSocket
 local function take_compressed(ws, payload, opcode)
-  local data, problem = zlib().inflate(payload, ws.settings.max_message)
+  local data, problem = zlib().inflate(payload, ws["tw.settings"].max_message)
   if problem == "too_long" then return fail(ws, TOO_BIG) end
   if not data then return fail(ws, BAD_TEXT, "bad compression") end
   if opcode == TEXT and not wire.is_text(data) then return fail(ws, BAD_TEXT) end
@@ -132,8 +135,8 @@ end
 
 ---@param ws tw.WebSocket
 local function send_control(ws, opcode, payload)
-  if ws.closing or ws.close_code then return nil, "ping: the WebSocket is closed", "closed" end
-  return try_write(ws.conn, make_frame(opcode, payload, ws.is_client))
+  if ws["tw.closing"] or ws["tw.close_code"] then return nil, "ping: the WebSocket is closed", "closed" end
+  return try_write(ws["tw.conn"], make_frame(opcode, payload, ws["tw.is_client"]))
 end
 
 ---Acts on what the scanner has found.
@@ -142,14 +145,14 @@ end
 ---@return string? data # if it was a message that the app wants
 ---@return ("text"|"binary")? kind
 function WebSocket:take(payload, opcode)
-  self.silence, self.burst = 0, 0
+  self["tw.silence"], self["tw.burst"] = 0, 0
   if not payload then
     if opcode ~= CONTINUATION then fail(self, opcode) end
   elseif opcode == PING then
     send_control(self, PONG, payload)
   elseif opcode == CLOSE then
     take_close(self, payload)
-  elseif opcode ~= PONG and not self.deaf then
+  elseif opcode ~= PONG and not self["tw.deaf"] then
     if KINDS[opcode] then return payload, KINDS[opcode] end
     return take_compressed(self, payload, opcode & ~COMPRESSED)
   end
@@ -161,26 +164,26 @@ end
 ---@return string kind # "text" or "binary"; without data, a message
 ---@return string? code # "closed": see `close_code`
 function WebSocket:receive()
-  while not self.close_code do
-    local payload, opcode = read(self.conn, self.reader)
-    if self.busy then wake_step(self) end
+  while not self["tw.close_code"] do
+    local payload, opcode = read(self["tw.conn"], self["tw.reader"])
+    if self["tw.busy"] then wake_step(self) end
     if payload == nil then
-      self:note_end(LOST, opcode)
-      self.conn:close()
-    elseif not self.close_code then
-      local data, kind = self:take(payload, opcode)
+      WebSocket.note_end(self, LOST, opcode)
+      self["tw.conn"]:close()
+    elseif not self["tw.close_code"] then
+      local data, kind = WebSocket.take(self, payload, opcode)
       if data then
         return data, kind --[[@as string]]
       end
     end
   end
-  return nil, ("receive: the WebSocket has closed with %d"):format(self.close_code), "closed"
+  return nil, ("receive: the WebSocket has closed with %d"):format(self["tw.close_code"]), "closed"
 end
 
 ---For `for data, kind in ws:messages() do`, which ends when the WebSocket does.
 ---@return async fun(ws: tw.WebSocket): string?, string
 ---@return tw.WebSocket
-function WebSocket:messages() return self.receive, self end
+function WebSocket:messages() return WebSocket.receive, self end
 
 ---Raises, in the caller's caller, on a mistake.
 ---@return string header
@@ -201,18 +204,18 @@ end
 
 ---@param ws tw.WebSocket
 local function drop(ws)
-  log.debug("%s dropped: it has fallen too far behind", ws.conn)
-  ws:note_end(LOST, "too far behind")
-  ws.conn:abort()
+  log.debug("%s dropped: it has fallen too far behind", ws["tw.conn"])
+  WebSocket.note_end(ws, LOST, "too far behind")
+  ws["tw.conn"]:abort()
   return nil, "send: the peer has fallen too far behind, and is dropped", "full"
 end
 
 ---Only those who work for this peer alone may be held up by it.
 ---@param ws tw.WebSocket
 local function may_wait(ws)
-  if wire.is_own(ws.conn) then return true end
+  if wire.is_own(ws["tw.conn"]) then return true end
   local current = core.current()
-  return current and (ws.is_client or current == ws.fiber)
+  return current and (ws["tw.is_client"] or current == ws["tw.fiber"])
 end
 
 ---Queues a message. At `max_spool`, the socket's own fibers and a client's wait; for any other
@@ -224,18 +227,18 @@ end
 ---@return string? message
 ---@return string? code
 function WebSocket:send(data, kind)
-  local header, payload = message_frame(data, kind, self.window_bits, self.is_client)
-  while not (self.closing or self.close_code) do
-    local ok, problem, code = try_write(self.conn, header, payload)
+  local header, payload = message_frame(data, kind, self["tw.window_bits"], self["tw.is_client"])
+  while not (self["tw.closing"] or self["tw.close_code"]) do
+    local ok, problem, code = try_write(self["tw.conn"], header, payload)
     if ok then
-      local earlier = self.burst
-      self.burst = earlier < BURST and earlier + #header + #data or 0
+      local earlier = self["tw.burst"]
+      self["tw.burst"] = earlier < BURST and earlier + #header + #data or 0
       if earlier >= BURST and may_wait(self) then core.pace() end
       return true
     end
     if code ~= "full" then return nil, problem, "closed" end
     if not may_wait(self) then return drop(self) end
-    self.conn:flush() -- rather than a write that waits, which might follow a close frame
+    self["tw.conn"]:flush() -- rather than a write that waits, which might follow a close frame
   end
   return nil, "send: the WebSocket is closed", "closed"
 end
@@ -251,14 +254,14 @@ function WebSocket.broadcast(sockets, data, kind)
   for key, value in pairs(sockets) do
     local ws = type(key) == "table" and key or value
     if type(ws) ~= "table" then error("broadcast takes WebSockets, in a set or a list", 2) end
-    if not (ws.closing or ws.close_code) then
-      local bits = ws.window_bits or 0
-      local frame = not ws.is_client and frames[bits]
+    if not (ws["tw.closing"] or ws["tw.close_code"]) then
+      local bits = ws["tw.window_bits"] or 0
+      local frame = not ws["tw.is_client"] and frames[bits]
       if not frame then
-        frame = { message_frame(data, kind, ws.window_bits, ws.is_client) }
-        if not ws.is_client then frames[bits] = frame end -- a client's needs a mask of its own
+        frame = { message_frame(data, kind, ws["tw.window_bits"], ws["tw.is_client"]) }
+        if not ws["tw.is_client"] then frames[bits] = frame end -- a client's needs a mask of its own
       end
-      local ok, _, code = try_write(ws.conn, frame[1], frame[2])
+      local ok, _, code = try_write(ws["tw.conn"], frame[1], frame[2])
       if ok then
         count = count + 1
       elseif code == "full" then
@@ -295,34 +298,34 @@ function WebSocket:close(code, reason)
   elseif type(reason) ~= "string" or #reason > MAX_CONTROL - 2 or not wire.is_text(reason) then
     error("a close reason must be at most 123 bytes of UTF-8", 2)
   end
-  self.deaf = true
-  self:send_close(code, reason)
+  self["tw.deaf"] = true
+  WebSocket.send_close(self, code, reason)
   wake_step(self)
 end
 
-function WebSocket:__close() self:close() end
+function WebSocket:__close() WebSocket.close(self) end
 
 ---Whether it is too late to send.
 ---@return boolean
 function WebSocket:is_closed()
-  return (self.closing or self.close_code) ~= nil or self.conn:is_closed()
+  return (self["tw.closing"] or self["tw.close_code"]) ~= nil or self["tw.conn"]:is_closed()
 end
 
 ---@return integer bytes
-function WebSocket:unsent() return self.conn:unsent() end
+function WebSocket:unsent() return self["tw.conn"]:unsent() end
 
 ---Starts a fiber that is cancelled when the WebSocket closes, and closes it if it fails.
 ---@param fn function
 ---@param ... any
 ---@return tw.Fiber
-function WebSocket:spawn(fn, ...) return self.conn:spawn(fn, ...) end
+function WebSocket:spawn(fn, ...) return self["tw.conn"]:spawn(fn, ...) end
 
 ---Calls `fn(ws)` once it has closed, however that comes about.
 ---@param fn fun(ws: tw.WebSocket)
 function WebSocket:defer(fn)
   if not core.is_callable(fn) then error("bad argument #1 to 'defer' (function expected)", 2) end
-  self.conn:defer(function()
-    self:note_end(LOST, "")
+  self["tw.conn"]:defer(function()
+    WebSocket.note_end(self, LOST, "")
     fn(self)
   end)
 end
