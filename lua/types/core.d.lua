@@ -184,6 +184,7 @@ function Connection:tls_info() end
 ---@field loop fun(ms?: number): "done"|"stopped"|"deadlock"|"overdue"
 ---@field unwind fun(bar_spawning?: boolean): "done"|"stopped"|"deadlock"
 ---@field stop fun()
+---@field note_deep_stack fun()
 ---@field default_signals fun(on: boolean)
 ---@field set_virtual fun(on: boolean)
 ---@field is_virtual fun(): boolean

@@ -30,6 +30,8 @@ struct tw_fiber {
     int thread_ref, handle_ref, traceback_ref;
     int locals_ref; /* to a table that is replaced, never changed; its [1] is what children get */
     unsigned calls; /* made so far */
+    size_t spent;   /* tw_heap_spent, as it was when the fiber last waited */
+    bool deep;      /* its thread has held a huge stack, and is not to be used again */
     bool reported;  /* its failure needs no report from us */
     bool dependent; /* whatever its job, it is cancelled with the fibers that its owner spawned */
     uint16_t dispensable;  /* marks from core.dispensable that it has open */

@@ -306,6 +306,16 @@ void tw_tls_context_release(tw_tls_context *context)
     free(context);
 }
 
+/* Clients would refuse it. An entry such as "*.example.org" needs that same wildcard. */
+static bool check_covers(SSL_CTX *identity, const char *name, const char *path, char *message)
+{
+    if (X509_check_host(SSL_CTX_get0_certificate(identity), name, 0, 0, NULL) == 1)
+        return true;
+    snprintf(message, TW_TLS_MESSAGE, "the certificate %s does not cover %s, its name in tls.hosts",
+             path, name);
+    return false;
+}
+
 bool tw_tls_context_add_host(tw_tls_context *context, const char *name, tw_pem cert, tw_pem key,
                              char message[TW_TLS_MESSAGE])
 {
@@ -315,6 +325,7 @@ bool tw_tls_context_add_host(tw_tls_context *context, const char *name, tw_pem c
     named_host *host = malloc(sizeof *host + size);
     SSL_CTX *identity = SSL_CTX_new(TLS_server_method());
     if (!host || !identity || !load_identity(identity, cert, key, message) ||
+        !check_covers(identity, name, cert.path, message) ||
         !add_to_session_id(context, name, cert.text)) {
         SSL_CTX_free(identity);
         free(host);
