@@ -6,12 +6,17 @@
 ---@field fileno fun(self): integer?
 ---@field poll fun(self, events: string, ms: number): boolean
 ---@field prepare fun(self, name: string, sql: string): true?, string?
+---@field describe fun(self, name: string): true?, string?
+---@field pid fun(self): integer
+---@field setting fun(self, name: string): string?
+---@field query fun(self, sql: string, ...): boolean?, any
+---@field flush fun(self): true?, string?
 ---@field script fun(self, sql: string): true?, string?
 ---@field send fun(self, name: string, formats: string, binary_rows: boolean, ...): boolean?, any
 ---@field sync fun(self): true?, string?
 ---@field receive fun(self): true?, string?
 ---@field advance fun(self): "wait"|"rows"|"error"|"skipped"|"end"|"sync"|"copy"|nil, string
----@field rows fun(self, by_name: boolean): table[], integer
+---@field rows fun(self, by_name: boolean): tw.postgres.Rows
 ---@field types fun(self): integer[], integer[]
 ---@field error fun(self): string, string?, string?
 ---@field state fun(self): "idle"|"busy"|"open"|"failed"|"broken"

@@ -85,7 +85,9 @@ describe("the PostgreSQL client", function()
     assert.equal(0, notes(db))
   end)
 
-  with_pool("follows a change of a table, and any number of statements", { size = 1 }, function(db)
+  local KEEPING = { size = 1, prepare = true }
+
+  with_pool("follows a change of a table, and any number of statements", KEEPING, function(db)
     assert(db:query "SELECT * FROM notes")
     assert(db:script "ALTER TABLE notes ADD mood text; INSERT INTO notes VALUES (1, 'calm')")
     assert.equal("calm", db:query("SELECT * FROM notes")[1].mood)
@@ -96,13 +98,14 @@ describe("the PostgreSQL client", function()
     assert.equal(256, value(db, "SELECT count(*) FROM pg_prepared_statements"))
   end)
 
-  with_pool("stays whole when the server has dropped its statements", { size = 1 }, function(db)
+  with_pool("stays whole when the server has dropped its statements", KEEPING, function(db)
     local function insert_and_undo(tx)
       local inserted, problem, state = tx:query "INSERT INTO notes VALUES (1)"
       return nil, problem or "undone", inserted and "undone" or state
     end
     assert.equal("undone", code(db:transaction(insert_and_undo)))
-    assert(db:script "DEALLOCATE ALL")
+    assert(db:script [[CREATE FUNCTION forget() RETURNS void LANGUAGE sql AS 'DEALLOCATE ALL';
+      SELECT forget()]])
     assert.equal("26000", code(db:transaction(insert_and_undo)))
     assert.equal("undone", code(db:transaction(insert_and_undo)))
     assert.equal(0, notes(db))

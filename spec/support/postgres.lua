@@ -7,6 +7,7 @@
 --- A spec that restarts it needs its own, `t:own(postgres.start())`, or the leak check objects.
 local files = require "spec.support.files"
 local lfs = require "lfs"
+local ports = require "spec.support.ports"
 local process = require "spec.support.process"
 local signal = require "tidewheel.signal"
 local signals = require "tidewheel.core.signal"
@@ -25,8 +26,8 @@ local Cluster = {}
 Cluster.__index = Cluster
 
 ---A command line for the cluster's owner, who may not be root. It does not outlive the spec.
-function Cluster:command(name, ...)
-  local argv = { "setpriv", "--pdeathsig=QUIT", program(name), ... }
+function Cluster:as_owner(...)
+  local argv = { "setpriv", "--pdeathsig=QUIT", ... }
   if self.as_nobody then
     table.insert(argv, 2, "--reuid=nobody")
     table.insert(argv, 2, "--regid=nogroup")
@@ -35,6 +36,8 @@ function Cluster:command(name, ...)
   argv.cwd = self.folder.path
   return argv
 end
+
+function Cluster:command(name, ...) return self:as_owner(program(name), ...) end
 
 ---Starts the server, on the same port each time, and waits until it takes queries.
 function Cluster:start()
@@ -105,6 +108,34 @@ function Cluster:database()
   self.databases = self.databases + 1
   self:sql("CREATE DATABASE spec" .. self.databases)
   return self:url("spec" .. self.databases)
+end
+
+local BOUNCER = [[
+[databases]
+* = host=127.0.0.1 port=%d
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = %d
+unix_socket_dir =
+auth_type = plain
+auth_file = users
+pool_mode = transaction
+default_pool_size = %d
+server_round_robin = 1
+]]
+
+---Starts a PgBouncer in transaction mode, with `size` connections to each database. Gives its
+---process, and the URL that leads through it to the database of `url`.
+function Cluster:bouncer(url, size)
+  local port = ports.free()
+  self.folder:write("users", ('"%s" "%s"\n'):format(postgres.USER, postgres.PASSWORD))
+  self.folder:write("bouncer.ini", BOUNCER:format(self.port, port, size))
+  local bouncer = process.start(self:as_owner("/usr/sbin/pgbouncer", "bouncer.ini"))
+  wait.till("PgBouncer to start", function()
+    assert(bouncer:is_running(), bouncer:stderr())
+    return bouncer:stderr():find "process up"
+  end)
+  return bouncer, (url:gsub(":" .. self.port .. "/", ":" .. port .. "/"))
 end
 
 function Cluster:close()

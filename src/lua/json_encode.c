@@ -11,12 +11,15 @@
 #define FIRST_CAPACITY 4096
 #define SLOTS_PER_LEVEL 16 /* a copy, a key and a value, with room for the text or an error */
 #define PATH_LEVELS_SHOWN 12
+#define MAX_WIDTH 32767 /* more columns than a database gives */
 
 /* A table that is being written, and the member that it has come to. */
 typedef struct level {
     const void *table;
     const char *key; /* NULL in an array */
     lua_Integer index;
+    lua_Integer width; /* of each member, in a list of rows */
+    bool is_row;       /* such a member, in which nil is null */
 } level;
 
 enum { VALUE = 1, TEXT }; /* stack slots */
@@ -163,20 +166,33 @@ static void l_refuse_key(encoder *enc, int slot)
     l_refuse(enc, enc->depth - 1, what);
 }
 
-static void l_encode_array(encoder *enc, int slot, lua_Integer len)
+/* Whether the key at `slot` is one of the two counts that a database's list of rows carries. */
+static bool is_count_of_rows(lua_State *L, int slot)
+{
+    const char *key = lua_type(L, slot) == LUA_TSTRING ? lua_tostring(L, slot) : "";
+    return lua_isinteger(L, slot + 1) && (!strcmp(key, "affected") || !strcmp(key, "width"));
+}
+
+static void l_encode_array(encoder *enc, int slot, lua_Integer len, bool is_marked)
 {
     lua_State *L = enc->L;
     int top = lua_gettop(L);
+    level *here = &enc->levels[enc->depth - 1];
     for (lua_pushnil(L); lua_next(L, slot); lua_settop(L, top + 1)) {
         lua_Integer index = lua_isinteger(L, top + 1) ? lua_tointeger(L, top + 1) : 0;
-        if (index < 1 || index > len)
+        if (index >= 1 && index <= len)
+            continue;
+        if (!is_marked || !is_count_of_rows(L, top + 1))
             l_refuse_key(enc, top + 1);
+        if (!strcmp(lua_tostring(L, top + 1), "width"))
+            here->width = lua_tointeger(L, top + 2);
     }
+    if (here->width > MAX_WIDTH)
+        l_refuse(enc, enc->depth - 1, "rows of such a width");
 
-    level *here = &enc->levels[enc->depth - 1];
     l_add(enc, TW_SLICE("["));
     for (here->index = 1; here->index <= len; here->index++) {
-        if (lua_rawgeti(L, slot, here->index) == LUA_TNIL)
+        if (lua_rawgeti(L, slot, here->index) == LUA_TNIL && !here->is_row)
             l_refuse(enc, enc->depth, "a hole in a sparse array");
         if (here->index > 1)
             l_add(enc, TW_SLICE(","));
@@ -249,10 +265,11 @@ static void l_encode_container(encoder *enc, int slot)
         return;
     }
 
-    enc->levels[enc->depth++] = (level){.table = table};
-    lua_Integer len = (lua_Integer)lua_rawlen(L, slot);
+    lua_Integer width = enc->depth > 0 ? enc->levels[enc->depth - 1].width : 0;
+    enc->levels[enc->depth++] = (level){.table = table, .is_row = width > 0};
+    lua_Integer len = width > 0 ? width : (lua_Integer)lua_rawlen(L, slot);
     if (len > 0 || is_marked)
-        l_encode_array(enc, slot, len);
+        l_encode_array(enc, slot, len, is_marked);
     else
         l_encode_object(enc, slot);
     enc->depth--;

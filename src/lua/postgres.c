@@ -1,6 +1,7 @@
 /* tidewheel_postgres: libpq's non-blocking calls, in pipeline mode. Lua does the waiting.
  * It is a library of its own, so that only those who use it load libpq and all that libpq needs. */
 #include "lua/number_text.h"
+#include "wire/utf8.h"
 
 #include <libpq-fe.h>
 #include <limits.h>
@@ -160,15 +161,37 @@ static int l_poll(lua_State *L)
     return 1;
 }
 
-/* link:prepare(name, sql) -> true | nil, message. Queues it, and a request for its description. */
+/* link:pid() -> the process id that came with the login. A pooler makes one up. */
+static int l_pid(lua_State *L)
+{
+    lua_pushinteger(L, PQbackendPID(l_check_link(L)->conn));
+    return 1;
+}
+
+/* link:setting(name) -> value | nil, for the few settings that the server reports unasked */
+static int l_setting(lua_State *L)
+{
+    const char *name = luaL_checkstring(L, 2);
+    lua_pushstring(L, PQparameterStatus(l_check_link(L)->conn, name));
+    return 1;
+}
+
+/* link:prepare(name, sql) -> true | nil, message. Queues it. */
 static int l_prepare(lua_State *L)
 {
     const char *name = luaL_checkstring(L, 2), *sql = luaL_checkstring(L, 3);
     pq_link *l = l_check_link(L);
+    return l_push_outcome(
+        L, l, PQenterPipelineMode(l->conn) && PQsendPrepare(l->conn, name, sql, 0, NULL));
+}
+
+/* link:describe(name) -> true | nil, message. Queues a request for a statement's types. */
+static int l_describe(lua_State *L)
+{
+    const char *name = luaL_checkstring(L, 2);
+    pq_link *l = l_check_link(L);
     return l_push_outcome(L, l,
-                          PQenterPipelineMode(l->conn) &&
-                              PQsendPrepare(l->conn, name, sql, 0, NULL) &&
-                              PQsendDescribePrepared(l->conn, name));
+                          PQenterPipelineMode(l->conn) && PQsendDescribePrepared(l->conn, name));
 }
 
 /* link:script(sql) -> true | nil, message. Several statements cannot go in a pipeline. */
@@ -179,44 +202,88 @@ static int l_script(lua_State *L)
     return l_push_outcome(L, l, PQexitPipelineMode(l->conn) && PQsendQuery(l->conn, sql));
 }
 
-/* link:send(name, formats, binary_rows, ...) -> true | nil, message | false, a value's position.
- * `formats` has a "b" for each parameter that takes bytes, and a "t" for each other one. */
-static int l_send(lua_State *L)
+static bool speaks_utf8(const PGconn *conn, const char *side)
 {
-    enum { FIRST = 5, EACH = sizeof(char *) + 2 * sizeof(int) + sizeof(tw_digits) };
-    const char *name = luaL_checkstring(L, 2), *kinds = luaL_checkstring(L, 3);
-    int count = lua_gettop(L) - FIRST + 1;
-    luaL_argcheck(L, count >= 0 && (size_t)count == strlen(kinds), 3, "one for each value");
+    const char *encoding = PQparameterStatus(conn, side);
+    return encoding && strcmp(encoding, "UTF8") == 0;
+}
+
+/* Whether a bytea parameter would get just these bytes if they were sent as text. */
+static bool is_same_as_bytes(const PGconn *conn, const char *text, size_t len)
+{
+    unsigned char all = 0;
+    for (size_t i = 0; i < len; i++)
+        all |= (unsigned char)text[i];
+    if (memchr(text, '\\', len))
+        return false;
+    return all < 0x80 || (tw_utf8_span(text, len) == len && speaks_utf8(conn, "server_encoding") &&
+                          speaks_utf8(conn, "client_encoding"));
+}
+
+/* Queues a statement with the values from `first` on. With `kinds`, `what` is the name of one that
+ * has been prepared; without, it is SQL. */
+static int l_queue(lua_State *L, const char *what, const char *kinds, bool binary_rows, int first)
+{
+    enum { EACH = sizeof(char *) + 2 * sizeof(int) + sizeof(tw_digits) };
+    int count = lua_gettop(L) - first + 1;
+    luaL_argcheck(L, count >= 0 && (!kinds || (size_t)count == strlen(kinds)), 3,
+                  "one for each value");
     const char *usual[(size_t)USUAL_PARAMETERS * EACH / sizeof(char *) + 1];
     const char **values =
         count <= USUAL_PARAMETERS ? usual : lua_newuserdatauv(L, (size_t)count * EACH, 0);
     int *lengths = (int *)(values + count), *formats = lengths + count;
     tw_digits *rooms = (tw_digits *)(formats + count);
+    pq_link *l = l_check_link(L);
     for (int i = 0; i < count; i++) {
         size_t len = 0;
-        int type = lua_type(L, FIRST + i);
+        int type = lua_type(L, first + i);
         if (type == LUA_TSTRING)
-            values[i] = lua_tolstring(L, FIRST + i, &len);
+            values[i] = lua_tolstring(L, first + i, &len);
         else if (type == LUA_TNUMBER)
-            values[i] = tw_number_text(L, FIRST + i, rooms[i]);
+            values[i] = tw_number_text(L, first + i, rooms[i]);
         else if (type == LUA_TBOOLEAN)
-            values[i] = lua_toboolean(L, FIRST + i) ? "true" : "false";
+            values[i] = lua_toboolean(L, first + i) ? "true" : "false";
         else
             values[i] = NULL;
-        formats[i] = type == LUA_TSTRING && kinds[i] == 'b';
+        formats[i] = type == LUA_TSTRING && kinds && kinds[i] == 'b';
         lengths[i] = (int)len;
-        bool is_cut = type == LUA_TSTRING && !formats[i] && memchr(values[i], 0, len);
-        if (is_cut || len > INT_MAX || (!values[i] && type != LUA_TNIL)) {
+        bool is_null =
+            type == LUA_TNIL || (type == LUA_TLIGHTUSERDATA && !lua_touserdata(L, first + i));
+        bool is_altered =
+            type == LUA_TSTRING && !formats[i] &&
+            (memchr(values[i], 0, len) || (!kinds && !is_same_as_bytes(l->conn, values[i], len)));
+        if (is_altered || len > INT_MAX || (!values[i] && !is_null)) {
             lua_pushboolean(L, 0);
             lua_pushinteger(L, i + 1);
             return 2;
         }
     }
+    bool sent =
+        PQenterPipelineMode(l->conn) &&
+        (kinds ? PQsendQueryPrepared(l->conn, what, count, values, lengths, formats, binary_rows)
+               : PQsendQueryParams(l->conn, what, count, NULL, values, NULL, NULL, binary_rows));
+    return l_push_outcome(L, l, sent);
+}
+
+/* link:send(name, formats, binary_rows, ...) -> true | nil, message | false, a value's position.
+ * `formats` has a "b" for each parameter that takes bytes, and a "t" for each other one. */
+static int l_send(lua_State *L)
+{
+    return l_queue(L, luaL_checkstring(L, 2), luaL_checkstring(L, 3), lua_toboolean(L, 4), 5);
+}
+
+/* link:query(sql, ...) -> as `send`. It refuses a value whose form depends on its parameter's
+ * type, since that is not known. */
+static int l_query(lua_State *L)
+{
+    return l_queue(L, luaL_checkstring(L, 2), NULL, false, 3);
+}
+
+/* link:flush() -> true | nil, message. Asks for the results so far, and ends no transaction. */
+static int l_flush(lua_State *L)
+{
     pq_link *l = l_check_link(L);
-    return l_push_outcome(L, l,
-                          PQenterPipelineMode(l->conn) &&
-                              PQsendQueryPrepared(l->conn, name, count, values, lengths, formats,
-                                                  lua_toboolean(L, 4)));
+    return l_push_outcome(L, l, PQsendFlushRequest(l->conn));
 }
 
 /* link:sync() -> true | nil, message. Ends what has been queued, and starts to send it. */
@@ -325,7 +392,7 @@ static void l_push_value(lua_State *L, pq_link *l, int row, int column, Oid type
         lua_pushlstring(L, value, (size_t)len);
 }
 
-/* link:rows(by_name) -> the result's rows, and the number of rows that the statement touched */
+/* link:rows(by_name) -> the result's rows, with `affected`, and for lists their `width` */
 static int l_rows(lua_State *L)
 {
     enum { NAMES = 3 };
@@ -340,7 +407,9 @@ static int l_rows(lua_State *L)
         types[column] = PQftype(l->result, column);
         lua_pushstring(L, by_name ? PQfname(l->result, column) : NULL);
     }
-    lua_createtable(L, count, 2); /* the caller adds `affected` and `width` */
+    lua_createtable(L, count, 2);
+    luaL_newmetatable(L, "tidewheel.json.array");
+    lua_setmetatable(L, -2);
     for (int row = 0; row < count; row++) {
         lua_createtable(L, by_name ? 0 : width, by_name ? width : 0);
         for (int column = 0; column < width; column++) {
@@ -355,7 +424,12 @@ static int l_rows(lua_State *L)
         lua_rawseti(L, -2, row + 1);
     }
     lua_pushinteger(L, strtoll(PQcmdTuples(l->result), NULL, 10));
-    return 2;
+    lua_setfield(L, -2, "affected");
+    if (!by_name) {
+        lua_pushinteger(L, width);
+        lua_setfield(L, -2, "width");
+    }
+    return 1;
 }
 
 static void l_push_types(lua_State *L, const pq_link *l, int count,
@@ -407,7 +481,7 @@ TW_EXPORT int luaopen_tidewheel_postgres(lua_State *L)
         {"connect", l_connect}, {"fileno", l_fileno}, {"poll", l_poll},   {"prepare", l_prepare},
         {"script", l_script},   {"send", l_send},     {"sync", l_sync},   {"receive", l_receive},
         {"advance", l_advance}, {"rows", l_rows},     {"types", l_types}, {"error", l_error},
-        {"state", l_state},     {"close", l_release}, {NULL, NULL}};
+        {"state", l_state},     {"close", l_release}, {"pid", l_pid}, {"setting", l_setting}, {"describe", l_describe}, {"query", l_query}, {"flush", l_flush}, {NULL, NULL}};
     static const luaL_Reg functions[] = {{"parse", l_parse}, {"start", l_start}, {NULL, NULL}};
     luaL_newmetatable(L, LINK_TYPE);
     lua_pushcfunction(L, l_release);

@@ -15,18 +15,15 @@ local OPTIONS = schema.record {
     size = schema.integer { min = 1, default = 8 },
     timeout = schema.duration { default = "10s" },
     settings = schema.map { of = schema.any(), default = {} },
+    prepare = schema.boolean { default = false },
   },
 }
-
----Has the server drop a statement whose client has gone. It is new in PostgreSQL 14.
-local NOTICE_LEAVING = [[
-  SELECT set_config(name, '1s', false) FROM pg_settings
-  WHERE name = 'client_connection_check_interval']]
 
 ---@class tw.postgres.Options
 ---@field size? integer # the most connections; 8
 ---@field timeout? number|string|false # for each call, connecting and queueing included; 10 s
 ---@field settings? table<string, string|number|boolean> # of the server's, for each connection
+---@field prepare? boolean # whether each connection keeps statements, with the types that they had
 
 ---@class tw.postgres.Rows
 ---@field [integer] table<string, any>
@@ -34,6 +31,8 @@ local NOTICE_LEAVING = [[
 
 ---What a pool and a transaction both have.
 ---@class tw.postgres.Queries
+---@field package run function # the method of a session that runs a statement
+---@field package run_script function
 ---@field package call async fun(self, method: function, ...): any, string?, string?
 local Queries = {}
 
@@ -41,30 +40,32 @@ local Queries = {}
 ---@async
 ---@param sql string
 ---@return tw.postgres.Rows? rows, string? message, string? code
-function Queries:query(sql, ...) return self:call(Session.run, true, sql, ...) end
+function Queries:query(sql, ...) return self:call(self.run, true, sql, ...) end
 
 ---As `query`, but each row is a list, of `rows.width` values.
 ---@async
 ---@param sql string
 ---@return table? rows, string? message, string? code
-function Queries:lists(sql, ...) return self:call(Session.run, false, sql, ...) end
+function Queries:lists(sql, ...) return self:call(self.run, false, sql, ...) end
 
 ---Runs any number of statements that take no values.
 ---@async
 ---@param sql string
 ---@return true? ok, string? message, string? code
-function Queries:script(sql) return self:call(Session.script, sql) end
+function Queries:script(sql) return self:call(self.run_script, sql) end
 
 ---@class tw.postgres.Pool: tw.postgres.Queries
 ---@field label string # the URL, without a user, a password or options
 ---@field package target tw.postgres.Target
 ---@field package timeout number
 ---@field package settings table
+---@field package prepare boolean
 ---@field package permits tw.Semaphore
 ---@field package idle tw.postgres.Session[]
 ---@field package closed? true
 local Pool = schema.merge(Queries, { __name = "tw.postgres.Pool" })
 Pool.__index = Pool
+Pool.run, Pool.run_script = Session.run_alone, Session.script_alone
 
 ---One of the pool's places, until it is closed.
 ---@class tw.postgres.Transaction: tw.postgres.Queries
@@ -76,6 +77,7 @@ Pool.__index = Pool
 ---@field package failure? { message: string, code: string } # why it can no longer commit
 local Transaction = schema.merge(Queries, { __name = "tw.postgres.Transaction" })
 Transaction.__index = Transaction
+Transaction.run, Transaction.run_script = Session.run, Session.script
 
 ---@async
 ---@param session tw.postgres.Session
@@ -85,11 +87,6 @@ local function settle(session)
   session:settle()
 end
 
----@param session tw.postgres.Session
-local function is_idle(session)
-  return not session.owed and session.queued == 0 and session.link:state() == "idle"
-end
-
 ---@async
 ---@param lease tw.postgres.Transaction
 local function give_back(lease)
@@ -97,7 +94,7 @@ local function give_back(lease)
   lease.session = false
   if session then
     local keep = lease.is_set_up and not lease.busy -- busy if another fiber is still reading
-    if keep and not is_idle(session) then keep = pcall(settle, session) and is_idle(session) end
+    if keep and not session:is_clean() then keep = pcall(settle, session) and session:is_clean() end
     if keep and not (pool.closed or session.is_stale) then
       pool.idle[#pool.idle + 1] = session
     else
@@ -124,16 +121,6 @@ local function reserve(pool, deadline)
   return lease
 end
 
----@async
----@param session tw.postgres.Session
-local function set_up(session, settings)
-  for name, value in pairs(settings) do
-    local ok, problem, code = session:queue("SELECT set_config($1, $2, false)", name, value)
-    if not ok then return nil, problem, code end
-  end
-  return session:script(NOTICE_LEAVING)
-end
-
 ---Gives a lease the connection that was used last, or a new one.
 ---@async
 ---@param lease tw.postgres.Transaction
@@ -153,7 +140,7 @@ local function attach(lease, deadline)
   if not link then return nil, Session.describe(pool.label, problem), code end
   local session = Session.new(link, pool.label)
   lease.session, session.deadline = session, deadline
-  lease.is_set_up, problem, code = set_up(session, pool.settings)
+  lease.is_set_up, problem, code = session:set_up(pool.settings, pool.prepare)
   return lease.is_set_up, problem, code
 end
 
@@ -218,7 +205,7 @@ function Transaction:call(method, ...)
   elseif code ~= "25P02" then -- that one says only that an earlier statement failed
     self.failure = { message = problem, code = code }
   end
-  if not self.is_ending and is_idle(session) then stop_early(self, session) end
+  if not self.is_ending and session:is_idle() then stop_early(self, session) end
   return result, problem, code
 end
 
@@ -241,7 +228,7 @@ local function conclude(tx, ...)
   if count > 0 and not first and (first == false or count > 1) then return ... end
   if tx.failure then return nil, tx.failure.message, tx.failure.code end
   tx.is_ending = true
-  local committed, problem, code = tx:lists "COMMIT"
+  local committed, problem, code = tx:call(Session.commit)
   if not committed then return nil, problem, code end
   if first == nil then return true end
   return ...
@@ -250,7 +237,7 @@ end
 ---@async
 ---@param tx tw.postgres.Transaction
 local function transact(tx, fn, ...)
-  local begun, problem, code = tx:send "BEGIN"
+  local begun, problem, code = tx:call(Session.begin)
   if not begun then return nil, problem, code end
   return conclude(tx, fn(tx, ...))
 end
@@ -287,6 +274,7 @@ function postgres.open(url, options)
     label = target.label,
     timeout = checked.timeout or math.huge,
     settings = checked.settings,
+    prepare = checked.prepare,
     permits = Semaphore.new(checked.size),
     idle = {},
   }, Pool)

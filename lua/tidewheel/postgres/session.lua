@@ -1,7 +1,9 @@
 --- One connection to the server. A reply that has been asked for stays owed until it has been read
 --- to its end, and nothing is sent meanwhile, so no caller can get another's.
 local core = require "tidewheel.core"
+local facts_of = require "tidewheel.postgres.facts"
 local object = require "tidewheel.object"
+local settings = require "tidewheel.postgres.settings"
 local values = require "tidewheel.postgres.values"
 local waits = require "tidewheel.postgres.waits"
 local watch = require "tidewheel.core.watch"
@@ -9,19 +11,29 @@ local watch = require "tidewheel.core.watch"
 local MAX_STATEMENTS = 256 -- kept on the server; further ones are parsed each time
 local STALE_STATEMENT = { ["0A000"] = true, ["26000"] = true } -- its table changed, or it is gone
 
+local SETTINGS_LAPSE = "behind a pooler, `settings` last only until a script commits: "
+  .. "give each of its transactions a call of its own"
+
 local Socket = object.kind "tw.postgres.Socket"
 
 ---@class tw.postgres.Session
 ---@field link tw.postgres.Link
 ---@field deadline number # of the call under way
----@field owed "sync"|"end"|false # the result that ends the reply under way
+---@field owed "sync"|"end"|"rows"|false # the result that ends the reply under way
 ---@field queued integer # statements whose replies have not been asked for yet
+---@field is_midway? boolean # the server has been asked for results, and still awaits the end
 ---@field is_stale? true # some of the statements that it has kept may no longer work
+---@field is_pooled? boolean # each transaction may run on another of a pooler's connections
+---@field is_marked? boolean # a statement may have left something on the connection
 ---@field private label string
 ---@field private socket? tw.Object
 ---@field private statements table<string, tw.postgres.Statement>
+---@field private kept integer # how many those are
 ---@field private named integer
----@field private refused integer # of those named, and so not on the server
+---@field private prefix? string # of their names, if it keeps any
+---@field private stand_ins table<integer, integer> # for the database's own types
+---@field private opening string[] # what begins a transaction
+---@field private resetting string[] # undoes what statements have left on the connection
 local Session = {}
 Session.__index = Session
 
@@ -30,14 +42,14 @@ Session.__index = Session
 ---@return tw.postgres.Session
 function Session.new(link, label)
   local session = { link = link, label = label, owed = false, queued = 0, named = 0 }
-  session.statements, session.refused = {}, 0
+  session.statements, session.kept, session.stand_ins = {}, 0, {}
   return setmetatable(session, Session)
 end
 
 function Session:close()
   if self.socket then self.socket:close() end
   self.link:close()
-  self.owed, self.queued, self.socket = false, 0, nil
+  self.owed, self.queued, self.is_midway, self.socket = false, 0, false, nil
 end
 
 ---libpq's messages run over several lines, and a server's may quote what a client sent.
@@ -75,10 +87,11 @@ end
 ---Reads the reply that is owed. Gives the first error, or what `take` makes of the last result.
 ---@async
 ---@param take? fun(link: tw.postgres.Link, argument: any): any, any
+---@param ignored? integer # results that come after the one for `take`
 ---@return any first, any second, string? code
-function Session:collect(take, argument)
+function Session:collect(take, argument, ignored)
   local link, first, second, code = self.link, true, nil, nil ---@type any, any, any, string?
-  local skip = self.queued - 1
+  local skip = self.queued - 1 - (ignored or 0)
   while self.owed do
     local kind, detail = link:advance()
     if kind == "wait" then
@@ -86,19 +99,26 @@ function Session:collect(take, argument)
       local received, problem = link:receive()
       if not received then return self:lose(problem) end
     elseif kind == "rows" then
-      if take and skip <= 0 and not code then
+      if take and skip == 0 and not code then
         first, second = take(link, argument)
+      end
+      if skip == 0 and self.owed == "rows" then
+        self.owed, self.queued, self.is_midway = false, 0, true
       end
       skip = skip - 1
     elseif kind == "error" then
       local problem, state, severity = link:error()
       if severity ~= "ERROR" or not state then return self:lose(problem) end
-      self.is_stale = STALE_STATEMENT[state] or self.is_stale
+      self.is_stale = self.kept > 0 and STALE_STATEMENT[state] or self.is_stale
+      if self.owed == "rows" then
+        self.owed = "sync" -- the server ignores all else after an error
+        if not link:sync() then return self:lose(problem) end
+      end
       if not code then
         first, second, code = nil, Session.describe(self.label, problem), state
       end
     elseif kind == self.owed then
-      self.owed, self.queued = false, 0
+      self.owed, self.queued, self.is_midway = false, 0, false
     elseif kind == "copy" then
       return self:lose("COPY to or from the client is not supported", "unsupported")
     elseif not kind then
@@ -111,98 +131,213 @@ end
 ---Sends what is queued, and collects its reply.
 ---@async
 ---@return any first, any second, string? code
-function Session:exchange(take, argument)
+function Session:exchange(take, argument, ignored)
   self.owed = "sync"
   local sent, problem = self.link:sync()
   if not sent then return self:lose(problem) end
-  return self:collect(take, argument)
+  return self:collect(take, argument, ignored)
 end
 
-local function check_sql(sql)
-  if type(sql) ~= "string" or sql:find("\0", 1, true) then
-    error("a statement must be a string without NUL", 0)
-  end
+---Counts what the link has queued, or passes on its failure.
+---@private
+---@return true? ok, string? message, string? code
+function Session:count(sent, problem)
+  if not sent then return self:lose(problem) end
+  self.queued = self.queued + 1
+  return true
+end
+
+---As `exchange`, but what is sent next is part of the same transaction. So it has the same locks,
+---which keep the tables as they are, and a pooler gives it the same connection.
+---@async
+---@private
+---@return any first, any second, string? code
+function Session:peek(take)
+  local sent, problem = self.link:flush()
+  if not sent then return self:lose(problem) end
+  self.owed = "rows"
+  return self:collect(take)
 end
 
 ---@async
 ---@private
----@return tw.postgres.Statement? statement, string? message, string? code
-function Session:prepare(sql)
-  check_sql(sql)
-  local is_kept = self.named - self.refused < MAX_STATEMENTS
-  local name = is_kept and "tw" .. self.named or ""
-  local sent, problem = self.link:prepare(name, sql)
-  if not sent then return self:lose(problem) end
-  self.named, self.queued = self.named + (is_kept and 1 or 0), self.queued + 2
-  local parameters, columns, code = self:exchange(self.link.types)
-  if not parameters then
-    self.refused = self.refused + (is_kept and 1 or 0)
-    return nil, columns, code
+---@return any stand_in, string? message, string? code
+function Session:look_up(type)
+  local rows, problem, code = self:count(self.link:query(values.UNDERLYING, type)) ---@type any
+  if rows then
+    rows, problem, code = self:peek(self.link.rows)
   end
-  local statement = values.statement(name, parameters, columns)
-  if is_kept then self.statements[sql] = statement end
-  return statement
+  if not rows then return nil, problem, code end
+  self.stand_ins[type] = values.stand_in(rows[1][1], rows[1][2])
+  return true
 end
 
----Queues a statement. It goes with the next exchange, which reports its failure.
+---Has the server parse a statement, and say which types it takes.
 ---@async
----@param sql string
+---@private
 ---@return tw.postgres.Statement? statement, string? message, string? code
-function Session:queue(sql, ...)
-  local link, statement = self.link, self.statements[sql] ---@type any, tw.postgres.Statement?
-  if not statement then
-    local problem, code
-    statement, problem, code = self:prepare(sql)
-    if not statement then return nil, problem, code end
+function Session:describe_statement(name, sql)
+  local link = self.link
+  local parameters, columns, code = self:count(link:prepare(name, sql)) ---@type any, any, string?
+  if parameters then
+    parameters, columns, code = self:count(link:describe(name))
   end
-  local name, formats, binary_rows = statement.name, statement.formats, statement.binary_rows
+  if parameters then
+    parameters, columns, code = self:peek(link.types)
+  end
+  if not parameters then return nil, columns, code end
+  local is_displaced = false -- a look-up takes the place of the unnamed statement
+  for i, type in ipairs(parameters) do
+    if type >= values.FIRST_OWN_TYPE and not self.stand_ins[type] then
+      local found, problem, why = self:look_up(type)
+      if not found then return nil, problem, why end
+      is_displaced = name == ""
+    end
+    parameters[i] = self.stand_ins[type] or type
+  end
+  if is_displaced then return self:describe_statement(name, sql) end
+  return values.statement(name, parameters, columns)
+end
+
+---@private
+---@param statement tw.postgres.Statement
+---@return true? ok, string? message, string? code
+function Session:bind(statement, ...)
+  local link, name, formats = self.link, statement.name, statement.formats
   if select("#", ...) ~= #formats then
     error(("the statement takes %d values, not %d"):format(#formats, select("#", ...)), 0)
   end
-  local sent, problem = link:send(name, formats, binary_rows, ...)
+  local sent, problem = link:send(name, formats, statement.binary_rows, ...)
   if sent == false then
-    sent, problem = link:send(name, formats, binary_rows, values.flatten(statement, ...))
+    sent, problem = link:send(name, formats, statement.binary_rows, values.flatten(statement, ...))
   end
   if sent == false then
     return nil, ("$%d holds a NUL byte, which only bytea can"):format(problem), "22021"
   end
-  if not sent then return self:lose(problem) end
-  self.queued = self.queued + 1
-  return statement
+  return self:count(sent, problem)
+end
+
+---Queues a statement. It goes with the next exchange, which reports its failure. The server is
+---asked about it first only if it is to be kept, or if a value's form depends on its type.
+---@async
+---@param sql string
+---@return true? ok, string? message, string? code
+function Session:queue(sql, ...)
+  local statement = self.statements[sql]
+  if statement then return self:bind(statement, ...) end
+  local facts, name = facts_of(sql), ""
+  self.is_marked = self.is_marked or facts.leaves_state
+  if self.prefix and facts.can_be_kept and self.kept < MAX_STATEMENTS then
+    name, self.named = self.prefix .. self.named, self.named + 1
+  elseif facts.values == select("#", ...) then
+    local sent, problem = self.link:query(sql, ...)
+    if sent ~= false then return self:count(sent, problem) end
+  end
+  local described, problem, code = self:describe_statement(name, sql)
+  if not described then return nil, problem, code end
+  if name ~= "" then
+    self.statements[sql], self.kept = described, self.kept + 1
+  end
+  return self:bind(described, ...)
+end
+
+---@private
+---@param statements string[]
+---@return true? ok, string? message, string? code
+function Session:queue_all(statements)
+  for _, sql in ipairs(statements) do
+    local ok, problem, code = self:count(self.link:query(sql))
+    if not ok then return nil, problem, code end
+  end
+  return true
+end
+
+---@return true? ok, string? message, string? code
+function Session:begin() return self:queue_all(self.opening) end
+
+---Queues the commit. A pooler passes the connection on as soon as it has been answered, so the
+---reset has to go along with it.
+---@private
+---@return true? ok, string? message, string? code
+function Session:queue_commit()
+  local ok, problem, code = self:count(self.link:query "COMMIT")
+  if not (ok and self.is_pooled and self.is_marked) then return ok, problem, code end
+  self.is_marked = false
+  return self:queue_all(self.resetting)
+end
+
+---@async
+---@return true? ok, string? message, string? code
+function Session:commit()
+  local ok, problem, code = self:queue_commit()
+  if not ok then return nil, problem, code end
+  return self:exchange()
 end
 
 ---@async
 ---@private
-function Session:attempt(by_name, sql, ...)
-  local statement, problem, code = self:queue(sql, ...)
-  if not statement then return nil, problem, code end
-  local rows, affected
-  rows, affected, code = self:exchange(self.link.rows, by_name)
-  if not rows then return nil, affected, code end
-  rows.affected, rows.width = affected, not by_name and statement.width or nil
-  return rows
+---@param commits boolean # whether a commit goes with it
+function Session:attempt(commits, by_name, sql, ...)
+  local ok, problem, code = self:queue(sql, ...)
+  local place, was_marked = self.queued, self.is_marked
+  if ok and commits then
+    ok, problem, code = self:queue_commit()
+  end
+  if not ok then return nil, problem, code end
+  local rows
+  rows, problem, code = self:exchange(self.link.rows, by_name, self.queued - place)
+  if rows then return rows end
+  self.is_marked = was_marked -- a reset that came after the failure was skipped
+  return nil, problem, code
 end
 
+---Whether the server refuses a kept statement before it runs any of it. The same codes can come
+---from one that has begun, and then a second try could repeat an effect.
+---@async
+---@private
+---@param statement tw.postgres.Statement
+function Session:is_refused(statement)
+  if not self:count(self.link:describe(statement.name)) then return false end
+  local _, _, code = self:exchange()
+  return STALE_STATEMENT[code]
+end
+
+---Runs a statement of a transaction.
 ---@async
 ---@param by_name boolean # or else rows are lists, and the result has their `width`
 ---@param sql string
 ---@return table? rows, string? message, string? code
-function Session:run(by_name, sql, ...)
-  local was_kept = self.statements[sql]
-  local is_alone = self.queued == 0 -- after a BEGIN that failed, a second try would commit
-  local rows, problem, code = self:attempt(by_name, sql, ...)
-  if rows or not (was_kept and STALE_STATEMENT[code]) then return rows, problem, code end
+function Session:run(by_name, sql, ...) return self:attempt(false, by_name, sql, ...) end
+
+---As `run`, outside a transaction.
+---@async
+---@param by_name boolean
+---@param sql string
+---@return table? rows, string? message, string? code
+function Session:run_alone(by_name, sql, ...)
+  local kept = self.statements[sql]
+  if not kept then
+    local facts = facts_of(sql)
+    if facts.misuse then error(facts.misuse, 0) end
+    if self.is_pooled and (self.opening[2] or facts.leaves_state) then
+      local begun, problem, code = self:begin()
+      if not begun then return nil, problem, code end
+      return self:attempt(true, by_name, sql, ...)
+    end
+  end
+  local rows, problem, code = self:attempt(false, by_name, sql, ...)
+  if rows or not (kept and STALE_STATEMENT[code] and self:is_refused(kept)) then
+    return rows, problem, code
+  end
   self.statements[sql] = nil
-  if not is_alone or self.link:state() ~= "idle" then return nil, problem, code end
-  return self:attempt(by_name, sql, ...)
+  return self:attempt(false, by_name, sql, ...)
 end
 
 ---@async
----@param sql string
+---@private
 ---@return true? ok, string? message, string? code
-function Session:script(sql)
-  check_sql(sql)
-  if self.queued > 0 then
+function Session:send_script(sql)
+  if self.queued > 0 or self.is_midway then
     local ok, problem, code = self:exchange()
     if not ok then return nil, problem, code end
   end
@@ -212,13 +347,79 @@ function Session:script(sql)
   return self:collect()
 end
 
----Brings it back to idle after a call that was cut short, or else leaves it closed.
+---Runs statements of a transaction.
+---@async
+---@param sql string
+---@return true? ok, string? message, string? code
+function Session:script(sql)
+  self.is_marked = facts_of(sql).leaves_state or self.is_marked
+  return self:send_script(sql)
+end
+
+---As `script`, outside a transaction.
+---@async
+---@param sql string
+---@return true? ok, string? message, string? code
+function Session:script_alone(sql)
+  local facts = facts_of(sql)
+  if facts.misuse then error(facts.misuse, 0) end
+  if not self.is_pooled then return self:script(sql) end
+  if self.opening[2] then
+    if facts.outlasts_commit then error(SETTINGS_LAPSE, 0) end
+    sql = table.concat(self.opening, ";", 2) .. ";" .. sql
+  end
+  self.is_marked = facts.leaves_state
+  if self.is_marked then sql = sql .. "\n;" .. table.concat(self.resetting, ";") end
+  local ok, problem, code = self:send_script(sql)
+  self.is_marked = self.is_marked and not ok
+  return ok, problem, code
+end
+
+---Learns whether a pooler is in between. Its connections to the server are shared with other
+---clients, so then no statement is kept, and the settings are made anew for each transaction.
+---@async
+---@param wanted table<string, string|number|boolean> # the pool's settings
+---@param keeps_statements boolean
+---@return true? ok, string? message, string? code
+function Session:set_up(wanted, keeps_statements)
+  local rows, problem, code = self:run(false, "SELECT pg_catalog.pg_backend_pid()")
+  if not rows then return nil, problem, code end
+  local pid = rows[1][1]
+  self.is_pooled = pid ~= self.link:pid()
+  if self.is_pooled then
+    self.opening = { "BEGIN", table.unpack(settings.for_transaction(wanted)) }
+    self.resetting = settings.reset(settings.of_pooler(self.link))
+    return true
+  end
+  local own = settings.for_session(wanted)
+  self.opening, self.resetting = { "BEGIN" }, settings.reset(own)
+  -- No other session has these names, so one that goes astray finds no statement.
+  self.prefix = keeps_statements and ("tw%d_%x_"):format(pid, math.random(0)) or nil
+  return self:send_script(table.concat(own, ";"))
+end
+
+---Whether the next user could have it as it is.
+---@return boolean
+function Session:is_clean() return not self.is_marked and self:is_idle() end
+
+---@return boolean
+function Session:is_idle()
+  return not (self.owed or self.is_midway) and self.queued == 0 and self.link:state() == "idle"
+end
+
+---Makes it clean after a call that was cut short or has left something, if that can be done.
 ---@async
 function Session:settle()
   if self.owed then self:collect() end
-  if self.queued > 0 then self:exchange() end
+  if self.queued > 0 or self.is_midway then self:exchange() end
   local state = self.link:state()
-  if state == "open" or state == "failed" then self:script "ROLLBACK" end
+  if state == "broken" then return end
+  local steps = state == "idle" and {} or { "ROLLBACK" }
+  if self.is_marked then
+    table.move(self.resetting, 1, #self.resetting, #steps + 1, steps)
+    self.statements, self.kept = {}, 0
+  end
+  if steps[1] and self:send_script(table.concat(steps, ";")) then self.is_marked = false end
 end
 
 return Session
