@@ -1,6 +1,5 @@
 --- Keeps one link to a server. Callers that find it broken share one attempt at the next.
 local Future = require "tidewheel.sync.future"
-local Link = require "tidewheel.redis.link"
 local core = require "tidewheel.core"
 
 ---@class tw.RedisDialler
@@ -11,19 +10,9 @@ local core = require "tidewheel.core"
 local Dialler = { __name = "tw.RedisDialler" }
 Dialler.__index = Dialler
 
----@param target tw.RedisTarget
----@param options table # for `Link.open`
----@param on_open? fun(link: tw.RedisLink) # runs before any caller has it
+---@param open async fun(): tw.RedisLink?, string?, string?
 ---@return tw.RedisDialler
-function Dialler.new(target, options, on_open)
-  ---@async
-  local function open()
-    local link, problem, code = Link.open(target, options)
-    if link and on_open then on_open(link) end
-    return link, problem, code
-  end
-  return setmetatable({ open = open }, Dialler)
-end
+function Dialler.new(open) return setmetatable({ open = open }, Dialler) end
 
 ---In a fiber of its own, so that one caller's cancellation does not fail the others.
 ---@async

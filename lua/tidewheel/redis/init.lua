@@ -1,31 +1,29 @@
 --- A client for Redis and Valkey. Any number of fibers share it, and their commands are pipelined.
+local Blocking = require "tidewheel.redis.blocking"
 local Dialler = require "tidewheel.redis.dialler"
 local Link = require "tidewheel.redis.link"
 local Subscriber = require "tidewheel.redis.subscriber"
+local commands = require "tidewheel.redis.commands"
 local core = require "tidewheel.core"
 local parse_url = require "tidewheel.redis.url"
+local role = require "tidewheel.redis.role"
 local schema = require "tidewheel.schema"
 local settings = require "tidewheel.redis.settings"
 
 local OPTIONS = schema.record { fields = settings.CLIENT }
 
----Commands that would change the connection under its other users, and what to do instead.
-local REFUSED = {}
-for remedy, names in pairs {
-  ["use subscribe"] = "SUBSCRIBE PSUBSCRIBE SSUBSCRIBE UNSUBSCRIBE PUNSUBSCRIBE SUNSUBSCRIBE",
-  ["use transaction, or EVAL"] = "MULTI EXEC DISCARD WATCH",
-  ["put it in the URL"] = "AUTH SELECT HELLO",
-  ["it would disturb other calls"] = "MONITOR RESET QUIT SYNC PSYNC REPLCONF CLIENT_REPLY",
-} do
-  for name in names:gmatch "%S+" do
-    REFUSED[name:gsub("_", " ")] = remedy
-  end
-end
+local DEFAULT_TIMEOUT = 5000
+local ROLE_INTERVAL = 1000 -- after which the next call also asks whether the server is the primary
+local NO_TRAITS = {}
+
+local error_in = commands.error_in
 
 ---@class tw.Redis
 ---@field database integer
 ---@field package name string # for messages: it has no password in it
 ---@field package timeout number
+---@field package limits_blocking boolean # whether the timeout holds for a blocking command too
+---@field package blocking tw.RedisBlocking
 ---@field package dialler tw.RedisDialler
 ---@field package subscriber tw.RedisSubscriber
 ---@field package closed? true
@@ -33,14 +31,6 @@ local Client = { __name = "tw.Redis" }
 Client.__index = Client
 
 function Client:__tostring() return self.name end
-
-local function format(name, ...)
-  if type(name) ~= "string" then error("a Redis command begins with its name", 3) end
-  local command = name:upper()
-  if command == "CLIENT" then command = ("CLIENT %s"):format(... or ""):upper() end
-  if REFUSED[command] then error(("%s cannot be sent: %s"):format(command, REFUSED[command]), 3) end
-  return Link.format(name, ...)
-end
 
 ---@param client tw.Redis
 local function failure(client, problem, code)
@@ -54,29 +44,59 @@ local function begin(client)
   return not client.closed and core.now() + client.timeout or nil
 end
 
-local function error_in(reply) return type(reply) == "table" and reply.error end
+---Gives up a link to a server that is no longer the primary, since its name may lead to the new
+---one by now. The commands have run, but a read may be stale and a message may have gone nowhere.
+---@param link tw.RedisLink
+---@param answer any # to `role.QUESTION`
+---@param publishes? boolean
+---@return string? problem
+local function check_role(link, answer, publishes)
+  local before = link.role
+  link.role = role.named_in(answer)
+  if link.role ~= "replica" or not (publishes or before == "master") then return nil end
+  local problem = "the server is a replica, not the primary"
+  link:fail(problem, "reset")
+  return problem
+end
 
 ---@async
 ---@param client tw.Redis
----@return any[]? replies
+---@param traits table<tw.RedisTrait, true>
+---@param list? (string|number)[][] # the commands, if they are free to block
+---@return any[]? replies # errors included
 ---@return string? message
 ---@return string? code
-local function exchange(client, bytes, count)
+local function exchange(client, bytes, count, traits, list)
   local deadline = begin(client)
   if not deadline then return failure(client, "the client is closed", "closed") end
   local link, problem, code = client.dialler:get()
   if not link then return failure(client, problem, code) end
-  local replies
-  replies, problem, code = link:exchange(bytes, { count = count }, deadline)
+  local blocks = list and (traits.blocks or traits.awaits_replicas)
+  local asks_role = traits.publishes or traits.may_publish
+  if not blocks and core.now() >= link.role_is_due then
+    asks_role, link.role_is_due = true, core.now() + ROLE_INTERVAL
+  end
+  local request, replies = { count = count }, nil
+  if asks_role then
+    bytes, request.count = bytes .. role.QUESTION, count + 1
+  end
+  if blocks then
+    deadline = client.limits_blocking and deadline or math.huge
+    replies, problem, code =
+      client.blocking:exchange(link, assert(list), bytes, request, deadline, traits.awaits_replicas)
+  else
+    replies, problem, code = link:exchange(bytes, request, deadline)
+  end
   if not replies then return failure(client, problem, code) end
   for i = 1, count do
     local refusal = error_in(replies[i])
-    if refusal then
-      -- The server has become a replica, and its name may lead to the new primary by now.
-      if refusal:find "^READONLY" then link:fail(refusal, "redis") end
-      return failure(client, refusal, "redis")
+    if refusal and refusal:find "^READONLY" then
+      link:fail(refusal, "reset") -- the other calls on it may have run
+      return replies
     end
   end
+  problem = asks_role and check_role(link, replies[count + 1], traits.publishes)
+  if problem then return failure(client, problem, "reset") end
   return replies
 end
 
@@ -88,48 +108,81 @@ end
 ---@return string? message
 ---@return string? code
 function Client:call(...)
-  local replies, problem, code = exchange(self, format(...), 1)
+  local trait = commands.check(...)
+  local traits, list = trait and { [trait] = true } or NO_TRAITS, trait and { { ... } }
+  local replies, problem, code = exchange(self, Link.format(...), 1, traits, list)
   if not replies then return nil, problem, code end
+  if error_in(replies[1]) then return failure(self, replies[1].error, "redis") end
   return replies[1]
 end
 
-local function format_all(commands)
-  local parts = {}
-  for i, command in ipairs(commands) do
-    parts[i] = format(table.unpack(command))
+local function format_all(list)
+  local parts, traits = {}, {}
+  for i, command in ipairs(list) do
+    local trait = commands.check(table.unpack(command))
+    if trait then traits[trait] = true end
+    parts[i] = Link.format(table.unpack(command))
   end
-  return table.concat(parts), #parts
+  return table.concat(parts), #parts, traits
 end
 
----Sends commands together, and gives their replies. If any is an error, that is the failure.
+---Redis undoes nothing when a command fails, and goes on with the next.
+---@param client tw.Redis
+---@param replies any[]
+local function outcome(client, replies)
+  local first, failed = nil, 0
+  for i, reply in ipairs(replies) do
+    if error_in(reply) then
+      first, failed = first or i, failed + 1
+    end
+  end
+  if not first then return replies end
+  if failed == #replies then return failure(client, replies[first].error, "redis") end
+  local text = "%s: %s (command %d of %d failed; %d of the others took effect)"
+  text = text:format(client.name, replies[first].error, first, #replies, #replies - failed)
+  return nil, text, "partial", replies
+end
+
+---Sends commands together, and gives their replies. If only some of them fail, the code is
+---"partial", and the replies come after it, with `{ error = text }` for each failure.
 ---@async
----@param commands (string|number)[][]
+---@param list (string|number)[][]
 ---@return any[]? replies
 ---@return string? message
 ---@return string? code
-function Client:pipeline(commands)
-  local bytes, count = format_all(commands)
+---@return any[]? partial
+function Client:pipeline(list)
+  local bytes, count, traits = format_all(list)
   if count == 0 then return {} end
-  local replies, problem, code = exchange(self, bytes, count)
+  local replies, problem, code = exchange(self, bytes, count, traits, list)
   if not replies then return nil, problem, code end
-  return table.move(replies, 1, count, 1, {})
+  return outcome(self, table.move(replies, 1, count, 1, {}))
 end
 
----As `pipeline`, with no other client's command in between.
+---As `pipeline`, with no other client's command in between. No command blocks in a transaction.
 ---@async
----@param commands (string|number)[][]
+---@param list (string|number)[][]
 ---@return any[]? replies
 ---@return string? message
 ---@return string? code
-function Client:transaction(commands)
-  local bytes, count = format_all(commands)
+---@return any[]? partial
+function Client:transaction(list)
+  local bytes, count, traits = format_all(list)
   bytes = Link.format "MULTI" .. bytes .. Link.format "EXEC"
-  local replies, problem, code = exchange(self, bytes, count + 2)
+  local replies, problem, code = exchange(self, bytes, count + 2, traits)
   if not replies then return nil, problem, code end
-  for _, reply in ipairs(replies[count + 2]) do
+  local executed = replies[count + 2]
+  if not error_in(executed) then return outcome(self, executed) end
+  local each = table.move(replies, 2, count + 1, 1, {})
+  local all_ran, _, how_many = outcome(self, each)
+  if error_in(replies[1]) and (all_ran or how_many == "partial") then
+    local text = "%s: %s (so the commands ran one by one, and took effect)"
+    return nil, text:format(self.name, replies[1].error), "partial", each
+  end
+  for _, reply in ipairs(each) do
     if error_in(reply) then return failure(self, reply.error, "redis") end
   end
-  return replies[count + 2]
+  return failure(self, executed.error, "redis")
 end
 
 ---Returns once the server has confirmed it. It is renewed whenever the connection has been lost.
@@ -152,6 +205,7 @@ end
 function Client:close()
   self.closed = true
   self.dialler:hang_up()
+  self.blocking:close()
   self.subscriber:close()
 end
 
@@ -162,7 +216,7 @@ local redis = {}
 ---@class tw.RedisOptions
 ---@field password? string # in place of the URL's
 ---@field tls? tw.TlsOptions # for a rediss URL
----@field timeout? number|string # for a whole call, connecting included; 5 s
+---@field timeout? number|string # for a whole call, connecting included; 5 s unless it blocks
 
 ---Makes a client, which connects when it is first used. Raises on a mistake.
 ---@param url string
@@ -173,13 +227,18 @@ function redis.client(url, options)
   local chosen = schema.check(OPTIONS, options or {})
   if chosen.tls and not target.secure then error('tls needs a "rediss://" URL', 2) end
   target.password = chosen.password or target.password
-  local dialling = { tls = chosen.tls or target.secure, timeout = chosen.timeout or math.huge }
+  local timeout = chosen.timeout == nil and DEFAULT_TIMEOUT or chosen.timeout or math.huge
+  local dialling = { tls = chosen.tls or target.secure, timeout = timeout }
+  ---@async
+  local dialler = Dialler.new(function() return Link.open(target, dialling) end)
   local name = "Redis at " .. target.address
   return setmetatable({
     name = name,
     database = target.database,
-    timeout = dialling.timeout,
-    dialler = Dialler.new(target, dialling),
+    timeout = timeout,
+    limits_blocking = chosen.timeout ~= nil,
+    dialler = dialler,
+    blocking = Blocking.new(name, target, dialling, dialler),
     subscriber = Subscriber.new(name, target, dialling),
   }, Client)
 end

@@ -21,7 +21,7 @@ settings.CLIENT = {
     end
   )(),
   tls = common.TLS_CLIENT,
-  timeout = schema.duration { default = "5s" },
+  timeout = schema.duration { usual = "5s" },
 }
 
 return settings
