@@ -55,8 +55,8 @@ local function prepare(name, port)
       assert(redis:call("RPUSH", "list", SMALL))
     end
   elseif name:find "^postgres" and not db then
-    db =
-      require("tidewheel.postgres").open(("postgresql://bench@127.0.0.1:%s/postgres"):format(port))
+    local url = ("postgresql://bench@127.0.0.1:%s/postgres"):format(port)
+    db = require("tidewheel.postgres").open(url, { prepare = true }) -- as asyncpg does
   elseif name == "get" then
     assert(calls.set())
   end
