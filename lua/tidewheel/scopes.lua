@@ -17,9 +17,10 @@ function scopes.with_timeout(ms, fn, ...)
   return fn(...)
 end
 
----A cancellation that no wait noticed is raised on the way out.
+---A cancellation that no wait noticed is raised on the way out, unless that would lose a result:
+---a read that was woken just before it has consumed what it returns.
 local function leave(token, ...)
-  core.check_cancelled("with_cancel", token)
+  if select("#", ...) == 0 then core.check_cancelled("with_cancel", token) end
   return ...
 end
 

@@ -14,8 +14,8 @@
 ---@field ANY_CASE table # the metatable that lets a table of lower-case names take any case
 ---@field MAX_SEGMENTS integer
 ---@field request_reader fun(max_line: any, max_head: any, max_fields: any): tw.ReadRequest
----@field read_chunks async fun(conn: tw.Connection, max_line: integer, after_data?: boolean): string?, any
----@field skip_trailers async fun(conn: tw.Connection, max_head: integer, max_fields: integer): true?, any
+---@field read_chunks async fun(conn: tw.Connection, max_line: integer, after_data?: boolean, lenient?: boolean): string?, any
+---@field skip_trailers async fun(conn: tw.Connection, max_head: integer, max_fields: integer, lenient?: boolean): true?, any
 ---@field write_response async fun(conn: tw.Connection, flags: integer, status: integer, headers?: tw.Headers, body?: string|integer): integer?, integer?
 ---@field fields fun(head: string): table<string, string>
 ---@field field fun(head: string, name: string): string?
@@ -27,7 +27,7 @@
 ---@field query fun(head: string, with_lists?: boolean): table, table?
 ---@field kept_lines fun(head: string, dropped: table<string, true>): string, boolean
 ---@field kept_fields fun(head: string, dropped: table<string, true>): tw.Headers, boolean
----@field find_route fun(root: tw.RouteNode, path: string, escaped: any, method: string, allowed?: table): tw.App?, any
+---@field find_route fun(root: tw.RouteNode, path: string, escaped: any, method: string, allowed?: table): tw.App?, any, tw.Route
 ---@field unescape fun(text: string): string?
 ---@field reason fun(status: integer): string
 local wire = {}

@@ -179,6 +179,14 @@ describe("with_cancel", function()
     assert.equal("cancelled", kind_of(tw.with_cancel, function(token) token:cancel() end))
   end)
 
+  it("gives what the body has returned, though it was cancelled meanwhile", function()
+    local function finish(token)
+      token:cancel()
+      return "taken"
+    end
+    assert.equal("taken", tw.with_cancel(finish))
+  end)
+
   it("leaves the outer token alone", function()
     tw.with_cancel(function(outer)
       raised(tw.with_cancel, function(inner)

@@ -85,14 +85,16 @@ end
 function Body:next_chunk()
   local limits = self.limits
   if not self.in_trailers then
-    local data, size = self:await(wire.read_chunks, limits.max_chunk_line, self.in_chunk)
+    local data, size =
+      self:await(wire.read_chunks, limits.max_chunk_line, self.in_chunk, limits.lenient)
     self.left, self.in_chunk, self.in_trailers = size or 0, true, size == 0
     self.announced = self.announced + #data
     self.announced = self.announced + math.min(self.left, math.maxinteger - self.announced)
     if data ~= "" then return data end
   end
   if self.in_trailers then
-    self:await(wire.skip_trailers, limits.max_head, limits.max_fields or math.maxinteger)
+    local max_fields = limits.max_fields or math.maxinteger
+    self:await(wire.skip_trailers, limits.max_head, max_fields, limits.lenient)
     self.done = true
   end
 end

@@ -13,7 +13,7 @@ local setmetatable, trace, type, xpcall = setmetatable, errors.trace, type, xpca
 
 ---Where a reply goes: an HTTP/1.1 connection or an HTTP/2 stream. The methods are a connection's.
 ---@class tw.Outlet
----@field write_response async fun(self, flags: integer, ...): integer?, integer?
+---@field ["tw.respond"] async fun(self, flags: integer, ...): integer?, integer?
 ---@field write async fun(self, ...: string): true?
 ---@field write_file async fun(self, file: file*, offset: integer, length: integer): true?, string?
 ---@field flush async fun(self): true?
@@ -35,7 +35,7 @@ local function switch(out, req, flags, headers, handler)
     error("the body of a 101 must be the handler that takes the connection", 0)
   end
   request.body(req) -- it comes before the new protocol's bytes
-  return out:write_response(flags, 101, headers, ""), handler
+  return out["tw.respond"](out, flags, 101, headers, ""), handler
 end
 
 ---@async
@@ -54,7 +54,7 @@ local function respond(out, req, source, flags, status, headers, body)
       flags = flags | CLOSE
     end
   end
-  if whole then return out:write_response(flags, status, headers, body or "") end
+  if whole then return out["tw.respond"](out, flags, status, headers, body or "") end
   return write_stream(out, flags, status, headers, body)
 end
 
@@ -66,7 +66,7 @@ local function answer(conn, out, req, flags)
   if status == 101 or type(body) ~= "string" then
     return status, respond(out, req, nil, flags, status, headers, body)
   end
-  return status, out:write_response(flags, status, headers, body)
+  return status, out["tw.respond"](out, flags, status, headers, body)
 end
 
 ---@async

@@ -72,7 +72,7 @@ end
 local function serve(conn, stream)
   local method, path, head, flags, length = stream:request()
   if not method then
-    return access.refusal(conn, path, stream:write_response(0, reply.status(path)))
+    return access.refusal(conn, path, stream["tw.respond"](stream, 0, reply.status(path)))
   end
 
   local source = length and body_of(stream, conn["tw.limits"], length, flags & CONTINUE ~= 0)

@@ -4,6 +4,7 @@
 --- on is under keys that are not names, and our code calls `request.header(req, name)` and its like
 --- from this module, never a method.
 local misuse = require "tidewheel.http.misuse"
+local paths = require "tidewheel.http.paths"
 local reply = require "tidewheel.http.reply"
 local wire = require "tidewheel.core.http"
 
@@ -17,7 +18,7 @@ local wire = require "tidewheel.core.http"
 
 ---@class tw.Request
 ---@field method string
----@field path string # decoded
+---@field path string # decoded, without empty or dot segments
 ---@field target string # as it was sent
 ---@field version string # "1.1"
 ---@field scheme "http"|"https"
@@ -32,7 +33,7 @@ local wire = require "tidewheel.core.http"
 ---@field conn tw.Connection
 ---@field ["tw.conn"] tw.Connection
 ---@field ["tw.head"] string # the request line and header lines
----@field ["tw.escaped"] boolean # the path had a percent sign in it
+---@field ["tw.escaped"] boolean # the path can be read in more than one way
 ---@field ["tw.forwarded_for"]? string # the peer, if a proxy's header named it
 ---@field ["tw.source"]? tw.BodySource
 ---@field ["tw.held"]? string[] # what an interrupted `body` had taken from the source
@@ -48,6 +49,9 @@ local FROM_HEAD = { target = wire.target, headers = wire.fields, query = wire.qu
 local makers = {}
 
 function makers.version(req) return req["tw.head"]:match " HTTP/([%d.]+)\r" end
+
+---The parser has made it already, unless the request is escaped.
+function makers.path(req) return paths.decode(req["tw.head"]) end
 
 function makers.scheme(req) return req["tw.conn"]:is_secure() and "https" or "http" end
 

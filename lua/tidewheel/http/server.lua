@@ -2,6 +2,7 @@
 local Body = require "tidewheel.http.body"
 local access = require "tidewheel.http.access"
 local apps = require "tidewheel.http.apps"
+local departure = require "tidewheel.http.departure"
 local exchange = require "tidewheel.http.exchange"
 local protocol = require "tidewheel.protocol"
 local reply = require "tidewheel.http.reply"
@@ -73,12 +74,13 @@ local function refuse(conn, status)
   if status == 505 and conn["tw.http2"] and not conn:is_secure() and conn:peek(#PREFACE) == PREFACE then
     return conn:become(conn["tw.http2"])
   end
-  access.refusal(conn, status, conn:write_response(CLOSE, reply.status(status)))
+  access.refusal(conn, status, conn["tw.respond"](conn, CLOSE, reply.status(status)))
   conn:close()
 end
 
 function Http:configure(options)
-  self["tw.app"], self.write_response = apps.make(options), wire.write_response
+  self["tw.app"], self["tw.respond"] = apps.make(options), wire.write_response
+  self.write_response = function(conn, ...) return conn["tw.respond"](conn, ...) end
   local limits = self["tw.limits"]
   limits.max_fields = limits.max_fields or math.maxinteger
   self["tw.read_request"] = wire.request_reader(limits.max_line, limits.max_head, limits.max_fields)
@@ -105,8 +107,10 @@ end
 
 ---The whole process drains, so functions are swapped, and no request ever has to ask.
 function Http:on_drain()
-  getmetatable(self).write_response, exchange = write_last_response, last_exchange
+  getmetatable(self)["tw.respond"], exchange = write_last_response, last_exchange
 end
+
+Http.on_half_close = departure.watch
 
 ---HTTP/1.1 has no words for it: an idle connection is just closed.
 function Http.goodbye() end
