@@ -23,6 +23,11 @@ function mail.list(heads, name) end
 ---@return boolean
 function mail.is_one_line(text) end
 
+---Whether it is a message-id that RFC 5536 allows.
+---@param text string
+---@return boolean
+function mail.is_news_id(text) end
+
 ---The field at a byte offset. For a line that is no field, the name is false and the value its text.
 ---@param head string
 ---@param offset integer # from 0

@@ -20,11 +20,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     assert(!memmem(text, len, "\n\n", 2) && !memmem(text, len, "\n\r\n", 3));
 
     char *head = copy_of((tw_slice){text, len});
+    assert(!tw_mail_is_news_id(head, len) || memchr(head, '@', len));
     for (const char *at = head, *end = head + len; at < end;) {
         tw_mail_field field = tw_mail_field_at(at, end);
         assert(field.start == at && field.end > at && field.end <= end);
         if (tw_mail_name_length(field) > 0)
             check_value(field);
+        assert(!tw_mail_is_tidy(field, tw_mail_name_length(field)) || *at != ':');
         at = field.end;
     }
     free(head);

@@ -236,6 +236,15 @@ static int l_is_one_line(lua_State *L)
     return 1;
 }
 
+/* mail.is_news_id(text) -> whether news servers take it as a message-id */
+static int l_is_news_id(lua_State *L)
+{
+    size_t len;
+    const char *text = luaL_checklstring(L, 1, &len);
+    lua_pushboolean(L, tw_mail_is_news_id(text, len));
+    return 1;
+}
+
 /* mail.digest(text) -> SHA-256 in hexadecimal */
 static int l_digest(lua_State *L)
 {
@@ -257,6 +266,7 @@ TW_EXPORT int luaopen_tidewheel_core_mail(lua_State *L)
                                          {"get", l_get},
                                          {"list", l_list},
                                          {"is_one_line", l_is_one_line},
+                                         {"is_news_id", l_is_news_id},
                                          {"next", l_next},
                                          {"find", l_find},
                                          {"remove", l_remove},

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#define MAX_ID 250
+
 static const char *line_end(const char *at, const char *end)
 {
     const char *lf = memchr(at, '\n', (size_t)(end - at));
@@ -78,4 +80,43 @@ size_t tw_mail_unfold(tw_mail_field field, char *out)
     while (len > 0 && out[len - 1] == ' ')
         len--;
     return len;
+}
+
+static bool is_atom_byte(char byte)
+{
+    switch (byte) {
+    case '"': case '(': case ')': case ',': case '.': case ':': case ';':
+    case '<': case '>': case '@': case '[': case '\\': case ']':
+        return false;
+    default:
+        return byte >= '!' && byte <= '~';
+    }
+}
+
+/* The end of the atoms and single dots that start here; NULL if an atom is empty. */
+static const char *skip_atoms(const char *at, const char *end)
+{
+    for (;; at++) {
+        const char *start = at;
+        while (at < end && is_atom_byte(*at))
+            at++;
+        if (at == start)
+            return NULL;
+        if (at == end || *at != '.')
+            return at;
+    }
+}
+
+bool tw_mail_is_news_id(const char *id, size_t len)
+{
+    if (len < 2 || len > MAX_ID || id[0] != '<' || id[len - 1] != '>')
+        return false;
+    const char *end = id + len - 1, *at = skip_atoms(id + 1, end);
+    if (!at || *at++ != '@')
+        return false;
+    if (*at != '[')
+        return skip_atoms(at, end) == end;
+    for (at++; *at >= '!' && *at <= '~' && !strchr(">[\\]", *at);)
+        at++;
+    return *at == ']' && at + 1 == end;
 }

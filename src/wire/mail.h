@@ -26,4 +26,7 @@ bool tw_mail_is_tidy(tw_mail_field field, size_t name_len);
  * length. `out` is as large as the field. */
 size_t tw_mail_unfold(tw_mail_field field, char *out);
 
+/* Whether it is a message-id, with its brackets, that RFC 5536 section 3.1.3 allows. */
+bool tw_mail_is_news_id(const char *id, size_t len);
+
 #endif

@@ -21,17 +21,12 @@ end
 ---@return boolean
 function Article.is_message_id(id) return #id <= MAX_ID and id:find "^<[!-=?-~]+>$" ~= nil end
 
-local ATOMS = "[%w!#$%%&'*+/=?^_`{|}~.-]+"
-local ID_PATTERNS = { "^<" .. ATOMS .. "@" .. ATOMS .. ">$", "^<" .. ATOMS .. "@%[[!-=?-Z^-~]*%]>$" }
-
 ---A message-id that other news servers take: RFC 5536 section 3.1.3 allows fewer than NNTP can
 ---carry. Any other is given one that is always the same, so that replies still find their parent.
 ---@param id string
 ---@return string # `id` itself if it is fit already, or is no message-id at all
 function Article.fit_id(id)
-  local is_fit = (id:find(ID_PATTERNS[1]) or id:find(ID_PATTERNS[2]))
-    and not (id:find "[<.@]%." or id:find "%.[@>]")
-  if is_fit or not Article.is_message_id(id) then return id end
+  if mail.is_news_id(id) or not Article.is_message_id(id) then return id end
   local left = id:sub(2, -2):gsub("[^%w_-]", function(char) return ("=%02X"):format(char:byte()) end)
   return ("<%s@tidewheel.invalid>"):format(#left <= 200 and left or mail.digest(id):sub(1, 40))
 end

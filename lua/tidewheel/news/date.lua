@@ -23,7 +23,9 @@ local MONTH_NAMES = {
 
 ---By each name and each abbreviation of it; false for one that two months share.
 local MONTHS = {} ---@type table<string, integer|false>
+local ENGLISH = {} ---@type table<string, true>
 for number, names in ipairs(MONTH_NAMES) do
+  ENGLISH[names:sub(1, 3)], ENGLISH[names:match "%a+"] = true, true
   for name in names:gmatch "%S+" do
     for length = 3, #name do
       local short = name:sub(1, length)
@@ -180,21 +182,20 @@ function date.format(time)
   return os.date("!%a, %d %b %Y %H:%M:%S +0000", time) --[[@as string]]
 end
 
----The time of a date that every news server can read: one in RFC 5322's order and in English. The
----obsolete forms count, and so does a missing zone.
+---Whether a date is spelled so that every news server can read it: in RFC 5322's order and in
+---English. The obsolete forms count, and so does a missing zone.
 ---@param text string
----@return integer? time
-function date.parse_standard(text)
+---@return boolean
+function date.is_standard(text)
   local name, rest = text:match "^%a*,? *%d%d? +(%a%a%a+) +%d%d+ +%d%d?:%d%d?:?%d?%d?(.*)"
-  local month = name and MONTHS[name:lower()]
-  local english = month and MONTH_NAMES[month]:match "%a+"
-  if not english or (name:lower() ~= english:sub(1, 3) and name:lower() ~= english) then
-    return nil
-  end
+  if not (name and ENGLISH[name:lower()]) then return false end
   local zone = rest:match "^ +[+-]%d%d%d%d()" or not rest:find "^ *[AaPp][Mm]" and 1
-  if not zone or not rest:sub(zone, MAX_LENGTH):gsub("%b()", ""):find "^[ %a]*$" then return nil end
-  return (parse(text))
+  return zone and rest:sub(zone, MAX_LENGTH):gsub("%b()", ""):find "^[ %a]*$" ~= nil
 end
+
+---@param text string
+---@return integer? time # nil unless the date is standard
+function date.parse_standard(text) return date.is_standard(text) and parse(text) or nil end
 
 ---The same moment in the same zone, as RFC 5322 spells it. "-0000" says that the zone is unknown.
 ---@param text string

@@ -42,7 +42,7 @@ end
 
 local FORM = rules(ONCE, private, {
   date = function(text, value)
-    local respelled = not date.parse_standard(value) and date.respell(value)
+    local respelled = not date.is_standard(value) and date.respell(value)
     return respelled and "Date: " .. respelled .. "\r\n" .. retire(text) or text
   end,
   ["injection-date"] = function(text, value)
@@ -77,7 +77,7 @@ RULES.mail.path, RULES.mail.newsgroups = nil, nil -- mail is served with ours in
 ---A field as "Name: value", with no bare CR; nothing if it is empty.
 local function tidy(text, value)
   if value == "" then return "" end
-  text = text:gsub("\r+%f[^\r\n]", " "):gsub("\r+\n", "\r\n")
+  text = text:gsub("\r+(\n?)", { [""] = " ", ["\n"] = "\r\n" })
   return (text:gsub("^([^%s:]+)[ \t]*:%s*", "%1: "))
 end
 
@@ -96,7 +96,7 @@ local function apply(head, by_name)
       new = tidy(text, value)
     end
     if new ~= "" and by_name[name] then
-      new = by_name[name](new, value, head)
+      new = by_name[name](new, value)
       if new == "" then dropped_to = after end
       if ONCE[name] and present[name] and new ~= "" then
         new = name == "approved" and "" or retire(tidy(text, value))

@@ -1,10 +1,9 @@
 --- The header fields that are never published: those that name a hidden recipient or the
 --- subscriber who got this copy, act in that subscriber's name, or hold a password.
-local mail = require "tidewheel.core.mail"
 
----By a field's name in lower case: a function of the field's text, its value and the whole head,
----which returns what may be shown of the text.
----@type table<string, fun(text: string, value: string, head: string): string>
+---By a field's name in lower case: a function of the field's text and its value, which returns
+---what may be shown of the text.
+---@type table<string, fun(text: string, value: string): string>
 local private = {}
 
 local function nothing() return "" end
@@ -32,28 +31,43 @@ end
 ---Whether a link is one of those that list managers give to every subscriber alike.
 local function is_common(link)
   local mailbox, query = link:lower():match "^mailto:([%w._+-]+)@[%w.-]+(.*)"
-  if not mailbox then return link:find "^https?://[%w./-]+/options/[%w._-]+$" end
+  if not mailbox then return link:find "^https?://[%w./-]+/mailman/options/[%w._-]+$" end
   local role = mailbox:match "^.*[+-](.*)" or mailbox
   return (" request leave unsubscribe majordomo listserv sympa "):find(" " .. role .. " ", 1, true)
     and not mailbox:find "%d%d%d%d%d"
     and (query == "" or query == "?subject=unsubscribe" or query == "?body=unsubscribe")
 end
 
--- With List-Unsubscribe-Post (RFC 8058), one request to the link ends the subscription.
-private["list-unsubscribe"] = function(text, value, head)
-  if mail.get(head, "List-Unsubscribe-Post") then return "" end
+-- Any other may hold a token with which one request ends the subscription (RFC 8058).
+private["list-unsubscribe"] = function(text, value)
   for link in value:gmatch "[^%s<>,]+" do
     if not is_common(link) then return "" end
   end
   return text
 end
 
+---Replaces each clause that starts with a word. A plain search costs far less than a pattern's.
+local function withhold(text, word, clause)
+  local lower, pieces, done, at = text:lower(), nil, 0, 2
+  while true do
+    local start = lower:find(word, at, true)
+    if not start then return pieces and table.concat(pieces) .. text:sub(done + 1) or text end
+    at = lower:match(clause, start)
+    if at then
+      pieces = pieces or {}
+      pieces[#pieces + 1] = text:sub(done + 1, start - 1) .. "(withheld)"
+      done = math.min(at - 1, #text - #"\r\n")
+    end
+    at = at or start + 1
+  end
+end
+
 -- A trace names the recipient, and at times the envelope's sender (RFC 5321 section 7.6).
 function private.received(text)
   if not text:find("@", 1, true) then return text end
-  text = text:sub(1, -3):gsub("(%s)[Ff][Oo][Rr]%s+[^%s;@]+@[^;]*", "%1(withheld)")
-  if text:find("(envelope-", 1, true) then text = text:gsub("%(envelope%-[^()]*%)", "(withheld)") end
-  return text .. "\r\n"
+  text = withhold(text, "for", "^%f[%S]for%s+[^%s;@]+@[^;]*()")
+  if not text:find("@", 1, true) then return text end
+  return withhold(text, "(envelope-", "^%([^()]*%)()")
 end
 private["x-received"] = private.received
 

@@ -7,6 +7,7 @@ local references = {}
 
 ---What programs write for a parent that has no id. Unrelated messages share these.
 local PLACEHOLDERS = { null = true, ["(null)"] = true, ["no.id"] = true, none = true, unknown = true }
+local FIELDS = { "References", "In-Reply-To" }
 local ADDRESS_FIELDS = { "From", "To", "Cc", "Reply-To" }
 local MAX_WORDS = 1024 -- bytes before a bracket that can bear on what it holds
 local MAX_DOUBTS = 32 -- each costs a search of the head
@@ -73,6 +74,18 @@ local function each_id(head, value, add)
   end
 end
 
+---Most fields are ids with spaces between them. Returns where anything else starts.
+local function add_leading(value, add)
+  local at = 1
+  while true do
+    local stop = value:find(">", at, true) or #value
+    local id, after = value:sub(at, stop), value:match("^ *()<", stop + 1)
+    if not (mail.is_news_id(id) and (after or stop == #value)) then return at end
+    add(id)
+    at = after or stop + 1
+  end
+end
+
 ---The ids in References and then In-Reply-To, each once. Many mail programs name the parent only in
 ---the latter, where newsreaders do not look.
 ---@param head string
@@ -80,16 +93,19 @@ end
 ---@return string ids # with spaces between them
 function references.of(head, message_id)
   local ids, seen = {}, { [message_id] = true }
-  local function add(text)
-    if text:find(" ", 1, true) then text = text:gsub(" ", "") end -- folded in the middle
-    local id = "<" .. text .. ">"
-    if PLACEHOLDERS[text:lower()] or not Article.is_message_id(id) then return end
-    id = Article.fit_id(id)
+  local function add(id)
     if not seen[id] then ids[#ids + 1] = id end
     seen[id] = true
   end
-  each_id(head, mail.get(head, "References") or "", add)
-  each_id(head, mail.get(head, "In-Reply-To") or "", add)
+  local function add_text(text)
+    local id = "<" .. text:gsub(" ", "") .. ">" -- it may have been folded in the middle
+    if not PLACEHOLDERS[text:lower()] and Article.is_message_id(id) then add(Article.fit_id(id)) end
+  end
+  for _, name in ipairs(FIELDS) do
+    local value = mail.get(head, name) or ""
+    local rest = add_leading(value, add)
+    if rest <= #value then each_id(head, value:sub(rest), add_text) end
+  end
   return table.concat(ids, " ")
 end
 

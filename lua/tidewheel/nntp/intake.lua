@@ -111,9 +111,7 @@ end
 ---@return string? reason
 local function check_values(article, max_age)
   local id = article:get "Message-ID"
-  if id and not (Article.is_message_id(id) and Article.fit_id(id) == id) then
-    return "Its Message-ID is malformed"
-  end
+  if id and not mail.is_news_id(id) then return "Its Message-ID is malformed" end
   if (article:get "Distribution" or ""):find "^," then return "Its Distribution is malformed" end
   local now, time = os.time(), nil
   for _, name in ipairs { "Date", "Injection-Date" } do
