@@ -13,6 +13,7 @@ describe("mending a header", function()
       ["Cc:\r\nA: b\rc"] = "A: b c",
       ["A: b\r\nno field"] = "A: b\r\nX-Stray-Line: no field",
       ["BCC: a@b,\r\nc@d,\r\ne@f\r\nA: b"] = "A: b",
+      ["Bcc:\r\nc@d\r\nA: b"] = "A: b",
       ["Subject: again"] = "X-Original-Subject: again",
       ["Control: cancel <a@b>"] = "X-Original-Control: cancel <a@b>",
       ["Date: 2004-02-03 4:05 PM EST"] = "Date: Tue, 03 Feb 2004 16:05:00 -0500\r\n"

@@ -178,7 +178,7 @@ describe("a crosspost to a private group", function()
   it("reaches it through no peer, and does not name it to one", function(t)
     local peer = another_tidewheel(t)
     local rights = { { groups = "demo.two", read = "users" }, { groups = "*", post = "anyone" } }
-    local options = support.with_logins { rights = rights, fed = "demo.one" }
+    local options = support.with_logins { rights = rights }
     local client, _, await_sent = feeding(t, peer.address, options)
     local fields = { Newsgroups = "demo.one,demo.two" }
     assert.matches("^240", client:post(article("outsider", fields)))
@@ -189,5 +189,14 @@ describe("a crosspost to a private group", function()
     for _, name in ipairs { "outsider", "member" } do
       assert.not_matches("demo.two", reader:block("HEAD " .. id(name), "221"))
     end
+  end)
+
+  it("is fed there by a feed that asks for that group", function(t)
+    local peer = another_tidewheel(t)
+    local rights = { { groups = "demo.t*", read = "local" } }
+    local client, _, await_sent = feeding(t, peer.address, { rights = rights, fed = "*,demo.tw*" })
+    assert.matches("^240", client:post(article("p", { Newsgroups = "demo.one,demo.two" })))
+    await_sent()
+    assert.matches("demo.two:4", support.connect(t, peer):block("HEAD " .. id "p", "221"))
   end)
 end)

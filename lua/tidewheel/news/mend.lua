@@ -96,15 +96,13 @@ local function apply(head, by_name)
       new = tidy(text, value)
     end
     if new ~= "" and by_name[name] then
-      new = by_name[name](new, value)
-      if new == "" then dropped_to = after end
-      if ONCE[name] and present[name] and new ~= "" then
-        new = name == "approved" and "" or retire(tidy(text, value))
+      if ONCE[name] and present[name] then
+        new = name == "approved" and "" or retire(new)
+      else
+        new, present[name] = by_name[name](new, value), true
       end
-      present[name] = true
-    elseif dropped_to == start and not name then
-      dropped_to = after
     end
+    if new == "" and (by_name[name] or dropped_to == start and not name) then dropped_to = after end
     if new ~= text then
       pieces[#pieces + 1] = head:sub(done + 1, start) .. new
       done = after

@@ -124,7 +124,7 @@ function Feed:load()
   local last = self.store:last_id() -- first, so that all up to it are among the rows or removed
   local rows, seen = self.store:heads_after(self.cursor, BATCH), {}
   for _, row in ipairs(rows) do
-    local places = relay.due_places(self.peer, row.head, record.places(row.xref))
+    local places = relay.due_places(self.store, self.peer, row.head, record.places(row.xref))
     if places[1] and not seen[row.message_id] then
       seen[row.message_id] = true
       table.insert(self.waiting, {

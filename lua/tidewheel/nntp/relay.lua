@@ -1,5 +1,6 @@
 --- The peers that this server feeds, and what each is due (RFC 5537 section 3.6).
 local Rights = require "tidewheel.nntp.rights"
+local log = require "tidewheel.log"
 local mail = require "tidewheel.core.mail"
 local mend = require "tidewheel.news.mend"
 local options = require "tidewheel.options"
@@ -72,17 +73,37 @@ local function has_been_at(identities, path)
   return false
 end
 
+---Whether a peer is fed a group. A private one must be asked for by a pattern that is private too,
+---as "staff.*" is and "*" is not, so that a broad pattern gives nothing away.
+---@async
+---@param store tw.news.Store
+---@param peer { groups: string, address: string }
+---@param group string
+---@return boolean
+local function is_fed(store, peer, group)
+  if not wildmat.match(peer.groups, group) then return false end
+  if served.is_public(store, group) then return true end
+  for pattern in peer.groups:gmatch "[^,]+" do
+    if wildmat.match(pattern, group) and not served.is_public(store, pattern) then return true end
+  end
+  local text = "the private group %s is not fed to %s: to feed it, add its name to `groups`"
+  log.sparingly("warn", peer.address .. group, text, group, peer.address)
+  return false
+end
+
 ---Those of an article's places for which it is due to the peer.
----@param peer { identities: table<string, true>, groups: string }
+---@async
+---@param store tw.news.Store
+---@param peer { identities: table<string, true>, groups: string, address: string }
 ---@param head string
 ---@param places tw.news.Place[]
 ---@return tw.news.Place[]
-function relay.due_places(peer, head, places)
+function relay.due_places(store, peer, head, places)
   local due = {}
   if has_been_at(peer.identities, mail.get(head, "Path") or "") then return due end
   if (mail.get(head, "Distribution") or ""):lower() == "local" then return due end
   for _, place in ipairs(places) do
-    due[#due + 1] = wildmat.match(peer.groups, place.group) and place or nil
+    due[#due + 1] = is_fed(store, peer, place.group) and place or nil
   end
   return due
 end
@@ -105,12 +126,12 @@ end
 ---that the peer is not fed. Mail's Newsgroups is ours to write, and names only the peer's groups.
 ---@async
 ---@param store tw.news.Store
----@param peer { groups: string }
+---@param peer { groups: string, address: string }
 ---@param article tw.nntp.Waiting
 ---@return string? # nil if it has since left all of the peer's groups
 function relay.text(store, peer, article)
   local source = screen(store, function(group)
-    return wildmat.match(peer.groups, group) or not article.is_mail and served.is_public(store, group)
+    return is_fed(store, peer, group) or not article.is_mail and served.is_public(store, group)
   end)
   for _, place in ipairs(article.places) do
     local _, head, body = source:article(place.group, place.number, "article")
