@@ -12,7 +12,7 @@ enum {
     TW_HTTP_HEAD_ONLY = 4,
     TW_HTTP_CONTINUE = 8,
     TW_HTTP_CHUNKS = 16,
-    TW_HTTP_ESCAPED = 32,  /* the path was percent-encoded */
+    TW_HTTP_ESCAPED = 32,  /* the path is ambiguous, and is left for Lua to make */
     TW_HTTP_SWITCHED = 64, /* the reply was a 101 */
 };
 

@@ -13,11 +13,16 @@ int tw_push_refusal(lua_State *L, int status)
 int tw_push_request(lua_State *L, const tw_http_request *request, tw_slice head, int kept)
 {
     tw_push_slice(L, request->method);
-    bool escaped = memchr(request->path.data, '%', request->path.len);
-    if (!escaped)
+    tw_http_spelling spelling = tw_http_spelling_of(request->path);
+    if (spelling == TW_HTTP_PLAIN)
         tw_push_slice(L, request->path);
     else if (!tw_push_unescaped(L, request->path, false))
         return tw_push_refusal(L, 400);
+    bool escaped = spelling == TW_HTTP_AMBIGUOUS;
+    if (escaped) {
+        lua_pop(L, 1);
+        lua_pushnil(L);
+    }
     if (kept)
         lua_pushvalue(L, kept);
     else
@@ -67,7 +72,7 @@ static int l_scan_request(lua_State *L, tw_scan *scan)
 
 /*
  * read_request(conn). May wait.
- *   -> method, path, head, flags, [length, or -1 if chunked]
+ *   -> method, path or nil if ESCAPED, head, flags, [length, or -1 if chunked]
  *    | nil, status | nil, message, code
  */
 static int l_read_request(lua_State *L)
@@ -88,11 +93,16 @@ static int l_request_reader(lua_State *L)
 
 enum { MORE = -2, MALFORMED = -1 };
 
-/* Takes a size line off `in`, and before it the CRLF that ends an earlier chunk's data. */
-static int64_t take_chunk_size(tw_slice *in, bool after_data, size_t max_line)
+/*
+ * Takes a size line off `in`, and before it the CRLF that ends an earlier chunk's data. A response
+ * is read leniently: a bare LF may stand for either CRLF, and blanks may surround the size.
+ */
+static int64_t take_chunk_size(tw_slice *in, bool after_data, size_t max_line, bool lenient)
 {
     size_t skipped = after_data ? 2 : 0, most = max_line + 2;
-    if (memcmp(in->data, "\r\n", in->len < skipped ? in->len : skipped) != 0)
+    if (lenient && after_data && in->len > 0 && in->data[0] == '\n')
+        skipped = 1;
+    else if (memcmp(in->data, "\r\n", in->len < skipped ? in->len : skipped) != 0)
         return MALFORMED;
     if (in->len <= skipped)
         return MORE;
@@ -101,9 +111,14 @@ static int64_t take_chunk_size(tw_slice *in, bool after_data, size_t max_line)
     if (!lf)
         return line.len < most ? MORE : MALFORMED;
     size_t len = (size_t)(lf - line.data);
-    int64_t size = len > 1 && lf[-1] == '\r'
-                       ? tw_http_parse_chunk_line((tw_slice){line.data, len - 1})
-                       : MALFORMED;
+    bool has_cr = len > 0 && lf[-1] == '\r';
+    tw_slice text = {line.data, len - has_cr};
+    if (lenient) {
+        const char *extension = memchr(text.data, ';', text.len);
+        text.len = extension ? (size_t)(extension - text.data) : text.len;
+        text = tw_http_trim(text);
+    }
+    int64_t size = has_cr || lenient ? tw_http_parse_chunk_line(text) : MALFORMED;
     if (size >= 0)
         *in = tw_slice_from(line, len + 1);
     return size;
@@ -113,15 +128,17 @@ static int l_scan_chunks(lua_State *L, tw_scan *scan)
 {
     size_t max_line = (size_t)lua_tointeger(L, 2);
     tw_slice in = scan->in;
-    int64_t size = take_chunk_size(&in, lua_toboolean(L, 3), max_line);
+    bool lenient = lua_toboolean(L, 4);
+    int64_t size = take_chunk_size(&in, lua_toboolean(L, 3), max_line, lenient);
     if (size < 0)
         return size == MORE ? TW_NEED_MORE : tw_push_refusal(L, 400);
 
     luaL_Buffer data;
     luaL_buffinit(L, &data);
-    for (; size > 0 && (uint64_t)size <= in.len; size = take_chunk_size(&in, true, max_line)) {
+    while (size > 0 && (uint64_t)size <= in.len) {
         luaL_addlstring(&data, in.data, (size_t)size);
         in = tw_slice_from(in, (size_t)size);
+        size = take_chunk_size(&in, true, max_line, lenient);
     }
     luaL_pushresult(&data);
     scan->used = scan->in.len - in.len;
@@ -132,36 +149,39 @@ static int l_scan_chunks(lua_State *L, tw_scan *scan)
 }
 
 /*
- * http.read_chunks(conn, max_line, after_data). May wait.
+ * http.read_chunks(conn, max_line, after_data, lenient). May wait.
  *   -> the data of the chunks that have come whole, [the size of the next, whose line is read]
  *    | nil, status | nil, message, code
  */
 static int l_read_chunks(lua_State *L)
 {
     static const tw_scanner scanner = {"read_chunks", l_scan_chunks, false};
-    lua_settop(L, 3);
+    lua_settop(L, 4);
     return tw_conn_scan(L, &scanner);
 }
 
 static int l_scan_trailers(lua_State *L, tw_scan *scan)
 {
-    int status =
-        tw_http_find_block(scan->in, (size_t)lua_tointeger(L, 2), &scan->seen, &scan->used);
+    size_t max = (size_t)lua_tointeger(L, 2);
+    bool lenient = lua_toboolean(L, 4);
+    int status = lenient ? tw_http_find_lenient_block(scan->in, max, &scan->seen, &scan->used)
+                         : tw_http_find_block(scan->in, max, &scan->seen, &scan->used);
     if (status || scan->used == 0)
         return status ? tw_push_refusal(L, status) : TW_NEED_MORE;
     tw_slice fields = {scan->in.data, scan->used}, name, value;
     lua_Integer count = 0;
-    for (int next; (next = tw_http_next_field(&fields, &name, &value));)
+    for (int next; !lenient && (next = tw_http_next_field(&fields, &name, &value));)
         if (next < 0 || ++count > lua_tointeger(L, 3))
             return tw_push_refusal(L, next < 0 ? 400 : 431);
     lua_pushboolean(L, 1);
     return 1;
 }
 
-/* http.skip_trailers(conn, max_head, max_fields) -> true | as read_chunks. May wait. */
+/* http.skip_trailers(conn, max_head, max_fields, lenient) -> true | as read_chunks. May wait. */
 static int l_skip_trailers(lua_State *L)
 {
     static const tw_scanner scanner = {"skip_trailers", l_scan_trailers, false};
+    lua_settop(L, 4);
     return tw_conn_scan(L, &scanner);
 }
 

@@ -109,22 +109,34 @@ bool tw_http_list_has(tw_slice list, tw_slice lower)
     }
 }
 
-int tw_http_find_block(tw_slice in, size_t max, size_t *seen, size_t *len)
+static inline int find_block(tw_slice in, size_t max, size_t *seen, size_t *len, bool lenient)
 {
     size_t end = in.len < max ? in.len : max;
     *len = 0;
     for (const char *lf; *seen < end && (lf = memchr(in.data + *seen, '\n', end - *seen));) {
         size_t at = (size_t)(lf - in.data);
         *seen = at + 1;
-        if (at == 0 || lf[-1] != '\r')
+        bool has_cr = at > 0 && lf[-1] == '\r';
+        if (!has_cr && !lenient)
             return BAD;
-        if (at == 1 || lf[-2] == '\n') {
+        size_t text_end = at - has_cr;
+        if (text_end == 0 || in.data[text_end - 1] == '\n') {
             *len = at + 1;
             return 0;
         }
     }
     *seen = end;
     return in.len >= max ? 431 : 0;
+}
+
+int tw_http_find_block(tw_slice in, size_t max, size_t *seen, size_t *len)
+{
+    return find_block(in, max, seen, len, false);
+}
+
+int tw_http_find_lenient_block(tw_slice in, size_t max, size_t *seen, size_t *len)
+{
+    return find_block(in, max, seen, len, true);
 }
 
 int tw_http_next_field(tw_slice *fields, tw_slice *name, tw_slice *value)
@@ -291,15 +303,18 @@ int tw_http_parse_response(tw_slice head, bool answers_head, tw_http_response *r
         return BAD;
     int minor = line.data[7] != '0',
         status = (int)tw_http_parse_length((tw_slice){line.data + 9, 3});
-    if (status < 100 || status > 599)
+    if (status < 100)
         return BAD;
 
     findings found = {0};
     int64_t length = TW_HTTP_NO_BODY;
     tw_slice fields = tw_slice_from(head, line.len + 2), name, value;
-    for (int next; (next = tw_http_next_field(&fields, &name, &value));)
+    bool has_terms = false;
+    for (int next; (next = tw_http_next_field(&fields, &name, &value));) {
         if (next < 0 || note_framing(name, value, minor, &length, &found))
             return BAD;
+        has_terms |= tw_http_equal(name, TW_SLICE("keep-alive"));
+    }
     /* Section 6.3. */
     if (answers_head || status < 200 || status == 204 || status == 304)
         length = 0;
@@ -307,6 +322,7 @@ int tw_http_parse_response(tw_slice head, bool answers_head, tw_http_response *r
         .status = status,
         .length = length == TW_HTTP_NO_BODY ? TW_HTTP_UNTIL_CLOSE : length,
         .keep_alive = length != TW_HTTP_NO_BODY && !found.close && (minor > 0 || found.keep_alive),
+        .has_terms = has_terms,
     };
     return 0;
 }
@@ -324,6 +340,29 @@ int64_t tw_http_parse_chunk_line(tw_slice line)
     bool valid = rest.len == 0 ||
                  (extension.len > 1 && extension.data[0] == ';' && tw_http_is_field_value(rest));
     return len > 0 && valid ? size : -1;
+}
+
+tw_http_spelling tw_http_spelling_of(tw_slice path)
+{
+    static const bool notable[256] = {['/'] = 1, ['%'] = 1, [';'] = 1, ['\\'] = 1};
+    tw_http_spelling spelling = TW_HTTP_PLAIN;
+    for (size_t i = 0; i < path.len; i++) {
+        char c = path.data[i];
+        if (!notable[(unsigned char)c])
+            continue;
+        if (c == '/') {
+            if (i + 1 < path.len && (path.data[i + 1] == '/' || path.data[i + 1] == '.'))
+                return TW_HTTP_AMBIGUOUS;
+            continue;
+        }
+        if (c != '%' || i + 2 >= path.len)
+            return TW_HTTP_AMBIGUOUS;
+        int byte = (hex_value(path.data[i + 1]) * 16 + hex_value(path.data[i + 2])) & 0xff;
+        if (notable[byte] || byte == '.')
+            return TW_HTTP_AMBIGUOUS;
+        spelling = TW_HTTP_ENCODED;
+    }
+    return spelling;
 }
 
 int64_t tw_http_unescape(tw_slice text, bool form, char *out)

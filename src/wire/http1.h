@@ -28,6 +28,7 @@ typedef struct tw_http_response {
     int status;
     int64_t length; /* of the body, or TW_HTTP_CHUNKED or TW_HTTP_UNTIL_CLOSE */
     bool keep_alive;
+    bool has_terms; /* a Keep-Alive field */
 } tw_http_response;
 
 /*
@@ -35,6 +36,9 @@ typedef struct tw_http_response {
  * saves looking at a line twice. `*len` is 0 if the end has not come.
  */
 int tw_http_find_block(tw_slice in, size_t max, size_t *seen, size_t *len);
+
+/* The same for a response, whose lines may end in a bare LF. */
+int tw_http_find_lenient_block(tw_slice in, size_t max, size_t *seen, size_t *len);
 
 /* Checks what there is of a head that has not ended, so that nonsense is refused at once. */
 int tw_http_check_start(tw_slice in, const tw_http_limits *limits);
@@ -76,6 +80,13 @@ static inline bool tw_http_equal(tw_slice text, tw_slice lower)
 }
 
 bool tw_http_list_has(tw_slice list, tw_slice lower);
+
+/*
+ * A path is ambiguous if servers may differ on its segments: it has "//", "/.", a semicolon or a
+ * backslash, or an escape for one of those characters or for a percent sign.
+ */
+typedef enum { TW_HTTP_PLAIN, TW_HTTP_ENCODED, TW_HTTP_AMBIGUOUS } tw_http_spelling;
+tw_http_spelling tw_http_spelling_of(tw_slice path);
 
 /*
  * Percent-decodes into `out`, which has room for text.len, and returns the length. A stray % is

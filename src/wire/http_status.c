@@ -55,6 +55,7 @@ const char *tw_http_reason(int status)
         [504] = "Gateway Timeout",
         [505] = "HTTP Version Not Supported",
         [507] = "Insufficient Storage",
+        [508] = "Loop Detected",
     };
     bool known =
         status >= 0 && (size_t)status < sizeof reasons / sizeof *reasons && reasons[status];

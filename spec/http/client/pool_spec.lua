@@ -22,10 +22,25 @@ describe("the client's pool", function()
       [ok("a"):gsub("1%.1", "1.0")] = 2,
       [ok("a", "Connection: close")] = 2,
       [ok "a" .. ok "unasked"] = 2,
+      [ok("a", "Keep-Alive: timeout=0")] = 2,
+      [ok("a", "Keep-Alive: max=5")] = 1,
+      [ok("a", "Keep-Alive: timeout=99999999999999999999")] = 1,
     } do
       local url, seen = upstream.scripted(t, { reply, ok "b" })
       assert.same({ "a", "b", connections }, { body(url), body(url), seen.connections })
     end
+  end)
+
+  it("closes a connection by the time that the server's Keep-Alive names", function(t)
+    local closed = tw.future()
+    local url = upstream.scripted(t, {
+      function(conn)
+        conn:write(ok("a", "Keep-Alive: max=100, Timeout=1"))
+        closed:resolve(loop.code(conn:read_some()))
+      end,
+    })
+    assert.equal("a", body(url, { idle_timeout = false }))
+    assert.equal("eof", closed:await())
   end)
 
   it("repeats an idempotent request once, if an old connection ends unanswered", function(t)

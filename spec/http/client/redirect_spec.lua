@@ -52,6 +52,31 @@ describe("a redirect", function()
     assert.same({}, arriving(via(home:gsub("//", "//keeper:secret@"), away .. "/mirror")))
   end)
 
+  it("keeps a request's conditions for as long as it is the same request", function(t)
+    local home, away = upstream.app(t, app), upstream.app(t, app)
+    local headers = {
+      ["if-match"] = '"a"',
+      ["if-none-match"] = "*",
+      ["if-range"] = '"a"',
+      ["if-unmodified-since"] = "Sat, 02 Jan 2027 00:00:00 GMT",
+      ["content-range"] = "bytes 3-5/6",
+      range = "bytes=3-",
+    }
+    local function arriving(method, to, status)
+      local options = { headers = headers, body = "ebb" }
+      local seen = assert(client.request(method, via(home, to .. "/mirror", status), options))
+      seen = seen:json().headers
+      seen.host, seen["user-agent"], seen["content-length"] = nil, nil, nil
+      return seen
+    end
+    for _, status in ipairs { 301, 302, 307, 308 } do
+      assert.same(headers, arriving("PUT", away, status))
+    end
+    assert.same({ {}, {} }, { arriving("PUT", away, 303), arriving("POST", home, 302) })
+    local fetched = arriving("GET", away, 303)
+    assert.same({ "bytes=3-", '"a"' }, { fetched.range, fetched["if-range"] })
+  end)
+
   it("shows a client certificate to no other origin", function(t)
     local tls = certs.server { ca = certs.ca(), verify = "optional" }
     local function who(req) return 200, {}, req.conn:tls_info().peer_subject or "nobody" end

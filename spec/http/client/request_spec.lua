@@ -184,12 +184,10 @@ describe("the client's response", function()
     for text, code in pairs {
       ["220 mail.example.org ready\r\n"] = "bad_reply",
       ["HTTP/1.1 2000 OK\r\n\r\n"] = "bad_reply",
-      ["HTTP/1.1 200 OK\nA: 1\n\n"] = "bad_reply",
       [ok("x", "Transfer-Encoding: chunked")] = "bad_reply",
       [ok("x", "Content-Length: 2")] = "bad_reply",
-      [ok("x", "A: 1", " folded")] = "bad_reply",
       ["HTTP/1.1 101 Switching\r\n\r\n"] = "bad_reply",
-      [("HTTP/1.1 100 Continue\r\n\r\n"):rep(100) .. ok ""] = "bad_reply",
+      [("HTTP/1.1 100 Continue\r\n\r\n"):rep(50000) .. ok ""] = "too_long",
       [ok("ebb"):sub(1, -2)] = "truncated",
       [CHUNKED .. "3\r\nebb\r\n"] = "truncated",
       [CHUNKED .. "-3\r\nebb\r\n0\r\n\r\n"] = "truncated",

@@ -3,12 +3,14 @@
 local Body = require "tidewheel.http.client.body"
 local core = require "tidewheel.core"
 local errors = require "tidewheel.errors"
+local field = require("tidewheel.core.http").field
 local pool = require "tidewheel.http.client.pool"
+local repair = require "tidewheel.http.client.repair"
 local reply = require "tidewheel.http.reply"
 local wire = require "tidewheel.core.http_client"
 local write_pieces = require "tidewheel.http.write_pieces"
 
-local MAX_INTERIM = 16
+local MAX_INTERIM = 1 << 20 -- bytes of 1xx heads before one response
 
 ---RFC 9110 section 9.2.2.
 local IDEMPOTENT =
@@ -21,7 +23,9 @@ local read_response = wire.read_response
 ---@field upstream tw.Upstream
 ---@field conn tw.Connection|false|nil
 ---@field length integer # of the body: -1 if it is chunked, or UNTIL_CLOSE
----@field keep_alive boolean
+---@field keep_alive boolean|"limited"
+---@field package patience? number # the seconds for which the server keeps an idle connection
+---@field package answered? number # when it said so
 ---@field arrived? string # a body that came with the head, and is still to be given by `read`
 ---@field package body? tw.ResponseBody
 ---@field package upload? tw.Fiber
@@ -60,8 +64,10 @@ local function release(call)
   local conn = call.conn --[[@as tw.Connection]]
   if call.upload and not call.upload:is_done() then return call:close() end
   call.conn = nil
-  if call.keep_alive then return pool.give_back(call.upstream, conn) end
-  conn:hang_up()
+  if not call.keep_alive then return conn:hang_up() end
+  -- The server's clock may have run since it answered, however late the body was read.
+  local patience = call.patience and call.patience * 1000 - (core.now() - call.answered)
+  pool.give_back(call.upstream, conn, patience)
 end
 
 ---A failure that a body function has caused is that function's error.
@@ -94,6 +100,26 @@ local function explain(problem, code)
   return problem, code
 end
 
+---As `read_response`, for the head that follows any interim ones.
+---@async
+---@param conn tw.Connection
+local function read_final(conn, max_head, answers_head)
+  local skipped = 0
+  repeat
+    local status, head, length, keep_alive, whole = read_response(conn, max_head, answers_head)
+    if status == false then
+      status, head, length, keep_alive =
+        wire.parse_response(repair(head, answers_head) or "", answers_head)
+      whole = length == 0 and "" or nil
+    end
+    if not status or status >= 200 or status == 101 then
+      return status, head, length, keep_alive, whole
+    end
+    skipped = skipped + #head
+  until skipped > MAX_INTERIM
+  return nil, 431
+end
+
 ---Sends the request and reads the head of its response. An idle connection may turn out to have
 ---been closed just then; a request that is safe to repeat is then sent on a new one.
 ---@async
@@ -123,16 +149,15 @@ function Call:send(method, head, body, length)
       conn:write(head, body or "")
     end
 
-    local max_head = self.upstream.limits.max_head
-    local status, text, size, keep_alive, whole
-    for interim = 0, MAX_INTERIM do
-      status, text, size, keep_alive, whole = read_response(conn, max_head, method == "HEAD")
-      if not status or status >= 200 or status == 101 then break end
-      if interim == MAX_INTERIM then return fail(self, explain(400)) end
-    end
+    local status, text, size, keep_alive, whole =
+      read_final(conn, self.upstream.limits.max_head, method == "HEAD")
     if status then
       self.length, self.keep_alive = size, keep_alive
       if status == 101 then return status, text end
+      if keep_alive == "limited" then
+        self.patience = tonumber(field(text, "keep-alive"):lower():match '%f[%w]timeout *= *"?(%d+)')
+        self.answered = core.now()
+      end
       if whole then release(self) end
       return status, text, whole
     end

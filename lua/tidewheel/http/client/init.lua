@@ -19,16 +19,25 @@ local MAX_BODY = 64 << 20
 
 local REDIRECTS = { [301] = true, [302] = true, [303] = true, [307] = true, [308] = true }
 
----Any header might be a credential, so only these follow a redirect to another origin.
-local HARMLESS = {
-  "accept",
-  "accept-encoding",
-  "accept-language",
-  "content-encoding",
-  "content-type",
-  "range",
-  "user-agent",
-}
+local function words(text)
+  local list = {}
+  for word in text:gmatch "%S+" do
+    list[#list + 1] = word
+  end
+  return list
+end
+
+---The headers that describe a body, and so go wherever it goes.
+local OF_BODY = [[content-type content-encoding content-language content-disposition content-range
+  content-location content-md5 content-digest repr-digest digest ]]
+
+---Those that limit what a request does. Without them it would do something else.
+local OF_ACTION = [[range if-range if-match if-none-match if-modified-since if-unmodified-since
+  depth overwrite idempotency-key x-http-method-override ]]
+
+---Any other header might be a credential, so only these follow a redirect to another origin.
+local HARMLESS = words(OF_BODY .. OF_ACTION .. [[accept accept-charset accept-encoding
+  accept-language cache-control pragma prefer last-event-id user-agent connection upgrade]])
 
 ---@class tw.ClientOptions: tw.UpstreamOptions
 ---@field body? string|file*|tw.FileBody|async fun(): string?
@@ -154,7 +163,9 @@ local function redirect(errand, status, head)
   if not location then return false end
   if status == 303 and method ~= "HEAD" or status < 303 and method == "POST" then
     errand.method, errand.body = "GET", nil
-    errand.headers["content-type"], errand.headers["content-encoding"] = nil, nil
+    for _, name in ipairs(words(method == "GET" and OF_BODY or OF_BODY .. OF_ACTION)) do
+      errand.headers[name] = nil
+    end
   elseif errand.body and type(errand.body) ~= "string" then
     return nil, "it is redirected, but its body cannot be sent again"
   end
@@ -187,7 +198,7 @@ end
 ---@param body? string # if it has all come
 local function conclude(errand, call, status, head, body)
   local settings, place = errand.settings, errand.url
-  local response = { status = status, head = head, url = place.origin .. place.target, body = nil }
+  local response = { status = status, ["tw.head"] = head, url = place.origin .. place.target, body = nil }
   call.arrived = body
   local max_body = settings.max_body or settings.stream and math.huge or MAX_BODY
   if status == 101 then
@@ -196,7 +207,7 @@ local function conclude(errand, call, status, head, body)
     end
     response.conn = call:hand_over().conn
   elseif settings.stream then
-    response.call, response.max_body = call:hand_over(), max_body
+    response["tw.call"], response["tw.max_body"] = call:hand_over(), max_body
   elseif body and #body <= max_body then
     response.body = body
   else

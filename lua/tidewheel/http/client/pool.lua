@@ -20,6 +20,7 @@ local pool = {}
 ---@field tls? tw.TlsOptions
 ---@field max_idle integer
 ---@field connect_timeout number|false
+---@field idle_timeout number|false
 ---@field limits table # for a response's body
 ---@field package resting tw.Profile
 ---@field package working tw.Profile
@@ -59,6 +60,7 @@ function pool.upstream(url, settings)
     tls = tls,
     max_idle = settings.max_idle or MAX_TOTAL,
     connect_timeout = settings.connect_timeout,
+    idle_timeout = settings.idle_timeout,
     resting = idling_for(settings.idle_timeout),
     working = idling_for(read_timeout),
     lent = idling_for(read_timeout and read_timeout < FORGOTTEN and FORGOTTEN),
@@ -67,6 +69,7 @@ function pool.upstream(url, settings)
       min_body_rate = 0,
       max_head = settings.max_head,
       max_chunk_line = 4096,
+      lenient = true,
     },
   }
 end
@@ -89,6 +92,8 @@ local function thin_out(share)
 end
 
 function pool.close_idle() thin_out(1) end
+
+core.hooks.spare_descriptors = pool.close_idle -- when a listener has none for a new client
 
 ---An idle connection, if there is one that has heard nothing since.
 ---@param upstream tw.Upstream
@@ -127,7 +132,15 @@ function pool.lend(upstream, conn) set_profile(conn, upstream.lent) end
 ---Takes back a connection whose response has been read to its end.
 ---@param upstream tw.Upstream
 ---@param conn tw.Connection
-function pool.give_back(upstream, conn)
+---@param patience? number # the milliseconds after which the server will close it
+function pool.give_back(upstream, conn, patience)
+  local resting = upstream.resting
+  if patience then
+    -- A request that meets the close is lost, so we stop well before it.
+    local ms = math.min(patience - 600, FORGOTTEN) // 250 * 250
+    if ms <= 0 then return hang_up(conn) end
+    if ms < (upstream.idle_timeout or math.huge) then resting = idling_for(ms) end
+  end
   if upstream.max_idle == 0 or not is_quiet(conn) then return hang_up(conn) end
   if total >= MAX_TOTAL then thin_out(0.5) end
   local list = idle[upstream.key]
@@ -138,7 +151,7 @@ function pool.give_back(upstream, conn)
     total = total - 1
     hang_up(table.remove(list, 1))
   end
-  set_profile(conn, upstream.resting)
+  set_profile(conn, resting)
   list[#list + 1], total = conn, total + 1
 end
 
