@@ -20,7 +20,12 @@ local function front(t, url, options, listener_options)
   return side.serve(t, http.proxy(url, options), listener_options)
 end
 
-local function arriving(peer, ...) return json.decode(side.get(peer, ...).body) end
+local function arriving(peer, ...)
+  local seen = json.decode(side.get(peer, ...).body)
+  assert.matches("^tidewheel%.%x+$", seen.headers["cdn-loop"])
+  seen.headers["cdn-loop"] = nil
+  return seen
+end
 
 describe("the proxy's request", function()
   it("loses the fields of its hop, and whatever the client claims of itself", function(t)
@@ -37,6 +42,8 @@ describe("the proxy's request", function()
       "X-Forwarded-For: 192.0.2.1",
       "X_Forwarded-For: 192.0.2.1",
       "X-Forwarded-Host: example.net",
+      "X-Forwarded-Ssl: on",
+      "X-Original-URL: /admin",
       "Cookie: a=1"
     )
     assert.equal("/a%2Fb?c=d", seen.target)
@@ -144,8 +151,18 @@ describe("the proxy's reply", function()
       "Keep-Alive: 5"
     )
     local response = side.get(front(t, (upstream.scripted(t, { reply }))), "/")
-    response.headers.date, response.headers["content-type"] = nil, nil
+    response.headers.date = nil
     assert.same({ ["set-cookie"] = "a=1\nb=2", ["content-length"] = "3" }, response.headers)
+  end)
+
+  it("has no type if the upstream gave none, and any status", function(t)
+    local large = ("ebb "):rep(1000)
+    local url = upstream.scripted(t, { (ok(large):gsub("200 OK", "999 Denied")), CHUNKED .. "0\r\n\r\n" })
+    local peer = side.serve(t, require("tidewheel.http.gzip").replies(http.proxy(url)))
+    local response = side.get(peer, "/", "Accept-Encoding: gzip")
+    assert.same({ 999, large }, { response.status, response.body })
+    assert.is_nil(response.headers["content-type"])
+    assert.is_nil(side.get(peer, "/").headers["content-type"])
   end)
 
   it("has no body for HEAD, 204 and 304, and one connection serves them all", function(t)
@@ -220,6 +237,23 @@ describe("the proxy's reply", function()
 end)
 
 describe("the proxy", function()
+  it("answers 508 to a request that comes back, and lets one pass a chain", function(t)
+    local proxy, hops = nil, 0
+    local peer, listener = side.serve(t, function(req)
+      hops = hops + 1
+      return (proxy or http.proxy("http://" .. req.headers["x-next"]))(req)
+    end)
+    assert.equal(508, side.get(peer, "/", "X-Next: " .. listener.address).status)
+    assert.equal(17, hops)
+    proxy, hops = http.proxy("http://" .. listener.address), 0
+    assert.same({ 508, 2 }, { side.get(peer, "/", "Connection: cdn-loop").status, hops })
+    t:expect_log "has come back"
+
+    local second = upstream.app(t, http.proxy(upstream.app(t, mirror)))
+    local seen = json.decode(side.get(front(t, second), "/", "CDN-Loop: edge").body)
+    assert.matches("^edge, tidewheel%.%x+, tidewheel%.%x+$", seen.headers["cdn-loop"])
+  end)
+
   it("passes a WebSocket through, with its close code or its refusal", function(t)
     local _, listener = front(t, upstream.app(t, http.websocket(frames.echo)))
     local url, data = "ws://" .. listener.address, bytes.noise(900000)

@@ -50,8 +50,8 @@ function paths.decode(head) return flatten(resolve(sent(head))) or refuse() end
 ---@param req tw.Request
 ---@return string?
 local function encoded(req)
-  if not req.escaped then return nil end
-  local path, seen = resolve(sent(req.head)), rawget(req, "path")
+  if not req["tw.escaped"] then return nil end
+  local path, seen = resolve(sent(req["tw.head"])), rawget(req, "path")
   return (not seen or seen == flatten(path)) and path or nil
 end
 
@@ -67,8 +67,13 @@ end
 ---@param req tw.Request
 ---@return boolean
 function paths.is_indirect(req)
-  local path = sent(req.head)
+  local path = sent(req["tw.head"])
   return resolve(path) ~= path or (path:find "%%2[fF]" or path:find("//", 1, true)) ~= nil
+end
+
+---Decodes letters and digits, so that no escape can be spelled with other escapes.
+local function plainly(path)
+  return (path:gsub("%%[2-7]%x", function(escape) return unescape(escape):match "[%w.]" end))
 end
 
 ---What other servers do to a path, each as a pattern and its replacement.
@@ -86,6 +91,7 @@ local MAX_READINGS = 12
 ---@param path string
 ---@return string[]?
 local function readings(path)
+  path = plainly(path)
   local list, known = { path }, { [path] = true }
   for _, habit in ipairs(HABITS) do
     for i = 1, #list do
@@ -143,7 +149,7 @@ end
 ---What a server may take for a slash, a dot or a letter where `req.path` shows none, and an
 ---encoded slash at the end of a name, which it may drop.
 local function hides_something(path)
-  for hex in path:gmatch "%%25(%x%x)" do
+  for hex in plainly(path):gmatch "%%25(%x%x)" do
     if string.char(tonumber(hex, 16)):find "[%w/\\;.%%_~-]" then return true end
   end
   local decoded = unescape(path) or ""

@@ -1,10 +1,14 @@
 --- The reverse proxy.
 local Call = require "tidewheel.http.client.call"
+local core = require "tidewheel.core"
 local fields = require "tidewheel.http.client.fields"
 local log = require "tidewheel.log"
 local networks = require "tidewheel.networks"
+local paths = require "tidewheel.http.paths"
 local pool = require "tidewheel.http.client.pool"
+local relocate = require "tidewheel.http.relocate"
 local reply = require "tidewheel.http.reply"
+local request = require "tidewheel.http.request"
 local rules = require "tidewheel.http.rules"
 local schema = require "tidewheel.schema"
 local tunnel = require "tidewheel.http.tunnel"
@@ -12,6 +16,7 @@ local url = require "tidewheel.http.client.url"
 local wire = require "tidewheel.core.http"
 
 local SMALL_BODY = 64 * 1024 -- is read before the upstream is troubled
+local FAMILY, MAX_HOPS = "tidewheel%.", 16 -- how our names in CDN-Loop begin, and how many may
 local UPGRADE = "connection: Upgrade\r\nupgrade: websocket\r\n"
 
 local SLASH = ("/"):byte()
@@ -38,8 +43,10 @@ local HOP_BY_HOP = set_of [[connection keep-alive proxy-connection te trailer tr
 local REWRITTEN =
   set_of("host content-length expect proxy x-forwarded-for x-forwarded-proto", HOP_BY_HOP)
 
----What only a proxy may say.
-local CLAIMS = "forwarded x-real-ip x-forwarded-host x-forwarded-port x-forwarded-prefix"
+---What only a proxy may say. Some frameworks serve the last two in place of the target.
+local CLAIMS = [[forwarded x-real-ip x-forwarded-host x-forwarded-port x-forwarded-prefix
+  x-forwarded-scheme x-forwarded-protocol x-forwarded-ssl x-forwarded-uri x-original-url
+  x-rewrite-url]]
 
 ---What `keep` gives once the fields that the head's Connection field names are dropped too.
 local function without_named(keep, head, dropped)
@@ -53,6 +60,9 @@ end
 ---@field strip? string
 ---@field leading_segments string # a pattern for as many as `strip` has
 ---@field host? string # to send in place of the client's
+---@field name string # in CDN-Loop
+---@field relocates boolean
+---@field guards_paths boolean
 ---@field added string # field lines
 ---@field dropped table<boolean, table<string, true>> # by whether the client is trusted
 ---@field is_trusted? fun(peer: string): boolean
@@ -61,24 +71,47 @@ end
 local Proxy = {}
 Proxy.__index = Proxy
 
----An upstream would resolve a dot segment, and so leave the route that let the request in.
 ---@param req tw.Request
 ---@return string target
 ---@return string? authority # that a target in absolute form has named
+---@return boolean? stripped
 function Proxy:target_of(req)
-  local path, given = req.path, rawget(req, "target")
-  local target, authority = given or wire.target(req.head), nil
-  if find(path, "..", 1, true) and find(path .. "/", "[/\\]%.%.[/\\;]") then reply.fail(400) end
+  local given = rawget(req, "target")
+  local target, authority = given or wire.target(req["tw.head"]), nil
   if given and find(given, "[%c ]") then error("req.target is not encoded", 0) end
   if byte(target) ~= SLASH then
     if target == "*" then return target end
     authority, target = target:match "^%a+://([^/?]*)", target:gsub("^%a+://[^/?]*/?", "/")
   end
-  local prefix = self.strip and target:match(self.leading_segments)
-  if prefix and (prefix == self.strip or wire.unescape(prefix) == self.strip) then
-    target = target:sub(#prefix + 1):gsub("^/?", "/", 1)
+  if req["tw.escaped"] then
+    local path, query = target:match "^([^?]*)(.*)"
+    target = paths.pin(req, path, self.guards_paths) .. query
   end
-  return self.base == "" and target or self.base .. target, authority
+  local prefix = self.strip and target:match(self.leading_segments)
+  local strips = prefix and (prefix == self.strip or wire.unescape((prefix:gsub("//+", "/"))) == self.strip)
+  if strips then target = target:sub(#prefix + 1):gsub("^/*", "/", 1) end
+  return self.base == "" and target or self.base .. target, authority, strips
+end
+
+---Whether the request has been here before (RFC 8586). Each worker has its own name, and a proxy
+---that is made anew for each request would never see its own, so the hops are counted too.
+---@param hops string
+function Proxy:is_loop(hops)
+  return find(hops, self.name, 1, true) or select(2, hops:gsub(FAMILY, "")) >= MAX_HOPS
+end
+
+---@param req tw.Request
+---@return tw.Passage
+function Proxy:passage_of(req, target, authority, stripped)
+  return {
+    url = self.url,
+    base = self.base,
+    stripped = stripped and self.strip or "",
+    target = target,
+    host = req.host:match "^%[(.*)%]$" or req.host,
+    authority = (authority or field(req["tw.head"], "host") or ""):lower(),
+    secure = req.scheme == "https",
+  }
 end
 
 local function forwarded(address, scheme)
@@ -90,12 +123,12 @@ end
 ---@return string lines, boolean trusted
 function Proxy:introduce(req, head)
   local is_plain = not (rawget(req, "peer") or rawget(req, "scheme")) -- nothing has set them
-  local known = is_plain and self.introductions[req.conn]
+  local known = is_plain and self.introductions[req["tw.conn"]]
   if known then return known, false end
   local address = req.peer:match "^%[?(.-)%]?:%d*$"
   if not (self.is_trusted and self.is_trusted(req.peer)) then
     local lines = forwarded(address, req.scheme)
-    if is_plain then self.introductions[req.conn] = lines end
+    if is_plain then self.introductions[req["tw.conn"]] = lines end
     return lines, false
   end
   local earlier, scheme = field(head, "x-forwarded-for"), field(head, "x-forwarded-proto")
@@ -119,11 +152,11 @@ end
 ---@param req tw.Request
 ---@param last_lines string
 function Proxy:head_of(req, target, authority, last_lines)
-  local head = rawget(req, "headers") and changed_head(req.headers) or req.head
+  local head = rawget(req, "headers") and changed_head(req.headers) or req["tw.head"]
   local client, trusted = self:introduce(req, head)
   local host = field(head, "host")
   -- The host that the request was routed by (RFC 9112 section 3.2.2).
-  if authority and host == field(req.head, "host") then host = authority end
+  if authority and host == field(req["tw.head"], "host") then host = authority end
   if self.host and host and not (trusted and field(head, "x-forwarded-host")) then
     client = client .. "x-forwarded-host: " .. host .. "\r\n"
   end
@@ -140,11 +173,11 @@ end
 ---@return string|function|nil body
 ---@return integer? length
 local function body_of(req)
-  local length = math.tointeger(tonumber(req:header "content-length"))
-  if rawget(req, "whole_body") or length and length <= SMALL_BODY then return req:body() end
+  local length = math.tointeger(tonumber(request.header(req, "content-length")))
+  if rawget(req, "tw.body") or length and length <= SMALL_BODY then return request.body(req) end
   if length and length > req.max_body then reply.fail(413) end
   ---@async
-  return function() return req:read() end, length
+  return function() return request.read(req) end, length
 end
 
 ---One a second, or an upstream that is down would fill the log.
@@ -169,19 +202,25 @@ function Relay.__close(relay) relay.call:close() end
 ---@async
 ---@param req tw.Request
 function Proxy:forward(req)
-  local method, wanted = req.method, field(req.head, "upgrade")
+  local method, wanted = req.method, field(req["tw.head"], "upgrade")
   local upgrades = wanted
     and wanted:lower() == "websocket"
     and method == "GET"
-    and req.version == "1.1"
-  local target, authority = self:target_of(req)
+    and request.version(req) == "1.1"
+  local hops = field(req["tw.head"], "cdn-loop")
+  if hops and self:is_loop(hops) then
+    self:warn "the request has come back to this proxy"
+    return reply.status(508)
+  end
+  local target, authority, stripped = self:target_of(req)
   local body, length
-  if rawget(req, "body_source") then
+  if rawget(req, "tw.source") then
     body, length = body_of(req)
   end
   local last_lines = (upgrades and UPGRADE or "") .. fields.framing(method, body, length)
   local head = self:head_of(req, target, authority, last_lines)
 
+  local _for_the_client <close> = core.dispensable()
   local call <close> = Call.new(self.upstream)
   local status, answer, whole = call:send(method, head, body, length)
   if not status or status == 101 and not upgrades then
@@ -191,9 +230,13 @@ function Proxy:forward(req)
 
   local headers, names_more = kept_fields(answer, HOP_BY_HOP)
   if names_more then headers = without_named(kept_fields, answer, HOP_BY_HOP) end
+  headers["content-type"] = headers["content-type"] or false -- or the server would add one
+  if self.relocates and relocate.is_needed(headers) then
+    relocate.apply(headers, self:passage_of(req, target, authority, stripped))
+  end
   if status == 101 then
     headers.connection, headers.upgrade = "Upgrade", "websocket"
-    return status, headers, tunnel(req.conn, call:hand_over().conn)
+    return status, headers, tunnel(req["tw.conn"], call:hand_over().conn)
   end
   if whole and (method ~= "HEAD" or headers["content-length"]) then
     return status, headers, whole
@@ -222,14 +265,20 @@ return function(address, options)
     dropped[name] = true
   end
   local strip = settings.strip and settings.strip:gsub("/$", "")
+  -- The address keeps two servers apart even if both have given math.random the same seed.
+  local name = ("tidewheel.%x"):format(math.random(0) ~ tonumber(("%p"):format(settings)))
+  local mark = added["cdn-loop"] == false and "" or "cdn-loop: " .. name .. "\r\n"
   local proxy = setmetatable({
     upstream = pool.upstream(place, settings),
     url = place,
     base = place.target:gsub("/$", ""),
     strip = strip,
-    leading_segments = "^" .. (strip or ""):gsub("/[^/]*", "/[^/?]*"),
+    leading_segments = "^" .. (strip or ""):gsub("/[^/]*", "/+[^/?]*"),
     host = added.host == false and place.authority or added.host,
-    added = fields.format(schema.merge(added, { host = false })),
+    added = fields.format(schema.merge(added, { host = false })) .. mark,
+    name = name,
+    relocates = settings.relocate,
+    guards_paths = settings.guard_paths,
     dropped = { [true] = dropped, [false] = set_of(CLAIMS, dropped) },
     is_trusted = settings.trust and networks.matcher(settings.trust),
     introductions = setmetatable({}, { __mode = "k" }),

@@ -99,6 +99,14 @@ rules.PROXY = schema.record {
   fields = schema.merge(rules.UPSTREAM, {
     strip = schema.string { "A prefix to take off each path", check = prefix },
     trust = schema.list { "Networks whose `x-forwarded` fields are believed", of = schema.string() },
+    relocate = schema.boolean {
+      "Put the upstream's [addresses](client.md#addresses-in-replies) in the client's terms",
+      default = true,
+    },
+    guard_paths = schema.boolean {
+      "Stop [spellings](client.md#paths) that an upstream could take for a guarded path",
+      default = true,
+    },
   }),
 }
 

@@ -8,7 +8,7 @@ local WINDOW = 64 * 1024
 local CLOSE_TIMEOUT = 10 * 1000 -- for the client to answer, and the upstream to hang up
 local CLOSE, GOING_AWAY = 0x88, 1001
 
----@class tw.Tunnel: tw.Protocol
+---@class tw.TunnelState
 ---@field upstream tw.Connection
 ---@field owed integer # bytes of the frame that the client is in the middle of
 ---@field held string # the start of a frame, too short to be measured
@@ -16,8 +16,12 @@ local CLOSE, GOING_AWAY = 0x88, 1001
 ---@field leaving? boolean
 ---@field relaying? boolean # bytes have been admitted, and their write may be waiting
 ---@field silenced? boolean # that frame was ours, so nothing may follow it
+
+---@class tw.Tunnel: tw.Protocol
+---@field ["tw.tunnel"] tw.TunnelState
 local Tunnel = protocol.new "tunnel"
 
+Tunnel["tw.sealed"] = true
 Tunnel.limits = { idle_timeout = limits.CONNECTION.idle_timeout }
 
 ---The size of the frame that starts at `at` (section 5.2), or nil if too little of it has come.
@@ -33,33 +37,36 @@ local function frame_size(bytes, at)
 end
 
 ---What of the upstream's bytes may go to the client now, and our close frame if its time has come.
+---@param state tw.TunnelState
 ---@param bytes string
 ---@return string
-function Tunnel:admit(bytes)
-  if self.silenced then return "" end
-  bytes = self.held .. bytes
-  local passed = self.owed
+local function admit(state, bytes)
+  if state.silenced then return "" end
+  bytes = state.held .. bytes
+  local passed = state.owed
   while passed <= #bytes do
-    if self.leaving and not self.has_closed then
-      self.silenced = true
+    if state.leaving and not state.has_closed then
+      state.silenced = true
       return bytes:sub(1, passed) .. (">BBI2"):pack(CLOSE, 2, GOING_AWAY)
     end
     local size = frame_size(bytes, passed + 1)
     if not size then break end
-    if bytes:byte(passed + 1) == CLOSE then self.has_closed = true end
+    if bytes:byte(passed + 1) == CLOSE then state.has_closed = true end
     passed = passed + size
   end
-  self.owed, self.held = math.max(passed - #bytes, 0), bytes:sub(passed + 1)
+  state.owed, state.held = math.max(passed - #bytes, 0), bytes:sub(passed + 1)
   return passed < #bytes and bytes:sub(1, passed) or bytes
 end
 
 ---@async
+---@param client tw.Tunnel
 ---@param bytes string
-function Tunnel:relay(bytes)
-  self.relaying = true
-  local written = self:write(self:admit(bytes))
-  self.relaying = false
-  return written and (not self.leaving or self:write(self:admit ""))
+local function relay(client, bytes)
+  local state = client["tw.tunnel"]
+  state.relaying = true
+  local written = client:write(admit(state, bytes))
+  state.relaying = false
+  return written and (not state.leaving or client:write(admit(state, "")))
 end
 
 ---An orderly end is passed on as one, and any other as a reset.
@@ -79,16 +86,18 @@ function Tunnel:init() self:requeue() end
 
 ---@async
 function Tunnel:event_step()
-  self:spawn(copy, self, self.upstream, self.upstream.write)
-  copy(self.upstream, self, self.relay)
+  local upstream = self["tw.tunnel"].upstream
+  self:spawn(copy, self, upstream, upstream.write)
+  copy(upstream, self, relay)
   self:close()
 end
 
 ---The client's answer goes on to the upstream, which then ends the connection as usual.
 ---@async
 function Tunnel:on_drain()
-  self.leaving = true
-  if not self.relaying then self:write(self:admit "") end
+  local state = self["tw.tunnel"]
+  state.leaving = true
+  if not state.relaying then self:write(admit(state, "")) end
   core.await_sleep(CLOSE_TIMEOUT)
   self:close()
 end
@@ -99,6 +108,6 @@ end
 ---@return tw.Handler
 return function(client, upstream)
   client:defer(function() upstream:close() end)
-  client.upstream, client.owed, client.held = upstream, 0, ""
+  client["tw.tunnel"] = { upstream = upstream, owed = 0, held = "" }
   return Tunnel
 end
