@@ -33,8 +33,9 @@ end
 ---@return integer? bytes # nil unless it finished
 return function(out, next_piece, length, chunked)
   local total, last = 0, nil
-  local window = type(next_piece) == "table" and rawget(next_piece, "spools") and math.huge
-    or WINDOW
+  -- Only a connection has a spool and a quota. An HTTP/2 stream would keep it all in memory.
+  local spools = type(next_piece) == "table" and rawget(next_piece, "spools")
+  local window = spools and core.is_connection(out) and math.huge or WINDOW
   for piece in next_piece do
     if type(piece) ~= "string" then error("a body function returned a " .. type(piece), 0) end
     total = total + #piece
