@@ -189,7 +189,7 @@ describe("output that a client is slow to take", function()
         while line == "flood" do
           count = count + 1
           local ok, problem = conn:write(("%7d "):format(count):rep(6000))
-          if conn:unsent() > 1 << 19 and not conn.behind then
+          if conn:unsent() > 8 << 20 and not conn.behind then
             conn.behind = true
             require("tidewheel.log").info "the client is behind"
           end
@@ -246,7 +246,7 @@ describe("output that a client is slow to take", function()
           tw.connect(server[tls and 3 or 2].address, { tls = tls and { verify = false } or nil })
         )
         client:write "flood\n"
-        server:expect_log "the client is behind" -- one that keeps up would never need the spool
+        server:expect_log "the client is behind" -- by more than the kernel takes, so the spool is read
         sweep.fail_next(server, call)
         assert.equal("reset", code(client:read(256 * MiB)))
         server:expect_log "the writer got write: .*nput/output error"
