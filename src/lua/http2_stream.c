@@ -187,7 +187,7 @@ static int l_request(lua_State *L)
     return tw_push_request(L, &request, tw_check_slice(L, -1), lua_gettop(L));
 }
 
-/* stream:write_response(flags, status, headers, body): as http.write_response */
+/* stream["tw.respond"](stream, flags, status, headers, body): as http.write_response */
 static int l_write_response(lua_State *L)
 {
     tw_exchange *x = l_check_exchange(L);
@@ -352,7 +352,6 @@ void tw_open_exchanges(lua_State *L)
         {"await_input", l_await_input},
         {"unread", l_unread},
         {"read", l_read},
-        {"write_response", l_write_response},
         {"tw.respond", l_write_response},
         {"write", l_write},
         {"write_file", l_write_file},

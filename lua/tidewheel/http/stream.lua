@@ -29,7 +29,7 @@ end
 
 local JSON_HINT = " (for JSON, return just http.json(value))"
 
----As `out:write_response`. The body is closed however this ends.
+---As an outlet's "tw.respond". The body is closed however this ends.
 ---@async
 ---@param out tw.Outlet
 ---@param flags integer
@@ -50,7 +50,7 @@ return function(out, flags, status, headers, body)
   -- It is made first, since there may be no memory for it once the head has left.
   local owed <close> =
     setmetatable({ out = out, source = body, framing = false, finished = true }, Unfinished)
-  local sent, length = out:write_response(flags, status, headers, is_file and body.length or nil)
+  local sent, length = out["tw.respond"](out, flags, status, headers, is_file and body.length or nil)
   if not sent or sent & HEAD_ONLY ~= 0 then return sent end
   local chunked = sent & CHUNKS ~= 0
   owed.finished, owed.framing = false, chunked and "chunks" or length and "length" or false
