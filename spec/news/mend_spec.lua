@@ -67,7 +67,14 @@ end)
 describe("a message-id that news does not allow", function()
   it("is given one of its own that it does", function()
     local seen = {}
-    for _, id in ipairs { "<a>", "<a@>", "<a@b@c>", "<a..b@c>", "<a@b.>", "<" .. ("%"):rep(248) .. ">" } do
+    for _, id in ipairs {
+      "<a>",
+      "<a@>",
+      "<a@b@c>",
+      "<a..b@c>",
+      "<a@b.>",
+      "<" .. ("%"):rep(248) .. ">",
+    } do
       local fit = Article.fit_id(id)
       assert.is_true(fit ~= id and Article.is_message_id(fit) and not seen[fit], id)
       assert.equal(fit, Article.fit_id(fit))

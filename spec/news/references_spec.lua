@@ -41,10 +41,13 @@ describe("a message's ancestors", function()
     end
   end)
 
-  it("come in order, under the ids that an import gives them", function()
-    assert.equal(
-      "<a@b> <noat@tidewheel.invalid> <c@d>",
-      of "In-Reply-To: <c@d>\r\nReferences: <a@b>,<noat>"
-    )
-  end)
+  it(
+    "come in order, under the ids that an import gives them",
+    function()
+      assert.equal(
+        "<a@b> <noat@tidewheel.invalid> <c@d>",
+        of "In-Reply-To: <c@d>\r\nReferences: <a@b>,<noat>"
+      )
+    end
+  )
 end)

@@ -54,7 +54,8 @@ describe("private fields", function()
     assert.matches("^240", client:post(article("post", FIELDS)))
     client:expect("IHAVE " .. id "fed", "335", article("fed", FIELDS) .. ".", "235")
     for number, name in ipairs { "mail", "post", "fed" } do
-      local text = client:block("ARTICLE " .. id(name), "220") .. site.store:text("demo.one", number)
+      local text = client:block("ARTICLE " .. id(name), "220")
+        .. site.store:text("demo.one", number)
       assert.matches("(withheld); 1 Jan", text, 1, true)
       assert.not_matches("secret", text)
     end

@@ -85,8 +85,19 @@ size_t tw_mail_unfold(tw_mail_field field, char *out)
 static bool is_atom_byte(char byte)
 {
     switch (byte) {
-    case '"': case '(': case ')': case ',': case '.': case ':': case ';':
-    case '<': case '>': case '@': case '[': case '\\': case ']':
+    case '"':
+    case '(':
+    case ')':
+    case ',':
+    case '.':
+    case ':':
+    case ';':
+    case '<':
+    case '>':
+    case '@':
+    case '[':
+    case '\\':
+    case ']':
         return false;
     default:
         return byte >= '!' && byte <= '~';

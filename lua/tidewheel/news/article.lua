@@ -27,7 +27,8 @@ function Article.is_message_id(id) return #id <= MAX_ID and id:find "^<[!-=?-~]+
 ---@return string # `id` itself if it is fit already, or is no message-id at all
 function Article.fit_id(id)
   if mail.is_news_id(id) or not Article.is_message_id(id) then return id end
-  local left = id:sub(2, -2):gsub("[^%w_-]", function(char) return ("=%02X"):format(char:byte()) end)
+  local left = id:sub(2, -2)
+    :gsub("[^%w_-]", function(char) return ("=%02X"):format(char:byte()) end)
   return ("<%s@tidewheel.invalid>"):format(#left <= 200 and left or mail.digest(id):sub(1, 40))
 end
 

@@ -129,15 +129,12 @@ local function parse_day(before, after)
     numbers[2], after = year, after:sub(1, start - 1) .. after:sub(stop)
   end
   if #numbers ~= (month and 2 or 3) then return nil end
-  local day, year = numbers[1], numbers[#numbers]
-  local is_year_first = #day == 4
-  if is_year_first then
-    day, year = year, day
-  end
-  if #day > 2 or not month and (#numbers[2] > 2 or #year ~= 4) then return nil end
-  day = tonumber(day, 10)
+  local is_year_first = #numbers[1] == 4
+  local year = table.remove(numbers, is_year_first and 1 or #numbers)
+  if #numbers[1] > 2 or not month and (#numbers[2] > 2 or #year ~= 4) then return nil end
+  local day = tonumber(numbers[is_year_first and #numbers or 1], 10)
   if not month then
-    month = tonumber(numbers[2], 10)
+    month = tonumber(numbers[is_year_first and 1 or 2], 10)
     -- With dots the day comes first. With slashes or dashes it does so in some countries only.
     if month > 12 and not is_year_first then
       day, month = month, day

@@ -95,7 +95,7 @@ local function apply(head, by_name)
     elseif not is_tidy then
       new = tidy(text, value)
     end
-    if new ~= "" and by_name[name] then
+    if name and new ~= "" and by_name[name] then
       if ONCE[name] and present[name] then
         new = name == "approved" and "" or retire(new)
       else

@@ -6,7 +6,8 @@ local mail = require "tidewheel.core.mail"
 local references = {}
 
 ---What programs write for a parent that has no id. Unrelated messages share these.
-local PLACEHOLDERS = { null = true, ["(null)"] = true, ["no.id"] = true, none = true, unknown = true }
+local PLACEHOLDERS =
+  { null = true, ["(null)"] = true, ["no.id"] = true, none = true, unknown = true }
 local FIELDS = { "References", "In-Reply-To" }
 local ADDRESS_FIELDS = { "From", "To", "Cc", "Reply-To" }
 local MAX_WORDS = 1024 -- bytes before a bracket that can bear on what it holds
@@ -68,7 +69,9 @@ local function each_id(head, value, add)
     elseif value:sub(start, start) ~= "<" then
       stop = skip(value, start)
       if not stop then doubts = doubts + 1 end
-      if stop and value:sub(start, start) == '"' then words = words .. value:sub(start, stop - 1) end
+      if stop and value:sub(start, start) == '"' then
+        words = words .. value:sub(start, stop - 1)
+      end
     end
     at = stop or start + 1
   end

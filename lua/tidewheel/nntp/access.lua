@@ -33,7 +33,8 @@ end
 ---@param conn tw.Nntp
 ---@return boolean
 function access.may_post(conn)
-  return conn["tw.options"].posting and conn["tw.rights"]:allow_somewhere("post", conn["tw.user"], is_local(conn))
+  return conn["tw.options"].posting
+    and conn["tw.rights"]:allow_somewhere("post", conn["tw.user"], is_local(conn))
 end
 
 ---@param conn tw.Nntp

@@ -17,7 +17,14 @@ end
 
 ---@param conn tw.Nntp
 local function record(conn, command)
-  conn["tw.access_log"]:write(conn, command.line, command.code, command.bytes, command.started, conn["tw.user"])
+  conn["tw.access_log"]:write(
+    conn,
+    command.line,
+    command.code,
+    command.bytes,
+    command.started,
+    conn["tw.user"]
+  )
 end
 
 ---@param conn tw.Nntp

@@ -13,7 +13,9 @@ local commands = {}
 ---@return string? status # why no login can start now
 local function obstacle(conn)
   if not access.could_log_in(conn) then return "502 No login is possible now" end
-  if not (conn:is_secure() or conn["tw.options"].cleartext_login) then return "483 Use STARTTLS first" end
+  if not (conn:is_secure() or conn["tw.options"].cleartext_login) then
+    return "483 Use STARTTLS first"
+  end
 end
 
 ---@async
@@ -28,7 +30,9 @@ end
 ---@async
 ---@param conn tw.Nntp
 local function log_in(conn, user, password)
-  if user:find "%c" or not conn["tw.check_password"](user, password, conn) then return refuse(conn) end
+  if user:find "%c" or not conn["tw.check_password"](user, password, conn) then
+    return refuse(conn)
+  end
   conn["tw.user"], conn["tw.claimed_user"], conn["tw.login_failures"] = user, nil, nil
   if conn.user == nil then conn.user = user end -- a copy for hooks, unless they use the name
   if conn["tw.group"] and not access.allows(conn, "read", conn["tw.group"]) then

@@ -26,7 +26,10 @@ end
 local function complete(conn, article)
   local now = date.format(os.time())
   local has_date, has_id = article:get "Date", article:get "Message-ID"
-  article:set("Path", conn["tw.server_name"] .. "!.POSTED!" .. (article:get "Path" or "not-for-mail"))
+  article:set(
+    "Path",
+    conn["tw.server_name"] .. "!.POSTED!" .. (article:get "Path" or "not-for-mail")
+  )
   article:set("Message-ID", has_id or new_message_id(conn)) -- on one line, as readers need
   if not has_date then article:add("Date", now) end
   if not (has_date and has_id or article:get "Injection-Date") then

@@ -130,9 +130,12 @@ end
 ---@param article tw.nntp.Waiting
 ---@return string? # nil if it has since left all of the peer's groups
 function relay.text(store, peer, article)
-  local source = screen(store, function(group)
-    return is_fed(store, peer, group) or not article.is_mail and served.is_public(store, group)
-  end)
+  local source = screen(
+    store,
+    function(group)
+      return is_fed(store, peer, group) or not article.is_mail and served.is_public(store, group)
+    end
+  )
   for _, place in ipairs(article.places) do
     local _, head, body = source:article(place.group, place.number, "article")
     if head then

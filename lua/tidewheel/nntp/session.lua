@@ -31,7 +31,9 @@ local function greeting(conn)
 end
 
 ---@param conn tw.Nntp
-local function is_too_late_for_tls(conn) return conn:is_secure() or conn["tw.user"] or conn["tw.compressed"] end
+local function is_too_late_for_tls(conn)
+  return conn:is_secure() or conn["tw.user"] or conn["tw.compressed"]
+end
 
 ---@param conn tw.Nntp
 local function offers_compression(conn) return HAS_ZLIB and conn["tw.options"].compress end
@@ -42,7 +44,8 @@ commands["CAPABILITIES [keyword]"] = function(conn, keyword)
   local function offer(capability, works) lines[#lines + 1] = works and capability or nil end
 
   local is_peer = conn["tw.find_peer"] and conn["tw.find_peer"](conn)
-  local takes_passwords = conn["tw.check_password"] and (conn:is_secure() or conn["tw.options"].cleartext_login)
+  local takes_passwords = conn["tw.check_password"]
+    and (conn:is_secure() or conn["tw.options"].cleartext_login)
   offer("POST", access.may_post(conn))
   offer("IHAVE", is_peer)
   offer("STREAMING", is_peer)

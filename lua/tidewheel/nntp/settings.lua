@@ -48,7 +48,10 @@ settings.SCHEMA = {
 settings.LIMITS = {
   max_line = schema.size { "A command, with its CRLF; 501", default = "512B" },
   max_skip = schema.size { "How much more of a longer one is discarded", default = "4KiB" },
-  max_article = schema.size { "An article that is sent here", shown = "1 MiB, or 960 KiB with `feeds`; from a peer, 65 MiB" },
+  max_article = schema.size {
+    "An article that is sent here",
+    shown = "1 MiB, or 960 KiB with `feeds`; from a peer, 65 MiB",
+  },
   max_article_skip = schema.size { "How much more of a larger one is discarded", default = "64MiB" },
   max_article_head = schema.size { "Its header", shown = "128 KiB; from a peer, any" },
   max_article_fields = schema.count { "Its header fields", shown = "1,000; from a peer, any" },
