@@ -5,6 +5,7 @@ local peer = require "spec.support.peer"
 local process = require "spec.support.process"
 local protocols = require "spec.support.protocols"
 local tw = require "tidewheel"
+local upstream = require "spec.support.upstream"
 local wait = require "spec.support.wait"
 
 local it, code, Echo = loop.wrap(it), loop.code, protocols.Echo
@@ -186,6 +187,31 @@ describe("a server that is out of descriptors #optional", function()
       end
       assert.is_true(select(2, server:log():sub(#log + 1):gsub("\n", "")) <= 3)
     end)
+
+    it("gives up idle upstream connections for new clients, at " .. cause, function(t)
+      local arrived, all_here = 0, tw.future()
+      local url = upstream.app(t, function()
+        arrived = arrived + 1
+        if arrived == 30 then all_here:resolve() end
+        all_here:await()
+        return 200
+      end)
+      local app = ([[
+        app:get("/fan-out", function()
+          local calls = {}
+          local get, options = require("tidewheel.http.client").get, { idle_timeout = "1h" }
+          for i = 1, 30 do calls[i] = tw.fiber(get, %q, options) end
+          for _, call in ipairs(calls) do assert(call:await()) end
+          return 200, {}, "done"
+        end)
+      ]]):format(url)
+      local site = { ["app.lua"] = daemon.app("one", app) }
+      local server = daemon.start(t, setting, site, { descriptors = 64 })
+      assert.equal("done", server:fetch "/fan-out")
+      for _ = 1, 35 do
+        assert.equal("in", t:connect(server[2]):ask "in")
+      end
+    end)
   end
 end)
 
@@ -200,6 +226,17 @@ describe("max_connections", function()
     assert.is_true(third:is_silent())
     first:close()
     assert.equal("3", third:read_line())
+  end)
+
+  it("counts neither outgoing connections nor pipes", function(t)
+    tw.configure { max_connections = 2 }
+    t:defer(function() tw.configure { max_connections = false } end)
+    for _ = 1, 2 do
+      t:pair()
+      t:own(tw.child({ "cat" }, { stdin = "pipe", stdout = "pipe" }))
+    end
+    local first, listener = t:serve(Echo)
+    assert.same({ "1", "2" }, { first:ask "1", t:connect(listener):ask "2" })
   end)
 end)
 
