@@ -5,6 +5,7 @@ local open = {}
 ---@class tw.FileFacts
 ---@field size integer
 ---@field modified integer # Unix time
+---@field written integer # the same, in nanoseconds
 ---@field changed integer # the inode's time, in nanoseconds
 ---@field inode integer
 ---@field settled boolean # any further change will show in `changed`

@@ -6,15 +6,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/openat2.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 /* Without O_NONBLOCK, opening a FIFO would stop the loop. */
 enum { READING = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY };
+enum { PASSING = O_PATH | O_DIRECTORY | O_CLOEXEC, MAX_LINKS = 40 };
 
 /* File times come from a coarse clock: a second change so soon may leave them as they were. */
 #define SETTLING (20 * TW_MS)
@@ -49,52 +49,111 @@ static int attach(luaL_Stream *stream, int fd, const char *mode)
     return 0;
 }
 
-/* Opens one name at a time, and follows no link. */
-static int walk(int root, const char *path)
+/*
+ * A path is opened one name at a time, and the kernel is never given a link or ".." to follow, so
+ * nothing that is renamed meanwhile can lead out of the root. openat2 would do this in one call,
+ * but old kernels lack it and sandboxes such as systemd's refuse it.
+ */
+typedef struct walk {
+    int root, folder;
+    int links_left;
+    size_t at; /* the names before this offset are real folders, and lead to `folder` */
+    char path[PATH_MAX];
+} walk;
+
+static void enter(walk *w, int folder, size_t at)
 {
-    char copy[PATH_MAX], *rest;
-    if (snprintf(copy, sizeof copy, "./%s", path) >= (int)sizeof copy)
-        return -ENAMETOOLONG;
-    int fd = root;
-    for (char *name = strtok_r(copy, "/", &rest); name && fd >= 0;) {
-        char *following = strtok_r(NULL, "/", &rest);
-        int folder = fd;
-        fd = openat(folder, name, O_NOFOLLOW | (following ? O_PATH | O_CLOEXEC : READING));
-        if (fd < 0)
-            fd = -errno;
-        if (folder != root)
-            close(folder);
-        name = following;
-    }
-    return fd;
+    if (w->folder != w->root)
+        close(w->folder);
+    w->folder = folder;
+    w->at = at;
 }
 
-static bool leads_up(const char *path)
+/* Puts `text` in place of the path's bytes from `from` up to `to`. */
+static int splice_path(walk *w, size_t from, size_t to, const char *text, size_t len)
 {
-    for (const char *at = path; (at = strstr(at, "..")); at++)
-        if ((at == path || at[-1] == '/') && (at[2] == '/' || at[2] == '\0'))
-            return true;
-    return false;
+    size_t rest = strlen(w->path + to) + 1;
+    if (from + len + rest > sizeof w->path)
+        return -ENAMETOOLONG;
+    memmove(w->path + from + len, w->path + to, rest);
+    memcpy(w->path + from, text, len);
+    return 0;
+}
+
+/* Takes a ".." that ends at `end` out of the path, with the folder before it, and starts again. */
+static int go_up(walk *w, size_t end)
+{
+    if (w->at == 0)
+        return -EXDEV;
+    size_t parent = w->at - 1;
+    while (parent > 0 && w->path[parent - 1] != '/')
+        parent--;
+    enter(w, w->root, 0);
+    return splice_path(w, parent, end, "", 0);
+}
+
+/* `name` could not be opened. If it is a link, its target takes its place in the path. */
+static int follow(walk *w, const char *name, int problem)
+{
+    if (problem == -ENOENT)
+        return problem;
+    char target[PATH_MAX];
+    ssize_t len = readlinkat(w->folder, name, target, sizeof target);
+    if (len <= 0)
+        return problem;
+    if (w->links_left-- == 0)
+        return -ELOOP;
+    if (target[0] == '/')
+        return -EXDEV;
+    return splice_path(w, w->at, w->at + strlen(name), target, (size_t)len);
+}
+
+static int walk_to_the_end(walk *w)
+{
+    int rc = 0;
+    while (rc == 0) {
+        char name[NAME_MAX + 1];
+        size_t len = strcspn(w->path + w->at, "/");
+        if (len >= sizeof name)
+            return -ENAMETOOLONG;
+        memcpy(name, w->path + w->at, len);
+        name[len] = '\0';
+        bool is_last = w->path[w->at + len] == '\0';
+        size_t end = w->at + len + !is_last;
+
+        if (strcmp(name, "..") == 0) {
+            rc = go_up(w, end);
+        } else if (!is_last && (len == 0 || strcmp(name, ".") == 0)) {
+            rc = splice_path(w, w->at, end, "", 0);
+        } else {
+            int fd = openat(w->folder, len ? name : ".", O_NOFOLLOW | (is_last ? READING : PASSING));
+            if (fd < 0)
+                rc = follow(w, name, -errno);
+            else if (is_last)
+                return fd;
+            else
+                enter(w, fd, end);
+        }
+    }
+    return rc;
 }
 
 /* The root is opened each time, so that a link to it can be switched to a new release. */
-static int open_beneath(const char *root_path, const char *path, bool follows)
+static int open_beneath(const char *root, const char *path, bool follows)
 {
-    if (leads_up(path))
-        return -EXDEV;
-    int root = open(root_path, O_PATH | O_DIRECTORY | O_CLOEXEC), fd = -1;
-    if (root < 0)
+    walk w; /* not cleared, since its path is large */
+    size_t size = strlen(path) + 1;
+    if (size > sizeof w.path)
+        return -ENAMETOOLONG;
+    memcpy(w.path, path, size);
+    w.at = 0;
+    w.links_left = follows ? MAX_LINKS : 0;
+    w.root = w.folder = open(root, PASSING);
+    if (w.root < 0)
         return -errno;
-    if (follows) {
-        struct open_how how = {.flags = READING,
-                               .resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS};
-        fd = (int)syscall(SYS_openat2, root, path, &how, sizeof how);
-        fd = fd < 0 ? -errno : fd;
-    }
-    /* Linux before 5.6, a sandbox that bars the call, or a rename that raced with it. */
-    if (!follows || fd == -ENOSYS || fd == -EPERM || fd == -EAGAIN)
-        fd = walk(root, path);
-    close(root);
+    int fd = walk_to_the_end(&w);
+    enter(&w, w.root, 0);
+    close(w.root);
     return fd;
 }
 
@@ -111,6 +170,7 @@ static void l_push_facts(lua_State *L, const struct stat *info)
     lua_createtable(L, 0, 16);
     tw_set_integer(L, "size", info->st_size);
     tw_set_integer(L, "modified", info->st_mtim.tv_sec);
+    tw_set_integer(L, "written", nanoseconds(info->st_mtim));
     tw_set_integer(L, "changed", nanoseconds(info->st_ctim));
     tw_set_integer(L, "inode", (lua_Integer)info->st_ino);
     lua_pushboolean(L, nanoseconds(now) - SETTLING > nanoseconds(info->st_ctim));
