@@ -1,4 +1,6 @@
 --- The values of header fields (RFC 9110 section 5.6).
+local request = require "tidewheel.http.request"
+
 local fields = {}
 
 ---Browsers write a backslash in a file name as it is, so it escapes only a quote or another.
@@ -14,26 +16,56 @@ local function quoted(text, at)
   return text:sub(start, at - 1):gsub('\\(["\\])', "%1"), at + 1
 end
 
----Takes `text/html; charset="utf-8"` apart. The parameters end at one that is malformed.
----@param text? string
----@return string value # in lower case
----@return table<string, string> parameters # by lower-case name; the first of each
-function fields.parse(text)
-  text = text or ""
-  local value, at = text:match "^[ \t]*([^; \t]*)()"
+---@return table<string, string>? # nil if one is malformed
+local function strict_parameters(text, at)
   local parameters = {}
-  while at and at <= #text do
+  while not text:find("^[ \t;]*$", at) do
     local name, start = text:match("^[ \t]*;[ \t]*([^=; \t]+)=()", at)
-    if not name then break end
+    if not name then return nil end
     local found
     if text:sub(start, start) == '"' then
       found, at = quoted(text, start)
     else
       found, at = text:match("^([^; \t]*)()", start)
     end
+    if not at then return nil end
     parameters[name:lower()] = parameters[name:lower()] or found
   end
-  return value:lower(), parameters
+  return parameters
+end
+
+local function trimmed(text) return text:match "^.*[^ \t]" or "" end
+
+---For senders that escape nothing, or leave spaces unquoted: a value lasts until the next semicolon,
+---or if it is quoted until a quote that stands before one.
+local function loose_parameters(text, at)
+  local parameters = {}
+  text = text .. ";"
+  while at <= #text do
+    local name, start = text:match("^[ \t]*([^=; \t]+)[ \t]*=[ \t]*()", at)
+    if not name and text:find("^[ \t]", at) then
+      at = text:find("[^ \t]", at)
+    elseif not name then
+      at = text:find(";", at, true) + 1
+    else
+      local is_quoted = text:sub(start, start) == '"'
+      local found, after = text:match(is_quoted and '^"(.-)"[ \t]*;()' or "^([^;]*);()", start)
+      if not found then break end
+      name, at = name:lower(), after
+      parameters[name] = parameters[name] or is_quoted and found or trimmed(found)
+    end
+  end
+  return parameters
+end
+
+---Takes `text/html; charset="utf-8"` apart.
+---@param text? string
+---@return string value # in lower case
+---@return table<string, string> parameters # by lower-case name; the first of each
+function fields.parse(text)
+  text = text or ""
+  local value, at = text:match "^[ \t]*([^;, \t]*)()"
+  return value:lower(), strict_parameters(text, at) or loose_parameters(text, at + 1)
 end
 
 ---Whether the client takes a content coding, such as "gzip".
@@ -42,7 +74,7 @@ end
 ---@return boolean
 function fields.accepts(req, coding)
   local by_default = false
-  for item in (req:header "accept-encoding" or ""):gmatch "[^,]+" do
+  for item in (request.header(req, "accept-encoding") or ""):gmatch "[^,]+" do
     local name, parameters = fields.parse(item)
     local wanted = (tonumber(parameters.q or "1") or 0) > 0
     if name == coding then return wanted end
