@@ -45,12 +45,12 @@ describe("gzip for replies", function()
     end
   end)
 
-  it("varies, weakens the ETag and leaves the app's table alone", function(t)
+  it("varies, marks the ETag and leaves the app's table alone", function(t)
     local headers = { ETag = '"1"', Vary = { "cookie" }, ["content-type"] = "image/svg+xml" }
     local client = answering(t, 200, headers, TEXT)
     local packed, plain = get(client, "/", ACCEPT), get(client, "/", ACCEPT .. ";q=0")
     assert.same(
-      { 'W/"1"', "cookie, accept-encoding" },
+      { '"1+gzip"', "cookie, accept-encoding" },
       { packed.headers.etag, packed.headers.vary }
     )
     assert.same(

@@ -31,12 +31,12 @@ end
 ---False if the client's part is of another version, so that it needs the whole.
 ---@param req tw.Request
 ---@param etag string
----@param modified integer
+---@param modified? integer # if a date can tell the versions apart
 ---@return boolean
 function conditions.allow_range(req, etag, modified)
   local field = req.headers["if-range"]
   if not field or field:find '"' then return not field or field == etag end
-  return time_in(field) == modified
+  return modified ~= nil and time_in(field) == modified
 end
 
 return conditions

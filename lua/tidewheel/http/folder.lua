@@ -3,6 +3,7 @@
 --- requests that the loop has found in one look.
 local core = require "tidewheel.core"
 local fields = require "tidewheel.http.fields"
+local is_current_copy = require "tidewheel.http.is_current_copy"
 local media_type = require "tidewheel.http.media_types"
 local open = require "tidewheel.core.open"
 local reply = require "tidewheel.http.reply"
@@ -117,15 +118,16 @@ function Folder:find(name)
   return self:open(name)
 end
 
----The compressed copies beside a file. One that is older than the file is left over, and ignored.
+---The compressed copies beside a file. One that is left over from another version is ignored.
 ---@param found tw.StaticFile
 ---@return { coding: string, name: string }[]|false
 function Folder:copies(found)
+  local function open_file(name) return open.beneath(self.root, "." .. name, self.options.symlinks) end
   found.copies = false
   for _, kind in ipairs(self.options.precompressed and CODINGS or {}) do
     local name = found.name .. kind[2]
-    local file <close>, facts = open.beneath(self.root, "." .. name, self.options.symlinks)
-    if file and facts.modified >= found.modified then
+    local file <close>, facts = open_file(name)
+    if file and is_current_copy(found, facts, kind[1] == "gzip" and file, open_file) then
       found.copies = found.copies or {}
       table.insert(found.copies, { coding = kind[1], name = name })
     end

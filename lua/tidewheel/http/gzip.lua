@@ -3,6 +3,8 @@ local core = require "tidewheel.core"
 local fields = require "tidewheel.http.fields"
 local pieces = require "tidewheel.http.pieces"
 local reply = require "tidewheel.http.reply"
+local request = require "tidewheel.http.request"
+local wire = require "tidewheel.core.http"
 local zlib = require "tidewheel.core.zlib"
 
 local LEVEL = 4 -- on mail, zlib's default takes twice as long to save 5% more
@@ -44,6 +46,7 @@ local function is_compressible(status, headers)
   return (status ~= 101 and status ~= 204 and status ~= 206)
     and (media_type:find "^text/" or TEXTUAL[media_type:match "^.*%A(.*)"])
     and media_type ~= "text/event-stream"
+    and headers["content-type"] ~= false
     and not headers["content-encoding"]
     and not (headers["cache-control"] or ""):lower():find("no-transform", 1, true)
 end
@@ -57,7 +60,7 @@ local function own_copy(headers)
     copy[tostring(name):lower()] = value
   end
   copy.vary, copy["cache-control"] = joined(copy.vary), joined(copy["cache-control"])
-  return copy
+  return setmetatable(copy, wire.ANY_CASE)
 end
 
 ---The server can no longer check a length that has been taken out of the headers.
@@ -108,14 +111,53 @@ local function is_worthwhile(body, length)
   return core.is_callable(body) and (length or MIN_SIZE) >= MIN_SIZE
 end
 
+---Compressed bytes need a strong ETag of their own (RFC 9110 section 8.8.3), so the app's gets this
+---ending. A weak one would not do, since it never satisfies If-Match.
+local MARK = '+gzip"'
+
+local function marked(etag) return type(etag) == "string" and etag:gsub('^(".*)"$', "%1" .. MARK) or etag end
+
+---A field of the request, if it names an ETag of ours.
+local function with_mark(req, name)
+  local field = request.header(req, name)
+  return field and field:find(MARK, 1, true) and field
+end
+
+---Gives the app back the ETags that it made.
+---@param req tw.Request
+---@return string? held # those of the compressed versions that the client has
+local function unmark_conditions(req)
+  local wanted, held = with_mark(req, "if-match"), with_mark(req, "if-none-match")
+  -- The app could send only a range of the plain bytes, which would not fit the client's part.
+  if wanted or with_mark(req, "if-range") then
+    req.headers.range, req.headers["if-range"] = nil, nil
+  end
+  if wanted then req.headers["if-match"] = wanted:gsub("%" .. MARK, '"') end
+  local reads = req.method == "GET" or req.method == "HEAD"
+  if not held or reads and not fields.accepts(req, "gzip") then return nil end
+  req.headers["if-none-match"] = held:gsub("%" .. MARK, '"')
+  return held
+end
+
+local function check_middleware(name, app, options)
+  if not core.is_callable(app) or type(options) == "table" then
+    error(("http.%s takes an app, and no options"):format(name), 3)
+  end
+end
+
 ---Middleware that compresses text for the clients that take it.
 ---@param app tw.App
 ---@return tw.App
-function gzip.replies(app)
+function gzip.replies(app, ...)
+  check_middleware("gzip", app, ...)
   ---@async
   return function(req)
+    local held = unmark_conditions(req)
     local status, given, body = app(req) ---@type integer, tw.Headers?, any
     local headers = own_copy(given)
+    if status == 304 and held and held:find(tostring(marked(headers.etag)), 1, true) then
+      headers.etag, headers["content-type"] = marked(headers.etag), nil
+    end
     if not is_compressible(status, headers) then return status, given, body end
     if not (headers.vary or ""):lower():find("accept-encoding", 1, true) then
       headers.vary = (headers.vary and headers.vary .. ", " or "") .. "accept-encoding"
@@ -128,7 +170,7 @@ function gzip.replies(app)
 
     headers["content-encoding"], headers["content-length"] = "gzip", nil
     headers["accept-ranges"] = nil
-    headers.etag = headers.etag and headers.etag:gsub('^"', 'W/"') -- these are other bytes
+    headers.etag = marked(headers.etag)
     return status, headers, compressed(body, length)
   end
 end
@@ -139,7 +181,6 @@ end
 ---@field input string
 ---@field offset integer
 ---@field total integer
----@field whole? boolean # the data could end here
 local Inflated = {}
 Inflated.__index = Inflated
 
@@ -167,17 +208,18 @@ end
 ---and after inflation.
 ---@param app tw.App
 ---@return tw.App
-function gzip.requests(app)
+function gzip.requests(app, ...)
+  check_middleware("gunzip", app, ...)
   ---@async
   ---@param req tw.Request
   return function(req)
-    local source, coding = rawget(req, "body_source"), req:header "content-encoding"
+    local source, coding = rawget(req, "tw.source"), request.header(req, "content-encoding")
     if not source or not coding then return app(req) end
     coding = coding:lower()
     if coding == "gzip" or coding == "x-gzip" then
-      local state = { source = source, inflater = req:own(zlib.inflater()), input = "" }
+      local state = { source = source, inflater = request.own(req, zlib.inflater()), input = "" }
       state.offset, state.total = 0, 0
-      req.body_source = setmetatable(state, Inflated)
+      req["tw.source"] = setmetatable(state, Inflated)
     elseif coding ~= "identity" then
       local status, headers, body = reply.status(415, "The body's encoding is unknown")
       headers["accept-encoding"] = "gzip"

@@ -2,6 +2,7 @@
 local Folder = require "tidewheel.http.folder"
 local conditions = require "tidewheel.http.conditions"
 local fields = require "tidewheel.http.fields"
+local paths = require "tidewheel.http.paths"
 local ranges = require "tidewheel.http.ranges"
 local reply = require "tidewheel.http.reply"
 local rules = require "tidewheel.http.rules"
@@ -11,7 +12,7 @@ local url = require "tidewheel.http.url"
 local wire = require "tidewheel.core.http"
 
 local SLASH = ("/"):byte()
-local byte, rawget = string.byte, rawget
+local ANY_CASE, byte, rawget, setmetatable = wire.ANY_CASE, string.byte, rawget, setmetatable
 
 ---@class tw.StaticOptions
 ---@field index string|false
@@ -56,8 +57,9 @@ local function conditional(req, found, file, headers, modified)
   end
 
   local field = req.method == "GET" and req.headers.range
+  -- A file and its compressed copies have one date, which cannot say of which the client has a part.
   local list = field
-    and conditions.allow_range(req, headers.etag, modified)
+    and conditions.allow_range(req, headers.etag, not headers.vary and modified or nil)
     and ranges.parse(field, found.size)
   if not list or list[2] and headers["content-encoding"] then return whole(found, file, headers) end
   return ranges.reply(list, found.content or file, found.size, headers)
@@ -79,7 +81,7 @@ return function(root, options)
     if req.method ~= "GET" and req.method ~= "HEAD" then
       return reply.only(req.method, "GET, HEAD, OPTIONS")
     end
-    if req.escaped and url.split(req):find "%%2[Ff]" then return reply.status(404) end
+    if req["tw.escaped"] and paths.is_indirect(req) then return reply.status(404) end
     local rest = rawget(req, "rest")
     local name = rest and "/" .. rest or req.path
     local is_index = byte(name, -1) == SLASH
@@ -91,17 +93,17 @@ return function(root, options)
       return reply.status(file == "denied" and 403 or 404)
     end
     local modified = found.modified
-    local headers = {
+    local headers = setmetatable({
       ["content-type"] = found.type,
       ["last-modified"] = found.date,
       ["accept-ranges"] = "bytes",
       etag = found.etag,
-    }
+    }, ANY_CASE)
     if options.cache_control then headers["cache-control"] = options.cache_control end
     if found.copies or found.copies == nil and folder:copies(found) then
       found, file = negotiate(folder, req, found, file, headers)
     end
-    if not wire.is_conditional(req.head) then return whole(found, file, headers) end
+    if not wire.is_conditional(req["tw.head"]) then return whole(found, file, headers) end
     return conditional(req, found, file, headers, modified)
   end
 end
