@@ -1,5 +1,6 @@
 --- The options of listeners, outgoing connections and TLS, whatever the protocol.
 local schema = require "tidewheel.schema"
+local variables = require "tidewheel.schema.variables"
 
 local options = {}
 
@@ -93,6 +94,7 @@ options.LISTEN = {
   limits = schema.table "This server's [limits](#limits)",
   access_log = schema.path {
     'The [access log](observing.md#access-logs): a file, `"stdout"` or `"stderr"`',
+    check = variables.refuse "name one file",
   },
   access_log_format = schema.choice {
     "The form of its lines",

@@ -2,6 +2,7 @@
 local core = require "tidewheel.core"
 local rules = require "tidewheel.http.rules"
 local schema = require "tidewheel.schema"
+local variables = require "tidewheel.schema.variables"
 
 local apps = {}
 
@@ -38,7 +39,7 @@ local KINDS = {
     rule = with_options(
       "A folder of [files](web.md#static-files)",
       "path",
-      schema.path "The folder",
+      schema.path { "The folder", check = variables.refuse "give each host a root, under hosts" },
       rules.STATIC
     ),
     make = function(root) return load("tidewheel.http.static", "path", root) end,
@@ -56,13 +57,16 @@ local KINDS = {
     rule = with_options(
       "A URL to [pass requests on to](client.md#the-proxy)",
       "url",
-      schema.string "The URL",
+      schema.string { "The URL", check = variables.refuse "name the server; the path and the query are added" },
       rules.PROXY
     ),
     make = function(upstream) return load("tidewheel.http.proxy", "url", upstream) end,
   },
   redirect = {
-    rule = schema.string "A URL that every request is [sent on to](web.md#hosts-and-redirects)",
+    rule = schema.string {
+      "A URL that every request is [sent on to](web.md#hosts-and-redirects)",
+      check = variables.refuse "name the host, under hosts if there are several; the path and the query are added",
+    },
     make = function(base) return require("tidewheel.http.url").moved(base) end,
   },
 }
@@ -99,6 +103,19 @@ KINDS.hosts = {
 
 apps.SCHEMA = schema.merge(SITE, { hosts = KINDS.hosts.rule })
 
+---Tells `http.cookie`, which is not given the request, that the client uses HTTPS.
+---@param app tw.App
+---@param always boolean # or else a proxy says so for each request
+---@return tw.App
+local function noting_https(app, always)
+  local over_https = require "tidewheel.http.over_https"
+  ---@async
+  return function(req)
+    if always or req.scheme == "https" then over_https:set(true) end
+    return app(req)
+  end
+end
+
 ---Raises on a mistake.
 ---@param options table # checked against `apps.SCHEMA`
 ---@return tw.App
@@ -115,6 +132,9 @@ function apps.make(options)
     error(table.concat(given, " and ") .. " cannot go together (a router can join apps)", 0)
   end
   local app = KINDS[given[1]].make(options[given[1]])
+  if (options.tls or options.forwarded) and (options.app or options.hosts) then
+    app = noting_https(app, not options.forwarded)
+  end
   return options.gzip and require("tidewheel.http.gzip").replies(app) or app
 end
 

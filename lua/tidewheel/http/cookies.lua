@@ -1,5 +1,6 @@
 --- `http.cookie` (RFC 6265). Values are percent-encoded, so that any text comes back as it was.
 local is_token = require("tidewheel.core.http_client").is_token
+local over_https = require "tidewheel.http.over_https"
 local rules = require "tidewheel.http.rules"
 local schema = require "tidewheel.schema"
 local wire = require "tidewheel.core.http"
@@ -12,7 +13,7 @@ local check_options = rules.checker("cookie", {
   max_age = schema.duration { usual = "1d" },
   path = schema.string { default = "/", check = attribute },
   domain = schema.string { check = attribute },
-  secure = schema.boolean { default = false },
+  secure = schema.boolean(),
   http_only = schema.boolean { default = true },
   same_site = schema.choice { of = { "lax", "strict", "none" }, default = "lax" },
 })
@@ -36,11 +37,10 @@ return function(name, value, options)
 
   local age, prefix = not value and 0 or options.max_age, name:match "^__(%a+)%-"
   prefix = prefix and prefix:lower()
-  -- Browsers refuse the other three without it.
   local secure = options.secure
-    or options.same_site == "none"
-    or prefix == "host"
-    or prefix == "secure"
+  if secure == nil then secure = over_https:get() end
+  -- Browsers refuse these three without it.
+  secure = secure or options.same_site == "none" or prefix == "host" or prefix == "secure"
   return pair
     .. "; Path="
     .. options.path

@@ -1,4 +1,5 @@
 --- What a balancer asks, to know whether to send more.
+local core = require "tidewheel.core"
 local draining = require "tidewheel.draining"
 local reply = require "tidewheel.http.reply"
 
@@ -12,6 +13,7 @@ end
 ---@param check? async fun(): any # a false result, or none, is a 503 too
 ---@return tw.App
 return function(check)
+  if check and not core.is_callable(check) then error("health takes a function, or nothing", 2) end
   ---@async
   return function()
     if draining.is_near() then return answer(503, "draining") end

@@ -10,8 +10,10 @@ end
 
 ---A name wins over the longest `"*.suffix"`, and that over `"*"`.
 ---@param by_name table<string, tw.App>
+---@param extra? nil # is refused
 ---@return tw.App
-return function(by_name)
+return function(by_name, extra)
+  if extra then error('hosts takes one table: put the app for any other host under "*"', 2) end
   local apps = {}
   for name, app in pairs(by_name) do
     if type(name) ~= "string" or not is_pattern(name) then

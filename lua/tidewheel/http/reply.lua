@@ -2,16 +2,33 @@
 local system = require "tidewheel.core.system"
 local wire = require "tidewheel.core.http"
 
+local ANY_CASE, setmetatable = wire.ANY_CASE, setmetatable
+
 local reply = {}
+
+---Adds the app's headers to a new table of ours, over any of the same name. Blames the app.
+---@param headers tw.Headers
+---@param given any
+---@return tw.Headers
+local function with(headers, given)
+  if type(given) ~= "table" then error("the headers must be a table, after the status", 3) end
+  for name, value in pairs(given) do
+    headers[name] = value
+  end
+  return headers
+end
 
 ---A plain-text reply that says only what the status means, unless given a message.
 ---@param status integer
 ---@param message? string
+---@param given? tw.Headers
 ---@return integer status
 ---@return tw.Headers headers
 ---@return string body
-function reply.status(status, message)
-  local headers = { ["content-type"] = "text/plain; charset=utf-8" }
+function reply.status(status, message, given)
+  if type(message) == "table" then error("http.status takes a message, then the headers", 2) end
+  local headers = setmetatable({ ["content-type"] = "text/plain; charset=utf-8" }, ANY_CASE)
+  if type(given) == "table" then with(headers, given) end
   return status, headers, (message or wire.reason(status)) .. "\n"
 end
 
@@ -27,9 +44,12 @@ end
 
 ---@param markup string
 ---@param status? integer # 200
+---@param given? tw.Headers
 ---@return integer status, tw.Headers headers, string body
-function reply.html(markup, status)
-  return status or 200, { ["content-type"] = "text/html; charset=utf-8" }, markup
+function reply.html(markup, status, given)
+  if type(status) == "table" then error("http.html takes the status, then the headers", 2) end
+  local headers = setmetatable({ ["content-type"] = "text/html; charset=utf-8" }, ANY_CASE)
+  return status or 200, given and with(headers, given) or headers, markup
 end
 
 local encode -- loaded when first used, as a build may lack the library
@@ -37,19 +57,24 @@ local encode -- loaded when first used, as a build may lack the library
 ---The value often holds what a client has sent, which need not be UTF-8.
 ---@param value any
 ---@param status? integer # 200
+---@param given? tw.Headers
 ---@return integer status
 ---@return tw.Headers headers
 ---@return string body
-function reply.json(value, status)
-  if type(status) == "table" then error("http.json takes the value first, then the status", 2) end
+function reply.json(value, status, given)
+  if type(status) == "table" then
+    error("http.json takes the value first, then the status, then the headers", 2)
+  end
   encode = encode or require("tidewheel.json").encode_lossy
-  return status or 200, { ["content-type"] = "application/json" }, encode(value)
+  local headers = setmetatable({ ["content-type"] = "application/json" }, ANY_CASE)
+  return status or 200, given and with(headers, given) or headers, encode(value)
 end
 
 ---@class tw.HttpFailure
 ---@field kind "http"
 ---@field status integer
 ---@field message? string
+---@field headers? tw.Headers
 
 local Failure = { __name = "tw.HttpFailure" }
 
@@ -61,8 +86,11 @@ end
 ---Ends the request with a plain-text reply. It is not logged.
 ---@param status integer
 ---@param message? string
-function reply.fail(status, message)
-  error(setmetatable({ kind = "http", status = status, message = message }, Failure))
+---@param headers? tw.Headers
+function reply.fail(status, message, headers)
+  if type(message) == "table" then error("http.fail takes a message, then the headers", 2) end
+  local failure = { kind = "http", status = status, message = message, headers = headers }
+  error(setmetatable(failure, Failure))
 end
 
 ---@param err any

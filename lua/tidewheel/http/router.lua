@@ -1,8 +1,8 @@
 --- Routes: a tree of path segments, with a table in front for paths that have no parameter.
 local core = require "tidewheel.core"
 local misuse = require "tidewheel.http.misuse"
+local paths = require "tidewheel.http.paths"
 local reply = require "tidewheel.http.reply"
-local url = require "tidewheel.http.url"
 local wire = require "tidewheel.core.http"
 
 local find_route = wire.find_route
@@ -10,7 +10,11 @@ local find_route = wire.find_route
 ---A node's items, as `find_route` knows them.
 local LITERALS, PARAMETER, REST, ROUTES = 1, 2, 3, 4
 
----@alias tw.Route any[] # its app, and then the names of its parameters
+---What to call, and then the names of the route's parameters.
+---@class tw.Route
+---@field [integer] any
+---@field app tw.App # as it was given
+---@field pattern string
 
 ---@class tw.RouteNode
 ---@field [1] table<string, tw.RouteNode>
@@ -33,16 +37,11 @@ local LITERALS, PARAMETER, REST, ROUTES = 1, 2, 3, 4
 ---@operator call(tw.Request): integer
 local Router = {}
 
-local function new_node() return { {}, false, false, {} } end
+---Other frameworks take several handlers, and dropping one could drop a guard. A string is let
+---pass, since `require` returns one after the module.
+local function is_more(argument) return argument ~= nil and type(argument) ~= "string" end
 
----An encoded slash must not split a segment. So a path that had escapes is matched as it was
----sent, unless a middleware has rewritten it.
----@param req tw.Request
----@return string? path
-local function escaped_path(req)
-  local path = url.split(req)
-  return wire.unescape(path) == req.path and path or nil
-end
+local function new_node() return { {}, false, false, {} } end
 
 local function refuse(method, allowed)
   if not next(allowed) then return reply.status(404) end
@@ -59,17 +58,20 @@ local function dispatcher(root, exact)
   ---@async
   ---@param req tw.Request
   return function(_, req)
-    local escaped = req.escaped and escaped_path(req)
-    local path, method = escaped or req.path, req.method
-    local apps = not escaped and exact[path]
-    local app = apps and apps[method] ---@type any
+    local escaped, method = req["tw.escaped"], req.method
+    local app ---@type any
+    if escaped then
+      app, req.params = paths.route(root, req)
+    else
+      local apps = exact[req.path]
+      app = apps and apps[method]
+      if app then return app(req) end
+      app, req.params = find_route(root, req.path, false, method)
+    end
     if app then return app(req) end
-
-    app, req.params = find_route(root, path, escaped, method)
-    if app then return app(req) end
-    if method == "OPTIONS" and path == "*" then return reply.status(204) end
+    if method == "OPTIONS" and req.path == "*" then return reply.status(204) end
     local allowed = {}
-    find_route(root, path, escaped, method, allowed)
+    paths.route(root, req, allowed)
     return refuse(method, allowed)
   end
 end
@@ -89,8 +91,9 @@ end
 ---@param method string # "*" for any
 ---@param pattern string
 ---@param app tw.App
+---@param extra? any # is refused
 ---@return tw.Router
-function Router:route(method, pattern, app)
+function Router:route(method, pattern, app, extra)
   if type(self) ~= "table" then misuse("app", "route") end
   if type(method) ~= "string" then error("a route's method must be a string", 2) end
   if type(pattern) ~= "string" or pattern:sub(1, 1) ~= "/" or pattern:find "/%*[^/]*/" then
@@ -99,9 +102,12 @@ function Router:route(method, pattern, app)
     error(("a route's pattern can have at most %d segments"):format(wire.MAX_SEGMENTS), 2)
   end
   if not core.is_callable(app) then error("the route " .. pattern .. " needs a function", 2) end
+  if is_more(extra) then
+    error("the route " .. pattern .. " takes one app: wrap it, as in middleware(app)", 2)
+  end
 
   ---@type tw.RouteNode, tw.Route
-  local node, route = self.root, { app }
+  local node, route = self.root, { app, app = app, pattern = pattern }
   for part in pattern:gmatch "/([^/]*)" do
     local kind = ({ [":"] = PARAMETER, ["*"] = REST })[part:sub(1, 1)]
     local children, key = kind and node or node[LITERALS], kind or part
@@ -121,9 +127,9 @@ function Router:route(method, pattern, app)
 end
 
 for _, method in ipairs { "get", "head", "post", "put", "patch", "delete", "options" } do
-  rawset(Router, method, function(self, pattern, app)
+  rawset(Router, method, function(self, pattern, app, extra)
     if type(self) ~= "table" then misuse("app", method) end
-    return self:route(method, pattern, app)
+    return self:route(method, pattern, app, extra)
   end)
 end
 
@@ -139,9 +145,11 @@ end
 
 ---Wraps every route, and the 404 and 405 replies. The first middleware given is the outermost.
 ---@param middleware tw.Middleware
+---@param extra? any # is refused
 ---@return tw.Router
-function Router:use(middleware)
+function Router:use(middleware, extra)
   if type(self) ~= "table" or not self.lead_to then misuse("app", "use") end
+  if is_more(extra) then error("use takes one middleware, and it wraps every route", 2) end
   -- Each one is called once, with an app that leads on to whatever is added after it.
   local dispatch, following = self.dispatch, nil
   ---@async
@@ -156,8 +164,10 @@ function Router:use(middleware)
 end
 
 ---Each router has a metatable of its own, so that calling one without middleware is one call.
+---@param options? any # is refused
 ---@return tw.Router
-return function()
+return function(options)
+  if type(options) == "table" then error("http.router takes no options", 2) end
   local router = { root = new_node(), exact = {} }
   router.dispatch = dispatcher(router.root, router.exact)
   local meta = { __name = "tw.Router", __index = Router, __call = router.dispatch }

@@ -86,6 +86,7 @@ end
 ---@return fun(values?: table): string
 return function(source, name)
   if type(source) ~= "string" then error("a template's source must be a string", 2) end
+  if type(name) == "table" then error("a template takes its values when it is called", 2) end
   name = name or "template"
   source = source:gsub("^\u{FEFF}", ""):gsub("\r\n", "\n")
   local chunk, problem = load(translate(source, name), "=" .. name, "t")

@@ -14,10 +14,12 @@ function url.split(req) return req.target:gsub("^%a+://[^/?]*", ""):match "^([^?
 ---Spaces and letters beyond ASCII are escaped. A control character is an error, as in any header.
 ---@param location string
 ---@param status? integer # 303, which has the client use GET
+---@param given? tw.Headers
 ---@return integer status, tw.Headers headers, string body
-function url.redirect(location, status)
+function url.redirect(location, status, given)
   if type(location) ~= "string" then error("a redirect's location must be a string", 2) end
-  local code, headers, body = reply.status(status or 303)
+  if type(status) == "table" then error("http.redirect takes the status, then the headers", 2) end
+  local code, headers, body = reply.status(status or 303, nil, given)
   headers.location = location:gsub("[ \128-\255]", percent)
   return code, headers, body
 end
@@ -35,7 +37,7 @@ end
 ---@param base string # such as "https://example.org"
 ---@return tw.App
 function url.moved(base)
-  if type(base) ~= "string" or not base:find "^https?://[^/%s?#][^%s%c?#]*$" then
+  if type(base) ~= "string" or not base:find "^https?://[^/%s?#][^%s%c?#]*$" or base:find "^%a+://[^/]*[$%%{}<>*]" then
     error('a redirect must be to a URL such as "https://example.org", without a query', 0)
   end
   base = base:gsub("/$", "")

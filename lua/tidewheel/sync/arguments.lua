@@ -12,4 +12,10 @@ function arguments.count(value, name)
   error(text:format(name, tostring(value)), 3)
 end
 
+---For a wait that was given an argument: elsewhere such waits take a timeout, which would be lost.
+---@param name string # of the wait, whose caller is blamed
+function arguments.refuse_timeout(name)
+  error(("%s takes no argument: for a time limit, call it inside tw.with_timeout"):format(name), 3)
+end
+
 return arguments

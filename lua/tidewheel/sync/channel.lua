@@ -112,8 +112,10 @@ end
 
 ---Waits for a value. If it is interrupted, none was taken.
 ---@async
+---@param timeout? nil # is refused
 ---@return any value # nil once the channel is shut down and empty
-function Channel:get()
+function Channel:get(timeout)
+  if timeout then arguments.refuse_timeout "get" end
   check_wait "get"
   local received, value = self:try_get()
   if received then return value end
@@ -121,10 +123,13 @@ function Channel:get()
   return self:collect((wait("get", nil, self.getters)))
 end
 
+---@async
+local function next_value(channel) return channel:get() end
+
 ---For `for value in channel:each() do`, which ends when the channel does.
 ---@return async fun(channel: tw.Channel): any
 ---@return tw.Channel
-function Channel:each() return self.get, self end
+function Channel:each() return next_value, self end
 
 ---Ends the sending. The buffered values still come out.
 function Channel:shutdown()

@@ -1,5 +1,6 @@
 --- `tw.event`: wakes one fiber, or all of them.
 local Queue = require "tidewheel.core.queue"
+local arguments = require "tidewheel.sync.arguments"
 local check_wait = require("tidewheel.core").check_wait
 
 ---@class tw.Event
@@ -16,7 +17,9 @@ function Event.new()
 end
 
 ---@async
-function Event:wait()
+---@param timeout? nil # is refused
+function Event:wait(timeout)
+  if timeout then arguments.refuse_timeout "wait" end
   check_wait "wait"
   if self.remembered then
     self.remembered = false

@@ -1,5 +1,6 @@
 --- `tw.future`: an outcome that is set once and awaited by any number of fibers.
 local Queue = require "tidewheel.core.queue"
+local arguments = require "tidewheel.sync.arguments"
 local check_wait = require("tidewheel.core").check_wait
 
 ---@class tw.Future
@@ -37,8 +38,10 @@ function Future:result()
 end
 
 ---@async
+---@param timeout? nil # is refused
 ---@return any ...
-function Future:await()
+function Future:await(timeout)
+  if timeout then arguments.refuse_timeout "await" end
   if not self.outcome then
     check_wait "await"
     Queue.wait("await", nil, self.waiters)

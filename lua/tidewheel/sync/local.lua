@@ -6,6 +6,7 @@ local core = require "tidewheel.core"
 
 ---@class tw.FiberLocal
 ---@field private inherits boolean
+---@field private flagged? table # the values of every fiber that has set this slot to true, and no other
 local Slot = { __name = "tw.FiberLocal" }
 Slot.__index = Slot
 
@@ -19,6 +20,15 @@ local function changed(values, slot, value)
   end
   copy[slot] = value
   return copy
+end
+
+local function with(old, slot, value)
+  local values = changed(old, slot, value)
+  if slot.inherits then
+    local inherited = changed(values[1], slot, value)
+    values[1], inherited[1] = inherited, inherited
+  end
+  return values
 end
 
 ---@param options? { inherit: boolean? } # to start a new fiber with its spawner's value
@@ -39,10 +49,12 @@ function Slot:get() return (core.locals() or NONE)[self] end
 ---The value lasts until the fiber ends, or in a handler until the step or the request does.
 ---@param value any
 function Slot:set(value)
-  local values = changed(core.locals() or NONE, self, value)
-  if self.inherits then
-    local inherited = changed(values[1], self, value)
-    values[1], inherited[1] = inherited, inherited
+  local values = core.locals()
+  if not values and value == true then -- a flag that is set for each request makes no garbage
+    values = self.flagged or with(NONE, self, true)
+    self.flagged = values
+  else
+    values = with(values or NONE, self, value)
   end
   if not core.set_locals(values) then error("set needs a fiber: call it inside tw.run", 2) end
 end

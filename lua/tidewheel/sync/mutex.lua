@@ -1,5 +1,6 @@
 --- `tw.mutex`: a lock that a fiber owns, handed to waiters in the order they came.
 local Queue = require "tidewheel.core.queue"
+local arguments = require "tidewheel.sync.arguments"
 local core = require "tidewheel.core"
 local guard = require "tidewheel.sync.guard"
 
@@ -37,7 +38,9 @@ end
 function Mutex:try_lock() return (take_if_free(self, "try_lock")) end
 
 ---@async
-function Mutex:lock()
+---@param timeout? nil # is refused
+function Mutex:lock(timeout)
+  if timeout then arguments.refuse_timeout "lock" end
   core.check_wait "lock"
   if not take_if_free(self, "lock") then Queue.wait("lock", nil, self.waiters, core.current()) end
 end
@@ -50,8 +53,10 @@ end
 
 ---Locks, for `local _lock <close> = mutex:guard()`.
 ---@async
+---@param timeout? nil # is refused
 ---@return tw.Guard
-function Mutex:guard()
+function Mutex:guard(timeout)
+  if timeout then arguments.refuse_timeout "guard" end
   self:lock()
   return guard(self, self.unlock)
 end

@@ -26,7 +26,9 @@ function Semaphore:try_acquire()
 end
 
 ---@async
-function Semaphore:acquire()
+---@param timeout? nil # is refused
+function Semaphore:acquire(timeout)
+  if timeout then arguments.refuse_timeout "acquire" end
   check_wait "acquire"
   if not self:try_acquire() then Queue.wait("acquire", nil, self.waiters) end
 end
@@ -38,8 +40,10 @@ end
 
 ---Acquires a permit, for `local _permit <close> = semaphore:guard()`.
 ---@async
+---@param timeout? nil # is refused
 ---@return tw.Guard
-function Semaphore:guard()
+function Semaphore:guard(timeout)
+  if timeout then arguments.refuse_timeout "guard" end
   self:acquire()
   return guard(self, self.release)
 end

@@ -1,5 +1,6 @@
 --- A worker's subscriptions. Each has a bounded queue of its own, so a slow one delays nobody.
 local Channel = require "tidewheel.sync.channel"
+local arguments = require "tidewheel.sync.arguments"
 local core = require "tidewheel.core"
 local schema = require "tidewheel.schema"
 
@@ -35,10 +36,12 @@ local function lost() return nil, "messages were lost", "lost" end
 
 ---The next message. It fails once with "lost" where some are missing, and with "closed" at the end.
 ---@async
+---@param timeout? nil # is refused
 ---@return any value
 ---@return string? message
 ---@return string? code
-function Subscription:get()
+function Subscription:get(timeout)
+  if timeout then arguments.refuse_timeout "get" end
   local bytes = self.held
   self.held = nil
   if not bytes and not self.overflowed then bytes = self.queue:get() end
