@@ -274,7 +274,7 @@ describe("the proxy", function()
     local first = sockets:get()
     wait.till("the upstream's end", function() return first.close_code == 1006 end)
     local peer = frames.open(t:connect(listener))
-    sockets:get().conn:abort()
+    sockets:get()["tw.conn"]:abort()
     assert.equal("", peer:read_all())
   end)
 

@@ -40,6 +40,17 @@ describe("an address in a proxied reply", function()
     end
   end)
 
+  it("loses whatever other name the upstream has for itself", function(t)
+    local options = { headers = { host = "inner.example" } }
+    assert_rewrites(t, "", options, "location", {
+      ["http://inner.example/b"] = "/b",
+      ["http://inner.example:PORT/b"] = "/b",
+      ["http://localhost:PORT/b"] = "/b",
+      ["https://inner.example/b"] = "https://inner.example/b",
+    })
+    assert_rewrites(t, "", options, "set-cookie", { ["a=1; Domain=.inner.example"] = "a=1" })
+  end)
+
   it("never comes to name another host", function(t)
     assert_rewrites(t, "/v1", nil, "location", {
       ["/v1//example.net"] = "/example.net",

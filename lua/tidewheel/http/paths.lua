@@ -152,9 +152,9 @@ local function hides_something(path)
   for hex in plainly(path):gmatch "%%25(%x%x)" do
     if string.char(tonumber(hex, 16)):find "[%w/\\;.%%_~-]" then return true end
   end
-  local decoded = unescape(path) or ""
-  return decoded:find("\\", 1, true)
-    or decoded:find "/%.?$" and path:find "%%2[fF][^/]*$" and not path:find "/%%2[fF]$"
+  local decoded, last = unescape(path) or "", path:match "^.*/(.*)":upper()
+  if decoded:find("\\", 1, true) then return true end
+  return decoded:find "/%.?$" and last:find("%2F", 1, true) and last ~= "%2F"
 end
 
 ---Spells the path of an `escaped` request so that an upstream cannot take it for one that a route

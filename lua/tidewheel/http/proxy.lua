@@ -105,6 +105,8 @@ end
 function Proxy:passage_of(req, target, authority, stripped)
   return {
     url = self.url,
+    address = self.upstream.address,
+    alias = self.host and self.host:lower(),
     base = self.base,
     stripped = stripped and self.strip or "",
     target = target,

@@ -4,12 +4,17 @@ local url = require "tidewheel.http.client.url"
 ---How one request was passed on.
 ---@class tw.Passage
 ---@field url tw.Url # the upstream's
+---@field address string # that was connected to
+---@field alias? string # the Host that it was sent in place of the client's
 ---@field base string # the prefix that was put on the path
 ---@field stripped string # the prefix that was taken off it
 ---@field target string # as the upstream got it
 ---@field host string # the name that the client asked for
 ---@field authority string # the same, with any port
 ---@field secure boolean # the client came by https
+
+---What a server on this machine may call itself.
+local LOCAL = { localhost = true, ["127.0.0.1"] = true, ["::1"] = true, ["0.0.0.0"] = true }
 
 ---What follows `prefix` in a target, if that is beneath it.
 local function beneath(target, prefix)
@@ -33,18 +38,21 @@ local function public_target(passage, target, is_inner)
   return rooted(prefix .. rest)
 end
 
----Servers such as nginx put their own scheme and port around the name that they were asked for.
----On port 443 that is also how a server sends a client from http to https.
+---Servers put their own scheme and port around their own name, or, as nginx does, around the name
+---that they were asked for.
 ---@param passage tw.Passage
 ---@param place tw.Url
 local function is_upstream(passage, place)
-  local own = passage.url
-  if place.origin == own.origin then return true end
-  local port = place.address:match "%d+$"
-  return place.host == passage.host
-    and place.scheme == own.scheme
-    and port == own.address:match "%d+$"
-    and (passage.secure or port ~= "443")
+  local own, port = passage.url, place.address:match "%d+$"
+  if place.scheme ~= own.scheme then return false end
+  local has_own_port = port == own.address:match "%d+$"
+  if place.host == passage.host and port == "443" and not passage.secure then
+    return false -- the client is being sent from http to https
+  end
+  return place.address == passage.address
+    or place.authority == passage.alias
+    or has_own_port and (place.host == own.host or place.host == passage.host)
+    or has_own_port and (place.host == passage.alias or LOCAL[place.host] and LOCAL[own.host])
 end
 
 ---@param passage tw.Passage
@@ -77,7 +85,8 @@ local function public_cookie(passage, cookie)
     name = name:lower()
     if name == "path" then return start .. cookie_path(passage, value) end
     local domain = name == "domain" and value:lower():gsub("^%.?", ".", 1)
-    if domain ~= "." .. passage.url.host then return nil end
+    local alias = (passage.alias or ""):gsub(":%d+$", "")
+    if domain ~= "." .. passage.url.host and domain ~= "." .. alias then return nil end
     return ("." .. passage.host):sub(-#domain) ~= domain and ""
   end)
 end

@@ -26,6 +26,7 @@ local SLOPPY = {
   ok("ebb", "Transfer-Encoding: identity"),
   ("HTTP/1.1 102 Processing\r\n\r\n"):rep(20) .. ok "ebb",
   "HTTP/1.1 103 Early Hints\nLink: </a>\n\n" .. ok "ebb",
+  CHUNKED:gsub("\r\n\r", "\r\nTransfer-Encoding: chunked%0") .. "3\r\nebb\r\n0\r\n\r\n",
   CHUNKED .. "3  \r\nebb\r\n0 \r\n\r\n",
   CHUNKED .. "1;\r\ne\r\n2 ; a=b \r\nbb\r\n0\r\n\r\n",
   CHUNKED .. "1\ne\n2\nbb\n0\n\n",

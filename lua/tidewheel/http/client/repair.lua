@@ -2,21 +2,40 @@
 --- well-formed fields. A head whose framing could be read in two ways is left to be refused again.
 local wire = require "tidewheel.core.http_client"
 
-local FRAMING = { ["content-length"] = true, ["transfer-encoding"] = true }
-
 local function trim(text) return text:match("^.*[^ \t]", text:match "^[ \t]*()") or "" end
 
----The one length that every Content-Length field gives (RFC 9110 section 8.6), or nil.
+---The items of every field of one name, in lower case.
 ---@param values string[]
-local function agreed_length(values)
+---@return fun(): string?
+local function items(values)
+  local next_item = (table.concat(values, ",") .. ","):lower():gmatch "([^,]*),"
+  return function()
+    local item = values[1] and next_item()
+    return item and trim(item)
+  end
+end
+
+---The line for the one length that every Content-Length gives (RFC 9110 section 8.6).
+---@return string? line # empty if there is no such field
+local function length_line(values)
   local agreed
-  for item in (table.concat(values, ",") .. ","):gmatch "([^,]*)," do
-    local digits = trim(item):match "^%d+$"
-    digits = digits and (digits:match "[1-9].*" or "0")
+  for item in items(values) do
+    local digits = item:find "^%d+$" and (item:match "[1-9].*" or "0")
     if not digits or digits ~= (agreed or digits) then return nil end
     agreed = digits
   end
-  return agreed
+  return agreed and "content-length: " .. agreed .. "\r\n" or ""
+end
+
+---Some proxies say "chunked" a second time, though they send the chunks as they got them.
+---@return string? line # empty if the body is not in chunks
+local function coding_line(values)
+  local line = ""
+  for item in items(values) do
+    if item ~= "chunked" and item ~= "identity" then return nil end
+    if item == "chunked" then line = "transfer-encoding: chunked\r\n" end
+  end
+  return line
 end
 
 ---@param head string
@@ -29,23 +48,21 @@ return function(head, answers_head)
   if not version then return nil end
   local is_empty = answers_head or status < "200" or status == "204" or status == "304"
 
-  local lines, lengths = { version .. " " .. status }, {}
+  local lines = { version .. " " .. status }
+  local framing = { ["content-length"] = {}, ["transfer-encoding"] = {} }
   for line in fields:gmatch "[^\n]+" do
     local written, value = line:match "^([^:]*):(.*)"
     local name = trim(written or "")
-    local lower = name:lower()
-    if not FRAMING[lower] then
-      if wire.is_token(name) then lines[#lines + 1] = name .. ":" .. value end
-    elseif name ~= written then -- some parsers obey such a field, and some pass over it
-      if not is_empty then return nil end
-    elseif lower == "content-length" then
-      lengths[#lengths + 1] = value
-    elseif not is_empty and trim(value):lower() ~= "identity" then
-      lines[#lines + 1] = line
+    local values = framing[name:lower()]
+    if values then
+      -- Some parsers obey a name with blanks around it, and some pass over it.
+      values[#values + 1] = name == written and value or "ambiguous"
+    elseif wire.is_token(name) then
+      lines[#lines + 1] = name .. ":" .. value
     end
   end
-  local length = agreed_length(lengths)
-  if lengths[1] and not length and not is_empty then return nil end
-  if length then lines[#lines + 1] = "content-length: " .. length end
-  return table.concat(lines, "\r\n") .. "\r\n\r\n"
+  local length = length_line(framing["content-length"]) or is_empty and ""
+  local coding = is_empty and "" or coding_line(framing["transfer-encoding"])
+  if not (length and coding) then return nil end
+  return table.concat(lines, "\r\n") .. "\r\n" .. length .. coding .. "\r\n"
 end
