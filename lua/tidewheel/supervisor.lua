@@ -5,6 +5,7 @@ local system = require "tidewheel.core.system"
 ---@field active boolean # false outside a worker, as under `check` and `run`
 ---@field slot? integer # from 1; a replacement has the slot of the worker that it replaces
 ---@field is_partial? boolean # some server of the configuration could not be loaded here
+---@field config_path? string # in full
 ---@field link tw.Link
 ---@field status? fun(): table # this worker's row in `tidewheel status`
 ---@field logs table<string, integer> # descriptors, by the master's name for the file

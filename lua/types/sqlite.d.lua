@@ -34,7 +34,18 @@ function Database:script(sql) end
 ---every commit that came before it. One that would wait for the disk is answered by `when_cold`,
 ---which gets the method's name and arguments. For a connection that only reads, and has read once.
 ---@param when_cold async fun(method: "row"|"rows"|"page", ...): ...
-function Database:serve(when_cold) end
+---@param check fun() # runs before a query, at most once in a millisecond, and may raise
+function Database:serve(when_cold, check) end
+
+---Sets whether closing leaves the write-ahead log as it is, even for the file's last connection.
+---@param keep boolean
+function Database:keep_log(keep) end
+
+---Bytes of the main file, whatever its log says. They are zeros past its end.
+---@param offset integer
+---@param size integer # up to 64 KiB
+---@return string
+function Database:read_file(offset, size) end
 
 ---Ends the shared transaction now, rather than with the pass.
 function Database:end_snapshot() end
@@ -48,7 +59,7 @@ function Database:shelve(shelf) end
 ---@return boolean
 function Database:is_read_only() end
 
----@param path string # "" for a temporary database
+---@param path string # or a `file:` URI; "" for a temporary database
 ---@param create? boolean
 ---@return tw.sqlite.Database
 function sqlite.open(path, create) end

@@ -4,6 +4,7 @@
 ---@field kind "file"|"directory"|"other"
 ---@field size integer
 ---@field mtime_ns integer
+---@field ctime_ns integer # of any change, which no program can set back
 ---@field device integer
 ---@field inode integer
 

@@ -63,14 +63,6 @@ describe("importing", function()
     )
   end)
 
-  it("keeps the first of two texts with one id, and reports the second", function()
-    local site <close> = support.site { file = mbox { message "a", message("a", "Other.\n") } }
-    local _, reports = site:import { "file" }
-    assert.equal(1, #reports)
-    assert.matches("^file, message 2 at byte %d+: another text already has the id <a@", reports[1])
-    assert.same({ message "a" }, site:texts())
-  end)
-
   it("fails if its group is dropped meanwhile, so that a delivery is tried again", function()
     local site <close> = support.site { file = mbox { message("a", ("x"):rep(999)), message "b" } }
     local function drop() assert(site.store.commit { { kind = "drop", group = "list" } }) end

@@ -74,7 +74,7 @@ return function(it, assert, open)
       return text
     end
     local screened = screen(racing, function(group) return group == "one" end)
-    assert.matches("^Newsgroups: one\r\n", (screened:text("one", 1)))
+    assert.matches("^Newsgroups: one\n", (screened:text("one", 1)))
     assert.is_nil(screened:text("one", 1))
   end)
 

@@ -56,11 +56,11 @@ function Site:import(paths, options, group)
   return assert(import(self.store, group or "list", full, options)), reports
 end
 
----A group's articles as they came, with LF line ends.
+---A group's articles as they came.
 function Site:texts(group)
   local texts = {}
   for number in support.pages(self.store, "numbers", group or "list", 1, 1 << 31):gmatch "%d+" do
-    texts[#texts + 1] = self.store:text(group or "list", tonumber(number)):gsub("\r\n", "\n")
+    texts[#texts + 1] = self.store:text(group or "list", tonumber(number))
   end
   return texts
 end

@@ -39,24 +39,29 @@ static const char *failure_code(int result)
     }
 }
 
-static void l_push_failure(lua_State *L, sqlite3 *handle)
+static void l_push_failure(lua_State *L, const char *message, int result)
 {
-    /* Both are read before anything is allocated, since a finalizer could close the connection. */
-    int result = sqlite3_errcode(handle);
-    bool has_cause = result == SQLITE_IOERR || result == SQLITE_CANTOPEN;
-    int cause = has_cause ? sqlite3_system_errno(handle) : 0;
-    lua_pushfstring(L, cause ? "%s (%s)" : "%s", sqlite3_errmsg(handle), strerror(cause));
     lua_createtable(L, 0, 2);
-    lua_insert(L, -2);
+    lua_pushstring(L, message);
     lua_setfield(L, -2, "message");
     lua_pushstring(L, failure_code(result));
     lua_setfield(L, -2, "code");
     luaL_setmetatable(L, FAILURE_TYPE);
 }
 
+static void l_push_last_failure(lua_State *L, sqlite3 *handle)
+{
+    /* Both are read before anything is allocated, since a finalizer could close the connection. */
+    int result = sqlite3_errcode(handle);
+    bool has_cause = result == SQLITE_IOERR || result == SQLITE_CANTOPEN;
+    int cause = has_cause ? sqlite3_system_errno(handle) : 0;
+    const char *format = cause ? "%s (%s)" : "%s";
+    l_push_failure(L, lua_pushfstring(L, format, sqlite3_errmsg(handle), strerror(cause)), result);
+}
+
 int tw_sqlite_fail(lua_State *L, sqlite3 *handle)
 {
-    l_push_failure(L, handle);
+    l_push_last_failure(L, handle);
     return lua_error(L);
 }
 
@@ -84,13 +89,15 @@ static int l_script(lua_State *L)
                : tw_sqlite_fail(L, db->handle);
 }
 
-/* db:serve(when_cold), on the loop's thread */
+/* db:serve(when_cold, check), on the loop's thread */
 static int l_serve(lua_State *L)
 {
     luaL_checktype(L, 2, LUA_TFUNCTION);
+    luaL_checktype(L, 3, LUA_TFUNCTION);
     tw_host_claim(L);
     tw_database *db = tw_check_database(L);
-    lua_settop(L, 2);
+    lua_settop(L, 3);
+    lua_setiuservalue(L, 1, TW_CHECK);
     lua_setiuservalue(L, 1, TW_WHEN_COLD);
     db->serves = true;
     tw_snapshot_enable(&db->snapshot, db->handle);
@@ -108,6 +115,37 @@ static int l_end_snapshot(lua_State *L)
 static int l_is_read_only(lua_State *L)
 {
     lua_pushboolean(L, sqlite3_db_readonly(tw_check_database(L)->handle, "main") == 1);
+    return 1;
+}
+
+/* db:keep_log(keep): whether closing leaves the write-ahead log as it is, even if no other
+ * connection has the file open. */
+static int l_keep_log(lua_State *L)
+{
+    sqlite3_db_config(tw_check_database(L)->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
+                      lua_toboolean(L, 2), NULL);
+    return 0;
+}
+
+/* db:read_file(offset, size) -> the bytes of the main file, whatever its log says; zeros past its
+ * end. Opening the file again would not do: closing it drops this process's locks. */
+static int l_read_file(lua_State *L)
+{
+    enum { LARGEST_PAGE = 65536 };
+    lua_Integer offset = luaL_checkinteger(L, 2), size = luaL_checkinteger(L, 3);
+    luaL_argcheck(L, offset >= 0, 2, "must not be negative");
+    luaL_argcheck(L, size > 0 && size <= LARGEST_PAGE, 3, "must be a page at most");
+    luaL_Buffer buffer;
+    char *out = luaL_buffinitsize(L, &buffer, (size_t)size);
+    sqlite3_file *file = NULL;
+    sqlite3_file_control(tw_check_database(L)->handle, "main", SQLITE_FCNTL_FILE_POINTER, &file);
+    luaL_argcheck(L, file && file->pMethods, 1, "the database has no file");
+    int result = file->pMethods->xRead(file, out, (int)size, offset);
+    if (result != SQLITE_OK && result != SQLITE_IOERR_SHORT_READ) {
+        l_push_failure(L, sqlite3_errstr(result), result);
+        return lua_error(L);
+    }
+    luaL_pushresultsize(&buffer, (size_t)size);
     return 1;
 }
 
@@ -153,7 +191,7 @@ static void tab_field(sqlite3_context *context, int count, sqlite3_value **argum
 
 static tw_database *l_push_database(lua_State *L)
 {
-    tw_database *db = lua_newuserdatauv(L, sizeof *db, TW_WHEN_COLD);
+    tw_database *db = lua_newuserdatauv(L, sizeof *db, TW_CHECK);
     *db = (tw_database){0};
     luaL_setmetatable(L, DATABASE_TYPE);
     lua_newtable(L);
@@ -165,7 +203,7 @@ static tw_database *l_push_database(lua_State *L)
 static int l_open(lua_State *L)
 {
     const char *path = luaL_checkstring(L, 1);
-    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX;
+    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_URI;
     if (lua_toboolean(L, 2))
         flags |= SQLITE_OPEN_CREATE;
     tw_database *db = l_push_database(L);
@@ -173,7 +211,7 @@ static int l_open(lua_State *L)
         sqlite3_create_function(db->handle, "tab_field", 2, SQLITE_UTF8 | SQLITE_DETERMINISTIC,
                                 NULL, tab_field, NULL, NULL) == SQLITE_OK)
         return 1;
-    l_push_failure(L, db->handle);
+    l_push_last_failure(L, db->handle);
     tw_sqlite_close(db->handle); /* now, since a pool thread's collector may never run again */
     db->handle = NULL;
     return lua_error(L);
@@ -260,6 +298,8 @@ TW_EXPORT int luaopen_tidewheel_core_sqlite(lua_State *L)
                                        {"serve", l_serve},
                                        {"end_snapshot", l_end_snapshot},
                                        {"is_read_only", l_is_read_only},
+                                       {"keep_log", l_keep_log},
+                                       {"read_file", l_read_file},
                                        {"shelve", l_shelve},
                                        {0}};
     static const luaL_Reg functions[] = {

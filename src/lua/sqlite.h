@@ -6,12 +6,13 @@
 #include "lua/sqlite_snapshot.h"
 
 /* A database's user values. */
-enum { TW_STATEMENTS = 1, TW_WHEN_COLD };
+enum { TW_STATEMENTS = 1, TW_WHEN_COLD, TW_CHECK };
 
 typedef struct tw_database {
     sqlite3 *handle;
     sqlite3_stmt *running; /* set while rows are read, when a finalizer could call back in */
     tw_snapshot snapshot;
+    int64_t checked_at; /* the millisecond in which TW_CHECK last passed */
     bool serves; /* the loop's fibers */
 } tw_database;
 

@@ -6,6 +6,7 @@
 #include "wire/decimal.h"
 
 #include <string.h>
+#include <time.h>
 
 enum { USUAL_PAGE = 56 * 1024, MAX_RUNS = 16 };
 
@@ -64,12 +65,28 @@ static int l_divert(lua_State *L, const char *method)
     return lua_gettop(L);
 }
 
+/* Runs the database's check, at most once in a millisecond. The loop's clock would not do, since it
+ * stands still for a program that does not wait. */
+static void l_run_check(lua_State *L, tw_database *db)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    int64_t now = (int64_t)time.tv_sec * 1000 + time.tv_nsec / 1000000;
+    if (now == db->checked_at)
+        return;
+    lua_getiuservalue(L, 1, TW_CHECK);
+    lua_call(L, 0, 0);
+    tw_check_database(L)->checked_at = now;
+}
+
 /* Binds the statement at `index` to the values after it, then calls `collect` with the database
  * and the arguments before the statement. Resets the statement however that ends. */
 static int l_query(lua_State *L, const char *method, int index, lua_CFunction collect)
 {
     luaL_checktype(L, index, LUA_TSTRING);
     tw_database *db = tw_check_database(L);
+    if (db->serves)
+        l_run_check(L, db);
     sqlite3_stmt *statement = l_prepare(L, db, index);
     int top = lua_gettop(L), wanted = sqlite3_bind_parameter_count(statement);
     if (top - index != wanted)

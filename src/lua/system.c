@@ -12,7 +12,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* system.stat(path | file) -> { kind, size, mtime_ns, device, inode } | nil, message, code */
+/* system.stat(path | file) -> { kind, size, mtime_ns, ctime_ns, device, inode }
+ *                             | nil, message, code */
 static int l_stat(lua_State *L)
 {
     const luaL_Stream *file = luaL_testudata(L, 1, LUA_FILEHANDLE);
@@ -21,13 +22,14 @@ static int l_stat(lua_State *L)
     struct stat info;
     if ((file ? fstat(fileno(file->f), &info) : stat(path, &info)) < 0)
         return tw_push_errno(L, path, -errno);
-    lua_createtable(L, 0, 5);
+    lua_createtable(L, 0, 6);
     lua_pushstring(L, S_ISREG(info.st_mode)   ? "file"
                       : S_ISDIR(info.st_mode) ? "directory"
                                               : "other");
     lua_setfield(L, -2, "kind");
     tw_set_integer(L, "size", info.st_size);
     tw_set_integer(L, "mtime_ns", info.st_mtim.tv_sec * 1000 * TW_MS + info.st_mtim.tv_nsec);
+    tw_set_integer(L, "ctime_ns", info.st_ctim.tv_sec * 1000 * TW_MS + info.st_ctim.tv_nsec);
     tw_set_integer(L, "device", (lua_Integer)info.st_dev);
     tw_set_integer(L, "inode", (lua_Integer)info.st_ino);
     return 1;

@@ -3,6 +3,7 @@ local Article = require "tidewheel.news.article"
 local downloads = require "tidewheel.archive.downloads"
 local feeds = require "tidewheel.archive.feeds"
 local pages = require "tidewheel.archive.pages"
+local paths = require "tidewheel.http.paths"
 local reply = require "tidewheel.http.reply"
 local rules = require "tidewheel.http.rules"
 local schema = require "tidewheel.schema"
@@ -94,7 +95,7 @@ end
 ---an encoded slash, so the levels are those of the path as it was sent.
 local function way_up(req, path)
   local function slashes(text) return select(2, text:gsub("/", "")) end
-  local levels = slashes(path) - slashes(req.path) + slashes((url.split(req)))
+  local levels = slashes(path) - slashes(paths.verbatim(req)) + slashes((url.split(req)))
   return levels > 0 and ("../"):rep(levels) or "./"
 end
 
@@ -108,20 +109,18 @@ return function(source, options)
   end
   local store = served.open(source)
 
-  local function shows(group)
-    return (not options.groups or wildmat.match(options.groups, group))
-      and served.is_public(store, group)
-  end
-  local screened = screen(store, shows)
-
   ---@async
   ---@param req tw.Request
   return function(req)
     if req.method ~= "GET" and req.method ~= "HEAD" then
       return reply.only(req.method, "GET, HEAD, OPTIONS")
     end
-    local path = req.rest or req.path:sub(2)
-    local view = { req = req, store = screened, options = options, shows = shows }
+    local path = req.rest or paths.verbatim(req):sub(2)
+    local is_public = served.public_groups(store)
+    local function shows(group)
+      return (not options.groups or wildmat.match(options.groups, group)) and is_public(group)
+    end
+    local view = { req = req, store = screen(store, shows), options = options, shows = shows }
     view.top = way_up(req, path)
     return complete(view, route(view, path))
   end

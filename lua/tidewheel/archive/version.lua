@@ -8,7 +8,7 @@ local conditions = require "tidewheel.http.conditions"
 ---@return integer? status
 return function(view, headers)
   local group = view.group
-  local etag = ('"%x-%x-%x"'):format(group.created, group.high, group.count)
+  local etag = ('"%x.%x.%x"'):format(group.created, group.high, group.count)
   headers.etag = "W/" .. etag
   return conditions.check(view.req, etag)
 end

@@ -1,4 +1,4 @@
---- `tidewheel news import|export|groups|create|describe|drop|remove|copy`
+--- `tidewheel news import|export|groups|create|describe|drop|remove|copy|restore|verify|private`
 local Article = require "tidewheel.news.article"
 local changes = require "tidewheel.news.sql_changes"
 local disk = require "tidewheel.core.disk"
@@ -54,6 +54,23 @@ local function summary(totals)
   return line .. (", %d skipped, %d failed"):format(totals.skipped, totals.failed)
 end
 
+---A mail server takes the status 0 to mean that its message is in the store. An empty mbox, or a
+---folder of trashed mail, is no such message.
+local function is_delivery(args, totals)
+  local kind = args.path[1] ~= "-" and kind_of(args.path[1])
+  return kind ~= "directory" and (kind ~= "file" or args.format == "message" or totals.skipped > 0)
+end
+
+---Neither checking a store nor restoring from it should leave it useless to an older release.
+local function open_as_is(name)
+  if news.is_url(name) then return open { store = name } end
+  return require("tidewheel.news.sqlite").open_as_is(name, { lock_timeout = LOCK_TIMEOUT })
+end
+
+local function erase(store)
+  if store.erase then check(store.erase()) end
+end
+
 ---@type table<string, fun(args: table): integer>
 local actions = {}
 
@@ -65,24 +82,30 @@ function actions.import(args)
 
   local import = require "tidewheel.news.import" -- loads SQLite, which a build may lack
   local on_terminal = disk.is_terminal(2)
-  local erase = on_terminal and "\r\27[K" or ""
+  local clear_line = on_terminal and "\r\27[K" or ""
   local options = { format = args.format, max_size = args.max_size }
   function options.on_skip(origin, reason)
-    io.stderr:write(erase)
+    io.stderr:write(clear_line)
     complain(origin .. ": " .. reason)
   end
+  function options.on_second_id(origin, message_id)
+    options.on_skip(origin, "another text has its Message-ID, so it is kept as " .. message_id)
+  end
   function options.on_progress(totals)
-    if on_terminal then io.stderr:write(erase, args.group, ": ", summary(totals)) end
+    if on_terminal then io.stderr:write(clear_line, args.group, ": ", summary(totals)) end
   end
 
   local store <close>, problem = open(args, true)
   if not store then return defer(problem) end
   local is_new = not store:group(args.group) and store:groups("")[1] ~= nil
   local totals, failure = import(store, args.group, args.path, options)
-  io.stderr:write(erase)
+  io.stderr:write(clear_line)
   if not totals then return defer(failure) end
   print(args.group .. (is_new and " (a new group): " or ": ") .. summary(totals))
-  return totals.failed > 0 and 1 or 0
+  if totals.failed > 0 then return 1 end
+  if totals.added + totals.present > 0 or not is_delivery(args, totals) then return 0 end
+  complain "nothing was stored"
+  return 1
 end
 
 function actions.export(args)
@@ -124,6 +147,7 @@ function actions.drop(args)
   repeat
     local result = check(store.commit { change })[1]
   until check(result.left, result.message) == 0
+  erase(store)
   return 0
 end
 
@@ -144,11 +168,15 @@ function actions.remove(args)
       and check(store.commit { { kind = "remove", message_id = message_id } })[1]
     if result and result.xref then
       print(("removed %s from %s"):format(message_id, result.xref))
+      for _, other in ipairs(result.others) do
+        complain(("another text came with that id, and stays as %s"):format(other))
+      end
     else
       complain("there is no article " .. name)
       status = 1
     end
   end
+  erase(store) -- even if nothing was removed, since the last attempt may have failed
   return status
 end
 
@@ -157,6 +185,41 @@ function actions.copy(args)
   local to <close> = check(open({ store = args.to }, true))
   local counts = check(require "tidewheel.news.copy"(from, to))
   print(("copied %d articles in %d groups"):format(counts.articles, counts.groups))
+  return 0
+end
+
+function actions.restore(args)
+  local backup <close> = check(open_as_is(args.from))
+  local restore = require "tidewheel.news.restore"
+  local done = check(restore(backup, args.store, { lock_timeout = LOCK_TIMEOUT }))
+  if done.damaged then complain("the damaged file is kept as " .. done.damaged) end
+  if done.may_reuse_numbers then
+    complain "its article numbers could not be read, so those after the backup's will be used again"
+  end
+  print(("restored %d articles in %d groups"):format(done.articles, done.groups))
+  return 0
+end
+
+function actions.verify(args)
+  local store <close> = check(open_as_is(args.store))
+  local found = check(require "tidewheel.news.verify"(store, complain))
+  if found.faults > 0 then error(("%s is damaged"):format(store.label), 0) end
+  print(("%s is sound: %d articles in %d groups"):format(store.label, found.articles, found.groups))
+  return 0
+end
+
+function actions.private(args)
+  local store <close> = check(open(args))
+  local is_found = false
+  for _, guard in ipairs(store:guards()) do
+    if not args.forget then
+      print(("%s (%s): %s"):format(guard.config, guard.server, (guard.rules:gsub("\n", "; "))))
+    elseif guard.config == args.forget then
+      guard.rules, is_found = "", true
+      check(store:save_guard(guard))
+    end
+  end
+  if args.forget and not is_found then error("the store has no rules from " .. args.forget, 0) end
   return 0
 end
 
@@ -207,6 +270,14 @@ return {
     local copy = command:command("copy", "Copy a store to an empty one, with its article numbers.")
     copy:argument("from", "A store's file or URL.")
     copy:argument("to", "The file or URL of the new store.")
+    action("restore", "Put a backup in the place of a store's articles. Servers may be running.")
+      :option("--from", "The backup: a store's file or URL.")
+      :count(1)
+    action("verify", "Read a whole store, and report what is damaged.")
+    action("private", "List the rules for reading that news servers have left for archives."):option(
+      "--forget",
+      "Drop those of a configuration that is no longer in use."
+    )
   end,
 
   run = function(args) return actions[args.action](args) end,

@@ -1,5 +1,6 @@
 --- Imports mail or news into a group, a batch at a time.
 --- A batch is parsed before the store's lock is taken, which leaves other writers their turns.
+local line_ends = require "tidewheel.news.line_ends"
 local message = require "tidewheel.news.message"
 local sources = require "tidewheel.news.sources"
 
@@ -10,13 +11,14 @@ local BATCH_MESSAGES = 4096
 ---@class tw.news.Totals
 ---@field added integer
 ---@field present integer # already in the group
----@field skipped integer # rightly left out: trashed, removed, or second to its id
+---@field skipped integer # rightly left out: trashed, or removed from the store
 ---@field failed integer # messages and files that could not be taken
 
 ---@class tw.news.ImportOptions
 ---@field format? string # an mbox variant, or "message"
 ---@field max_size? integer # of a message, in bytes
 ---@field on_skip? fun(origin: string, reason: string)
+---@field on_second_id? fun(origin: string, message_id: string) # of another text under a known id
 ---@field on_progress? fun(totals: tw.news.Totals) # called at most once a second
 
 ---@class tw.news.Import: tw.news.Sink
@@ -61,6 +63,8 @@ function Import:flush()
   for index, result in ipairs(results) do
     if not result.code then
       self.totals.added = self.totals.added + 1
+      local tell = result.second_id and self.options.on_second_id
+      if tell then tell(self.origins[index], result.second_id) end
     elseif result.code == "duplicate" then
       self.totals.present = self.totals.present + 1
     elseif result.code == "no_group" then -- it has been dropped meanwhile
@@ -79,7 +83,7 @@ function Import:message(origin, text, size)
     return self:fail(origin, reason:format(size, self.max_size))
   end
   if not text:find "%S" then return end
-  local record, problem = message.to_record(text)
+  local record, problem = message.to_record(line_ends.clean(text))
   if not record then
     return self:fail(origin, problem --[[@as string]])
   end

@@ -1,15 +1,16 @@
 --- Articles as mboxrd, a piece at a time.
-local mail = require "tidewheel.core.mail"
+local line_ends = require "tidewheel.news.line_ends"
 
 local SEPARATOR = "From mboxrd@tidewheel.invalid Thu Jan  1 00:00:00 1970\n"
 local PIECE = 16 * 1024
 
 local mbox = {}
 
----@param text string # in CRLF lines
+---@param text string
 ---@return string
 local function quote(text)
-  text = mail.to_lf(text)
+  text = line_ends.clean(text)
+  if text:sub(-1) ~= "\n" then text = text .. "\n" end
   if not text:find("\nFrom ", 1, true) and not text:find(">From ", 1, true) then return text end
   return (text:gsub("\n(>*From )", "\n>%1"))
 end

@@ -54,17 +54,30 @@ local function format_of(db)
 end
 
 ---@async
+---@param db tw.news.PostgresDatabase
+local function run_step(db, sql) db:script((sql:gsub(" WITHOUT ROWID", ""):gsub("%u+", TYPES))) end
+
+---A later release may have upgraded the store since it was opened.
+---@async
+local function if_current(db, fn, ...)
+  schema.check_version(db:row "SELECT version FROM format")
+  return fn(db, ...)
+end
+
+---@async
 ---@param db tw.news.PostgresDatabase # in the write transaction
 local function migrate(db)
   local version = format_of(db)
+  if version == #schema.STEPS then return true end
   -- A role that may not create schemas can be given this one ready-made.
   if not db:row "SELECT 1 FROM pg_namespace WHERE nspname = 'tidewheel_news'" then
     db:script "CREATE SCHEMA tidewheel_news"
   end
   if version == 0 then db:script(FOUNDATION) end
-  for step = version + 1, #schema.STEPS do
-    db:script((schema.STEPS[step]:gsub(" WITHOUT ROWID", ""):gsub("%u+", TYPES)))
-  end
+  schema.upgrade(db, version, run_step)
+  -- Servers of format 1 do not look at the version again. Without a default, their articles are
+  -- refused, rather than stored with the fields that format 2 leaves out.
+  db:script "ALTER TABLE articles ALTER line_ends DROP DEFAULT"
   db:row("UPDATE format SET version = ?1", #schema.STEPS)
   return true
 end
@@ -83,7 +96,7 @@ local function connect(pool, options)
     end, ...))
   end
   ---@async
-  local function writing(fn, ...) return transact(TAKE_TURN, { WRITE_LOCK }, fn, ...) end
+  local function writing(fn, ...) return transact(TAKE_TURN, { WRITE_LOCK }, if_current, fn, ...) end
   ---@async
   local function commit(list)
     return SqlStore.attempt("write to", pool.label, writing, changes.apply, list)
@@ -93,7 +106,7 @@ local function connect(pool, options)
   if version == 0 and not options.create then
     error { code = "not_found", message = "it has no store (`tidewheel news import` makes one)" }
   end
-  if version < #schema.STEPS then writing(migrate) end
+  if version < #schema.STEPS then transact(TAKE_TURN, { WRITE_LOCK }, migrate) end
 
   local opened = SqlStore.new(db, options.server_name or "localhost", commit, commit)
   opened.location, opened.label, opened.writing = select(2, format_of(db)), pool.label, writing
@@ -112,6 +125,7 @@ function store.open(url, options)
   local settings = { lock_timeout = math.max(options.lock_timeout or LOCK_TIMEOUT, 1) }
   local pool, problem, code = postgres.open(url, {
     size = options.connections or CONNECTIONS,
+    prepare = true,
     timeout = settings.lock_timeout + REPLY_TIME,
     settings = require("tidewheel.schema").merge(SETTINGS, settings),
   })

@@ -1,13 +1,17 @@
 --- An article as a store keeps it: ready to send, but for the fields that name the server.
 local Article = require "tidewheel.news.article"
 local dot = require "tidewheel.core.dot"
+local line_ends = require "tidewheel.news.line_ends"
 local mail = require "tidewheel.core.mail"
+local references = require "tidewheel.news.references"
+local second_id = require "tidewheel.news.second_id"
 
 ---Plain data, so that it can cross to another thread.
 ---@class tw.news.Record
 ---@field message_id string
 ---@field head string # dot-stuffed
 ---@field body string # dot-stuffed
+---@field line_ends string # the note that line_ends.lua makes of the body
 ---@field bytes integer # of head, blank line and body, before stuffing
 ---@field lines integer
 ---@field fields string # the first five overview fields, with tabs between them
@@ -19,23 +23,24 @@ local record = {}
 ---The position of each field in `Record.fields`.
 record.FIELDS = { subject = 1, from = 2, date = 3, ["message-id"] = 4, references = 5 }
 
----Many mail programs name the parent only in In-Reply-To, where newsreaders do not look.
-local function thread(article, message_id)
-  local text = (article:get "References" or "") .. " " .. (article:get "In-Reply-To" or "")
-  local ids, seen = {}, { [message_id] = true }
-  for id in text:gmatch "<[^<>]+>" do
-    if id:find(" ", 1, true) then id = id:gsub(" ", "") end -- folded in the middle
-    if not seen[id] then ids[#ids + 1] = id end
-    seen[id] = true
-  end
-  return table.concat(ids, " ")
+---An article with a second id joins the thread of the first, whose replies may be meant for it.
+local function overview_fields(head, message_id)
+  local ids, first = references.of(head, message_id), second_id.first(head, message_id)
+  if first and not ids:find(first, 1, true) then ids = ids == "" and first or first .. " " .. ids end
+  return table.concat({
+    mail.get(head, "Subject") or "",
+    mail.get(head, "From") or "",
+    mail.get(head, "Date") or "",
+    message_id,
+    ids,
+  }, "\t")
 end
 
----@param article tw.news.Article # is not changed
+---@param article { head: string, body: string } # is not changed
 ---@param is_mail boolean
 ---@return tw.news.Record? record, string? message, string? code
 function record.new(article, is_mail)
-  local message_id = article:get "Message-ID"
+  local message_id = mail.get(article.head, "Message-ID")
   if not (message_id and Article.is_message_id(message_id)) then
     return nil, "it has no valid Message-ID", "bad_article"
   end
@@ -53,23 +58,34 @@ function record.new(article, is_mail)
     body = body,
     bytes = head_bytes + #"\r\n" + body_bytes,
     lines = lines,
-    fields = table.concat({
-      own:get "Subject" or "",
-      own:get "From" or "",
-      own:get "Date" or "",
-      message_id,
-      is_mail and thread(own, message_id) or own:get "References" or "",
-    }, "\t"),
+    fields = overview_fields(own.head, message_id),
+    line_ends = is_mail and line_ends.note(article.body) or "",
     is_mail = is_mail,
     replaced = replaced,
   }
 end
 
----The article as it came, in CRLF lines and without the generated fields.
----@param stored { replaced: string, head: string, body: string }
+---A copy of a record with another head, and all that follows from that.
+---@param old tw.news.Record
+---@param head string # not dot-stuffed
+---@return tw.news.Record
+function record.with_head(old, head)
+  local new = {}
+  for key, value in pairs(old) do
+    new[key] = value
+  end
+  new.head, new.message_id = dot.stuff(head), mail.get(head, "Message-ID")
+  new.bytes = old.bytes - #dot.unstuff(old.head) + #head
+  new.fields = overview_fields(head, new.message_id)
+  return new
+end
+
+---The article in LF lines and without the generated fields. Its body is as the sender wrote it.
+---@param stored { replaced: string, head: string, body: string, line_ends: string }
 ---@return string
 function record.text(stored)
-  return stored.replaced .. dot.unstuff(stored.head .. "\r\n" .. stored.body)
+  local head = mail.to_lf(stored.replaced .. dot.unstuff(stored.head))
+  return head .. "\n" .. line_ends.restore(dot.unstuff(stored.body), stored.line_ends)
 end
 
 ---Puts the generated fields in front of a stored head.

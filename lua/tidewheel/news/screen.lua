@@ -1,5 +1,6 @@
 --- A store as one reader sees it: a crosspost does not name the groups that are hidden from them.
 --- Keeping the reader out of those groups themselves is left to the caller.
+local line_ends = require "tidewheel.news.line_ends"
 local mail = require "tidewheel.core.mail"
 local record = require "tidewheel.news.record"
 
@@ -47,8 +48,8 @@ function Screen:text(group, number)
   local text, arrived = self.store:text(group, number)
   local hidden = hidden_groups(self, xref)
   if not (text and hidden) then return text, arrived end
-  local head, body = mail.split(text)
-  return conceal(head, hidden) .. "\r\n" .. body, arrived
+  local head, body = mail.split(line_ends.clean(text))
+  return mail.to_lf(conceal(head, hidden)) .. "\n" .. body, arrived
 end
 
 ---Has `mend` rewrite the lines of those articles in a page whose heads the screen changes.

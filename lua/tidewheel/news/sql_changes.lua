@@ -1,7 +1,8 @@
 --- Every write to an SQL store. The caller holds the store's one write transaction.
 local Article = require "tidewheel.news.article"
-local mail = require "tidewheel.core.mail"
+local line_ends = require "tidewheel.news.line_ends"
 local record = require "tidewheel.news.record"
+local second_id = require "tidewheel.news.second_id"
 local threads = require "tidewheel.news.sql_threads"
 
 local MAX_NUMBER = 0x7FFFFFFF -- RFC 3977 section 6
@@ -15,7 +16,7 @@ local DROPPED_AT_ONCE = 500 -- articles, so that other writers get their turns
 local DROPPED = "x"
 
 ---@class tw.news.Change
----@field kind "add"|"import"|"reject"|"remove"|"create"|"describe"|"drop"|"feed"
+---@field kind "add"|"import"|"reject"|"remove"|"create"|"describe"|"drop"|"feed"|"guard"
 ---@field record? tw.news.Record # add, import
 ---@field groups? string[] # add
 ---@field group? string # import, create, describe, drop
@@ -24,15 +25,18 @@ local DROPPED = "x"
 ---@field status? string # create, describe
 ---@field force? boolean # drop, even if the group has articles
 ---@field state? tw.news.FeedState # feed; its beat is one more than the stored one
+---@field guard? tw.news.Guard # guard
 
 ---A refused change has a code and a message, and has changed nothing.
 ---@class tw.news.Result
 ---@field code? string
 ---@field message? string
 ---@field xref? string # where an article was filed, or removed from
+---@field second_id? string # that an imported article was given
+---@field others? string[] # after a removal, the ids of other texts that came with the same id
 ---@field left? integer # articles, after a drop; it is to be repeated until there is none
 
-local changes = { MAX_NUMBER = MAX_NUMBER, DROPPED = DROPPED }
+local changes = { MAX_NUMBER = MAX_NUMBER, DROPPED = DROPPED, REMOVED = REMOVED }
 
 ---An overview row's key is this plus its number, so a group's rows lie together and in order.
 ---@param group_id integer
@@ -118,14 +122,15 @@ function Batch:insert(article, groups)
   local id = self:take_id()
   db:row("INSERT INTO history VALUES (?1, ?2)", article.message_id, id)
   db:row(
-    "INSERT INTO articles VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+    "INSERT INTO articles VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
     id,
     article.message_id,
     xref,
     newsgroups,
     article.replaced,
     article.head,
-    article.body
+    article.body,
+    article.line_ends
   )
   self:index(id, article, xref, newsgroups)
   self:thread(id, article, groups)
@@ -210,16 +215,40 @@ function apply.add(batch, change)
   return batch:insert(change.record, groups)
 end
 
----Two deliveries of one message differ in their trace fields, so those do not count.
-local function same_content(a, b)
-  for _, name in ipairs { "Subject", "From", "Date" } do
-    if mail.get(a.head, name) ~= mail.get(b.head, name) then return false end
-  end
-  return a.body == b.body
-end
-
 local function is_identical(a, b)
   return a.head == b.head and a.replaced == b.replaced and a.body == b.body
+end
+
+---An article from format 1 gets back its carriage returns when it is imported again.
+function Batch:learn_line_ends(copy, article)
+  if copy.line_ends ~= line_ends.UNKNOWN or copy.body ~= article.body then return end
+  copy.line_ends = article.line_ends
+  self.db:row("UPDATE articles SET line_ends = ?2 WHERE id = ?1", copy.id, copy.line_ends)
+end
+
+---What the store has under an article's id.
+---@return "removed"|"duplicate"|"other_text"|nil obstacle # to filing it in the group
+---@return table? twin # the very same bytes, in another group
+function Batch:look_up(article, group)
+  local copies = self.db:rows(
+    [[SELECT article AS id, xref, newsgroups, replaced, head, body, line_ends FROM history
+      LEFT JOIN articles ON id = article WHERE history.message_id = ?1 AND article <> ?2]],
+    article.message_id,
+    REJECTED
+  )
+  local twin
+  for _, copy in ipairs(copies) do
+    if copy.id == REMOVED then return "removed" end
+    if (" " .. copy.xref):find(" " .. group.name .. ":", 1, true) then
+      if not second_id.is_same_text(copy, article) then return "other_text" end
+      self:learn_line_ends(copy, article)
+      return "duplicate"
+    elseif is_identical(copy, article) then
+      self:learn_line_ends(copy, article)
+      twin = copy.line_ends == article.line_ends and copy or twin
+    end
+  end
+  return nil, twin
 end
 
 -- A message that went to two lists is crossposted only if both got the very same bytes. Otherwise
@@ -227,24 +256,19 @@ end
 function apply.import(batch, change)
   local article, group = assert(change.record), batch:load_group(change.group)
   if not group then return no_group(change) end
-  local copies = batch.db:rows(
-    [[SELECT article AS id, xref, newsgroups, replaced, head, body FROM history
-      LEFT JOIN articles ON id = article WHERE history.message_id = ?1 AND article <> ?2]],
-    article.message_id,
-    REJECTED
-  )
-  local twin
-  for _, copy in ipairs(copies) do
-    if copy.id == REMOVED then return refuse("removed", "%s was removed", article.message_id) end
-    if (" " .. copy.xref):find(" " .. group.name .. ":", 1, true) then
-      if same_content(copy, article) then
-        return refuse("duplicate", "%s is already there", article.message_id)
-      end
-      return refuse("conflict", "another text already has the id %s", article.message_id)
-    end
-    twin = is_identical(copy, article) and copy or twin
+  local obstacle, twin = batch:look_up(article, group)
+  local is_removed = obstacle == "removed"
+  -- No text is added under a removed id, but one that has a second id may be there from before.
+  while obstacle == "other_text" or is_removed and article == change.record do
+    article = record.with_head(article, second_id.head(article))
+    obstacle, twin = batch:look_up(article, group)
   end
-  return twin and batch:crosspost(twin, article, group) or batch:insert(article, { group })
+  local own_id = change.record.message_id
+  if obstacle == "duplicate" then return refuse("duplicate", "%s is already there", own_id) end
+  if obstacle or is_removed then return refuse("removed", "%s was removed", own_id) end
+  local result = twin and batch:crosspost(twin, article, group) or batch:insert(article, { group })
+  result.second_id = article.message_id ~= own_id and article.message_id or nil
+  return result
 end
 
 function apply.reject(batch, change)
@@ -255,24 +279,31 @@ function apply.reject(batch, change)
 end
 
 function apply.remove(batch, change)
-  local db, places = batch.db, {}
+  local db, places, message_id = batch.db, {}, Article.fit_id(change.message_id)
   local copies = db:rows(
     [[DELETE FROM articles WHERE id IN (SELECT article FROM history WHERE message_id = ?1)
       RETURNING id, xref]],
-    change.message_id
+    message_id
   )
-  if not copies[1] then return refuse("not_found", "there is no article %s", change.message_id) end
+  if not copies[1] then return refuse("not_found", "there is no article %s", message_id) end
   for index, copy in ipairs(copies) do
     places[index] = copy.xref
-    threads.remove(db, copy.id, change.message_id)
+    threads.remove(db, copy.id, message_id)
     for group, key in batch:each_place(copy.xref) do
       db:row("DELETE FROM overview WHERE place = ?1", key)
       batch:count_out(group)
     end
   end
-  db:row("DELETE FROM history WHERE message_id = ?1", change.message_id)
-  db:row("INSERT INTO history VALUES (?1, ?2)", change.message_id, REMOVED)
-  return { xref = table.concat(places, " ") }
+  db:row("DELETE FROM history WHERE message_id = ?1", message_id)
+  db:row("INSERT INTO history VALUES (?1, ?2)", message_id, REMOVED)
+
+  local prefix = second_id.prefix(message_id)
+  local sql = "SELECT DISTINCT message_id FROM history WHERE message_id BETWEEN ?1 AND ?2"
+  local others = db:rows(sql .. " AND article > 0", prefix, prefix .. "~")
+  for index, other in ipairs(others) do
+    others[index] = other.message_id
+  end
+  return { xref = table.concat(places, " "), others = others }
 end
 
 ---@return tw.news.Result? refusal
@@ -365,6 +396,16 @@ function apply.feed(batch, change)
     to.beat
   )
   return changed and {} or refuse("conflict", "another process has the feed %s", to.name)
+end
+
+---It takes the place of what the same configuration, or the same server in another, said before.
+function apply.guard(batch, change)
+  local db, guard = batch.db, assert(change.guard)
+  db:row("DELETE FROM guards WHERE config = ?1 OR server = ?2", guard.config, guard.server)
+  if guard.rules ~= "" then
+    db:row("INSERT INTO guards VALUES (?1, ?2, ?3)", guard.config, guard.server, guard.rules)
+  end
+  return {}
 end
 
 ---Arrivals are stamped last, as near as can be to the moment when readers first see them.

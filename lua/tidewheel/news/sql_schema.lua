@@ -2,6 +2,7 @@
 local schema = {}
 
 ---Step n takes a store from format version n - 1 to n. A released step never changes.
+---@type string[]
 schema.STEPS = {
   [[
   CREATE TABLE counters (last_article INTEGER NOT NULL, last_arrival INTEGER NOT NULL);
@@ -75,7 +76,30 @@ schema.STEPS = {
     beat INTEGER NOT NULL  -- rises whenever that one shows that it is alive
   ) WITHOUT ROWID;
   ]],
+  [[
+  CREATE TABLE guards ( -- see served.lua
+    config TEXT NOT NULL PRIMARY KEY, server TEXT NOT NULL, rules TEXT NOT NULL
+  ) WITHOUT ROWID;
+
+  ALTER TABLE counters ADD COLUMN seal TEXT NOT NULL DEFAULT ''; -- see sqlite_seal.lua
+  ALTER TABLE articles ADD COLUMN line_ends TEXT NOT NULL DEFAULT '?'; -- see line_ends.lua
+  ]],
 }
+
+---Modules that rewrite the rows, by the step that they belong to. Each runs before its step's SQL,
+---since PostgreSQL keeps readers out of a table from when it is altered until the commit.
+local REWRITES = { [2] = "tidewheel.news.sql_upgrade" }
+
+---Runs the steps that a store lacks. The caller holds the write transaction.
+---@param db tw.news.Database
+---@param version integer
+---@param run fun(db: any, sql: string)
+function schema.upgrade(db, version, run)
+  for step = version + 1, #schema.STEPS do
+    if REWRITES[step] and version > 0 then require(REWRITES[step])(db) end
+    run(db, schema.STEPS[step])
+  end
+end
 
 ---The primary key of each table but `counters`, which has one row.
 schema.KEYS = {
@@ -89,6 +113,7 @@ schema.KEYS = {
   awaited = { "message_id", "group_id" },
   refiled = { "id" },
   feeds = { "name" },
+  guards = { "config" },
 }
 
 ---Raises if this release cannot use a store of that format version.

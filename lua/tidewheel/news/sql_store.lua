@@ -1,8 +1,10 @@
 --- The store interface on an SQL database. What is particular to one engine is behind `Database`.
 --- The tables are described in sql_schema.lua.
+local Article = require "tidewheel.news.article"
 local CommitQueue = require "tidewheel.news.commit_queue"
 local changes = require "tidewheel.news.sql_changes"
 local mail = require "tidewheel.core.mail"
+local mend = require "tidewheel.news.mend"
 local record = require "tidewheel.news.record"
 local tw = require "tidewheel"
 
@@ -26,6 +28,8 @@ local MAX_NUMBER = changes.MAX_NUMBER
 ---@field label string # for messages
 ---@field writing fun(fn: function, ...): any # calls `fn(db, ...)` in the write transaction
 ---@field reading fun(fn: function, ...): any # and this on one snapshot. Both block, and raise
+---@field erase? fun(): true?, string?, string? # wipes what was deleted from its files; blocks
+---@field integrity_check? string # the statement that has the engine check its own files
 ---@field files table<string, true> # its own, by the identities that kind_of gives
 ---@field private db tw.news.Database
 ---@field private queue tw.news.CommitQueue
@@ -49,7 +53,7 @@ local ARTICLE = {
   body = select_article "message_id, body",
   stat = "SELECT tab_field(fields, 4) FROM overview WHERE place = ?1",
 }
-local TEXT = select_article "replaced, head, body"
+local TEXT = select_article "replaced, head, body, line_ends"
 
 local function select_range(columns, tables)
   local sql = "SELECT place & %d AS number%s FROM %s WHERE place BETWEEN ?1 AND ?2 ORDER BY place"
@@ -119,7 +123,7 @@ function SqlStore:find(message_id)
   local copies = self.db:rows(
     [[SELECT xref FROM history LEFT JOIN articles ON id = article
       WHERE history.message_id = ?1 ORDER BY article]],
-    message_id
+    Article.fit_id(message_id)
   )
   if not copies[1] then return nil end
   local places = {}
@@ -162,7 +166,7 @@ function SqlStore:header_from_heads(group, first, last, field)
   else
     heads, next_page = self.db:page("$1 $2\0", HEAD_BYTES, HEADS, from, to)
   end
-  return mail.list(heads, field), next_page
+  return mail.list(heads, (field:gsub("^%.", ".."))), next_page -- the heads are dot-stuffed
 end
 
 function SqlStore:header(group, first, last, field)
@@ -237,7 +241,7 @@ end
 
 ---@async
 function SqlStore:add(article, groups)
-  local new, message, code = record.new(article, false)
+  local new, message, code = record.new({ head = mend.private(article.head), body = article.body }, false)
   if not new then return nil, message, code end
   local result
   result, message, code = self:change { kind = "add", record = new, groups = groups }
@@ -281,6 +285,15 @@ function SqlStore:feed(name) return self.db:rows("SELECT * FROM feeds WHERE name
 ---@param state tw.news.FeedState
 ---@return table? saved, string? message, string? code
 function SqlStore:save_feed(state) return self:change { kind = "feed", state = state } end
+
+---What each configuration with a news server on this store keeps from anonymous readers.
+---@return tw.news.Guard[]
+function SqlStore:guards() return self.db:rows "SELECT * FROM guards ORDER BY config" end
+
+---@async
+---@param guard tw.news.Guard
+---@return table? saved, string? message, string? code
+function SqlStore:save_guard(guard) return self:change { kind = "guard", guard = guard } end
 
 function SqlStore:close() self.db:close() end
 

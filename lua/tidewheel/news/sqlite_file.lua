@@ -2,8 +2,11 @@
 local attempt = require "tidewheel.news.attempt"
 local changes = require "tidewheel.news.sql_changes"
 local disk = require "tidewheel.core.disk"
+local kind_of = require "tidewheel.news.kind_of"
 local schema = require "tidewheel.news.sqlite_schema"
+local seal = require "tidewheel.news.sqlite_seal"
 local sqlite = require "tidewheel.core.sqlite"
+local system = require "tidewheel.core.system"
 
 local WRITER_SETTINGS = [[
   PRAGMA page_size = 8192;
@@ -23,6 +26,7 @@ local READER_SETTINGS = [[
 ---@class tw.news.SqliteFile
 ---@field path string
 ---@field timeout integer
+---@field parameters? string # for SQLite, as in a URI
 ---@field writer integer # the shelf that keeps a connection for commits
 ---@field reader integer # and the one for queries
 
@@ -35,10 +39,40 @@ local function check_io(result, problem) return result or error { code = "io", m
 ---@param model? string # whose mode it gets, instead of being for its owner alone
 function sqlite_file.make(path, model) check_io(sqlite.make_file(path, model)) end
 
+---A connection that has read nothing yet. Closing it never moves the log into the file, which may
+---have been replaced by then.
+---@param file { path: string, parameters: string? }
+function sqlite_file.attach(file)
+  local name = file.path:gsub("[%%?#]", function(char) return ("%%%02X"):format(char:byte()) end)
+  local db = sqlite.open(("file:%s?%s"):format(name:gsub("^/+", "/"), file.parameters or ""))
+  db:keep_log(true)
+  return db
+end
+
+---Makes the file's path the one that is the same from any folder and by any link.
+---@param file tw.news.SqliteFile
+---@param create? boolean
+function sqlite_file.locate(file, create)
+  if create then
+    local folder = file.path:match "^(.*/)"
+    if folder and select(3, system.stat(folder)) == "not_found" then
+      error { code = "io", message = "there is no folder " .. folder }
+    end
+    sqlite_file.make(file.path)
+  elseif not kind_of(file.path) then
+    local message = "there is no such file (`tidewheel news import` makes a store)"
+    error { code = "not_found", message = message }
+  end
+  -- With a folder in front, no name has a special meaning to SQLite.
+  if not file.path:find "^/" then file.path = "./" .. file.path end
+  local db <close> = sqlite_file.attach(file)
+  file.path = db:rows("PRAGMA database_list")[1].file -- which reads nothing
+end
+
 ---@param file tw.news.SqliteFile
 ---@param settings string
 function sqlite_file.connect(file, settings)
-  local db = sqlite.open(file.path)
+  local db = sqlite_file.attach(file)
   local ok, failure =
     pcall(db.script, db, ("PRAGMA busy_timeout = %d; %s"):format(file.timeout, settings))
   if ok then return db end
@@ -48,21 +82,58 @@ end
 
 ---Before 3.51.3, SQLite can lose a commit when two connections write or checkpoint at once. So the
 ---lock covers the checkpoint that follows a commit, which SQLite's own write lock does not.
+---@param file tw.news.SqliteFile
+---@return userdata lock # to be closed
+function sqlite_file.lock(file)
+  sqlite_file.make(file.path .. "-lock", file.path)
+  local lock, problem = disk.lock(file.path .. "-lock", file.timeout)
+  if lock == false then error { code = "busy", message = "another writer holds its lock" } end
+  return check_io(lock, problem)
+end
+
+---@return any result, boolean has_migrated
+local function transact(db, fn, ...)
+  db:row "BEGIN IMMEDIATE"
+  local cookie = db:row "PRAGMA schema_version"
+  local has_migrated = schema.migrate(db)
+  local result = fn(db, ...)
+  seal.renew(db, cookie)
+  db:row "COMMIT"
+  return result, has_migrated
+end
+
+---The log has earlier versions of pages, and so has the file until the log is moved into it.
+---The commit that follows leaves a seal in the new log.
+---@return boolean is_done # false if a reader has held on to the log
+local function empty_log(db)
+  if db:row "PRAGMA wal_checkpoint(TRUNCATE)" ~= 0 then return false end
+  transact(db, changes.apply, {})
+  return true
+end
+
 ---After a failure the connection is closed, which rolls back.
 ---@param file tw.news.SqliteFile
-function sqlite_file.write(file, fn, ...)
-  sqlite_file.make(file.path .. "-lock", file.path)
-  local lock <close>, problem = disk.lock(file.path .. "-lock", file.timeout)
-  if lock == false then error { code = "busy", message = "another writer holds its lock" } end
-  check_io(lock, problem)
-
+local function as_writer(file, fn, ...)
+  if file.parameters then error { code = "read_only", message = "its disk was full when it was opened" } end
+  local _lock <close> = sqlite_file.lock(file)
   local db <close> = sqlite.take(file.writer) or sqlite_file.connect(file, WRITER_SETTINGS)
-  db:row "BEGIN IMMEDIATE"
-  schema.migrate(db)
-  local result = fn(db, ...)
-  db:row "COMMIT"
+  if seal.matches_log(db, file.path) == false then error(seal.REPLACED) end
+  local result, has_migrated = fn(db, ...)
+  if has_migrated then empty_log(db) end
   db:shelve(file.writer)
   return result
+end
+
+---Calls `fn(db, ...)` in the write transaction.
+---@param file tw.news.SqliteFile
+function sqlite_file.write(file, fn, ...) return as_writer(file, transact, fn, ...) end
+
+---Leaves nothing in the store's files of what has been deleted.
+---@param file tw.news.SqliteFile
+function sqlite_file.erase(file)
+  os.remove(file.path .. "-wal.old")
+  return as_writer(file, empty_log)
+    or error { code = "busy", message = "a long read, such as a backup, still needs the old text" }
 end
 
 ---@param file tw.news.SqliteFile

@@ -14,7 +14,7 @@ function schema.version(db)
     FROM pragma_application_id, pragma_user_version]]
   if application == 0 and objects == 0 then return 0 end
   if application ~= APPLICATION_ID then
-    error { code = "corrupt", message = "it is some other program's database" }
+    error { code = "foreign", message = "it is some other program's database" }
   end
   sql_schema.check_version(version)
   return version
@@ -22,14 +22,19 @@ end
 
 ---Runs the missing steps. The caller holds the write transaction, so it is all or nothing.
 ---@param db tw.sqlite.Database
+---@return boolean has_changed
 function schema.migrate(db)
-  if db:row "PRAGMA user_version" == #schema.STEPS then return end
-  for version = schema.version(db) + 1, #schema.STEPS do
-    db:script(schema.STEPS[version])
-    db:script(
-      ("PRAGMA application_id = %d; PRAGMA user_version = %d"):format(APPLICATION_ID, version)
-    )
+  if db:row "PRAGMA user_version" == #schema.STEPS then return false end
+  local version = schema.version(db)
+  -- Format 1 could not tell its own log from one that was left beside a restored backup.
+  local damage = db:row "PRAGMA quick_check(1)"
+  if damage ~= "ok" then
+    error { code = "corrupt", message = "it is damaged (`tidewheel news restore` puts a backup back)" }
   end
+  sql_schema.upgrade(db, version, db.script)
+  local sql = "PRAGMA application_id = %d; PRAGMA user_version = %d"
+  db:script(sql:format(APPLICATION_ID, #schema.STEPS))
+  return true
 end
 
 return schema

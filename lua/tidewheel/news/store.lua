@@ -125,7 +125,7 @@ end
 function Store:header(group, first, last, field)
   field = field:lower()
   return page(self, group, first, last, function(number, found)
-    local value = mail.get(found.head, field)
+    local value = mail.get(found.head, (field:gsub("^%.", ".."))) -- the head is dot-stuffed
     if field == "references" then value = found.fields:match "^.*\t(.*)" end
     if field == ":bytes" or field == ":lines" then value = found[field:sub(2)] end
     return number .. " " .. (value or "")

@@ -97,6 +97,7 @@ local function read_mbox(input, name, format, sink)
     more, padding = read(input, text, sink, origin)
     local size = text.size - padding
     local whole = size <= sink.max_size and table.concat(text):sub(1, size) or ""
+    if read == read_delimited and whole:find("^[^\n]", -1) then whole = whole .. "\n" end
     if QUOTED[format] and whole:find(">From ", 1, true) then
       whole = whole:gsub(QUOTED[format], "\n%1")
     end
