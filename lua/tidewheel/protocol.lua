@@ -31,6 +31,7 @@ local protocol = {}
 ---@field ["tw.origin"] tw.Protocol # the listener's class, whatever the connection has become
 ---@field ["tw.access_log"]? tw.LogFile
 ---@field ["tw.sealed"]? true # it calls its methods on connections that other code holds too
+---@field ["tw.keeps_input"]? true # what has come can still be read after a reset
 ---@field ["tw.profiles"] table<table, tw.Profile> # its own, and those that `become` has led to
 
 ---@alias tw.Handler tw.Protocol|async fun(conn: tw.Connection)

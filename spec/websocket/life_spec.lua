@@ -71,6 +71,23 @@ describe("a WebSocket's handler", function()
     assert.same({ { "a", "b", "c" }, 1000 }, seen:await())
   end)
 
+  it("gets the messages that came before a reset", function(t)
+    local lost, seen = tw.future(), tw.future()
+    local client = serve(t, function(ws)
+      ws:defer(function() lost:resolve() end)
+      lost:await()
+      local messages = {}
+      for data in ws:messages() do
+        messages[#messages + 1] = data
+      end
+      seen:resolve { messages, ws.close_code }
+    end)()
+    client:write(frame(TEXT, "a"), frame(TEXT, "b"), websocket.close(4000))
+    client:flush()
+    client:abort()
+    assert.same({ { "a", "b" }, 4000 }, seen:await())
+  end)
+
   it(
     "need not receive for pings and closes to be answered, and is cancelled in the end",
     function(t)

@@ -59,17 +59,20 @@ static int l_profile(lua_State *L)
 {
     static const char *const modes[] = {"passive", "once", "stepped", NULL};
     static const luaL_Reg served[] = {{"__tostring", l_tostring}, {NULL, NULL}};
-    static const luaL_Reg passive[] = {
+    static const luaL_Reg keeping[] = {
         {"__tostring", l_tostring}, {"__gc", l_free_unread_input}, {NULL, NULL}};
     luaL_checktype(L, 1, LUA_TTABLE);
     const char *name = luaL_checkstring(L, 2);
     int mode = luaL_checkoption(L, 3, NULL, modes);
     lua_settop(L, 5);
+    lua_getfield(L, 1, "tw.keeps_input"); /* what has come can still be read after a reset */
+    bool keeps_input = mode == TW_PASSIVE || lua_toboolean(L, -1);
+    lua_pop(L, 1);
 
     tw_conn_profile *profile = lua_newuserdatauv(L, sizeof *profile, 1);
     *profile = (tw_conn_profile){
         .stream = {.limits = l_check_limits(L, 4),
-                   .keeps_input = mode == TW_PASSIVE,
+                   .keeps_input = keeps_input,
                    .on_event = tw_conn_on_event,
                    .is_working = tw_conn_is_working,
                    .release = tw_unref},
@@ -84,7 +87,7 @@ static int l_profile(lua_State *L)
     luaL_setmetatable(L, TW_PROFILE_TYPE);
 
     lua_pushvalue(L, 1);
-    tw_object_metatable(L, name, mode == TW_PASSIVE ? passive : served);
+    tw_object_metatable(L, name, keeps_input ? keeping : served);
     lua_pushvalue(L, -2);
     tw_object_metatable_keep(L, lua_gettop(L) - 1);
     lua_setiuservalue(L, -2, 1);

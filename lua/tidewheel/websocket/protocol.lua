@@ -9,7 +9,7 @@ local scopes = require "tidewheel.scopes"
 local wire = require "tidewheel.core.websocket"
 
 local CONTINUATION, FIRST_CLOSE_CODE = 0, 1000
-local GOING_AWAY, LOST, INTERNAL_ERROR = 1001, 1006, 1011
+local GOING_AWAY, INTERNAL_ERROR = 1001, 1011
 local FAREWELLS = { reload = "the server is reloading", stop = "the server is stopping" }
 
 local poll = wire.poll
@@ -53,11 +53,15 @@ end
 local function wind_up(conn)
   local ws = conn["tw.websocket"]
   keepalive.remove(ws)
-  WebSocket.note_end(ws, LOST, "")
+  WebSocket.note_loss(ws)
   local fiber = ws["tw.fiber"]
-  if not fiber or fiber:is_done() then return end
+  if ws["tw.is_client"] and not ws["tw.deaf"] then return end -- its owner may yet receive
+  if fiber and not fiber:is_done() then
   pcall(scopes.with_timeout, ws["tw.settings"].close_timeout or nil, fiber.await, fiber)
   fiber:cancel()
+  end
+  wire.forget(ws["tw.reader"])
+  conn:close()
 end
 
 ---@async
@@ -85,8 +89,10 @@ function Base:event_step()
       core.pace()
     else
       ws["tw.busy"] = core.current()
-      core.park "a message is waiting for receive"
+      -- A step that let its cancellation through would close the connection, and drop the input.
+      local woken = pcall(core.park, "a message is waiting for receive")
       ws["tw.busy"] = nil
+      if not woken then return end
     end
   end
 end
@@ -116,6 +122,7 @@ end
 return function(max_spool, handler)
   local class = protocol.new("websocket", Base) --[[@as tw.WebSocketConnection]]
   class.limits = { idle_timeout = false, max_spool = max_spool }
+  class["tw.keeps_input"] = not handler or core.is_callable(handler) or nil
   if core.is_callable(handler) then
     class["tw.body"] = handler --[[@as function]]
   elseif handler then

@@ -104,6 +104,12 @@ function WebSocket:note_end(code, reason)
   wake_step(self)
 end
 
+---Notes that the connection has ended. `receive` still gives the messages that came before.
+function WebSocket:note_loss()
+  if self["tw.close_code"] then return end
+  self["tw.closing"], self.close_code, self.close_reason = true, LOST, ""
+end
+
 ---Section 7.1.7.
 ---@param ws tw.WebSocket
 local function fail(ws, code, reason)
@@ -301,6 +307,7 @@ function WebSocket:close(code, reason)
   self["tw.deaf"] = true
   WebSocket.send_close(self, code, reason)
   wake_step(self)
+  if self["tw.conn"]:is_closed() then self["tw.conn"]:close() end -- frees what it has kept
 end
 
 function WebSocket:__close() WebSocket.close(self) end
@@ -325,7 +332,7 @@ function WebSocket:spawn(fn, ...) return self["tw.conn"]:spawn(fn, ...) end
 function WebSocket:defer(fn)
   if not core.is_callable(fn) then error("bad argument #1 to 'defer' (function expected)", 2) end
   self["tw.conn"]:defer(function()
-    WebSocket.note_end(self, LOST, "")
+    WebSocket.note_loss(self)
     fn(self)
   end)
 end
