@@ -20,9 +20,10 @@ describe("PostgreSQL", function()
     describe("reached " .. way, function()
       ---Gives a function that opens pools on an empty schema, by way of `size` server connections.
       local function opener(t, size)
-        local url, bouncer = cluster:url(), nil
+        local url = cluster:url()
         cluster:sql "DROP SCHEMA public CASCADE; CREATE SCHEMA public"
         if way ~= "directly" then
+          local bouncer
           bouncer, url = cluster:bouncer(url, size)
           t:own(bouncer)
         end
@@ -130,19 +131,22 @@ describe("PostgreSQL", function()
         assert.equal("[]", json.encode(db:query "SELECT 1 WHERE false"))
         local rows = db:query "SELECT 7 AS n"
         assert.same({ '[{"n":7}]', 1 }, { json.encode(rows), rows.affected })
+        local plain = require "tidewheel.core.plain" -- as `shared.set` keeps them
+        assert.same({ true, rows }, { plain.decode(plain.encode(rows)) })
         rows = db:lists "VALUES (NULL, 1, NULL), (NULL, NULL, NULL)"
         assert.equal("[[null,1,null],[null,null,null]]", json.encode(rows))
       end)
 
       it("gives each pool its own settings", function(t)
         local open = opener(t, 1)
-        local plain, db = open(), open {
-          settings = {
-            search_path = [[Other, "a,""b", $user]],
-            ["app.name"] = "it's \\",
-            default_transaction_read_only = true,
-          },
-        }
+        local plain, db =
+          open(), open {
+            settings = {
+              search_path = [[Other, "a,""b", $user]],
+              ["app.name"] = "it's \\",
+              default_transaction_read_only = true,
+            },
+          }
         local sql = "SELECT current_setting('search_path') || current_setting('app.name')"
         local expected = [[other, "a,""b", "$user"it's \]]
         assert.equal(expected, value(db, sql))
@@ -227,7 +231,10 @@ describe("PostgreSQL", function()
           for n = 1, 5 do
             local name = poster .. "." .. n
             assert.matches("^240", client:post(nntp.article(name, nil, body)))
-            assert.equal(body, client:block("BODY " .. require("spec.support.news").id(name), "222"))
+            assert.equal(
+              body,
+              client:block("BODY " .. require("spec.support.news").id(name), "222")
+            )
           end
         end, nntp.connect(t, listener))
       end

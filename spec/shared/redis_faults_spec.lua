@@ -22,9 +22,10 @@ describe("a Redis client", function()
   end
 
   local function await_blocked(client, count)
-    wait.till("blocked clients", function()
-      return client:call("INFO", "clients"):find("\nblocked_clients:" .. count .. "\r")
-    end)
+    wait.till(
+      "blocked clients",
+      function() return client:call("INFO", "clients"):find("\nblocked_clients:" .. count .. "\r") end
+    )
   end
 
   local LIST, SET = { "RPUSH", "jobs", "a", "b", "c" }, { "ZADD", "jobs", 0.1, "a", 2, "b", 3, "c" }
@@ -47,11 +48,12 @@ describe("a Redis client", function()
           or client:call("ZRANGE", "jobs", 0, -1)
         return table.concat(all) == "abc" and client:call("EXISTS", "taken") == 0
       end
-      for _, is_handed_out in ipairs { false, true } do
+      for round = 1, 4 do
+        local is_handed_out, consumer = round % 2 == 0, round > 2 and connect(t, "plain") or client
         client:call "FLUSHALL"
-        local waiting = tw.fiber(client.call, client, table.unpack(case, 2))
+        local waiting = tw.fiber(consumer.call, consumer, table.unpack(case, 2))
         await_blocked(client, 1)
-        if is_handed_out then loop.parked(client.call, client, table.unpack(fill)) end
+        if is_handed_out then tw.fiber(client.call, client, table.unpack(fill)) end
         waiting:cancel()
         assert.is_false(pcall(waiting.await, waiting))
         if not is_handed_out then client:call(table.unpack(fill)) end
@@ -69,6 +71,16 @@ describe("a Redis client", function()
       assert.equal("timeout", code(client:pipeline { { "BLPOP", "x", 0 }, { "BLPOP", "y", 0 } }))
       await_blocked(admin, 0)
     end
+  end)
+
+  it("waits as long as it is asked to, for a user who may not unblock", function(t)
+    local client = connect(t, "plain")
+    assert.is_false(client:call("BLPOP", "later", 0.25))
+    assert.equal("redis", code(client:call("BLPOP", "later", "soon")))
+    local job = tw.fiber(client.call, client, "BLPOP", "later", 0)
+    assert.is_false(client:call("BLMPOP", 0.25, 1, "other", "LEFT"))
+    client:call("RPUSH", "later", "one")
+    assert.same({ "later", "one" }, job:await())
   end)
 
   it("answers other calls while some block", function(t)
@@ -117,9 +129,11 @@ describe("a Redis client", function()
         relay(conn, upstream)
       end)
     end)
-    local function by_name() return t:own(redis.client("redis://plain:secret@" .. name.address)) end
-    local publisher, reader, admin = by_name(), by_name(), t:own(redis.client(old.url))
-    local news <close> = assert(by_name():subscribe "news")
+    local function by_name(login) return t:own(redis.client("redis://" .. login .. name.address)) end
+    local publisher, reader, admin =
+      by_name "plain:secret@", by_name "", t:own(redis.client(old.url))
+    local news <close> = assert(by_name("plain:secret@"):subscribe "news")
+    local more <close> = assert(reader:subscribe "more")
     wait.till("the replica", function() return admin:call("WAIT", 1, 100) == 1 end)
     assert(publisher:call("SET", "tide", "high") and publisher:call("WAIT", 1, 0) == 1)
     assert.equal("high", t:own(redis.client(new.url)):call("GET", "tide"))
@@ -131,6 +145,7 @@ describe("a Redis client", function()
     primary = new
     assert.equal("reset", code(publisher:call("PUBLISH", "elsewhere", "astray")))
     assert.equal("lost", code(news:get()))
+    assert.equal("lost", code(more:get()))
     t:expect_log "subscriptions are interrupted: the server has become a replica"
     assert.equal(1, publisher:call("PUBLISH", "news", "heard"))
     assert.equal("heard", news:get())

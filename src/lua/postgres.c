@@ -478,10 +478,11 @@ static int l_state(lua_State *L)
 TW_EXPORT int luaopen_tidewheel_postgres(lua_State *L)
 {
     static const luaL_Reg methods[] = {
-        {"connect", l_connect}, {"fileno", l_fileno}, {"poll", l_poll},   {"prepare", l_prepare},
-        {"script", l_script},   {"send", l_send},     {"sync", l_sync},   {"receive", l_receive},
-        {"advance", l_advance}, {"rows", l_rows},     {"types", l_types}, {"error", l_error},
-        {"state", l_state},     {"close", l_release}, {"pid", l_pid}, {"setting", l_setting}, {"describe", l_describe}, {"query", l_query}, {"flush", l_flush}, {NULL, NULL}};
+        {"connect", l_connect},   {"fileno", l_fileno}, {"poll", l_poll},   {"prepare", l_prepare},
+        {"script", l_script},     {"send", l_send},     {"sync", l_sync},   {"receive", l_receive},
+        {"advance", l_advance},   {"rows", l_rows},     {"types", l_types}, {"error", l_error},
+        {"state", l_state},       {"close", l_release}, {"pid", l_pid},     {"setting", l_setting},
+        {"describe", l_describe}, {"query", l_query},   {"flush", l_flush}, {NULL, NULL}};
     static const luaL_Reg functions[] = {{"parse", l_parse}, {"start", l_start}, {NULL, NULL}};
     luaL_newmetatable(L, LINK_TYPE);
     lua_pushcfunction(L, l_release);

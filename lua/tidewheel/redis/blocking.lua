@@ -9,9 +9,11 @@ local scopes = require "tidewheel.scopes"
 local MAX_IDLE = 8
 local WITHDRAWAL_TIME = 250 -- that a caller waits for it; it then goes on without the caller
 local UNBLOCK_PAUSE = 10
+local SLICE = 100 -- of a wait that cannot be ended from outside
 
 ---@class tw.RedisOwnLink: tw.RedisLink
----@field id? integer|false # the server's number for it, or false if it will not say
+---@field id? integer|false # the server's number for it, or false if it may not be unblocked
+---@field is_sliced? boolean # the wait under way ends by itself after a slice
 ---@field companion tw.RedisLink # the shared link, through which the server is asked meanwhile
 
 ---@class tw.RedisBlocking
@@ -51,8 +53,6 @@ local function obtain(self, companion)
   if not link then return nil, problem, code end
   ---@cast link tw.RedisOwnLink
   link.companion, link.is_patient = companion, true
-  local function note_id(replies) link.id = math.type(replies[1]) ~= nil and replies[1] end
-  link:post(Link.format("CLIENT", "ID"), { count = 1, on_done = note_id })
   if self.closed then link:close() end
   return link
 end
@@ -72,17 +72,15 @@ end
 ---@param request tw.RedisRequest
 local function unblock(link, request)
   local deadline = core.now() + link.timeout
-  repeat -- the command may not have arrived yet, and a pipeline may block again
-    if link.id ~= nil then
-      local unblocking = link.id and Link.format("CLIENT", "UNBLOCK", link.id)
-      local replies = unblocking and link.companion:exchange(unblocking, { count = 1 })
-      if not replies or commands.error_in(replies[1]) then
-        link.conn:shutdown() -- the server closes its side after any reply that it has sent
-        link:await(request, link.timeout)
-        return
-      end
-    end
-  until link:await(request, UNBLOCK_PAUSE) or core.now() >= deadline
+  while link.id and core.now() < deadline do
+    local replies =
+      link.companion:exchange(Link.format("CLIENT", "UNBLOCK", link.id), { count = 1 })
+    if not replies then break end
+    -- The command may not have arrived yet, and a pipeline may block again.
+    if link:await(request, UNBLOCK_PAUSE) then return end
+  end
+  if not link.is_sliced then link.conn:shutdown() end -- the server then closes its side
+  link:await(request, link.timeout)
 end
 
 ---Takes back commands whose caller has gone, and puts back what they have taken.
@@ -92,7 +90,8 @@ end
 ---@param request tw.RedisRequest
 ---@param list (string|number)[][]
 local function withdraw(self, link, request, list)
-  pcall(unblock, link, request) -- the link is closed even if the run is ending
+  -- The link is closed even if the run is ending.
+  if link.id ~= nil then pcall(unblock, link, request) end
   link:close()
   release(self, link)
   for i = #list, 1, -1 do
@@ -105,7 +104,12 @@ local function withdraw(self, link, request, list)
       end
       problem = replies and commands.error_in(replies[1]) or problem
       if problem then
-        log.error("%s: cannot put back what a cancelled %s took: %s", self.name, list[i][1], problem)
+        log.error(
+          "%s: cannot put back what a cancelled %s took: %s",
+          self.name,
+          list[i][1],
+          problem
+        )
       end
     end
   end
@@ -128,6 +132,50 @@ local function await(link, request, deadline)
   return nil, link.problem, link.code
 end
 
+---Waits in short slices, each of which is answered. So a user who may not send CLIENT UNBLOCK
+---can give up too, and lose nothing.
+---@async
+---@param link tw.RedisOwnLink
+---@param request tw.RedisRequest
+---@param command (string|number)[]
+---@param at integer # the place of its timeout
+---@return true? answered, string? message, string? code
+local function await_in_slices(link, request, command, at, deadline)
+  local seconds, slice = tonumber(command[at]), { table.unpack(command) }
+  local ending = seconds == 0 and math.huge or core.now() + seconds * 1000
+  link.is_sliced = true
+  repeat
+    request[1], slice[at] = nil, math.max(math.min(ending - core.now(), SLICE), 2) / 1000
+    local ok, problem, code = link:post(Link.format(table.unpack(slice)), request)
+    if ok then
+      ok, problem, code = await(link, request, deadline)
+    end
+    if not ok then return nil, problem, code end
+  until request[1] or core.now() >= ending
+  link.is_sliced = false
+  return true
+end
+
+---@async
+---@param link tw.RedisOwnLink
+---@param request tw.RedisRequest
+---@return true? answered, string? message, string? code
+local function converse(link, list, bytes, request, deadline)
+  if link.id == nil then
+    local questions = Link.format("CLIENT", "ID") .. Link.format("CLIENT", "UNBLOCK", 0)
+    local replies, problem, code = link:exchange(questions, { count = 2 })
+    if not replies then return nil, problem, code end
+    link.id = not (commands.error_in(replies[1]) or commands.error_in(replies[2])) and replies[1]
+  end
+  local at = not link.id and #list == 1 and commands.timeout_at(list[1])
+  if at and (tonumber(list[1][at]) or -1) >= 0 then
+    return await_in_slices(link, request, list[1], at, deadline)
+  end
+  local sent, problem, code = link:post(bytes, request)
+  if not sent then return nil, problem, code end
+  return await(link, request, deadline)
+end
+
 ---As `Link:exchange`, for `list`, whose text is `bytes`.
 ---@async
 ---@param companion tw.RedisLink
@@ -144,11 +192,8 @@ function Blocking:exchange(companion, list, bytes, request, deadline, awaits_rep
   self.busy[link] = true
   -- WAIT covers what was replicated up to its connection's last write, so that needs one.
   if awaits_replicas then link:post(Link.format("PUBLISH", "tidewheel:wait", ""), { count = 1 }) end
-  local ok, answered = true, nil
-  answered, problem, code = link:post(bytes, request)
-  if answered then
-    ok, answered, problem, code = pcall(await, link, request, deadline)
-  end
+  local ok, answered
+  ok, answered, problem, code = pcall(converse, link, list, bytes, request, deadline)
   if ok and answered then
     release(self, link)
     return request

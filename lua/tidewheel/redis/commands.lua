@@ -94,6 +94,14 @@ function UNDO.BZMPOP(reply)
   return undo
 end
 
+---Where a command that takes elements has its timeout, in seconds.
+---@param command (string|number)[]
+---@return integer? position
+function commands.timeout_at(command)
+  local name = tostring(command[1]):upper()
+  return UNDO[name] and (name:find "MPOP$" and 2 or #command)
+end
+
 ---The command that puts back what a blocking one has taken, if it has taken anything.
 ---@param command (string|number)[]
 ---@param reply any

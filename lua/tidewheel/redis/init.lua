@@ -47,13 +47,12 @@ end
 ---Gives up a link to a server that is no longer the primary, since its name may lead to the new
 ---one by now. The commands have run, but a read may be stale and a message may have gone nowhere.
 ---@param link tw.RedisLink
----@param answer any # to `role.QUESTION`
+---@param answer any # to `link.question`
 ---@param publishes? boolean
 ---@return string? problem
 local function check_role(link, answer, publishes)
-  local before = link.role
-  link.role = role.named_in(answer)
-  if link.role ~= "replica" or not (publishes or before == "master") then return nil end
+  if not role.is_replica(answer) then return nil end
+  if not publishes and role.is_replica(link.first_answer) then return nil end
   local problem = "the server is a replica, not the primary"
   link:fail(problem, "reset")
   return problem
@@ -76,10 +75,11 @@ local function exchange(client, bytes, count, traits, list)
   if not blocks and core.now() >= link.role_is_due then
     asks_role, link.role_is_due = true, core.now() + ROLE_INTERVAL
   end
-  local request, replies = { count = count }, nil
+  local request = { count = count }
   if asks_role then
-    bytes, request.count = bytes .. role.QUESTION, count + 1
+    bytes, request.count = bytes .. link.question, count + 1
   end
+  local replies
   if blocks then
     deadline = client.limits_blocking and deadline or math.huge
     replies, problem, code =
@@ -230,7 +230,7 @@ function redis.client(url, options)
   local timeout = chosen.timeout == nil and DEFAULT_TIMEOUT or chosen.timeout or math.huge
   local dialling = { tls = chosen.tls or target.secure, timeout = timeout }
   ---@async
-  local dialler = Dialler.new(function() return Link.open(target, dialling) end)
+  local dialler = Dialler.new(function() return role.open(target, dialling) end)
   local name = "Redis at " .. target.address
   return setmetatable({
     name = name,

@@ -1,35 +1,52 @@
 --- Whether a server is still the primary. A failover closes no connection, and the replica that it
 --- leaves goes on answering reads and accepting PUBLISH, so the client has to ask.
 local Link = require "tidewheel.redis.link"
+local core = require "tidewheel.core"
+local error_in = require("tidewheel.redis.commands").error_in
 
 local role = {}
 
----Every user may send HELLO, whose reply has the role.
-role.QUESTION = Link.format "HELLO"
+local ROLE, HELLO = Link.format "ROLE", Link.format "HELLO"
 
----@param reply any # to the question
----@return string? role # "master" or "replica"; nil before Redis 6.2
-function role.named_in(reply)
-  if type(reply) ~= "table" then return nil end
+---@param reply any # to ROLE or HELLO
+---@return boolean
+function role.is_replica(reply)
+  if type(reply) ~= "table" or reply[1] == "master" then return false end
   for i = 1, #reply, 2 do
-    if reply[i] == "role" then return reply[i + 1] end
+    if reply[i] == "role" then return reply[i + 1] == "replica" end
   end
+  return reply[1] == "slave"
+end
+
+---As `Link.open`, and finds out how to ask. ROLE is cheaper and tells more, but a user may be
+---denied it. Every user may send HELLO.
+---@async
+---@param target tw.RedisTarget
+---@param options { tls: any, timeout: number }
+---@return tw.RedisLink? link, string? message, string? code
+function role.open(target, options)
+  local deadline = core.now() + options.timeout
+  local link, problem, code = Link.open(target, options)
+  if not link then return nil, problem, code end
+  local ok, replies = pcall(link.exchange, link, ROLE .. HELLO, { count = 2 }, deadline)
+  if not ok then
+    link:close()
+    error(replies, 0)
+  end
+  if not replies then return nil, link.problem, link.code end
+  local is_denied = error_in(replies[1])
+  link.question, link.first_answer = is_denied and HELLO or ROLE, replies[is_denied and 2 or 1]
+  return link
 end
 
 ---Says where a server gets its messages from. A replica misses some whenever that changes.
----ROLE tells more than HELLO, but a user may be denied it.
----@async
----@param link tw.RedisLink
----@return string? source # nil if the link has failed
-function role.source(link)
-  local replies = link:exchange(role.QUESTION .. Link.format "ROLE", { count = 2 })
-  if not replies then return nil end
-  local detail = replies[2]
-  if type(detail) ~= "table" or detail[1] ~= "slave" then
-    return role.named_in(replies[1]) == "replica" and "a replica" or "the primary"
-  end
-  local state = detail[4] == "connected" and "a replica of" or "a replica that is cut off from"
-  return ("%s %s:%s"):format(state, detail[2], detail[3])
+---@param reply any # to ROLE or HELLO
+---@return string
+function role.source(reply)
+  if not role.is_replica(reply) then return "the primary" end
+  if reply[1] ~= "slave" then return "a replica" end
+  local state = reply[4] == "connected" and "a replica of" or "a replica that is cut off from"
+  return ("%s %s:%s"):format(state, reply[2], reply[3])
 end
 
 return role
