@@ -260,7 +260,7 @@ TW_EXPORT int luaopen_tidewheel_core_log(lua_State *L)
     luaL_newlibtable(L, methods);
     lua_pushvalue(L, -2);
     lua_pushliteral(L, "user");
-    lua_pushliteral(L, "forwarded_for");
+    lua_pushliteral(L, "tw.forwarded_for");
     luaL_setfuncs(L, methods, 3);
     lua_setfield(L, -2, "__index");
     luaL_newlib(L, functions);

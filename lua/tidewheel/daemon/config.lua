@@ -213,6 +213,7 @@ function config.read(path)
   local chunk, problem = loadfile(path, "t", scope)
   if not chunk then error(with_hint(problem), 0) end
   local folder = assert(system.chdir(path:match "^(.*/)" or "."))
+  supervisor.config_path = folder .. "/" .. path:match "[^/]*$"
   package.path = ("%s/?.lua;%s/?/init.lua;%s"):format(folder, folder, package.path)
 
   local settings = within(path, evaluate, chunk, scope)

@@ -1,5 +1,6 @@
 --- Letting a worker's connections end. A protocol takes part through two optional methods:
 --- `on_drain(reason)`, called at once, and `goodbye(reason)`, called when the connection is idle.
+local Connection = require "tidewheel.connection"
 local core = require "tidewheel.core"
 local draining = require "tidewheel.draining"
 local log = require "tidewheel.log"
@@ -31,7 +32,7 @@ local dismissals = setmetatable({}, { __mode = "k" })
 local function clients()
   local found = {}
   for _, object in ipairs(core.objects()) do
-    local class = core.is_connection(object) and (object.origin or getmetatable(object))
+    local class = core.is_connection(object) and object["tw.origin"]
     if served[class] then found[#found + 1] = object end
   end
   return found
@@ -43,9 +44,11 @@ local told = setmetatable({}, { __mode = "k" })
 
 ---@param conn tw.Connection
 local function tell(conn)
-  if told[conn] == getmetatable(conn) then return end
-  told[conn] = getmetatable(conn)
-  if conn.on_drain and not conn:is_closed() then conn:spawn(conn.on_drain, conn, reason) end
+  local class = getmetatable(conn)
+  if told[conn] == class then return end
+  told[conn] = class
+  if not class.on_drain or Connection.is_closed(conn) then return end
+  Connection.spawn(conn, class.on_drain, conn, reason)
 end
 
 ---Stops accepting, and tells the connections. A stop may follow a reload, and hurries it.
@@ -59,8 +62,8 @@ function drain.begin(why, ms)
   draining.begin()
   for _, object in ipairs(core.objects()) do
     if getmetatable(object) == net.Listener then
-      served[object.class] = true
-      object:close()
+      served[object["tw.class"]] = true
+      net.Listener.close(object)
     end
   end
   for _, conn in ipairs(clients()) do
@@ -72,10 +75,11 @@ end
 ---@param conn tw.Connection
 ---@return number ms
 local function patience(conn, state)
+  local class = getmetatable(conn)
   if state == "lingering" then return GRACE[reason] end
-  if state == "reading" and conn.goodbye then return math.huge end -- in the middle of a request
+  if state == "reading" and class.goodbye then return math.huge end -- in the middle of a request
   if state == "idle" or state == "reading" then return GRACE[reason] end
-  local greeted = state == "silent" and conn.init ~= nil
+  local greeted = state == "silent" and class.init ~= nil
   return (greeted or reason == "stop") and FIRST_REQUEST_GRACE or math.huge
 end
 
@@ -83,15 +87,16 @@ end
 ---@param conn tw.Connection
 local function dismiss(conn, state)
   if core.activity(conn) ~= state then return end -- input came in the meantime
-  if conn.goodbye and state ~= "shaking_hands" then conn:goodbye(reason) end
-  conn:close()
+  local goodbye = getmetatable(conn).goodbye
+  if goodbye and state ~= "shaking_hands" then goodbye(conn, reason) end
+  Connection.close(conn)
 end
 
 ---@param conn tw.Connection
 ---@return boolean finished
 local function attend(conn, now)
   -- A reload leaves alone a protocol that has no way to say goodbye: its clients go when they like.
-  if reason == "reload" and not conn.goodbye then return false end
+  if reason == "reload" and not getmetatable(conn).goodbye then return false end
   local state, mark = core.activity(conn)
   if state == "busy" then return false end
   local last = seen[conn]
@@ -102,7 +107,7 @@ local function attend(conn, now)
   if now - last.since < patience(conn, state) then return false end
   if state == "lingering" then return true end
   local under_way = dismissals[conn] and not dismissals[conn]:is_done()
-  if not under_way then dismissals[conn] = conn:spawn(dismiss, conn, state) end
+  if not under_way then dismissals[conn] = Connection.spawn(conn, dismiss, conn, state) end
   return false
 end
 
@@ -111,7 +116,7 @@ local function cut_off(stragglers)
   local names = {}
   for i, conn in ipairs(stragglers) do
     names[i] = i <= NAMED_STRAGGLERS and tostring(conn) or nil
-    conn:abort()
+    Connection.abort(conn)
   end
   local more = #stragglers - #names
   local list = table.concat(names, ", ") .. (more > 0 and (" and %d more"):format(more) or "")
