@@ -2,6 +2,7 @@
 --- a line that standard error will not take is dropped, so that it cannot stall the loop.
 local core = require "tidewheel.core"
 local files = require "tidewheel.core.log"
+local log_fields = require "tidewheel.log_fields"
 
 local MAX_MESSAGE = 64 * 1024
 local QUIET_TIME, MAX_SUBJECTS = 10000, 256
@@ -11,7 +12,7 @@ local QUIET_TIME, MAX_SUBJECTS = 10000, 256
 ---@class tw.Log
 ---@field level tw.LogLevel # the least that is written
 ---@field format "text"|"json"
----@field sink fun(level: tw.LogLevel, message: string)
+---@field sink fun(level: tw.LogLevel, text: string, fields?: table, message?: string)
 ---@field follower? fun(level: tw.LogLevel, message: string) # sees every level
 local log = { level = "info", format = "text" }
 
@@ -30,26 +31,61 @@ function log.dropped() return (stderr:dropped()) end
 
 local second, time
 
-local function send(level, message)
+local function send(level, message, members)
   local json = log.format == "json"
-  local layout = json and '{"time":"%s","level":"%s","message":"%s"}\n' or "%s %s %s\n"
+  local layout = json and '{"time":"%s","level":"%s","message":"%s"%s}\n' or "%s %s %s%s\n"
   if #message > MAX_MESSAGE then message = message:sub(1, MAX_MESSAGE) .. "..." end
   local now = os.time()
   if now ~= second then
     second, time = now, os.date("!%Y-%m-%dT%H:%M:%SZ", now)
   end
-  return stderr:send(layout:format(time, level, files.printable(message, json)))
+  return stderr:send(layout:format(time, level, files.printable(message, json), members or ""))
 end
 
-function log.sink(level, message)
-  if not send(level, message) then return end
+---`text` is the message followed by its fields. If there are any, they and it are also given apart.
+function log.sink(level, text, fields, message)
+  local members = fields and log.format == "json" and log_fields.json(fields)
+  if not send(level, members and message or text, members) then return end
   local dropped, cause = stderr:dropped()
   if dropped == announced then return end
   send("warn", ("the log dropped %d lines: %s"):format(dropped - announced, cause))
   announced = dropped
 end
 
----With further arguments, `message` is a format for them.
+---How many values a format takes, and whether one of them could be a table.
+local function places_in(format)
+  local count, takes_any = 0, false
+  for letter in format:gmatch "%%[-+ #%d.]*(.?)" do
+    if letter ~= "%" then count = count + 1 end
+    takes_any = takes_any or letter == "s" or letter == "p"
+  end
+  return count, takes_any
+end
+
+---Loses no argument: a last table that the format has no place for is the fields, and any other
+---value that is left over follows the message.
+---@return string message
+---@return table? fields
+local function compose(format, ...)
+  local count, fields = select("#", ...), nil
+  if count == 0 and log_fields.is_table(format) then return "", format end
+  format = tostring(format)
+  if count == 0 then return format end
+  local places, takes_any = places_in(format)
+  local last = select(count, ...)
+  if (places < count or not takes_any) and (last == nil or log_fields.is_table(last)) then
+    count, fields = count - 1, last
+  end
+  if count == 0 then return format, fields end
+  local parts = { format:format(...) }
+  for i = places + 1, count do
+    local value = select(i, ...)
+    parts[#parts + 1] = log_fields.is_table(value) and log_fields.text(value) or tostring(value)
+  end
+  return table.concat(parts, " "), fields
+end
+
+---With further arguments, `message` is a format for them. A table after those holds fields.
 ---@param level tw.LogLevel
 ---@param message string
 ---@param ... any
@@ -61,11 +97,13 @@ function log.write(level, message, ...)
   end
   local wanted = rank >= least
   if not (wanted or log.follower) then return end
-  message = select("#", ...) > 0 and message:format(...) or tostring(message)
-  if log.follower then log.follower(level, message) end
+  local said, fields = compose(message, ...)
+  local more = fields and log_fields.text(fields) or ""
+  local text = said .. (said ~= "" and more ~= "" and " " or "") .. more
+  if log.follower then log.follower(level, text) end
   if not wanted then return end
   log.counts[level] = log.counts[level] + 1
-  log.sink(level, message)
+  log.sink(level, text, fields, said)
 end
 
 local subjects, subject_count = {}, 0
@@ -85,9 +123,9 @@ function log.sparingly(level, subject, message, ...)
     subjects, subject_count = {}, 0
   end
   subjects[subject], subject_count = { time = now, omitted = 0 }, subject_count + (last and 0 or 1)
-  local text = select("#", ...) > 0 and message:format(...) or message
-  if not last or last.omitted == 0 then return log.write(level, text) end
-  log.write(level, "%s (and %d more since the last such line)", text, last.omitted)
+  if not last or last.omitted == 0 then return log.write(level, message, ...) end
+  local said, fields = compose(message, ...)
+  log.write(level, "%s (and %d more since the last such line)", said, last.omitted, fields)
 end
 
 ---@param message string

@@ -28,7 +28,7 @@ struct tw_outlet {
     int fd, error;
     batch queued;
     bool running, writing, urgent;
-    bool torn; /* the last write ended inside a line; the thread's own */
+    bool torn; /* inside a line that could not be taken back; the thread's own */
     uint64_t dropped;
     int64_t second_ends, patience; /* what is left of the time that senders may wait in it */
     pthread_cond_t work, done;
@@ -60,6 +60,28 @@ static size_t piece_length(const char *data, size_t len)
     return end ? (size_t)(end + 1 - data) : len;
 }
 
+/* An indented line continues the one before. */
+static bool ends_entry(const char *data, size_t len, size_t at)
+{
+    return data[at] == '\n' && (at + 1 == len || data[at + 1] != ' ');
+}
+
+/*
+ * A full disk has taken only `written` bytes, so this cuts the file back to the last whole entry,
+ * and returns how many stay. No other worker can have added to it, for the same lack of room.
+ */
+static size_t take_back_part(int fd, const char *data, size_t len, size_t written)
+{
+    size_t whole = written;
+    while (whole > 0 && !ends_entry(data, len, whole - 1))
+        whole--;
+    struct stat info;
+    if (whole == written || fstat(fd, &info) < 0 || lseek(fd, 0, SEEK_CUR) != info.st_size)
+        return written;
+    off_t size = info.st_size - (off_t)(written - whole);
+    return ftruncate(fd, size) == 0 && lseek(fd, size, SEEK_SET) == size ? whole : written;
+}
+
 /* Returns how much was written; if not all, errno says why. */
 static size_t write_lines(tw_outlet *o, const char *data, size_t len)
 {
@@ -76,17 +98,20 @@ static size_t write_lines(tw_outlet *o, const char *data, size_t len)
         else
             break;
     }
+    int error = errno;
+    if (at < len)
+        at = take_back_part(o->fd, data, len, at);
+    errno = error;
     if (at > 0)
         o->torn = data[at - 1] != '\n';
     return at;
 }
 
-/* An indented line continues the one before. */
 static uint64_t count_lines(const char *data, size_t len)
 {
     uint64_t count = 0;
     for (size_t i = 0; i < len; i++)
-        count += data[i] == '\n' && (i + 1 == len || data[i + 1] != ' ');
+        count += ends_entry(data, len, i);
     return count;
 }
 
