@@ -146,6 +146,7 @@ function core.hooks.traceback(err)
   local first = rawequal(err, rethrown) and rethrown_from
   rethrown, rethrown_from = nil, nil
   if first then return first end
+  if stack.is_deep(coroutine.running()) then core.note_deep_stack() end
   local traceback = stack.of(err, 3)
   if errors.witness then pcall(errors.witness.raised, err, traceback) end
   return traceback

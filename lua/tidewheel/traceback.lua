@@ -2,6 +2,7 @@
 local traceback = {}
 
 local MAX_FRAMES = 20 -- past this, Lua abridges a traceback by itself
+local DEEP = 5000 -- calls; an endless recursion makes up to a million
 local OUR_SOURCE = debug.getinfo(1, "S").source:match "^(.*)traceback%.lua$"
 
 ---True for Tidewheel's own Lua code.
@@ -12,6 +13,29 @@ function traceback.is_ours(frame) return frame.source:sub(1, #OUR_SOURCE) == OUR
 ---@param frame { source: string, currentline: integer }
 ---@return boolean
 function traceback.is_users(frame) return frame.currentline > 0 and not traceback.is_ours(frame) end
+
+---@param thread thread
+---@return boolean
+function traceback.is_deep(thread) return debug.getinfo(thread, DEEP, "") ~= nil end
+
+---As `debug.traceback`, which walks a stack some twenty times to find its far end. Of a deep stack
+---this reads only the near end.
+---@param thread thread
+---@param level integer
+---@return string
+function traceback.text(thread, level)
+  if thread == coroutine.running() then level = level + 1 end
+  if not traceback.is_deep(thread) then return (debug.traceback(thread, nil, level)) end
+  local lines = { "stack traceback:" }
+  for depth = level, level + MAX_FRAMES // 2 do
+    local frame = debug.getinfo(thread, depth, "Sln")
+    local line = frame.currentline > 0 and ":" .. frame.currentline or ""
+    local name = frame.name and ("function '%s'"):format(frame.name) or "a function"
+    lines[#lines + 1] = ("%s%s: in %s"):format(frame.short_src, line, name)
+  end
+  lines[#lines + 1] = ("... (the stack is over %d calls deep)"):format(DEEP)
+  return table.concat(lines, "\n\t")
+end
 
 local function has_method(object, frame) return object[frame.name] == frame.func end
 
@@ -34,7 +58,7 @@ end
 ---@return string
 function traceback.of(err, level)
   level = level + 1
-  local inner, outer
+  local thread, inner, outer = coroutine.running(), nil, nil
   for depth = level, level + MAX_FRAMES do
     local frame = debug.getinfo(depth, "Sl")
     if not frame then break end
@@ -42,12 +66,12 @@ function traceback.of(err, level)
       inner, outer = inner or depth, frame
     end
   end
-  if not inner then return (debug.traceback(nil, level)) end
+  if not inner then return (traceback.text(thread, level)) end
 
   local called = math.max(inner - 1, level)
   local no_colon = called < inner and lacks_colon(err, called)
   local is_deliberate = debug.getinfo(level, "f").func == error
-  local text = debug.traceback(nil, (no_colon or is_deliberate) and called or level)
+  local text = traceback.text(thread, (no_colon or is_deliberate) and called or level)
   if not debug.getinfo(level + MAX_FRAMES, "") then
     local place = ("\n\t%s:%d:"):format(outer.short_src, outer.currentline)
     text = text:match("^.*" .. place:gsub("%p", "%%%0") .. "[^\n]*") or text

@@ -133,6 +133,29 @@ describe("a handler that exhausts", function()
     end)
   end
 
+  it("the Lua stack again and again leaves no memory behind", function(t)
+    local body = "local function dive(n) return 1 + dive(n + 1) end dive(1)"
+    local server = start(t, "runaway_warning = '10ms', runaway_timeout = false,", body)
+    local client = t:connect(server[1])
+    local pid = daemon.pid_behind(client)
+    for _ = 1, 9 do
+      assert.equal(500, http.get(client, "/run").status)
+      assert.equal(pid, daemon.pid_behind(client))
+    end
+    server:expect_log "app.lua:4: stack overflow"
+    server:expect_log "stack overflow.-app.lua:4: in function 'dive'.-over 5000 calls deep"
+    assert.is_true(server:status().workers[1].lua_bytes < 8 << 20)
+  end)
+
+  it("its time at the bottom of a deep stack is stopped", function(t)
+    local body = [[local function dive(n) while n == 0 do tw.with_timeout(1, tw.now) end
+      return 1 + dive(n - 1) end dive(150000)]]
+    local server = start(t, LIMITS, body)
+    assert.equal(500, http.get(t:connect(server[1]), "/run").status)
+    server:expect_log "stopped after running"
+    assert.equal("one", server:fetch())
+  end)
+
   it("nearly all its memory for good has its worker drained and replaced", function(t)
     local body = [[HOARD = {}
       repeat HOARD[#HOARD + 1] = ("x"):rep(1 << 16) collectgarbage()

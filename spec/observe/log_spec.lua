@@ -7,6 +7,7 @@ local log = require "tidewheel.log"
 local loop = require "spec.support.loop"
 local process = require "spec.support.process"
 local support = require "spec.observe.support"
+local system = require "tidewheel.core.system"
 local tw = require "tidewheel"
 local wait = require "spec.support.wait"
 
@@ -33,6 +34,53 @@ describe("the log", function()
   it("has the levels from the one that is set", function(t)
     local text = logged(t, 'log.level = "warn"; log.info "a"; log.warn("%d%%", 5); log.error "9%"')
     assert.equal("warn 5%\nerror 9%\n", untimed(text))
+  end)
+
+  it("writes a table as fields, and loses no other argument", function(t)
+    local text = logged(
+      t,
+      [[log.info("login", { user = 7, name = 'Ann "A"\nerror forged', tags = { "a", true } })
+      log.info("%s left", "ann", { ms = 0.5 })
+      log.info("100% done", { ok = false })
+      log.info("user", 7, { a = 1 }, "x")
+      log.info("%s", setmetatable({}, { __tostring = function() return "named" end }))
+      log.info { alone = 1 }
+      log.sparingly("info", "fog", "fog", { miles = 2 })]]
+    )
+    local expected = {
+      [[info login name="Ann \"A\"\nerror forged" tags=["a",true] user=7]],
+      "info ann left ms=0.5",
+      "info 100% done ok=false",
+      "info user 7 a=1 x",
+      "info named",
+      "info alone=1",
+      "info fog miles=2\n",
+    }
+    assert.equal(table.concat(expected, "\n"), untimed(text))
+  end)
+
+  it("gives a JSON reader the fields, whatever they hold", function(t)
+    local entry = json.decode(logged(
+      t,
+      [[log.format = "json"
+      local ring = {}
+      ring[1] = ring
+      log.info("login", { user = 7, level = "gold", _level = 1, ring = ring, big = math.huge,
+        third = 1 / 3, null = require("tidewheel.json").null, ['"\n'] = { a = "\xff" } })]]
+    ))
+    assert.same({
+      time = entry.time,
+      level = "info",
+      message = "login",
+      user = 7,
+      _level = 1,
+      __level = "gold",
+      ring = { { { { "..." } } } },
+      big = "inf",
+      third = 1 / 3,
+      null = json.null,
+      ['"\n'] = { a = "\\xff" },
+    }, entry)
   end)
 
   virtually("gives a subject that recurs one line in 10 s, and counts the rest", function(t)
@@ -106,23 +154,56 @@ describe("the log", function()
     )
   end)
 
-  it("starts a new line, and owns up, once a full disk has room again", function(t)
+  it("leaves no part of a line on a full disk, and owns up once there is room", function(t)
     local path = t:file ""
     local script = t:file(([[
       local log = require "tidewheel.log"
       local function limit(n) assert(os.execute("prlimit --pid $PPID --fsize=" .. n .. ":")) end
-      limit(30)
-      for _ = 1, 3 do log.info "lost to the limit" end
+      limit(45)
+      for _ = 1, 3 do log.info "lost to the\nlimit on size" end
       log.flush()
       limit "unlimited"
       repeat log.info "kept"; log.flush() until io.lines(%q, "a")():find "dropped"
     ]]):format(path))
     process.output { "sh", "-c", '"$0" run "$1" 2>>"$2"', process.TIDEWHEEL, script, path }
     assert.matches(
-      "^info lost\ninfo kept\n.*warn the log dropped 3 lines: ",
+      "^info kept\n.*warn the log dropped 3 lines: ",
       untimed(files.read(path))
     )
   end)
+end)
+
+describe("a log that names a descriptor", function()
+  for path, fd in pairs { ["/dev/stdout"] = 1, ["/dev/stderr"] = 2, ["/dev/fd/7"] = 7 } do
+    it("can be a socket, as under systemd: " .. path, function(t)
+      local config = [[return { log_file = %q, access_log = %q, servers = {
+        { listen = "unix:http.sock", protocol = "http", app = function() return 204 end } } }]]
+      local folder = t:folder { ["config.lua"] = config:format(path, path) }
+      local ours, theirs = assert(system.socket_pair())
+      local function shell(script, socket)
+        local command = { "sh", "-c", script, process.TIDEWHEEL, folder.path }
+        local child = t:own(assert(tw.child(command, { fds = { [3] = socket } })))
+        system.close(socket)
+        return child
+      end
+      local copy = shell('exec cat <&3 >"$1/out"', ours)
+      local server = shell(('exec "$0" serve "$1/config.lua" %d>&3 3>&-'):format(fd), theirs)
+      local function expect(text)
+        wait.till(text, function()
+          local out <close> = io.open(folder.path .. "/out")
+          return out and out:read("a"):find(text, 1, true)
+        end)
+      end
+      expect "listening on"
+      server:kill "USR1"
+      expect "reopened the logs"
+      http.get(t:connect { address = "unix:" .. folder.path .. "/http.sock" }, "/seen")
+      expect '"GET /seen HTTP/1.1" 204'
+      server:kill "TERM"
+      assert.is_true(server:await().ok)
+      copy:await()
+    end)
+  end
 end)
 
 describe("a server whose logs cannot be written", function()

@@ -9,7 +9,9 @@
 #include <pwd.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -30,6 +32,22 @@ static int l_cores(lua_State *L)
     cpu_set_t cores;
     bool known = sched_getaffinity(0, sizeof cores, &cores) == 0;
     return l_push_integer(L, known ? CPU_COUNT(&cores) : sysconf(_SC_NPROCESSORS_ONLN));
+}
+
+static lua_Integer soft_limit(int resource)
+{
+    struct rlimit limit;
+    bool is_set = getrlimit(resource, &limit) == 0 && limit.rlim_cur < (rlim_t)LUA_MAXINTEGER;
+    return is_set ? (lua_Integer)limit.rlim_cur : LUA_MAXINTEGER;
+}
+
+/* daemon.memory_sizes() -> bytes: the machine's, and this process's limits on addresses and data */
+static int l_memory_sizes(lua_State *L)
+{
+    lua_pushinteger(L, (lua_Integer)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+    lua_pushinteger(L, soft_limit(RLIMIT_AS));
+    lua_pushinteger(L, soft_limit(RLIMIT_DATA));
+    return 3;
 }
 
 /* daemon.umask(mask) -> the previous one */
@@ -96,6 +114,34 @@ static int l_become(lua_State *L)
     return 1;
 }
 
+/* Our own descriptors are closed on exec, so one that is not was given to us. */
+static bool is_inherited_as(int fd, const struct stat *file)
+{
+    struct stat info;
+    return fcntl(fd, F_GETFD) == 0 && (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY &&
+           fstat(fd, &info) == 0 && info.st_dev == file->st_dev && info.st_ino == file->st_ino;
+}
+
+/*
+ * The descriptor that a link such as /dev/stdout or /dev/fd/5 leads to, or -1. Opening the link
+ * fails for a socket and for another user's pipe, and gives a file a second position.
+ */
+static int descriptor_behind(const char *link)
+{
+    const char *slash = strrchr(link, '/');
+    long number = strtol(slash ? slash + 1 : link, NULL, 10);
+    const int candidates[] = {number < INT_MAX && number > 0 ? (int)number : -1, STDOUT_FILENO,
+                              STDERR_FILENO};
+    struct stat file;
+    if (stat(link, &file) < 0)
+        return -1;
+    for (size_t i = 0; i < sizeof candidates / sizeof *candidates; i++) {
+        if (is_inherited_as(candidates[i], &file))
+            return candidates[i];
+    }
+    return -1;
+}
+
 /* daemon.open_log(path) -> descriptor | nil, message, code */
 static int l_open_log(lua_State *L)
 {
@@ -105,7 +151,9 @@ static int l_open_log(lua_State *L)
     bool trusted = lstat(path, &link) == 0 && S_ISLNK(link.st_mode) &&
                    (link.st_uid == 0 || link.st_uid == geteuid());
     int flags = O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
-    int fd = open(path, flags | (trusted ? 0 : O_NOFOLLOW), 0640);
+    int inherited = trusted ? descriptor_behind(path) : -1;
+    int fd = inherited >= 0 ? fcntl(inherited, F_DUPFD_CLOEXEC, 0)
+                            : open(path, flags | (trusted ? 0 : O_NOFOLLOW), 0640);
     if (fd >= 0)
         return l_push_integer(L, fd);
     int error = -errno;
@@ -164,6 +212,7 @@ TW_EXPORT int luaopen_tidewheel_core_daemon(lua_State *L)
     static const luaL_Reg functions[] = {
         {"uid", l_uid},
         {"cores", l_cores},
+        {"memory_sizes", l_memory_sizes},
         {"umask", l_umask},
         {"real_path", l_real_path},
         {"take_env", l_take_env},

@@ -1,5 +1,6 @@
 #include "lua/fiber.h"
 
+#include "lua/heap.h"
 #include "lua/object.h"
 #include "lua/scope.h"
 #include "lua/wait.h"
@@ -121,8 +122,10 @@ static int l_make_calls(lua_State *L, int status)
 {
     tw_fiber *fiber = tw_current;
     while (status == LUA_OK || status == LUA_YIELD) {
-        if (fiber->calls > 0)
-            drop_locals(fiber); /* a step is as good as a new fiber */
+        if (fiber->calls > 0) { /* a step is as good as a new fiber */
+            drop_locals(fiber);
+            tw_heap_spent = 0;
+        }
         int leftovers = lua_gettop(L) - HANDLER;
         int count = fiber->job->next_call(L, fiber);
         if (count < 0)
@@ -182,9 +185,9 @@ static bool take_thread(tw_fiber *fiber)
     return true;
 }
 
-static void return_thread(const tw_fiber *fiber, bool returned)
+static void return_thread(const tw_fiber *fiber, bool reusable)
 {
-    if (!returned || pooled == POOL_SIZE) {
+    if (!reusable || pooled == POOL_SIZE) {
         tw_unref(fiber->thread_ref);
         return;
     }
@@ -220,7 +223,7 @@ static void end_fiber(tw_fiber *fiber, int status, int count)
     tw_scope_close_all(fiber);
     if (failed)
         lua_xmove(fiber->thread, L, 1);
-    return_thread(fiber, status == LUA_OK);
+    return_thread(fiber, status == LUA_OK && !fiber->deep);
     fiber->thread = fiber->inner = NULL;
     if (failed)
         l_report(L, fiber);
@@ -237,6 +240,8 @@ static void end_fiber(tw_fiber *fiber, int status, int count)
         tw_ring_remove(&fiber->owner->fibers, &fiber->owned);
     if (fiber->job->on_end)
         fiber->job->on_end(fiber, failed);
+    if (fiber->deep)
+        tw_heap_reclaim_stack(L);
     tw_block_give_back(fiber, sizeof *fiber);
 }
 
@@ -277,12 +282,14 @@ void tw_fiber_resume(tw_fiber *fiber)
     fiber->suspended = false;
     work = 0;
     slice_end = 0;
+    tw_heap_spent = fiber->owner || tw_heap_used > tw_heap_most ? fiber->spent : 0;
 
     int count;
     int status = lua_resume(fiber->thread, tw_host, 0, &count);
     while (status == LUA_YIELD && !fiber->suspended)
         status = refuse_yield(fiber->thread, &count);
     tw_current = NULL;
+    fiber->spent = tw_heap_spent;
     if (status != LUA_YIELD)
         end_fiber(fiber, status, count);
 }

@@ -23,18 +23,42 @@ enum { STEP_MULTIPLIER = 4 };
  */
 enum { HURRIED_MULTIPLIER = 100, HURRY_FACTOR = 3, HURRY_SLACK_KIB = 4096, LEAST_HURRIED = 3 };
 
+/* A million slots and half a million calls, which is where Lua ends an endless recursion. */
+enum { LARGEST_STACK_KIB = 64 * 1024 };
+
 static int pause_set; /* 0 if the pace is not ours to set */
 static bool cycle_has_ended;
+static const void *cycle_watcher; /* NULL if another is needed */
+
+size_t tw_heap_used, tw_heap_spent;
+size_t tw_heap_most = SIZE_MAX;
+static bool (*admit_past_limit)(size_t growth);
+
+void tw_heap_limit(size_t bytes, bool (*admit)(size_t growth))
+{
+    tw_heap_most = bytes;
+    admit_past_limit = admit;
+}
 
 static void *allocate(void *data, void *block, size_t old_size, size_t size)
 {
     (void)data;
-    if (!block)
-        return size ? tw_block_take(size) : NULL;
-    if (size)
-        return tw_block_resize(block, old_size, size);
-    tw_block_give_back(block, old_size);
-    return NULL;
+    old_size = block ? old_size : 0;
+    if (size == 0) {
+        tw_heap_used -= old_size;
+        if (block)
+            tw_block_give_back(block, old_size);
+        return NULL;
+    }
+    size_t used = tw_heap_used + size - old_size;
+    if (used > tw_heap_most && size > old_size && !admit_past_limit(size - old_size))
+        return NULL;
+    void *moved = block ? tw_block_resize(block, old_size, size) : tw_block_take(size);
+    if (moved) {
+        tw_heap_used = used;
+        tw_heap_spent += size;
+    }
+    return moved;
 }
 
 static int l_panic(lua_State *L)
@@ -47,6 +71,7 @@ static int l_panic(lua_State *L)
 static void warn(void *data, const char *piece, int more)
 {
     (void)data;
+    cycle_watcher = NULL; /* on a full stack any finalizer fails, and it may have been that one */
     if (more || piece[0] != '@')
         fprintf(stderr, "%s%s", piece, more ? "" : "\n");
 }
@@ -54,20 +79,24 @@ static void warn(void *data, const char *piece, int more)
 /* The finalizer of an object that nothing holds, and that asks to be finalized again. */
 static int l_note_cycle(lua_State *L)
 {
+    if (lua_touserdata(L, 1) != cycle_watcher)
+        return 0;
     cycle_has_ended = true;
     lua_getmetatable(L, 1);
     lua_setmetatable(L, 1);
     return 0;
 }
 
-static void l_watch_cycles(lua_State *L)
+static int l_watch_cycles(lua_State *L)
 {
-    lua_newuserdatauv(L, 0, 0);
+    const void *watcher = lua_newuserdatauv(L, 0, 0);
     lua_createtable(L, 0, 1);
     lua_pushcfunction(L, l_note_cycle);
     lua_setfield(L, -2, "__gc");
     lua_setmetatable(L, -2);
     lua_pop(L, 1);
+    cycle_watcher = watcher;
+    return 0;
 }
 
 lua_State *tw_heap_new_state(void)
@@ -95,6 +124,11 @@ void tw_heap_keep_up(lua_State *L)
 {
     static int64_t lowest, last; /* KiB, after a cycle */
     static int hurried;          /* cycles */
+    if (!cycle_watcher && tw_heap_used > 0) { /* stock Lua's heap is not counted, or paced */
+        lua_pushcfunction(L, l_watch_cycles);
+        if (lua_pcall(L, 0, 0, 0) != LUA_OK)
+            lua_pop(L, 1);
+    }
     if (hurried)
         lua_gc(L, LUA_GCSTEP, 0); /* so that no pause comes between the cycles */
     if (!cycle_has_ended)
@@ -112,6 +146,13 @@ void tw_heap_keep_up(lua_State *L)
         lowest = kib;
     }
     last = kib;
+}
+
+/* A step ends with its cycle, and the one under way may have seen the stack alive. */
+void tw_heap_reclaim_stack(lua_State *L)
+{
+    lua_gc(L, LUA_GCSTEP, LARGEST_STACK_KIB);
+    lua_gc(L, LUA_GCSTEP, LARGEST_STACK_KIB);
 }
 
 /* Left alone, every idle connection would make room for its own size again in garbage. */

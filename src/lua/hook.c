@@ -24,9 +24,37 @@ static atomic_int fiber_ticks, loop_ticks; /* not yet handed to Lua; a tick is a
 
 static void l_hook(lua_State *L, lua_Debug *event);
 
+void tw_hook_set(lua_State *thread, lua_Hook hook, int mask)
+{
+    if (lua_gethook(thread) != hook || lua_gethookmask(thread) != mask)
+        lua_sethook(thread, hook, mask, 1);
+}
+
+static int64_t processor_time(void)
+{
+    struct timespec t;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &t);
+    return t.tv_sec * 1000 * TW_MS + t.tv_nsec;
+}
+
+void tw_hook_interrupt(lua_State *thread, lua_Hook hook, int mask, int64_t *next)
+{
+    enum { SHARE = 4 }; /* setting hooks gets one part in this many of the processor */
+    int64_t start = processor_time();
+    if (start < *next)
+        return;
+    tw_hook_set(thread, hook, mask);
+    *next = start + SHARE * (processor_time() - start);
+}
+
+static int with_lines(int mask)
+{
+    return mask | (tw_hook_follows_lines ? LUA_MASKLINE : 0);
+}
+
 static void set_hook(lua_State *thread, int mask)
 {
-    lua_sethook(thread, l_hook, mask | (tw_hook_follows_lines ? LUA_MASKLINE : 0), 1);
+    tw_hook_set(thread, l_hook, with_lines(mask));
 }
 
 static bool is_free(lua_State *thread)
@@ -43,6 +71,14 @@ void tw_hook_offer(lua_State *thread)
 {
     if (is_free(thread))
         set_hook(thread, 0);
+}
+
+void tw_hook_call(lua_State *L, int arguments, int results)
+{
+    if (lua_pcall(L, arguments, results, 0) == LUA_OK)
+        return;
+    tw_hook_restore(L);
+    lua_error(L);
 }
 
 static bool can_suspend(lua_State *L)
@@ -81,19 +117,19 @@ static void l_on_tick(lua_State *L, bool is_return)
 {
     static const char *const actions[] = {"none", "again", "give_way", NULL};
     enum { NONE, AGAIN, GIVE_WAY };
-    tw_hook_restore(L);
-    if (!ticking || !tw_current)
+    if (!ticking || !tw_current) {
+        tw_hook_restore(L);
         return;
+    }
     lua_getfield(L, LUA_REGISTRYINDEX, ON_TICK);
     lua_pushinteger(L, tw_current->id);
     lua_pushinteger(L, atomic_exchange(&fiber_ticks, 0));
     lua_pushboolean(L, tw_fiber_over_budget(TW_LARGE_COST));
     lua_pushboolean(L, can_suspend(L));
-    lua_call(L, 4, 2);
+    tw_hook_call(L, 4, 2);
 
     int action = luaL_checkoption(L, lua_gettop(L) - 1, "none", actions);
-    if (action == AGAIN || (action == GIVE_WAY && is_return))
-        set_hook(L, LUA_MASKCOUNT);
+    set_hook(L, action == AGAIN || (action == GIVE_WAY && is_return) ? LUA_MASKCOUNT : 0);
     if (!lua_isnil(L, -1))
         lua_error(L);
     if (action == GIVE_WAY && !is_return && can_suspend(L)) {
@@ -155,11 +191,12 @@ static int l_resume(lua_State *L)
 static void on_signal(int number, siginfo_t *info, void *context)
 {
     (void)number, (void)context;
+    static int64_t next;
     const tw_fiber *fiber = tw_current;
     int ticks = 1 + (info->si_code == SI_TIMER ? info->si_overrun : 0);
     atomic_fetch_add(fiber ? &fiber_ticks : &loop_ticks, ticks);
     if (fiber && is_free(fiber->inner))
-        set_hook(fiber->inner, LUA_MASKCOUNT | LUA_MASKRET);
+        tw_hook_interrupt(fiber->inner, l_hook, with_lines(LUA_MASKCOUNT | LUA_MASKRET), &next);
 }
 
 static int start_timer(void)

@@ -163,6 +163,15 @@ static int l_default_signals(lua_State *L)
     return 0;
 }
 
+/* core.note_deep_stack(): the running fiber's stack is to be freed as soon as the fiber ends */
+static int l_note_deep_stack(lua_State *L)
+{
+    (void)L;
+    if (tw_current)
+        tw_current->deep = true;
+    return 0;
+}
+
 void tw_open_loop(lua_State *L)
 {
     static const luaL_Reg functions[] = {
@@ -172,6 +181,7 @@ void tw_open_loop(lua_State *L)
         {"set_virtual", l_set_virtual},
         {"is_virtual", l_is_virtual},
         {"default_signals", l_default_signals},
+        {"note_deep_stack", l_note_deep_stack},
         {NULL, NULL},
     };
     luaL_setfuncs(L, functions, 0);

@@ -7,6 +7,7 @@
 #include "lua/watchdog.h"
 
 #include "lua/fiber.h"
+#include "lua/heap.h"
 #include "lua/hook.h"
 
 #include <errno.h>
@@ -15,6 +16,7 @@
 #include <unistd.h>
 
 #define DECIDE "tw.watchdog"
+#define ON_FULL "tw.watchdog.on_full"
 #define TICK_SIGNAL SIGVTALRM
 #define ORPHAN_SIGNAL SIGRTMAX
 
@@ -27,9 +29,10 @@ static const int MASKS[] = {0, LUA_MASKRET, LUA_MASKCOUNT};
 
 static void l_hook(lua_State *L, lua_Debug *event)
 {
-    tw_hook_restore(L);
-    if (!tw_current || tw_fiber_ticks < first_hooked_tick)
-        return; /* it has waited since */
+    if (!tw_current || tw_fiber_ticks < first_hooked_tick) {
+        tw_hook_restore(L); /* it has waited since */
+        return;
+    }
     /* So that the fiber's next step, which is innocent, starts with a run of its own. */
     tw_fiber_over_budget(TW_LARGE_COST);
 
@@ -38,10 +41,12 @@ static void l_hook(lua_State *L, lua_Debug *event)
     lua_pushnumber(L, tw_fiber_ticks * tick_ms);
     lua_pushboolean(L, unreported);
     unreported = false;
-    lua_call(L, 3, 2);
+    tw_hook_call(L, 3, 2);
     int mask = MASKS[luaL_checkoption(L, lua_gettop(L) - 1, NULL, EVENTS)];
     if (mask)
-        lua_sethook(L, l_hook, mask, 1);
+        tw_hook_set(L, l_hook, mask);
+    else
+        tw_hook_restore(L);
     if (!lua_isnil(L, -1))
         lua_error(L);
 }
@@ -49,7 +54,7 @@ static void l_hook(lua_State *L, lua_Debug *event)
 void tw_watchdog_follow(lua_State *resumer, lua_State *failed)
 {
     if (lua_gethook(failed) == l_hook)
-        lua_sethook(resumer, l_hook, lua_gethookmask(failed), 1);
+        tw_hook_set(resumer, l_hook, lua_gethookmask(failed));
 }
 
 static void on_tick(int number, siginfo_t *info, void *context)
@@ -64,8 +69,10 @@ static void on_tick(int number, siginfo_t *info, void *context)
         return;
     if (before < first_hooked_tick)
         unreported = true;
-    lua_sethook(fiber->thread, l_hook, LUA_MASKCOUNT, 1);
-    lua_sethook(fiber->inner, l_hook, LUA_MASKCOUNT, 1);
+    static int64_t next_outer, next_inner;
+    tw_hook_interrupt(fiber->thread, l_hook, LUA_MASKCOUNT, &next_outer);
+    if (fiber->inner != fiber->thread)
+        tw_hook_interrupt(fiber->inner, l_hook, LUA_MASKCOUNT, &next_inner);
 }
 
 /*
@@ -119,36 +126,52 @@ static int l_outlive_parent_by(lua_State *L)
     return 0;
 }
 
-static struct {
-    lua_Alloc allocate;
-    lua_Integer used, limit;
-} heap;
+static size_t allowance, ceiling;
 
-/* Only a fiber is refused: between fibers, there is nothing for the error to stop at. */
-static void *allocate_within_limit(void *data, void *block, size_t old_size, size_t size)
+static void tell_of_full_heap(tw_task *task)
 {
-    lua_Integer growth = (lua_Integer)size - (block ? (lua_Integer)old_size : 0);
-    if (growth > 0 && growth > heap.limit - heap.used && tw_current)
-        return NULL;
-    void *moved = heap.allocate(data, block, old_size, size);
-    if (moved || size == 0)
-        heap.used += growth;
-    return moved;
+    (void)task;
+    lua_getfield(tw_host, LUA_REGISTRYINDEX, ON_FULL);
+    tw_call_hook(tw_host, 0);
 }
 
-/* watchdog.limit_memory([bytes]): without a limit, allocation costs what it always did */
+/*
+ * The fiber that happens to meet the limit is seldom the one that filled the heap, and may be one
+ * that the worker cannot do without. So a fiber is refused only for taking much itself: in its
+ * step if it is a connection's, and otherwise since it last woke to a heap that had room. Between
+ * fibers nothing is refused, as there is nothing for the error to stop at.
+ */
+static bool admit(size_t growth)
+{
+    static tw_task full = {.event_step = tell_of_full_heap};
+    tw_requeue(&full);
+    if (!tw_current)
+        return true;
+    return tw_heap_spent + growth <= allowance &&
+           !(tw_current->owner && tw_heap_used + growth > ceiling);
+}
+
+static size_t l_check_bytes(lua_State *L, int arg)
+{
+    lua_Integer bytes = luaL_checkinteger(L, arg);
+    luaL_argcheck(L, bytes >= 0, arg, "out of range");
+    return (size_t)bytes;
+}
+
+/*
+ * watchdog.limit_memory(limit, allowance, ceiling, on_full)
+ * Past `limit` bytes of heap, on_full() is called between fibers, and a fiber that has allocated
+ * `allowance` bytes gets no more. Past `ceiling`, neither does any fiber of a connection.
+ */
 static int l_limit_memory(lua_State *L)
 {
-    if (lua_isnoneornil(L, 1))
-        return 0;
-    heap.limit = luaL_checkinteger(L, 1);
-    luaL_argcheck(L, heap.limit >= 0, 1, "out of range");
-    if (heap.allocate)
-        return 0;
-    void *data;
-    heap.allocate = lua_getallocf(L, &data);
-    heap.used = (lua_Integer)lua_gc(L, LUA_GCCOUNT) * 1024;
-    lua_setallocf(L, allocate_within_limit, data);
+    size_t limit = l_check_bytes(L, 1), each = l_check_bytes(L, 2), most = l_check_bytes(L, 3);
+    luaL_checktype(L, 4, LUA_TFUNCTION);
+    lua_pushvalue(L, 4);
+    lua_setfield(L, LUA_REGISTRYINDEX, ON_FULL);
+    allowance = each;
+    ceiling = most;
+    tw_heap_limit(limit, admit);
     return 0;
 }
 

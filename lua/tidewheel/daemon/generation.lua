@@ -93,7 +93,7 @@ end
 ---@param generation tw.Generation
 local function adopt_settings(generation, settings)
   generation.settings, generation.start_timeout = settings, settings.start_timeout
-  generation.size = settings.workers == "auto" and daemon.cores() or settings.workers
+  generation.size = settings.workers
   generation.log = settings.log_file and generation:claim("log", settings.log_file)
 end
 
@@ -206,7 +206,7 @@ local function keep(generation, slot)
     if worker then
       worker.left:await()
       local served = worker.served
-      if served and tw.now() - served > STABLE_AFTER then delay = 0 end
+      if served and (worker.worn_out or tw.now() - served > STABLE_AFTER) then delay = 0 end
       if delay > 0 then log.warn("starting another worker in %g s", delay / 1000) end
       worker.served = nil
     end

@@ -49,7 +49,8 @@ options.KNOWN = schema.merge(limits.WORKER, {
   user = schema.string "Workers run as this user once the sockets are bound",
   group = schema.string { "Workers run as this group", shown = "the user's" },
   max_memory = schema.size {
-    "A worker's Lua heap, from 1 MiB. Past it, an allocation raises",
+    "A worker's [Lua heap](deploy.md#memory), from 1 MiB; `false` for no limit",
+    shown = "a share of the memory",
     check = at_least(1 << 20, "1 MiB", "512MiB"),
   },
   shared = require("tidewheel.shared.settings").SHARED,
@@ -100,7 +101,9 @@ options.KNOWN = schema.merge(limits.WORKER, {
 ---@param settings table
 ---@return table
 function options.resolve(settings)
-  return schema.check(schema.record { fields = options.KNOWN }, settings)
+  local resolved = schema.check(schema.record { fields = options.KNOWN }, settings)
+  if settings.max_memory == false then resolved.max_memory = false end -- nil is the default limit
+  return resolved
 end
 
 return options

@@ -2,6 +2,7 @@
 --- then is there a hook: to log where it is, and later to stop it.
 local errors = require "tidewheel.errors"
 local log = require "tidewheel.log"
+local traceback = require "tidewheel.traceback"
 local watchdog = require "tidewheel.core.watchdog"
 
 local runaway = {}
@@ -38,7 +39,7 @@ function runaway.watch(warning, timeout)
     if is_new then
       stopped_at = nil
       local heading = ("a handler has run for %.1f s without waiting"):format(ms / 1000)
-      log.warn("%s", debug.traceback(heading, INTERRUPTED))
+      log.warn("%s\n%s", heading, traceback.text(coroutine.running(), INTERRUPTED))
     end
     if not timeout or ms < timeout then return "tick" end
 

@@ -2,12 +2,14 @@
 local Link = require "tidewheel.daemon.link"
 local config = require "tidewheel.daemon.config"
 local core = require "tidewheel.core"
+local counters = require "tidewheel.core.counters"
+local daemon = require "tidewheel.core.daemon"
 local drain = require "tidewheel.daemon.drain"
 local launch = require "tidewheel.daemon.launch"
 local log = require "tidewheel.log"
+local memory = require "tidewheel.daemon.memory"
 local on_stop_signals = require "tidewheel.daemon.stop_signals"
 local privileges = require "tidewheel.daemon.privileges"
-local process = require "tidewheel.core.process"
 local runaway = require "tidewheel.daemon.runaway"
 local snapshot = require "tidewheel.daemon.snapshot"
 local socket = require "tidewheel.core.link"
@@ -17,7 +19,6 @@ local tw = require "tidewheel"
 local watchdog = require "tidewheel.core.watchdog"
 
 local BEAT, LAG_SAMPLES = 500, 20
-local FULL, ROOM_TO_LEAVE = 0.95, 1 << 20
 local CLEANUP_TIME = 5000 -- past the deadline, when there is no master to see to that
 
 ---What the master needs to know of the configuration.
@@ -48,17 +49,11 @@ local function leave(reason, ms)
   if not leaving:is_done() then leaving:resolve() end
 end
 
-local function heap_bytes() return math.floor(collectgarbage "count" * 1024) end
-
----A worker that keeps nearly all it may have would fail every request from then on.
-local function leave_if_full()
-  local limit = settings.max_memory
-  if not limit or leaving:is_done() or heap_bytes() < limit * FULL then return end
-  collectgarbage()
-  if heap_bytes() < limit * FULL then return end
-  watchdog.limit_memory(limit + math.max(limit // 4, ROOM_TO_LEAVE))
-  log.error("worker %d holds nearly all of max_memory; making way for another", process.id())
-  supervisor.link:post "leaving"
+---The master starts another at once, unless this one was full before any client came.
+local function make_way()
+  if leaving:is_done() then return end
+  supervisor.link:post("leaving", counters().accepted > 0)
+  leave("stop", settings.stop_timeout)
 end
 
 ---Tells the master that the loop still turns, and notes how late it was for that.
@@ -69,7 +64,7 @@ local function beat()
     local due = tw.now() + interval
     tw.await_sleep(interval)
     local lag = tw.now() - due
-    leave_if_full()
+    memory.check()
     lags[count % LAG_SAMPLES + 1] = lag
     supervisor.link:post "beat"
   end
@@ -94,6 +89,8 @@ function commands.read(link, path, slot, files)
   snapshot.install(path:match "^(.*)/", function(...) link:post("loaded", ...) end)
   snapshot.add(files)
   settings = config.read(path)
+  if settings.workers == "auto" then settings.workers = daemon.cores() end
+  if settings.max_memory == nil then settings.max_memory = memory.default(settings.workers) end
   privileged_files = snapshot.paths()
   config.pin_keys(settings, snapshot.read)
 
@@ -114,7 +111,7 @@ function commands.prepare(_, files, patience)
   local dropped, problem = pcall(privileges.drop, settings, privileged_files)
   if not dropped then error(("%s: %s"):format(settings.path, problem), 0) end
   watchdog.outlive_parent_by(settings.stop_timeout and settings.stop_timeout + CLEANUP_TIME or nil)
-  watchdog.limit_memory(settings.max_memory)
+  memory.limit(settings.max_memory)
   snapshot.add(files)
   servers, problem = config.prepare(settings, patience)
   snapshot.seal()
@@ -133,6 +130,7 @@ function commands.accept(_, has_siblings)
   serving = true
   if has_siblings then core.take_turns() end
   runaway.watch(settings.runaway_warning, settings.runaway_timeout)
+  memory.on_full = make_way
   tw.fiber(beat)
   if settings.control then
     supervisor.streams.repl = "tidewheel.repl.session"
@@ -154,7 +152,7 @@ function commands.ping() return true end
 
 function commands.status()
   local status = tw.stats() --[[@as table]]
-  status.lua_bytes = heap_bytes()
+  status.lua_bytes, status.max_memory = memory.used(), settings.max_memory or nil
   status.loop_lag_ms = math.floor(math.max(0, table.unpack(lags)) * 10) / 10
   return status
 end

@@ -4,6 +4,7 @@ local Gathered = require "tidewheel.driver.gathered"
 local condition = require "cqueues.condition"
 local cqueues = require "cqueues"
 local errors = require "tidewheel.errors"
+local traceback = require "tidewheel.traceback"
 
 ---@class tw.CqueuesDriver: tw.GatheredDriver
 ---@field controller table
@@ -63,7 +64,7 @@ function Cqueues:step(may_block)
   local ok, problem, _, thread = self.controller:step(not may_block and 0 or nil)
   if ok then return end
   if not thread then error(problem, 0) end
-  errors.report(problem, debug.traceback(thread))
+  errors.report(problem, traceback.text(thread, 0))
 end
 
 function Cqueues:is_alive() return self.controller:count() > self.coroutines end

@@ -2,6 +2,7 @@
 local parcel = require "tidewheel.offload.parcel"
 local pinned = require "tidewheel.offload.pinned"
 local source = require "tidewheel.source"
+local stack = require "tidewheel.traceback"
 
 local function refuse()
   error("the event loop cannot be used in offloaded code: return to the fiber for that", 2)
@@ -77,7 +78,7 @@ local function call(known, module, name, ...)
 end
 
 local function describe(err)
-  local traceback = debug.traceback(nil, 2)
+  local traceback = stack.text(coroutine.running(), 2)
   local is_plain, reply, long = pcall(reply_with, false, err, traceback)
   if is_plain then return { reply, long } end
   return { reply_with(false, tostring(select(2, pcall(tostring, err))), traceback) }

@@ -117,13 +117,15 @@ function Debugger:match(frame, locals, can_stop)
   end
 end
 
+---It looks no further down the stack than the step began, however deep a call has gone since.
 ---@param frame tw.Frame
-function Debugger:has_stepped(frame, depth)
+---@param level integer # of the frame, for the caller
+function Debugger:has_stepped(frame, level)
   local how, from = self.step.how, self.step.from
   if frame.ours and not from.in_ours then return false end
   if how == "step" then return true end
   if frame.thread ~= from.thread then return coroutine.status(from.thread) ~= "normal" end
-  return depth < from.depth or (how == "next" and depth == from.depth)
+  return not debug.getinfo(level + 1 + from.depth + (how == "next" and 1 or 0), "")
 end
 
 ---The fiber, and the nurseries around it, whose deadlines would cancel it.
@@ -168,16 +170,16 @@ local HOOKED = 4 -- above `decide`: pcall and `on_line`
 ---In Tidewheel's own code only a connection's fiber may stop: others serve the prompt itself.
 local function decide(id, can_stop)
   local frame = frames.at(coroutine.running(), HOOKED) --[[@as tw.Frame]]
-  local locals, depth = frames.locals(frame), depth_of(frame.thread, HOOKED)
+  local locals = frames.locals(frame)
   can_stop = can_stop and not (frame.ours and not core.inspect(assert(core.current())).owner)
   for debugger in pairs(active) do
     local is_stepped = debugger.step and debugger.step.from.fiber.id == id
     local breakpoint = debugger:match(frame, locals, can_stop)
     local is_free = is_stepped or not (debugger.stop or debugger.step)
     if
-      is_free and (breakpoint or is_stepped and can_stop and debugger:has_stepped(frame, depth))
+      is_free and (breakpoint or is_stepped and can_stop and debugger:has_stepped(frame, HOOKED))
     then
-      debugger:park(frame, locals, depth, breakpoint)
+      debugger:park(frame, locals, depth_of(frame.thread, HOOKED), breakpoint)
       return true
     end
   end
