@@ -135,7 +135,7 @@ describe("a server's metrics", function()
   local APP = [[
     local metrics = require "tidewheel.metrics"
     local sizes = metrics.histogram("sizes", "", { buckets = { BOUND } })
-    metrics.gauge("each", "", { collect = function(gauge) gauge:set(3) end })
+    metrics.gauge("each", "", { combine = "sum", collect = function(gauge) gauge:set(3) end })
     return function() sizes:observe(1); return 201, {}, "" end
   ]]
 
@@ -167,6 +167,67 @@ describe("a server's metrics", function()
     end)
     assert.same({ 10, 20, 6 }, { read["sizes_bucket le=1"], read["sizes_bucket le=2"], read.each })
   end)
+end)
+
+describe("the workers of a server", function()
+  local TOP = 'workers = 2, metrics = "127.0.0.1:0",'
+  local APP = daemon.app(
+    "one",
+    [[local metrics, slot = require "tidewheel.metrics", require("tidewheel.supervisor").slot
+    local set, hits = metrics.gauge "set", metrics.counter "hits_total"
+    set:set(7)
+    metrics.gauge("added"):add(2)
+    metrics.gauge("collected", "", { collect = function(gauge) gauge:set(7) end })
+    local both = metrics.gauge "both"
+    both:set(10)
+    both:add(slot)
+    for _, how in ipairs { "sum", "max", "min" } do
+      metrics.gauge(how, "", { combine = how }):set(slot)
+    end
+    app:get("/set", function() set:set(3) return 204 end)
+    app:get("/hit", function() hits:add() return 204 end)]]
+  )
+
+  local function start(t) return daemon.start(t, TOP, { ["app.lua"] = APP }, { listeners = 3 }) end
+
+  it("show the latest value that a gauge was set to, and the sum of what was added", function(t)
+    local server = start(t)
+    local read = support.scrape(server[3])
+    assert.same({ 7, 7, 4, 13 }, { read.set, read.collected, read.added, read.both })
+    assert.same({ 3, 2, 1 }, { read.sum, read.max, read.min })
+    server:fetch "/set"
+    assert.equal(3, support.scrape(server[3]).set)
+  end)
+
+  for _, leaver in ipairs { "old", "new" } do
+    it(("count on through an upgrade that the %s master leaves"):format(leaver), function(t)
+      local server, count = start(t), 0
+      local function hit_and_scrape()
+        for _ = 1, 6 do
+          server:fetch "/hit"
+          count = count + 1
+          assert.equal(count, tonumber(daemon.fetch(server[3]):match "\nhits_total (%d+)"))
+        end
+      end
+      hit_and_scrape()
+      local successor = server:upgrade(t)
+      hit_and_scrape()
+      assert.equal(4, support.scrape(server[3]).tidewheel_workers)
+      for _ = 1, 6 do
+        server:fetch "/hit" -- which no scrape sees before that master goes
+        count = count + 1
+      end
+      if leaver == "old" then
+        server:stop "QUIT"
+      else
+        daemon.signal(successor, "QUIT")
+        server:expect_log "the upgrade is off"
+      end
+      hit_and_scrape()
+      local read = support.scrape(server[3])
+      assert.same({ 2, 7 }, { read.tidewheel_workers, read.set })
+    end)
+  end
 end)
 
 describe("the master's metrics", function()

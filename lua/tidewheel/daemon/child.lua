@@ -2,6 +2,7 @@
 local Link = require "tidewheel.daemon.link"
 local launch = require "tidewheel.daemon.launch"
 local log = require "tidewheel.log"
+local other_master = require "tidewheel.daemon.other_master"
 local tickets = require "tidewheel.daemon.tickets"
 local totals = require "tidewheel.daemon.totals"
 local tw = require "tidewheel"
@@ -21,6 +22,7 @@ local CLEANUP_TIME = 5000 -- past a drain's deadline, for cancelled fibers to un
 ---@field ended tw.Future # with how it did
 ---@field privileged boolean # has run nothing but the configuration yet
 ---@field problem? string # for which it lacks a server
+---@field worn_out? boolean # it left because serving had filled its memory
 ---@field package process tw.Child
 ---@field package killed? boolean # by us, who have said why
 ---@field package lost? boolean # it went without being dismissed
@@ -73,6 +75,14 @@ function Worker.ask_all(name)
   return answers
 end
 
+---Brings the totals up to date.
+---@async
+function Worker.collect_tallies()
+  for worker, tally in pairs(Worker.ask_all "tally") do
+    if worker.state ~= "ended" then totals.note(worker, tally) end
+  end
+end
+
 ---@param name string
 ---@param ... any
 function Worker.tell_all(name, ...)
@@ -104,13 +114,15 @@ function commands.tally(worker, tally) totals.note(worker, tally) end
 
 ---@async
 function commands.totals()
-  for worker, tally in pairs(Worker.ask_all "tally") do
-    if worker.state ~= "ended" then totals.note(worker, tally) end
-  end
+  other_master.collect_tally()
+  Worker.collect_tallies()
   return totals.sum()
 end
 
-function commands.leaving(worker) worker:dismiss "stop" end
+function commands.leaving(worker, worn_out)
+  worker.worn_out = worn_out
+  worker:dismiss "stop"
+end
 
 ---@param worker tw.Worker
 local function add_helper(worker, fn, ...) table.insert(worker.helpers, tw.fiber(fn, worker, ...)) end

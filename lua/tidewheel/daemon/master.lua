@@ -9,6 +9,7 @@ local expiry = require "tidewheel.daemon.expiry"
 local launch = require "tidewheel.daemon.launch"
 local log = require "tidewheel.log"
 local on_stop_signals = require "tidewheel.daemon.stop_signals"
+local other_master = require "tidewheel.daemon.other_master"
 local pid_file = require "tidewheel.daemon.pid_file"
 local printable = require("tidewheel.core.log").printable
 local resources = require "tidewheel.daemon.resources"
@@ -200,7 +201,7 @@ end
 ---@param master tw.Master
 local function reopen_logs(master)
   for _, resource in ipairs(resources.held) do
-    if resource.kind == "log" then
+    if resource.kind == "log" and not resources.is_stream(resource) then
       local fd, problem = resources.reopen(resource)
       if fd then Worker.tell_all("reopened", resource.name, Link.descriptor(fd)) end
       if not fd then log.error("%s", problem) end
@@ -284,6 +285,7 @@ local function finish(master)
   while Worker.all[1] do
     Worker.all[1].ended:await()
   end
+  other_master.leave_tally()
   use_control(master, nil)
   use_pid_file(master, nil)
   resources.release(function() return true end)

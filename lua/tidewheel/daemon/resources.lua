@@ -127,6 +127,14 @@ function resources.keep_only(claims)
   resources.release(function(it) return not (claims[it] or it.activated or it.lasting) end)
 end
 
+---A log such as /dev/stderr is not rotated, and that name may by now lead to `log_file`.
+---@param resource tw.Resource
+---@return boolean
+function resources.is_stream(resource)
+  local name = resource.name
+  return (name:find "^/dev/std%a+$" or name:find "^/[%w/]+/fd/%d+$") ~= nil
+end
+
 ---Opens a log again under its name. If that fails, the old file stays in use.
 ---@param resource tw.Resource
 ---@return integer? fd

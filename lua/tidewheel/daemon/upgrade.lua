@@ -1,8 +1,10 @@
 --- Replacing the program itself. A new master takes over everything that this one holds, and both
 --- serve until one of them is stopped, so that going back is as easy as going on.
 local Link = require "tidewheel.daemon.link"
+local Worker = require "tidewheel.daemon.child"
 local launch = require "tidewheel.daemon.launch"
 local log = require "tidewheel.log"
+local other_master = require "tidewheel.daemon.other_master"
 local process = require "tidewheel.core.process"
 local resources = require "tidewheel.daemon.resources"
 local systemd = require "tidewheel.daemon.systemd"
@@ -35,7 +37,8 @@ function upgrade.start(master)
   resources.shared = true
   master:step_aside()
 
-  local link <close> = Link.open(fd)
+  local link <close> = Link.open(fd, { commands = other_master.answer({}, Worker.collect_tallies) })
+  other_master.follow(link)
   local started, problem = pcall(hand_over, link)
   if started then
     upgrade.successor = child.pid
@@ -73,7 +76,9 @@ function upgrade.take_over(fd, start)
   end
 
   resources.shared = true
+  other_master.answer(commands, Worker.collect_tallies)
   local link = Link.open(fd, { commands = commands, takes_descriptors = true })
+  other_master.follow(link)
   tw.fiber(function()
     link.ended:await()
     resources.shared = false

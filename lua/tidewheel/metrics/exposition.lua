@@ -1,6 +1,7 @@
 --- From instruments to samples that add up across workers, and from those to Prometheus's
 --- text format, version 0.0.4.
 local core = require "tidewheel.core"
+local draining = require "tidewheel.draining"
 local errors = require "tidewheel.errors"
 local files = require "tidewheel.core.log"
 local instruments = require "tidewheel.metrics.instruments"
@@ -45,6 +46,23 @@ local function add_samples(figures, metric)
   end
 end
 
+---Says how each series that has been `set` ranks against the same one in other workers. A worker
+---that drains runs old code, so what its collectors have only just set is not the latest word.
+---@param settings tw.GaugeSettings
+local function add_settings(settings, metric)
+  local family, is_stale = {}, metric.collect and draining.is_near()
+  for labels, series in pairs(metric.series) do
+    if metric.combine ~= "latest" then
+      local value = series.value
+      family[labels] = { rank = metric.combine == "max" and value or -value, value = value }
+    elseif series.set_at then
+      local rank = is_stale and -math.huge or series.set_at
+      family[labels] = { rank = rank, value = series.base, lasts = not metric.collect }
+    end
+  end
+  settings[key_of(metric, "")] = next(family) and family
+end
+
 local function sorted_keys(map, order)
   local keys = {}
   for key in pairs(map) do
@@ -57,7 +75,7 @@ end
 ---This process's samples, all of one moment.
 ---@return tw.Tally
 function exposition.samples()
-  local tally = { counters = {}, gauges = {} }
+  local tally = { counters = {}, gauges = {}, settings = {} }
   for _, name in ipairs(sorted_keys(instruments.all)) do -- a collector may declare another
     local metric = instruments.all[name]
     if metric.collect then
@@ -65,6 +83,7 @@ function exposition.samples()
       if not ok then errors.report(err, errors.traceback(err), nil, "collecting " .. name) end
     end
     add_samples(metric.kind == "gauge" and tally.gauges or tally.counters, metric)
+    if metric.kind == "gauge" and metric.combine ~= "sum" then add_settings(tally.settings, metric) end
   end
   return tally
 end

@@ -1,4 +1,4 @@
---- Prometheus metrics. Under `tidewheel serve`, what is shown is the sum over all workers.
+--- Prometheus metrics. Under `tidewheel serve`, what is shown covers all the workers.
 local exposition = require "tidewheel.metrics.exposition"
 local instruments = require "tidewheel.metrics.instruments"
 local supervisor = require "tidewheel.supervisor"

@@ -1,4 +1,5 @@
 --- Counters, gauges and histograms. Updating one only changes a table of this process.
+local core = require "tidewheel.core"
 local log = require "tidewheel.log"
 local schema = require "tidewheel.schema"
 
@@ -11,6 +12,7 @@ local instruments = {}
 ---@class tw.MetricOptions
 ---@field labels? string[]
 ---@field buckets? number[] # a histogram's upper bounds, rising
+---@field combine? "latest"|"sum"|"max"|"min" # of a gauge's values in the workers
 ---@field collect? fun(metric: any) # updates the metric just before it is read
 
 ---A metric without labels is its own only series.
@@ -20,6 +22,8 @@ local instruments = {}
 ---@field kind "counter"|"gauge"|"histogram"
 ---@field series table<string, tw.Metric> # by the text of their labels
 ---@field value number
+---@field base? number # what a gauge was last set to
+---@field set_at? number # and when
 ---@field counts integer[] # a histogram's, for each bucket and then for the rest
 ---@field package by_value table # a level of tables for each label
 ---@field package size integer # of by_value
@@ -48,7 +52,10 @@ local Gauge = { __name = "tw.Gauge" }
 function Gauge:add(amount) self.value = self.value + (amount or 1) end
 
 ---@param value number
-function Gauge:set(value) self.value = value + 0 end
+function Gauge:set(value)
+  self.value = value + 0
+  self.base, self.set_at = self.value, core.now()
+end
 
 ---@class tw.Histogram: tw.Metric
 ---@field with fun(self: tw.Histogram, ...: any): tw.Histogram
@@ -179,13 +186,15 @@ local OPTIONS = schema.record {
       default = {},
     },
     buckets = schema.list { of = schema.number(), check = rising, default = BUCKETS },
+    combine = schema.choice { of = { "latest", "sum", "max", "min" }, default = "latest" },
     collect = schema.any(),
   },
 }
 
 local function shape(metric)
-  return ("%s %s %s"):format(
+  return ("%s %s %s %s"):format(
     metric.kind,
+    metric.combine,
     table.concat(metric.labels, ","),
     table.concat(metric.buckets, ",")
   )
