@@ -53,6 +53,8 @@ if(TW_INSTALL_SYSTEM_FILES)
   foreach(unit ${units})
     install_unit(${unit})
   endforeach()
+  install(FILES conf/systemd/tidewheel.sysusers DESTINATION lib/sysusers.d RENAME tidewheel.conf)
+  set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_SOURCE_DIR}/conf/systemd/postinst)
 endif()
 
 set(CPACK_GENERATOR DEB)

@@ -161,6 +161,14 @@ describe("the unit files", function()
     assert.not_matches("tidewheel", result.stderr)
   end)
 
+  it("name an account that systemd-sysusers makes", function(t)
+    local root = t:folder().path
+    local lines = files.read "conf/systemd/tidewheel.sysusers"
+    local result = process.run { "systemd-sysusers", "--dry-run", "--root", root, "-", stdin = lines }
+    local user = files.read("conf/systemd/tidewheel.service"):match "\nUser=(%w+)"
+    assert.matches("Creating user '?" .. user, result.stderr)
+  end)
+
   it("leave the service little exposed", function(t)
     local unit = copy(t) .. "/tidewheel.service"
     process.output { "systemd-analyze", "security", "--offline=true", "--threshold=20", unit }
