@@ -12,6 +12,7 @@ end
 local function stand_in()
   local binding = { hooks = {}, connection = {}, listener = {}, methods = {}, numbers = {} }
   function binding.profile() end
+  function binding.current() end
   function binding.is_callable(value)
     return type(value) == "function" or (debug.getmetatable(value) or {}).__call ~= nil
   end
