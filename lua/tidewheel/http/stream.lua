@@ -50,7 +50,8 @@ return function(out, flags, status, headers, body)
   -- It is made first, since there may be no memory for it once the head has left.
   local owed <close> =
     setmetatable({ out = out, source = body, framing = false, finished = true }, Unfinished)
-  local sent, length = out["tw.respond"](out, flags, status, headers, is_file and body.length or nil)
+  local sent, length =
+    out["tw.respond"](out, flags, status, headers, is_file and body.length or nil)
   if not sent or sent & HEAD_ONLY ~= 0 then return sent end
   local chunked = sent & CHUNKS ~= 0
   owed.finished, owed.framing = false, chunked and "chunks" or length and "length" or false
