@@ -246,7 +246,7 @@ describe("output that a client is slow to take", function()
           tw.connect(server[tls and 3 or 2].address, { tls = tls and { verify = false } or nil })
         )
         client:write "flood\n"
-        server:expect_log "the client is behind" -- by more than the kernel takes, so the spool is read
+        server:expect_log "the client is behind" -- so far that the spool must be read
         sweep.fail_next(server, call)
         assert.equal("reset", code(client:read(256 * MiB)))
         server:expect_log "the writer got write: .*nput/output error"
