@@ -19,7 +19,7 @@ local protocol = {}
 ---@field origin? tw.Protocol # after `become`, the class that it began with
 ---@field limits? tw.Limits # its own defaults, and further limits
 ---@field access_log? tw.LogFile # if the listener names one
----@field is_forwarder? fun(peer: string): boolean # max_per_address spares such a peer
+---@field ["tw.is_forwarder"]? fun(peer: string): boolean # max_per_address spares such a peer
 ---@field patient? boolean # time spent in event_step, other than reading, is not idle time
 ---@field configure? fun(self: tw.Protocol, options: table) # runs once for each listener
 ---@field while_listening? async fun(self: tw.Protocol) # a fiber that ends with the listener

@@ -111,7 +111,6 @@ return function(conn, out, method, path, head, flags, source)
   }, Request)
   local run = answer
   if source then
-    req.body_source = source
     req["tw.source"], run = source, answer_with_body
   end
   local log = access_log.any and conn["tw.access_log"]

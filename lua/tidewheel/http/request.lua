@@ -59,10 +59,6 @@ function makers.peer(req) return req["tw.conn"]:peer() end
 
 function makers.conn(req) return req["tw.conn"] end
 
-function makers.head(req) return req["tw.head"] end
-
-function makers.escaped(req) return req["tw.escaped"] end
-
 function makers.params() return {} end
 
 function makers.max_body(req) return req["tw.conn"]["tw.limits"].max_body end
@@ -93,17 +89,12 @@ function methods:header(name)
   return wire.field(self["tw.head"], name:lower())
 end
 
-local function source_of(req)
-  local old = rawget(req, "body_source")
-  return old and old.inflater and old or rawget(req, "tw.source")
-end
-
 ---The next piece of the body, or nil at its end. Fails the request as `body` does.
 ---@async
 ---@return string?
 function methods:read()
   if not (self and self["tw.head"]) then misuse("req", "read") end
-  local held, source = rawget(self, "tw.held"), source_of(self)
+  local held, source = rawget(self, "tw.held"), rawget(self, "tw.source")
   if held and held[1] then return table.remove(held, 1) end
   return source and source:read(self.max_body)
 end
@@ -114,7 +105,7 @@ end
 ---@return string
 function methods:body()
   if not (self and self["tw.head"]) then misuse("req", "body") end
-  local source, body = source_of(self), rawget(self, "tw.body")
+  local source, body = rawget(self, "tw.source"), rawget(self, "tw.body")
   if body or not source then return body or "" end
   local max = rawget(self, "max_body") or makers.max_body(self)
   local held = rawget(self, "tw.held")
@@ -128,7 +119,7 @@ function methods:body()
     end
     body, self["tw.held"] = table.concat(held), nil
   end
-  self["tw.body"], self.whole_body = body or "", body or ""
+  self["tw.body"] = body or ""
   return body or ""
 end
 

@@ -80,7 +80,6 @@ end
 
 function Http:configure(options)
   self["tw.app"], self["tw.respond"] = apps.make(options), wire.write_response
-  self.write_response = function(conn, ...) return conn["tw.respond"](conn, ...) end
   local limits = self["tw.limits"]
   limits.max_fields = limits.max_fields or math.maxinteger
   self["tw.read_request"] = wire.request_reader(limits.max_line, limits.max_head, limits.max_fields)
