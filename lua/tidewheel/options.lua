@@ -22,7 +22,7 @@ local function protocol_name(name)
 end
 
 local TLS = schema.merge(IDENTITY, {
-  ca = schema.path "A PEM file. Clients must show a certificate signed by one of these",
+  ca = schema.path "A PEM file of roots or intermediates. Clients need a certificate from one",
   verify = schema.choice {
     '`"optional"` only asks for the client\'s certificate',
     of = { true, false, "optional" },

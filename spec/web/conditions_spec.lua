@@ -109,7 +109,12 @@ describe("a link in a static root", function()
       assert(lfs.link(target, folder.path .. "/public/" .. name, true))
     end
     local client = client_of.serve(t, http.static(folder.path .. "/public", { index = false }))
-    for path, body in pairs { ["current/js/a"] = "A", ["chain/a"] = "A", ["chain/up"] = "B", back = "B" } do
+    for path, body in pairs {
+      ["current/js/a"] = "A",
+      ["chain/a"] = "A",
+      ["chain/up"] = "B",
+      back = "B",
+    } do
       assert.equal(body, get(client, "/" .. path).body)
     end
     for _, path in ipairs { "out", "round", "through_a_file", "dangling", "b/", "chain/" } do

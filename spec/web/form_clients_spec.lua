@@ -55,7 +55,10 @@ describe("a form from a client library", function()
       [ [[filename="a\"]] ] = "upload", -- browsers, which leave a backslash as it is
       ["filename=my file.txt"] = "my file.txt",
     } do
-      assert.same({ f = { { name, "v" } } }, post(t, one_part('form-data; name="f"; ' .. parameters)))
+      assert.same(
+        { f = { { name, "v" } } },
+        post(t, one_part('form-data; name="f"; ' .. parameters))
+      )
     end
     assert.same({ ["é"] = { "v" } }, post(t, one_part 'form-data; name="=?utf-8?B?w6k=?="'))
   end)
@@ -64,7 +67,8 @@ describe("a form from a client library", function()
     for _, body in ipairs { "", "--XX--", "\r\n--XX--\r\n", "--XX\r\n\r\n--XX--\r\n" } do
       assert.same({}, post(t, body))
     end
-    local body = "--XX\r\nContent-Disposition: form-data; name=a\r\n\r\n" .. one_part "form-data; name=b"
+    local body = "--XX\r\nContent-Disposition: form-data; name=a\r\n\r\n"
+      .. one_part "form-data; name=b"
     assert.same({ a = { "" }, b = { "v" } }, post(t, body))
   end)
 
@@ -87,9 +91,13 @@ describe("a form from a client library", function()
       "-Fh=<" .. b .. ";encoder=quoted-printable",
       listener.address
     )
-    local form = { f = { { "a", "A" }, { "b", content } }, g = { { "b", content } }, h = { content } }
+    local form =
+      { f = { { "a", "A" }, { "b", content } }, g = { { "b", content } }, h = { content } }
     assert.same(form, json.decode(result.stdout))
-    assert.equal(400, post(t, one_part("form-data; name=a\r\nContent-Transfer-Encoding: base64", "abc")))
+    assert.equal(
+      400,
+      post(t, one_part("form-data; name=a\r\nContent-Transfer-Encoding: base64", "abc"))
+    )
   end)
 end)
 

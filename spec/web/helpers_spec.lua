@@ -109,6 +109,27 @@ describe("a template", function()
     assert.equal([=[<p a="&lt;&amp;&quot;&#39;&gt;"><&"'>1.5]]\"]=], render { v = [[<&"'>]] })
   end)
 
+  it("escapes for the place where a value stands", function()
+    for _, case in ipairs {
+      { '<a href="@">', " Java\tScript:x()", "about:invalid" },
+      { "<form id=a ACTION = '@'>", "javascript:x()", "about:invalid" },
+      { '<a href="@">', "https://a/?b&c", "https://a/?b&amp;c" },
+      { '<a href="/go/@">', "javascript:", "javascript:" },
+      { '<a title="a>b" id=@>', "a onclick=x", "a&#32;onclick&#61;x" },
+      { '<a id=@ title="t">', "", '""' },
+      { "<input @>", "checked onclick=x", "checked onclick&#61;x" },
+      { "<a onclick=\"go('@')\">", "');x('", "\\u0027\\u0029\\u003Bx\\u0028\\u0027" },
+      { '<script>if (a<b) c = "@"</script>', "é&\\</", "é\\u0026\\u005C\\u003C\\u002F" },
+      { "<script>n = @</script>", 1e100, "1e+100" },
+      { "<style>a { color: @ }</style>", "red}", "red\\7D " },
+      { '<script type="text/template"><p>@</p></script>', "a &", "a &amp;" },
+      { "<script></script><!-- <script> --><p id=a>1 < 2 @", "a = &", "a = &amp;" },
+    } do
+      local rendered = http.template((case[1]:gsub("@", "<%%= v %%>"))) { v = case[2] }
+      assert.equal((case[1]:gsub("@", { ["@"] = case[3] })), rendered)
+    end
+  end)
+
   it("gives valid text for any bytes", function()
     local rendered = http.template "<%= v %>" { v = "é\0\27\xFF\u{FFFF}\t\xC3" }
     assert.equal("é" .. ("\u{FFFD}"):rep(4) .. "\t\u{FFFD}", rendered)

@@ -168,6 +168,8 @@ static int l_await_step(lua_State *L, int status, lua_KContext ctx)
 static int l_await(lua_State *L)
 {
     tw_fiber_check(L, 1);
+    if (lua_toboolean(L, 2))
+        return luaL_error(L, "await takes no argument: for a time limit, use tw.with_timeout");
     return l_await_step(L, LUA_OK, 0);
 }
 

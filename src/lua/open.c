@@ -126,7 +126,8 @@ static int walk_to_the_end(walk *w)
         } else if (!is_last && (len == 0 || strcmp(name, ".") == 0)) {
             rc = splice_path(w, w->at, end, "", 0);
         } else {
-            int fd = openat(w->folder, len ? name : ".", O_NOFOLLOW | (is_last ? READING : PASSING));
+            int fd =
+                openat(w->folder, len ? name : ".", O_NOFOLLOW | (is_last ? READING : PASSING));
             if (fd < 0)
                 rc = follow(w, name, -errno);
             else if (is_last)

@@ -57,7 +57,10 @@ local KINDS = {
     rule = with_options(
       "A URL to [pass requests on to](client.md#the-proxy)",
       "url",
-      schema.string { "The URL", check = variables.refuse "name the server; the path and the query are added" },
+      schema.string {
+        "The URL",
+        check = variables.refuse "name the server; the path and the query are added",
+      },
       rules.PROXY
     ),
     make = function(upstream) return load("tidewheel.http.proxy", "url", upstream) end,
@@ -65,7 +68,7 @@ local KINDS = {
   redirect = {
     rule = schema.string {
       "A URL that every request is [sent on to](web.md#hosts-and-redirects)",
-      check = variables.refuse "name the host, under hosts if there are several; the path and the query are added",
+      check = variables.refuse "name one host, or several under hosts; the path is added",
     },
     make = function(base) return require("tidewheel.http.url").moved(base) end,
   },

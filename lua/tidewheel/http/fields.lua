@@ -36,8 +36,8 @@ end
 
 local function trimmed(text) return text:match "^.*[^ \t]" or "" end
 
----For senders that escape nothing, or leave spaces unquoted: a value lasts until the next semicolon,
----or if it is quoted until a quote that stands before one.
+---For senders that escape nothing, or leave spaces unquoted: a value lasts until the next
+---semicolon, or if it is quoted until a quote that stands before one.
 local function loose_parameters(text, at)
   local parameters = {}
   text = text .. ";"

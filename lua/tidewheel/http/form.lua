@@ -66,7 +66,7 @@ local function read_encoded(req, limits, charset)
   if not first then reply.fail(413, EXCESS.max_parts:format(limits.max_parts)) end
   if not charset then return first, all end
   local converted = {}
-  for name, values in pairs(all) do
+  for name, values in pairs(assert(all)) do
     for i, value in ipairs(values) do
       values[i] = part_text.in_utf8(value, charset)
     end
@@ -94,7 +94,8 @@ Parts.__index = Parts
 local function new_parts(form, boundary, name)
   if not boundary or boundary == "" then reply.fail(400, "The form has no boundary") end
   if #boundary > MAX_BOUNDARY then reply.fail(400, "The form's boundary is too long") end
-  local parts = { form = form, name = name, delimiter = "\r\n--" .. boundary, unscanned = "\r\n", skip = 0 }
+  local parts =
+    { form = form, name = name, delimiter = "\r\n--" .. boundary, unscanned = "\r\n", skip = 0 }
   return setmetatable(parts, Parts)
 end
 
@@ -157,7 +158,10 @@ function Parts:end_part()
   if not part.name or part.nested or part.filename and not part.upload then return end
   if part.upload then assert(part.upload.file:seek "set") end
   values[part.name] = values[part.name] or {}
-  table.insert(values[part.name], part.upload or part_text.in_utf8(table.concat(part), part.charset))
+  table.insert(
+    values[part.name],
+    part.upload or part_text.in_utf8(table.concat(part), part.charset)
+  )
 end
 
 ---@param piece string
@@ -222,7 +226,9 @@ return function(req, limits)
   if content_type == ENCODED then return read_encoded(req, limits) end
   local media_type, parameters = fields.parse(content_type)
   if media_type == ENCODED then return read_encoded(req, limits, parameters.charset) end
-  if media_type == "multipart/form-data" then return read_parts(req, limits, parameters.boundary) end
+  if media_type == "multipart/form-data" then
+    return read_parts(req, limits, parameters.boundary)
+  end
   if rawget(req, "tw.source") then reply.fail(415, "The body is not a form") end
   return {}, {}
 end

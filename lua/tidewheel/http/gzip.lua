@@ -115,7 +115,9 @@ end
 ---ending. A weak one would not do, since it never satisfies If-Match.
 local MARK = '+gzip"'
 
-local function marked(etag) return type(etag) == "string" and etag:gsub('^(".*)"$', "%1" .. MARK) or etag end
+local function marked(etag)
+  return type(etag) == "string" and etag:gsub('^(".*)"$', "%1" .. MARK) or etag
+end
 
 ---A field of the request, if it names an ETag of ours.
 local function with_mark(req, name)

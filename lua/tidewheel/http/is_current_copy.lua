@@ -1,5 +1,5 @@
---- Whether a compressed copy was made from the file that now stands beside it. A newer date does not
---- show that, since `cp -p`, rsync and tar put an old version back with its old date.
+--- Whether a compressed copy was made from the file that now stands beside it. A newer date does
+--- not show that, since `cp -p`, rsync and tar put an old version back with its old date.
 local can_inflate, zlib = pcall(require, "tidewheel.core.zlib")
 
 local SECOND = 1000000000

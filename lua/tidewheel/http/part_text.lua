@@ -41,7 +41,7 @@ local DECODERS = {
     text = text:gsub("%s+", "")
     local whole = #text - #text % 4
     local bytes = base64.decode(text:sub(1, whole)) or reply.fail(400, "A part's base64 is damaged")
-    return bytes, text:sub(whole + 1)
+    return assert(bytes), text:sub(whole + 1)
   end,
   ["quoted-printable"] = function(text)
     local rest = text:sub(-2):match "=.?$" or ""

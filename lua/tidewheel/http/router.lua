@@ -61,7 +61,7 @@ local function dispatcher(root, exact)
     local escaped, method = req["tw.escaped"], req.method
     local app ---@type any
     if escaped then
-      app, req.params = paths.route(root, req)
+      app, req.params = paths.route(root, req) ---@type any, any
     else
       local apps = exact[req.path]
       app = apps and apps[method]

@@ -1,8 +1,9 @@
 --- `http.template`: HTML with Lua in it. `<%= value %>` is escaped, `<%- markup %>` is not, and
 --- `<% code %>` runs.
+local escaping = require "tidewheel.http.escaping"
 local html = require "tidewheel.core.html"
 
-local PROLOGUE = "local _text, _markup, _concat, _G = ... "
+local PROLOGUE = "local _text, _markup, _concat, _G, _escapers = ... "
   .. "return function(_ENV) local _out, _n = {}, 0 "
 
 ---Comments, strings and members' names hold no variable. The first that matches is the one.
@@ -54,14 +55,15 @@ end
 local function output(code) return "_n = _n + 1; _out[_n] = " .. code .. "; " end
 
 local STATEMENTS = {
-  ["="] = function(code) return output("_text((" .. code .. "))") end,
+  ["="] = function(code, escaper) return output(escaper .. "((" .. code .. "))") end,
   ["-"] = function(code) return output("_markup((" .. code .. "))") end,
   [""] = function(code) return code .. " " end,
 }
 
 ---The code keeps the lines of the source, so that errors point into that.
-local function translate(source, name)
-  local code, globals, at = {}, {}, 1
+---@param escapers function[] # gains those that the code calls, other than the usual one
+local function translate(source, name, escapers)
+  local code, globals, at, markup = {}, {}, 1, ""
   while true do
     local start = source:find("<%", at, true)
     local literal = source:sub(at, start and start - 1 or -1)
@@ -73,7 +75,14 @@ local function translate(source, name)
     if line then error(("%s:%d: <%% without %%>"):format(name, line), 0) end
     local ends_line = kind == "" and source:find("^\n", after) -- code leaves no empty line
     local may_end_in_comment = inside:find "%-%-[^\n]*$"
-    code[#code + 1] = STATEMENTS[kind](inside .. ((ends_line or may_end_in_comment) and "\n" or ""))
+    markup = markup .. literal
+    local escaper = kind == "=" and escaping.after(markup, source:sub(after, after)) or html.escape
+    if escaper ~= html.escape then escapers[#escapers + 1] = escaper end
+    if kind ~= "" then markup = markup .. escaping.VALUE end
+    code[#code + 1] = STATEMENTS[kind](
+      inside .. ((ends_line or may_end_in_comment) and "\n" or ""),
+      escaper == html.escape and "_text" or ("_escapers[%d]"):format(#escapers)
+    )
     note_globals(inside, globals)
     at = ends_line and after + 1 or after
   end
@@ -89,8 +98,9 @@ return function(source, name)
   if type(name) == "table" then error("a template takes its values when it is called", 2) end
   name = name or "template"
   source = source:gsub("^\u{FEFF}", ""):gsub("\r\n", "\n")
-  local chunk, problem = load(translate(source, name), "=" .. name, "t")
+  local escapers = {}
+  local chunk, problem = load(translate(source, name, escapers), "=" .. name, "t")
   if not chunk then error(problem, 0) end
-  local render = chunk(html.escape, html.markup, table.concat, _G)
+  local render = chunk(html.escape, html.markup, table.concat, _G, escapers)
   return function(values) return render(setmetatable({}, { __index = values })) end
 end

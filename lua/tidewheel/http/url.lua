@@ -37,7 +37,11 @@ end
 ---@param base string # such as "https://example.org"
 ---@return tw.App
 function url.moved(base)
-  if type(base) ~= "string" or not base:find "^https?://[^/%s?#][^%s%c?#]*$" or base:find "^%a+://[^/]*[$%%{}<>*]" then
+  if
+    type(base) ~= "string"
+    or not base:find "^https?://[^/%s?#][^%s%c?#]*$"
+    or base:find "^%a+://[^/]*[$%%{}<>*]"
+  then
     error('a redirect must be to a URL such as "https://example.org", without a query', 0)
   end
   base = base:gsub("/$", "")

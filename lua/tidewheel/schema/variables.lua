@@ -3,11 +3,13 @@ local variables = {}
 
 ---Only known names count, since a password or a path may have a dollar sign of its own.
 local NGINX = {}
-for name in ([[args binary_remote_addr connection_upgrade content_length content_type document_root
+for name in
+  ([[args binary_remote_addr connection_upgrade content_length content_type document_root
   document_uri host hostname is_args msec query_string realip_remote_addr remote_addr remote_port
   remote_user request request_id request_method request_uri scheme server_addr server_name
   server_port server_protocol time_iso8601 time_local uri arg_ cookie_ http_ proxy_ ssl_ upstream_
-  ]]):gmatch "%S+" do
+  ]]):gmatch "%S+"
+do
   NGINX[name] = true
 end
 
