@@ -13,6 +13,7 @@
 ---@field chdir fun(path: string): string?, string?, string?
 ---@field pipe fun(): integer?, integer|string, string?
 ---@field socket_pair fun(): integer?, integer|string, string?
+---@field unshare fun(descriptor: integer)
 ---@field duplicate fun(fd: integer): integer?, string?, string?
 ---@field close fun(fd: integer)
 ---@field raise_descriptor_limit fun()

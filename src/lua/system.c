@@ -7,6 +7,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -91,6 +92,28 @@ static int l_duplicate(lua_State *L)
     return 1;
 }
 
+/*
+ * system.unshare(descriptor): gives a pipe or a terminal status flags of its own by opening it
+ * again, so that O_NONBLOCK cannot make `print`, or the shell, lose output. Anything else stays.
+ */
+static int l_unshare(lua_State *L)
+{
+    int fd = tw_check_descriptor(L, 1), flags = fcntl(fd, F_GETFL);
+    const char *link = lua_pushfstring(L, "/proc/self/fd/%d", fd);
+    char target[16] = "";
+    if (flags < 0 || tw_watch_on(fd) || readlink(link, target, sizeof target - 1) < 0)
+        return 0;
+    bool is_pipe = strncmp(target, "pipe:", strlen("pipe:")) == 0;
+    if (!is_pipe && (!isatty(fd) || ptsname(fd))) /* opening a master again makes a new terminal */
+        return 0;
+    int own = open(link, (flags & O_ACCMODE) | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (own >= 0) {
+        dup3(own, fd, fcntl(fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0);
+        close(own);
+    }
+    return 0;
+}
+
 /* system.close(descriptor) */
 static int l_close(lua_State *L)
 {
@@ -107,6 +130,7 @@ TW_EXPORT int luaopen_tidewheel_core_system(lua_State *L)
                                          {"pipe", l_pipe},
                                          {"socket_pair", l_socket_pair},
                                          {"duplicate", l_duplicate},
+                                         {"unshare", l_unshare},
                                          {"close", l_close},
                                          {"raise_descriptor_limit", l_raise_descriptor_limit},
                                          {NULL, NULL}};
