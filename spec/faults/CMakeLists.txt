@@ -11,6 +11,7 @@ endfunction()
 
 add_custom_target(spec_modules)
 spec_module(cage cage.c)
+spec_module(cold cold.c)
 spec_module(inject inject.c)
 # It runs before a sanitizer has started. With tail calls, that still sees who allocates.
 target_compile_options(tidewheel_inject PRIVATE -fno-sanitize=all -O2)

@@ -5,6 +5,32 @@ local sqlite = require "tidewheel.core.sqlite"
 local support = require "spec.support.news"
 local tw = require "tidewheel"
 
+-- Says of each read whether it gives what a blocking one does, and whether another fiber ran
+-- meanwhile. The last is made where a fiber cannot wait.
+local COLD_READS = [=[
+local news, tw = require "tidewheel.news", require "tidewheel"
+local reads = { { "article", "list", 300, "article" }, { "overview", "list", 1, 600 },
+  { "find", "<500@example.org>" } }
+local function answer(store, read)
+  local first, second, third = store[read[1]](store, table.unpack(read, 2))
+  return table.concat { type(first) == "table" and first[1].number or first, second or "", third or "" }
+end
+local warm <close> = assert(news.open(arg[1]))
+for _, read in ipairs(reads) do read.expected = answer(warm, read) end
+
+local function try(read, run)
+  local store <close> = assert(news.open(arg[1]))
+  local other, got = tw.fiber(function() end), nil
+  run(function() got = answer(store, read) end)
+  print(("%s %s %s"):format(read[1], got == read.expected and "same" or "differs", other:is_done()))
+  other:await()
+end
+tw.run(function()
+  for _, read in ipairs(reads) do try(read, function(fn) fn() end) end
+  try(reads[1], function(fn) pcall(tw.with_cancel, function(token) token:cancel() fn() end) end)
+end)
+]=]
+
 describe("a fiber's reads of a store", function()
   it("see another process's commit without waiting for the next turn", function(t)
     local site = t:own(support.site({}, "list"))
@@ -29,38 +55,15 @@ describe("a fiber's reads of a store", function()
     end
     local site = t:own(support.site { file = support.mbox(messages) })
     site:import { "file" }
-    local reads = {
-      function(store) return store:article("list", 300, "article") end,
-      function(store) return store:overview("list", 1, 600) end,
-      function(store) return store:find(support.id(500)) end,
+    local script = site:write("cold.lua", COLD_READS)
+    local env = {
+      LD_PRELOAD = process.TIDEWHEEL .. "_cold.so",
+      ASAN_OPTIONS = require("spec.faults.sweep").ENV.ASAN_OPTIONS,
     }
-    local expected = {}
-    for index, read in ipairs(reads) do
-      expected[index] = { read(site.store) }
-    end
-    site.store:close()
-
-    local can_tell = process.output({ "stat", "-fc", "%T", site.path }):find "^ext"
-    local function open_cold()
-      local store = assert(news.open(site.path, { server_name = "news.example.org" }))
-      process.output { "dd", "if=" .. site.path, "iflag=nocache", "count=0", "status=none" }
-      return store
-    end
-    for index, read in ipairs(reads) do
-      local store <close> = open_cold()
-      local other = tw.fiber(function() end)
-      assert.same(expected[index], { read(store) })
-      assert.is_true(other:is_done() or not can_tell)
-      other:await()
-      assert.same(expected[index], { read(store) })
-    end
-
-    local store <close>, got = open_cold(), nil
-    pcall(tw.with_cancel, function(token)
-      token:cancel()
-      got = { reads[1](store) }
-    end)
-    assert.same(expected[1], got, "where a fiber cannot wait")
+    assert.equal(
+      "article same true\noverview same true\nfind same true\narticle same false\n",
+      process.output { process.TIDEWHEEL, "run", script, site.path, env = env }
+    )
   end)
 
   it("leave nothing behind if the store is closed in the same turn", function(t)

@@ -53,18 +53,29 @@ function replacement.drop_stale_log(file)
   log.warn("%s has been replaced, so the log of the earlier file is set aside", file.path)
 end
 
+---@class tw.news.FileLook: tw.news.FileState
+---@field info table # from `stat`
+---@field log_time? integer # when the log was last written
+
+---@return tw.news.FileLook
+local function look_at(file, db, info)
+  local look = seal.of_file(db) --[[@as tw.news.FileLook]]
+  look.info, look.log_time = info, (system.stat(file.path .. "-wal") or {}).mtime_ns
+  return look
+end
+
 ---Whether the file can have come from `seen` by the store's own commits and checkpoints.
----@param seen tw.news.FileState
----@param now tw.news.FileState
-local function follows(file, db, seen, now, changed_at)
+---@param seen tw.news.FileLook
+---@param now tw.news.FileLook
+local function follows(file, db, seen, now)
   if seen.lineage ~= 0 and now.lineage ~= seen.lineage or now.state < seen.state then return false end
   local verdict = seal.matches_log(db, file.path)
   if verdict ~= nil then return verdict end
-  -- A log is emptied after it has been moved into the file, so it is the later one to change.
-  local log_info = system.stat(file.path .. "-wal")
-  return now.state == seen.state and now.cookie == seen.cookie
-    or not log_info
-    or log_info.mtime_ns >= changed_at
+  if now.state == seen.state and now.cookie == seen.cookie or not now.log_time then return true end
+  -- The log is empty. If the change came through it, it was emptied afterwards. The file's mtime
+  -- alone proves nothing, since `cp -p` sets it; nor does its ctime, which `chmod` moves.
+  return now.log_time >= now.info.ctime_ns
+    or now.log_time ~= seen.log_time and now.log_time >= now.info.mtime_ns
 end
 
 ---Makes a function that tells whether the store's file is still the one that was opened. It costs
@@ -74,11 +85,11 @@ end
 ---@param on_change fun()
 ---@return fun(): boolean
 function replacement.watch(file, db, on_change)
-  local known, seen, is_same = assert(system.stat(file.path)), seal.of_file(db), true
+  local seen, is_same = look_at(file, db, assert(system.stat(file.path))), true
   local function look(info)
-    local now = seal.of_file(db)
-    if not follows(file, db, seen, now, info.ctime_ns) then return false end
-    known, seen = info, now
+    local now = look_at(file, db, info)
+    if not follows(file, db, seen, now) then return false end
+    seen = now
     on_change()
     return true
   end
@@ -88,6 +99,7 @@ function replacement.watch(file, db, on_change)
     return look(system.stat(file.path) or info)
   end
   return function()
+    local known = seen.info
     local info = is_same and system.stat(file.path) -- a deleted store can still be read
     if info and info.inode ~= known.inode then
       is_same = false
