@@ -47,6 +47,9 @@ for how, serve in pairs {
         assert.same({ 304, etag }, { again.status, again.headers.etag })
       end
       assert.equal(TEXT, get(client, "/a.txt", "If-None-Match: " .. packed.headers.etag).body)
+      local date = "If-Range: " .. packed.headers["last-modified"]
+      assert.equal(packed.body, get(client, "/a.txt", ACCEPT, "Range: bytes=5-", date).body)
+      assert.equal(TEXT:sub(6), get(client, "/a.txt", "Range: bytes=5-", date).body)
       for _, field in ipairs { "If-Range: ", "If-Match: " } do
         local whole = get(client, "/a.txt", ACCEPT, "Range: bytes=5-", field .. packed.headers.etag)
         assert.same({ 200, packed.body }, { whole.status, whole.body })

@@ -141,6 +141,28 @@ local function unmark_conditions(req)
   return held
 end
 
+---A date in If-Range is true of the compressed bytes too, so the client's part may be of those.
+---@param req tw.Request
+local function may_resume_compressed(req, headers)
+  local condition = req.method == "GET" and request.header(req, "if-range")
+  return condition
+    and not condition:find '"'
+    and is_compressible(200, own_copy(headers))
+    and fields.accepts(req, "gzip")
+end
+
+---@async
+---@param app tw.App
+---@param req tw.Request
+---@return integer status, tw.Headers? headers, any body
+local function answer(app, req)
+  local status, headers, body = app(req)
+  if status ~= 206 or not may_resume_compressed(req, headers) then return status, headers, body end
+  local _range <close> = reply.closable(body)
+  req.headers.range, req.headers["if-range"] = nil, nil
+  return app(req)
+end
+
 local function check_middleware(name, app, options)
   if not core.is_callable(app) or type(options) == "table" then
     error(("http.%s takes an app, and no options"):format(name), 3)
@@ -155,7 +177,7 @@ function gzip.replies(app, ...)
   ---@async
   return function(req)
     local held = unmark_conditions(req)
-    local status, given, body = app(req) ---@type integer, tw.Headers?, any
+    local status, given, body = answer(app, req)
     local headers = own_copy(given)
     if status == 304 and held and held:find(tostring(marked(headers.etag)), 1, true) then
       headers.etag, headers["content-type"] = marked(headers.etag), nil
