@@ -1,4 +1,3 @@
-local Nntp = require "tidewheel.nntp"
 local inn = require "spec.support.inn"
 local loop = require "spec.support.loop"
 local news = require "spec.support.news"

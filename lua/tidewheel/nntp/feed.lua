@@ -7,6 +7,7 @@ local Offer = require "tidewheel.nntp.offer"
 local log = require "tidewheel.log"
 local record = require "tidewheel.news.record"
 local relay = require "tidewheel.nntp.relay"
+local served = require "tidewheel.news.served"
 local tw = require "tidewheel"
 
 local POLL = 250
@@ -123,8 +124,9 @@ end
 function Feed:load()
   local last = self.store:last_id() -- first, so that all up to it are among the rows or removed
   local rows, seen = self.store:heads_after(self.cursor, BATCH), {}
+  local is_public = served.public_groups(self.store)
   for _, row in ipairs(rows) do
-    local places = relay.due_places(self.store, self.peer, row.head, record.places(row.xref))
+    local places = relay.due_places(self.peer, is_public, row.head, record.places(row.xref))
     if places[1] and not seen[row.message_id] then
       seen[row.message_id] = true
       table.insert(self.waiting, {
@@ -182,8 +184,9 @@ end
 function Feed:send(batch)
   if self.offer and not self.offer:is_usable() then self:hang_up() end
   self.offer = self.offer or Offer.open(self.name, self.peer)
+  local is_public = served.public_groups(self.store)
   ---@async
-  local function text_of(article) return relay.text(self.store, self.peer, article) end
+  local function text_of(article) return relay.text(self.store, self.peer, is_public, article) end
   local function report(article, outcome)
     article.is_settled, article.due = outcome ~= "later", tw.now() + self.peer.retry
     if outcome == "sent" then self.transfers = self.transfers + 1 end

@@ -6,7 +6,6 @@ local mend = require "tidewheel.news.mend"
 local options = require "tidewheel.options"
 local schema = require "tidewheel.schema"
 local screen = require "tidewheel.news.screen"
-local served = require "tidewheel.news.served"
 local wildmat = require "tidewheel.core.wildmat"
 
 local relay = {}
@@ -75,16 +74,15 @@ end
 
 ---Whether a peer is fed a group. A private one must be asked for by a pattern that is private too,
 ---as "staff.*" is and "*" is not, so that a broad pattern gives nothing away.
----@async
----@param store tw.news.Store
 ---@param peer { groups: string, address: string }
+---@param is_public fun(group: string): boolean
 ---@param group string
 ---@return boolean
-local function is_fed(store, peer, group)
+local function is_fed(peer, is_public, group)
   if not wildmat.match(peer.groups, group) then return false end
-  if served.is_public(store, group) then return true end
+  if is_public(group) then return true end
   for pattern in peer.groups:gmatch "[^,]+" do
-    if wildmat.match(pattern, group) and not served.is_public(store, pattern) then return true end
+    if wildmat.match(pattern, group) and not is_public(pattern) then return true end
   end
   local text = "the private group %s is not fed to %s: to feed it, add its name to `groups`"
   log.sparingly("warn", peer.address .. group, text, group, peer.address)
@@ -92,18 +90,17 @@ local function is_fed(store, peer, group)
 end
 
 ---Those of an article's places for which it is due to the peer.
----@async
----@param store tw.news.Store
 ---@param peer { identities: table<string, true>, groups: string, address: string }
+---@param is_public fun(group: string): boolean
 ---@param head string
 ---@param places tw.news.Place[]
 ---@return tw.news.Place[]
-function relay.due_places(store, peer, head, places)
+function relay.due_places(peer, is_public, head, places)
   local due = {}
   if has_been_at(peer.identities, mail.get(head, "Path") or "") then return due end
   if (mail.get(head, "Distribution") or ""):lower() == "local" then return due end
   for _, place in ipairs(places) do
-    due[#due + 1] = is_fed(store, peer, place.group) and place or nil
+    due[#due + 1] = is_fed(peer, is_public, place.group) and place or nil
   end
   return due
 end
@@ -122,20 +119,19 @@ local function approval(store, places)
   return ""
 end
 
----An article as it is sent on: without Xref, which is each server's own, and naming no private group
----that the peer is not fed. Mail's Newsgroups is ours to write, and names only the peer's groups.
+---An article as it is sent on: without Xref, which is each server's own, and naming no private
+---group that the peer is not fed. Mail's Newsgroups is ours to write, and names only the peer's.
 ---@async
 ---@param store tw.news.Store
 ---@param peer { groups: string, address: string }
+---@param is_public fun(group: string): boolean
 ---@param article tw.nntp.Waiting
 ---@return string? # nil if it has since left all of the peer's groups
-function relay.text(store, peer, article)
-  local source = screen(
-    store,
-    function(group)
-      return is_fed(store, peer, group) or not article.is_mail and served.is_public(store, group)
-    end
-  )
+function relay.text(store, peer, is_public, article)
+  local source = screen(store, function(group)
+    if is_public(group) and not article.is_mail then return true end
+    return is_fed(peer, is_public, group)
+  end)
   for _, place in ipairs(article.places) do
     local _, head, body = source:article(place.group, place.number, "article")
     if head then

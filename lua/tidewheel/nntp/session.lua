@@ -74,7 +74,8 @@ commands["STARTTLS"] = function(conn)
   local options = conn["tw.options"].starttls
   if not (options and tls.context(options, true)) then return "580 TLS is not available" end
   reply.send(conn, "382 Begin TLS")
-  conn["tw.group"], conn["tw.current"], conn["tw.claimed_user"] = nil, nil, nil -- none of it can be trusted
+  -- Nothing that was said in the clear can be trusted.
+  conn["tw.group"], conn["tw.current"], conn["tw.claimed_user"] = nil, nil, nil
   conn:start_tls(options)
 end
 

@@ -6,6 +6,7 @@ local peers = require "tidewheel.nntp.peers"
 local relay = require "tidewheel.nntp.relay"
 local schema = require "tidewheel.schema"
 local served = require "tidewheel.news.served"
+local tw = require "tidewheel"
 
 local settings = {}
 
@@ -71,6 +72,7 @@ settings.LIMITS = {
 
 ---@param class tw.Nntp
 ---@param options table
+---@return tw.nntp.Feed[]
 local function prepare_feeds(class, options)
   local store = class["tw.store"] --[[@as tw.news.SqlStore]]
   if not store.save_feed then error("feeds need an SQLite or PostgreSQL store", 0) end
@@ -80,12 +82,23 @@ local function prepare_feeds(class, options)
     peer.identities = relay.identities(name, peer.aliases)
     feeds[#feeds + 1] = require("tidewheel.nntp.feed").new(name, peer, store)
   end
+  return feeds
+end
+
+---What runs beside the connections, with whatever a subclass runs there.
+---@param class tw.Nntp
+---@param feeds tw.nntp.Feed[]
+local function prepare_work(class, feeds)
+  local inherited = class.while_listening
   ---@async
   function class.while_listening()
-    require("tidewheel").nursery(function(nursery)
+    tw.nursery(function(nursery)
+      local server = class["tw.server_name"] .. " " .. class.listen_address
+      nursery:spawn(served.publish, class["tw.store"], server)
       for _, feed in ipairs(feeds) do
         nursery:spawn(feed.run, feed)
       end
+      if inherited then nursery:spawn(inherited, class) end
     end)
   end
 end
@@ -111,7 +124,7 @@ function settings.apply(class, options)
   if (options.posting or options.peers) and store.is_read_only then
     log.warn("this user cannot write to the store %s, so it takes no articles", store.location)
   end
-  if options.feeds then prepare_feeds(class, options) end
+  prepare_work(class, options.feeds and prepare_feeds(class, options) or {})
 end
 
 return settings
