@@ -147,6 +147,16 @@ describe("a handler that exhausts", function()
     assert.is_true(server:status().workers[1].lua_bytes < 8 << 20)
   end)
 
+  it("the Lua stack under its own pcall leaves the stack to the collector", function(t)
+    local body = [[local function dive(n) return 1 + dive(n + 1) end
+      if DIVED then collectgarbage() return 200, {}, ("%d"):format(collectgarbage "count" // 1024) end
+      DIVED = not pcall(dive, 1)
+      return 204]]
+    local server = start(t, "", body)
+    assert.equal(204, http.get(t:connect(server[1]), "/run").status)
+    assert.is_true(tonumber(server:fetch "/run") < 4)
+  end)
+
   it("its time at the bottom of a deep stack is stopped", function(t)
     local body = [[local function dive(n) while n == 0 do tw.with_timeout(1, tw.now) end
       return 1 + dive(n - 1) end dive(150000)]]

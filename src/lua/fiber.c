@@ -7,6 +7,7 @@
 #include "reactor/blocks.h"
 
 enum { POOL_SIZE = 256 };
+enum { HEAVY_CALL = 4 << 20 }; /* bytes; it may have grown a stack that the pool would keep */
 enum { CACHE_LINE = 64, THREAD_SIZE = 256 }; /* roughly: they only guide prefetching */
 enum { HANDLER = 1 };                        /* where a fiber's stack keeps its message handler */
 
@@ -122,10 +123,8 @@ static int l_make_calls(lua_State *L, int status)
 {
     tw_fiber *fiber = tw_current;
     while (status == LUA_OK || status == LUA_YIELD) {
-        if (fiber->calls > 0) { /* a step is as good as a new fiber */
-            drop_locals(fiber);
-            tw_heap_spent = 0;
-        }
+        if (fiber->calls > 0)
+            drop_locals(fiber); /* a step is as good as a new fiber */
         int leftovers = lua_gettop(L) - HANDLER;
         int count = fiber->job->next_call(L, fiber);
         if (count < 0)
@@ -136,6 +135,7 @@ static int l_make_calls(lua_State *L, int status)
         }
         fiber->calls++;
         fiber->futile_reads = 0;
+        tw_heap_spent = 0;
         status = lua_pcallk(L, count, LUA_MULTRET, HANDLER, 0, l_call_returned);
         luaL_checkstack(L, LUA_MINSTACK, "too many results");
     }
@@ -223,7 +223,7 @@ static void end_fiber(tw_fiber *fiber, int status, int count)
     tw_scope_close_all(fiber);
     if (failed)
         lua_xmove(fiber->thread, L, 1);
-    return_thread(fiber, status == LUA_OK && !fiber->deep);
+    return_thread(fiber, status == LUA_OK && !fiber->deep && fiber->spent < HEAVY_CALL);
     fiber->thread = fiber->inner = NULL;
     if (failed)
         l_report(L, fiber);

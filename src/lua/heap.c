@@ -40,16 +40,8 @@ void tw_heap_limit(size_t bytes, bool (*admit)(size_t growth))
     admit_past_limit = admit;
 }
 
-static void *allocate(void *data, void *block, size_t old_size, size_t size)
+static __attribute__((noinline)) void *resize(void *block, size_t old_size, size_t size)
 {
-    (void)data;
-    old_size = block ? old_size : 0;
-    if (size == 0) {
-        tw_heap_used -= old_size;
-        if (block)
-            tw_block_give_back(block, old_size);
-        return NULL;
-    }
     size_t used = tw_heap_used + size - old_size;
     if (used > tw_heap_most && size > old_size && !admit_past_limit(size - old_size))
         return NULL;
@@ -59,6 +51,28 @@ static void *allocate(void *data, void *block, size_t old_size, size_t size)
         tw_heap_spent += size;
     }
     return moved;
+}
+
+/*
+ * A new small block, the usual case, is counted first, so that taking it is a tail call. Should
+ * the system have no memory for it, the count is too high by that little.
+ */
+static void *allocate(void *data, void *block, size_t old_size, size_t size)
+{
+    enum { SMALL = 1024 };
+    (void)data;
+    if (block && size == 0) {
+        tw_heap_used -= old_size;
+        tw_block_give_back(block, old_size);
+        return NULL;
+    }
+    if (size == 0)
+        return NULL;
+    if (block || size > SMALL || tw_heap_used + size > tw_heap_most)
+        return resize(block, block ? old_size : 0, size);
+    tw_heap_used += size;
+    tw_heap_spent += size;
+    return tw_block_take(size);
 }
 
 static int l_panic(lua_State *L)
