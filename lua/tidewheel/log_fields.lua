@@ -17,7 +17,9 @@ end
 
 local function quoted(value)
   local text = tostring(value)
-  return '"' .. printable(#text > MAX_VALUE and text:sub(1, MAX_VALUE) .. "..." or text, true) .. '"'
+  return '"'
+    .. printable(#text > MAX_VALUE and text:sub(1, MAX_VALUE) .. "..." or text, true)
+    .. '"'
 end
 
 local function by_text(a, b) return tostring(a) < tostring(b) end
@@ -74,9 +76,12 @@ end
 ---@return string
 function log_fields.text(fields)
   local room = { bytes = MAX_TOTAL }
-  return joined(keys_of(fields), room, " ", function(key)
-    return word_of(tostring(key), room) .. "=" .. word_of(fields[key], room)
-  end)
+  return joined(
+    keys_of(fields),
+    room,
+    " ",
+    function(key) return word_of(tostring(key), room) .. "=" .. word_of(fields[key], room) end
+  )
 end
 
 ---Members for a line's JSON object, each after a comma. A name that the line has gets a `_` first.

@@ -58,7 +58,8 @@ end
 ---@return string
 function traceback.of(err, level)
   level = level + 1
-  local thread, inner, outer = coroutine.running(), nil, nil
+  local thread = coroutine.running()
+  local inner, outer
   for depth = level, level + MAX_FRAMES do
     local frame = debug.getinfo(depth, "Sl")
     if not frame then break end

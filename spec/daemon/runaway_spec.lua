@@ -149,7 +149,8 @@ describe("a handler that exhausts", function()
 
   it("the Lua stack under its own pcall leaves the stack to the collector", function(t)
     local body = [[local function dive(n) return 1 + dive(n + 1) end
-      if DIVED then collectgarbage() return 200, {}, ("%d"):format(collectgarbage "count" // 1024) end
+      collectgarbage()
+      if DIVED then return 200, {}, ("%d"):format(collectgarbage "count" // 1024) end
       DIVED = not pcall(dive, 1)
       return 204]]
     local server = start(t, "", body)

@@ -164,7 +164,8 @@ describe("the unit files", function()
   it("name an account that systemd-sysusers makes", function(t)
     local root = t:folder().path
     local lines = files.read "conf/systemd/tidewheel.sysusers"
-    local result = process.run { "systemd-sysusers", "--dry-run", "--root", root, "-", stdin = lines }
+    local result =
+      process.run { "systemd-sysusers", "--dry-run", "--root", root, "-", stdin = lines }
     local user = files.read("conf/systemd/tidewheel.service"):match "\nUser=(%w+)"
     assert.matches("Creating user '?" .. user, result.stderr)
   end)

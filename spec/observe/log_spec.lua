@@ -166,10 +166,7 @@ describe("the log", function()
       repeat log.info "kept"; log.flush() until io.lines(%q, "a")():find "dropped"
     ]]):format(path))
     process.output { "sh", "-c", '"$0" run "$1" 2>>"$2"', process.TIDEWHEEL, script, path }
-    assert.matches(
-      "^info kept\n.*warn the log dropped 3 lines: ",
-      untimed(files.read(path))
-    )
+    assert.matches("^info kept\n.*warn the log dropped 3 lines: ", untimed(files.read(path)))
   end)
 end)
 

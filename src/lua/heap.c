@@ -136,8 +136,8 @@ static void l_change_multiplier(lua_State *L, int from, int to)
 
 void tw_heap_keep_up(lua_State *L)
 {
-    static int64_t lowest, last; /* KiB, after a cycle */
-    static int hurried;          /* cycles */
+    static int64_t lowest, last;              /* KiB, after a cycle */
+    static int hurried;                       /* cycles */
     if (!cycle_watcher && tw_heap_used > 0) { /* stock Lua's heap is not counted, or paced */
         lua_pushcfunction(L, l_watch_cycles);
         if (lua_pcall(L, 0, 0, 0) != LUA_OK)

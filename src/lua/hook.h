@@ -31,7 +31,8 @@ void tw_hook_restore(lua_State *thread);
 /* The same, unless another hook is at work there. */
 void tw_hook_offer(lua_State *thread);
 
-/* lua_call for a hook. If the call raises, the hook is ended, lest it raise at every instruction. */
+/* lua_call for a hook. If the call raises, the hook is ended, lest it raise at every instruction.
+ */
 void tw_hook_call(lua_State *L, int arguments, int results);
 
 #endif

@@ -50,7 +50,9 @@ end
 ---For a master whose workers have all ended.
 ---@async
 function other_master.leave_tally()
-  if current and not current:is_closed() then current:try(PATIENCE, "tally", totals.sum(current)) end
+  if current and not current:is_closed() then
+    current:try(PATIENCE, "tally", totals.sum(current))
+  end
 end
 
 return other_master

@@ -131,8 +131,8 @@ end
 ---@param resource tw.Resource
 ---@return boolean
 function resources.is_stream(resource)
-  local name = resource.name
-  return (name:find "^/dev/std%a+$" or name:find "^/[%w/]+/fd/%d+$") ~= nil
+  local name = resource.name:gsub("^/proc/self/", "/dev/")
+  return (name:find "^/dev/std%a+$" or name:find "^/dev/fd/%d+$") ~= nil
 end
 
 ---Opens a log again under its name. If that fails, the old file stays in use.

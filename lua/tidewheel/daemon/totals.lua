@@ -123,9 +123,12 @@ function totals.sum(asker)
     offer(sum.settings, family, name, setting)
     put(last_words, family, name, setting)
   end)
-  each_setting(sum.settings, function(family, name, setting)
-    sum.gauges[family][name] = sum.gauges[family][name] + setting.value
-  end)
+  each_setting(
+    sum.settings,
+    function(family, name, setting)
+      sum.gauges[family][name] = sum.gauges[family][name] + setting.value
+    end
+  )
   return sum
 end
 

@@ -83,7 +83,9 @@ function exposition.samples()
       if not ok then errors.report(err, errors.traceback(err), nil, "collecting " .. name) end
     end
     add_samples(metric.kind == "gauge" and tally.gauges or tally.counters, metric)
-    if metric.kind == "gauge" and metric.combine ~= "sum" then add_settings(tally.settings, metric) end
+    if metric.kind == "gauge" and metric.combine ~= "sum" then
+      add_settings(tally.settings, metric)
+    end
   end
   return tally
 end
