@@ -17,6 +17,28 @@ local SPELLINGS = [[/admin/x //admin/x ///admin//x /./admin/x /%2e/admin/x /admi
   /open/..;/admin/x /%2561dmin/x /admin%252Fx /admin%25%32%46x /open/%252e%252e/admin/x
   /admin;a%2Fb\c/x /key //key /key/. /key%2F /key%2F. /key;a /key/a/.. /%256bey]]
 
+---Adds seeded spellings of the two secrets, with odd pieces before, within and after each.
+local function add_spellings(count)
+  local joints = {}
+  for joint in ([[/ / / // /./ /%2e/ %2F \ %5C %252F ;a/ ;/ /;a/ /.;/ ;a%2F /a/../ /a%2Fb/../ /a//../
+    /a\../ %2F.%2F %3B/ /%252e/ /. ;a]]):gmatch "%S+" do
+    joints[#joints + 1] = joint
+  end
+  math.randomseed(13)
+  local function odd(least)
+    local text = ""
+    for _ = 1, math.random(least, 2) do
+      text = text .. joints[math.random(#joints)]
+    end
+    return text
+  end
+  for i = 1, count do
+    local name = i % 2 == 0 and "key" .. odd(0) or "admin" .. odd(1) .. "x"
+    SPELLINGS = SPELLINGS .. " /" .. odd(0) .. name
+  end
+end
+add_spellings(100)
+
 local function denied() return http.status(401) end
 
 local GUARDS = {
