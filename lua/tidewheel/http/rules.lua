@@ -2,6 +2,7 @@
 --- without loading apps that it does not use.
 local options = require "tidewheel.options"
 local schema = require "tidewheel.schema"
+local variables = require "tidewheel.schema.variables"
 
 local rules = {}
 
@@ -95,8 +96,20 @@ rules.UPSTREAM = {
 
 local function prefix(path) return path:match "^/.*", "must start with /" end
 
+local no_variable =
+  variables.refuse "the proxy sets host and x-forwarded-for itself, and a middleware can set others"
+
+local function proxy_headers(given)
+  for name, value in pairs(given) do
+    local kept, complaint = no_variable(tostring(value))
+    if not kept then return nil, ("at %s %s"):format(name, complaint) end
+  end
+  return request_headers(given)
+end
+
 rules.PROXY = schema.record {
   fields = schema.merge(rules.UPSTREAM, {
+    headers = schema.derive(rules.UPSTREAM.headers, { check = proxy_headers }),
     strip = schema.string { "A prefix to take off each path", check = prefix },
     trust = schema.list { "Networks whose `x-forwarded` fields are believed", of = schema.string() },
     relocate = schema.boolean {
