@@ -43,6 +43,18 @@ describe("tw.read_file", function()
 end)
 
 describe("tw.write_file", function()
+  it("never lets an earlier write, even a cancelled one, land on a later one", function(t)
+    local path, large = t:file "", ("x"):rep(16 << 20)
+    for _, cancels in ipairs { false, true } do
+      local earlier = loop.parked(tw.write_file, path, large)
+      tw.yield()
+      if cancels then earlier:cancel() end
+      assert(tw.write_file(path, "later", { sync = false }))
+      assert.equal(not cancels, (pcall(earlier.await, earlier)))
+      assert.equal(5, #tw.read_file(path))
+    end
+  end)
+
   it("makes a file as io.open would, and leaves nothing else", function(t)
     local folder = t:folder { model = "" }
     local path = folder.path .. "/" .. ("n"):rep(255)
