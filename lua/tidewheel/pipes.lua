@@ -64,8 +64,8 @@ function Ends:hand_over(...)
   return ...
 end
 
----Makes a connection of a stream socket, pipe or terminal, which becomes non-blocking. A number
----is taken over, and closes with the connection. Any other handle stays yours, and is copied.
+---Makes a connection of a stream socket, pipe or terminal. A number is taken over, and closes with
+---the connection. Any other handle stays yours, and is copied.
 ---@param handle tw.Handle
 ---@param options? tw.AdoptOptions
 ---@return tw.Connection? conn
@@ -75,12 +75,16 @@ function pipes.adopt(handle, options)
   local profile = pipes.profile(options)
   local fd = readiness.descriptor_of(handle)
   if not fd then error("adopt: the handle is closed", 2) end
-  if math.type(handle) then return core.adopt(fd, profile) end
+  if math.type(handle) then
+    system.unshare(fd)
+    return core.adopt(fd, profile)
+  end
 
   local ends <close> = setmetatable({ false }, Ends) ---@type table
   local copy, problem, code = system.duplicate(fd)
   if not copy then return nil, problem, code end
   ends[1] = copy
+  system.unshare(copy)
   local conn, why, its_code = ends:adopt(1, profile)
   if not conn then return nil, why, its_code end
   return ends:hand_over(conn)

@@ -75,6 +75,16 @@ describe("tw.socket_pair", function()
 end)
 
 describe("tw.adopt", function()
+  it("leaves a pipe blocking for those who share it", function(t)
+    local pipe = t:own(io.popen "echo ebb")
+    local conn = t:own(tw.adopt(pipe))
+    local info <close> = io.open("/proc/self/fdinfo/" .. require("tidewheel.core").fileno(pipe))
+    local O_NONBLOCK = 0x800
+    assert.equal(0, tonumber(info:read("a"):match "flags:%s*(%d+)", 8) & O_NONBLOCK)
+    assert.equal("ebb", conn:read_line())
+    assert.equal("eof", code(conn:read_line()))
+  end)
+
   it("takes over a descriptor number", function(t)
     local near, far = system.socket_pair()
     assert(tw.adopt(far, { protocol = Upper }))
