@@ -36,6 +36,7 @@ static void check_request(tw_slice head, const tw_http_limits *limits, size_t cu
     check_fields(head);
     assert(request.length >= TW_HTTP_NO_BODY);
     assert(tw_http_check_start((tw_slice){head.data, cut % head.len}, limits) == 0);
+    assert(!request.is_plain || !tw_http_is_ambiguous(request.path));
     char *path = room_for(request.path.len);
     int64_t len = tw_http_unescape(request.path, false, path);
     assert(len < 0 || !memchr(path, '\0', (size_t)len));

@@ -20,8 +20,10 @@ local SPELLINGS = [[/admin/x //admin/x ///admin//x /./admin/x /%2e/admin/x /admi
 ---Adds seeded spellings of the two secrets, with odd pieces before, within and after each.
 local function add_spellings(count)
   local joints = {}
-  for joint in ([[/ / / // /./ /%2e/ %2F \ %5C %252F ;a/ ;/ /;a/ /.;/ ;a%2F /a/../ /a%2Fb/../ /a//../
-    /a\../ %2F.%2F %3B/ /%252e/ /. ;a]]):gmatch "%S+" do
+  for joint in
+    ([[/ / / // /./ /%2e/ %2F \ %5C %252F ;a/ ;/ /;a/ /.;/ ;a%2F /a/../ /a%2Fb/../ /a//../
+    /a\../ %2F.%2F %3B/ /%252e/ /. ;a]]):gmatch "%S+"
+  do
     joints[#joints + 1] = joint
   end
   math.randomseed(13)
@@ -68,12 +70,16 @@ end
 
 describe("no spelling of a path gets round a guard", function()
   for _, kind in ipairs { "nginx", "node", "python" } do
-    it("in front of " .. kind, function(t)
-      assert_guarded(t, http.proxy(backends.start(t, kind, t:folder(FILES).path)))
-    end)
+    it(
+      "in front of " .. kind,
+      function(t) assert_guarded(t, http.proxy(backends.start(t, kind, t:folder(FILES).path))) end
+    )
   end
 
-  it("in front of static files", function(t) assert_guarded(t, http.static(t:folder(FILES).path)) end)
+  it(
+    "in front of static files",
+    function(t) assert_guarded(t, http.static(t:folder(FILES).path)) end
+  )
 
   it("in front of an app that opens what `*` matched", function(t)
     local root = t:folder(FILES).path

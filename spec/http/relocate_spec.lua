@@ -51,18 +51,24 @@ describe("an address in a proxied reply", function()
     assert_rewrites(t, "", options, "set-cookie", { ["a=1; Domain=.inner.example"] = "a=1" })
   end)
 
-  it("never comes to name another host", function(t)
-    assert_rewrites(t, "/v1", nil, "location", {
-      ["/v1//example.net"] = "/example.net",
-      ["/v1/\\example.net"] = "/example.net",
-      ["http://OWN//example.net"] = "/example.net",
-      ["http://OWN"] = "/",
-    })
-  end)
+  it(
+    "never comes to name another host",
+    function(t)
+      assert_rewrites(t, "/v1", nil, "location", {
+        ["/v1//example.net"] = "/example.net",
+        ["/v1/\\example.net"] = "/example.net",
+        ["http://OWN//example.net"] = "/example.net",
+        ["http://OWN"] = "/",
+      })
+    end
+  )
 
-  it("gets no second prefix from an upstream that knows its own", function(t)
-    assert_rewrites(t, "", STRIP, "location", { ["/b"] = "/api/b", ["/api/b"] = "/api/b" })
-  end)
+  it(
+    "gets no second prefix from an upstream that knows its own",
+    function(t)
+      assert_rewrites(t, "", STRIP, "location", { ["/b"] = "/api/b", ["/api/b"] = "/api/b" })
+    end
+  )
 
   it("is found in Refresh, Link and Set-Cookie", function(t)
     assert_rewrites(t, "/v1", STRIP, "refresh", {

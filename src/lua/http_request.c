@@ -13,12 +13,11 @@ int tw_push_refusal(lua_State *L, int status)
 int tw_push_request(lua_State *L, const tw_http_request *request, tw_slice head, int kept)
 {
     tw_push_slice(L, request->method);
-    tw_http_spelling spelling = tw_http_spelling_of(request->path);
-    if (spelling == TW_HTTP_PLAIN)
+    if (request->is_plain)
         tw_push_slice(L, request->path);
     else if (!tw_push_unescaped(L, request->path, false))
         return tw_push_refusal(L, 400);
-    bool escaped = spelling == TW_HTTP_AMBIGUOUS;
+    bool escaped = !request->is_plain && tw_http_is_ambiguous(request->path);
     if (escaped) {
         lua_pop(L, 1);
         lua_pushnil(L);

@@ -23,18 +23,21 @@ static bool is_blank(char c)
 /* What each character may be part of: RFC 9110 section 5.6.2, and RFC 3986 section 3.2.2. */
 enum { TOKEN = 1, HOST = 2, PATH = 4, ANY = TOKEN | HOST | PATH };
 
+/* In a path, some server takes it to start a segment, a parameter or an escape. */
+enum { DIVIDER = 8 };
+
 /* clang-format off */
 static const uint8_t ROLES[256] = {
     ['0' ... '9'] = ANY, ['A' ... 'Z'] = ANY, ['a' ... 'z'] = ANY,
-    ['!'] = ANY, ['$'] = ANY, ['%'] = ANY, ['&'] = ANY, ['\''] = ANY, ['*'] = ANY, ['+'] = ANY,
-    ['-'] = ANY, ['.'] = ANY, ['_'] = ANY, ['~'] = ANY,
+    ['!'] = ANY, ['$'] = ANY, ['&'] = ANY, ['\''] = ANY, ['*'] = ANY, ['+'] = ANY,
+    ['-'] = ANY, ['.'] = ANY, ['_'] = ANY, ['~'] = ANY, ['%'] = ANY | DIVIDER,
     ['#'] = TOKEN, ['^'] = TOKEN | PATH, ['`'] = TOKEN | PATH, ['|'] = TOKEN | PATH,
     ['('] = HOST | PATH, [')'] = HOST | PATH, [','] = HOST | PATH, [':'] = HOST | PATH,
-    [';'] = HOST | PATH, ['='] = HOST | PATH, ['['] = HOST | PATH, [']'] = HOST | PATH,
-    ['/'] = PATH, ['@'] = PATH,
+    [';'] = HOST | PATH | DIVIDER, ['='] = HOST | PATH, ['['] = HOST | PATH, [']'] = HOST | PATH,
+    ['/'] = PATH | DIVIDER, ['@'] = PATH,
     /* No URI has these, but browsers and scripts send them unescaped. */
-    ['"'] = PATH, ['<'] = PATH, ['>'] = PATH, ['\\'] = PATH, ['{'] = PATH, ['}'] = PATH,
-    [0x80 ... 0xff] = PATH,
+    ['"'] = PATH, ['<'] = PATH, ['>'] = PATH, ['{'] = PATH, ['}'] = PATH,
+    ['\\'] = PATH | DIVIDER, [0x80 ... 0xff] = PATH,
 };
 /* clang-format on */
 
@@ -45,6 +48,18 @@ static inline size_t span(tw_slice text, int role)
     while (len < text.len && ROLES[(unsigned char)text.data[len]] & role)
         len++;
     return len;
+}
+
+/* How much of the text is a path that has no escape, and that every server reads alike. */
+static inline size_t plain_span(tw_slice text)
+{
+    for (size_t len = 0;; len++) {
+        while (len < text.len && (ROLES[(unsigned char)text.data[len]] & (PATH | DIVIDER)) == PATH)
+            len++;
+        if (len == text.len || text.data[len] != '/' ||
+            (len + 1 < text.len && (text.data[len + 1] == '/' || text.data[len + 1] == '.')))
+            return len;
+    }
 }
 
 /* With or without a port. */
@@ -200,7 +215,9 @@ static int parse_request_line(tw_slice line, bool framed, tw_http_request *reque
         return BAD;
 
     tw_slice rest = tw_slice_from(line, request->method.len + 1);
-    size_t path_end = span(rest, PATH), len = path_end;
+    size_t plain = plain_span(rest);
+    size_t path_end = plain + span(tw_slice_from(rest, plain), PATH), len = path_end;
+    request->is_plain = plain == path_end;
     while (len < rest.len && rest.data[len] == '?')
         len += 1 + span(tw_slice_from(rest, len + 1), PATH);
     request->target = (tw_slice){rest.data, len};
@@ -342,27 +359,17 @@ int64_t tw_http_parse_chunk_line(tw_slice line)
     return len > 0 && valid ? size : -1;
 }
 
-tw_http_spelling tw_http_spelling_of(tw_slice path)
+bool tw_http_is_ambiguous(tw_slice path)
 {
-    static const bool notable[256] = {['/'] = 1, ['%'] = 1, [';'] = 1, ['\\'] = 1};
-    tw_http_spelling spelling = TW_HTTP_PLAIN;
-    for (size_t i = 0; i < path.len; i++) {
-        char c = path.data[i];
-        if (!notable[(unsigned char)c])
-            continue;
-        if (c == '/') {
-            if (i + 1 < path.len && (path.data[i + 1] == '/' || path.data[i + 1] == '.'))
-                return TW_HTTP_AMBIGUOUS;
-            continue;
-        }
-        if (c != '%' || i + 2 >= path.len)
-            return TW_HTTP_AMBIGUOUS;
-        int byte = (hex_value(path.data[i + 1]) * 16 + hex_value(path.data[i + 2])) & 0xff;
-        if (notable[byte] || byte == '.')
-            return TW_HTTP_AMBIGUOUS;
-        spelling = TW_HTTP_ENCODED;
+    while ((path = tw_slice_from(path, plain_span(path))).len > 0) {
+        if (path.len < 3 || path.data[0] != '%')
+            return true;
+        int byte = (hex_value(path.data[1]) * 16 + hex_value(path.data[2])) & 0xff;
+        if (ROLES[byte] & DIVIDER || byte == '.')
+            return true;
+        path = tw_slice_from(path, 3);
     }
-    return spelling;
+    return false;
 }
 
 int64_t tw_http_unescape(tw_slice text, bool form, char *out)

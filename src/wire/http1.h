@@ -21,6 +21,7 @@ typedef struct tw_http_request {
     tw_slice path;  /* still encoded, without scheme, host or query */
     int minor;      /* 0 or 1 */
     int64_t length; /* of the body, or TW_HTTP_NO_BODY or TW_HTTP_CHUNKED */
+    bool is_plain;  /* the path is known to have no escape, and not to be ambiguous */
     bool keep_alive, expects_continue;
 } tw_http_request;
 
@@ -85,8 +86,7 @@ bool tw_http_list_has(tw_slice list, tw_slice lower);
  * A path is ambiguous if servers may differ on its segments: it has "//", "/.", a semicolon or a
  * backslash, or an escape for one of those characters or for a percent sign.
  */
-typedef enum { TW_HTTP_PLAIN, TW_HTTP_ENCODED, TW_HTTP_AMBIGUOUS } tw_http_spelling;
-tw_http_spelling tw_http_spelling_of(tw_slice path);
+bool tw_http_is_ambiguous(tw_slice path);
 
 /*
  * Percent-decodes into `out`, which has room for text.len, and returns the length. A stray % is

@@ -152,7 +152,7 @@ local function hides_something(path)
   for hex in plainly(path):gmatch "%%25(%x%x)" do
     if string.char(tonumber(hex, 16)):find "[%w/\\;.%%_~-]" then return true end
   end
-  local decoded, last = unescape(path) or "", path:match "^.*/(.*)":upper()
+  local decoded, last = unescape(path) or "", path:match("^.*/(.*)"):upper()
   if decoded:find("\\", 1, true) then return true end
   return decoded:find "/%.?$" and last:find("%2F", 1, true) and last ~= "%2F"
 end

@@ -88,7 +88,8 @@ function Proxy:target_of(req)
     target = paths.pin(req, path, self.guards_paths) .. query
   end
   local prefix = self.strip and target:match(self.leading_segments)
-  local strips = prefix and (prefix == self.strip or wire.unescape((prefix:gsub("//+", "/"))) == self.strip)
+  local strips = prefix
+    and (prefix == self.strip or wire.unescape((prefix:gsub("//+", "/"))) == self.strip)
   if strips then target = target:sub(#prefix + 1):gsub("^/*", "/", 1) end
   return self.base == "" and target or self.base .. target, authority, strips
 end

@@ -1,6 +1,8 @@
 --- Turns the addresses in an upstream's reply into those that the proxy's client can use.
 local url = require "tidewheel.http.client.url"
 
+local rawget = rawget
+
 ---How one request was passed on.
 ---@class tw.Passage
 ---@field url tw.Url # the upstream's
@@ -67,7 +69,8 @@ local function public_url(passage, reference)
   if place and is_upstream(passage, place) then
     return rooted(public_target(passage, rooted(target), place.host ~= passage.host))
   end
-  local is_ours = place and (place.authority == passage.authority or place.authority == passage.host)
+  local is_ours = place
+    and (place.authority == passage.authority or place.authority == passage.host)
   return is_ours and origin .. public_target(passage, target) or reference
 end
 
@@ -76,7 +79,8 @@ end
 local function cookie_path(passage, path)
   if path == "/" or not path:find "^/" then return path end
   local covers_all = beneath(passage.base, (path:gsub("/$", "")))
-  return covers_all and #path < #passage.base and rooted(passage.stripped) or public_target(passage, path)
+  return covers_all and #path < #passage.base and rooted(passage.stripped)
+    or public_target(passage, path)
 end
 
 ---@param passage tw.Passage
@@ -109,14 +113,15 @@ local REWRITERS = {
 
 local relocate = {}
 
+---This runs for every reply, and indexing with a missing name would try again in lower case.
 ---@param headers tw.Headers
 ---@return any
 function relocate.is_needed(headers)
-  return headers.location
-    or headers["set-cookie"]
-    or headers["content-location"]
-    or headers.refresh
-    or headers.link
+  return rawget(headers, "location")
+    or rawget(headers, "set-cookie")
+    or rawget(headers, "content-location")
+    or rawget(headers, "refresh")
+    or rawget(headers, "link")
 end
 
 ---@param headers tw.Headers # by lower-case name; they are changed in place

@@ -155,7 +155,8 @@ function Call:send(method, head, body, length)
       self.length, self.keep_alive = size, keep_alive
       if status == 101 then return status, text end
       if keep_alive == "limited" then
-        self.patience = tonumber(field(text, "keep-alive"):lower():match '%f[%w]timeout *= *"?(%d+)')
+        self.patience =
+          tonumber(field(text, "keep-alive"):lower():match '%f[%w]timeout *= *"?(%d+)')
         self.answered = core.now()
       end
       if whole then release(self) end

@@ -198,7 +198,8 @@ end
 ---@param body? string # if it has all come
 local function conclude(errand, call, status, head, body)
   local settings, place = errand.settings, errand.url
-  local response = { status = status, ["tw.head"] = head, url = place.origin .. place.target, body = nil }
+  local response =
+    { status = status, ["tw.head"] = head, url = place.origin .. place.target, body = nil }
   call.arrived = body
   local max_body = settings.max_body or settings.stream and math.huge or MAX_BODY
   if status == 101 then
