@@ -144,6 +144,8 @@ describe("a removed article", function()
     assert.same({ removed = true, kept = true }, marks_on_disk())
     assert.equal(0, site:run({ "remove", table.unpack(names) }).status)
     assert.same({ kept = true }, marks_on_disk())
+    local db <close> = require("tidewheel.core.sqlite").open(site.path)
+    assert.equal(0, db:row "PRAGMA freelist_count") -- since every page has been written anew
     site:run { "drop", "list", "--force" }
     site:run { "drop", "other", "--force" }
     assert.same({}, marks_on_disk())

@@ -5,6 +5,8 @@ local server = require "spec.support.server"
 local support = require "spec.support.news"
 local wait = require "spec.support.wait"
 
+local CONFIG = 'return { control = "control", workers = 1, servers = { %s } }'
+
 describe("an archive in a configuration of its own", function()
   it("hides what a news server elsewhere keeps private, until that lets go", function(t)
     local site = t:own(support.site { a = support.message "a" })
@@ -12,7 +14,7 @@ describe("an archive in a configuration of its own", function()
       site:import({ "a" }, nil, group)
     end
     local web = t:own(server.start {
-      ["config.lua"] = daemon.config("workers = 1,", daemon.WEB),
+      ["config.lua"] = CONFIG:format(daemon.WEB),
       ["app.lua"] = ("return require('tidewheel.http').archive(%q)"):format(site.path),
     })
     local function shown()
@@ -21,7 +23,7 @@ describe("an archive in a configuration of its own", function()
     end
     local function news_config(rights)
       local nntp = '{ listen = "127.0.0.1:0", protocol = "nntp", store = %q, rights = { %s } }'
-      return daemon.config("workers = 1,", nntp:format(site.path, rights))
+      return CONFIG:format(nntp:format(site.path, rights))
     end
     local rights = '{ groups = "staff.*", read = "nobody" }, { groups = "*.news", read = "anyone" }'
     local function has_guard() return site.store:guards()[1] ~= nil end

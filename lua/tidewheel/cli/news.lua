@@ -67,8 +67,8 @@ local function open_as_is(name)
   return require("tidewheel.news.sqlite").open_as_is(name, { lock_timeout = LOCK_TIMEOUT })
 end
 
-local function erase(store)
-  if store.erase then check(store.erase()) end
+local function erase(store, rewrite)
+  if store.erase then check(store.erase(rewrite)) end
 end
 
 ---@type table<string, fun(args: table): integer>
@@ -161,9 +161,10 @@ end
 
 function actions.remove(args)
   local store <close> = check(open(args))
-  local status = 0
+  local status, is_known = 0, false
   for _, name in ipairs(args.article) do
     local message_id = resolve(store, name)
+    is_known = is_known or message_id and store:find(message_id) ~= nil
     local result = message_id
       and check(store.commit { { kind = "remove", message_id = message_id } })[1]
     if result and result.xref then
@@ -176,7 +177,8 @@ function actions.remove(args)
       status = 1
     end
   end
-  erase(store) -- even if nothing was removed, since the last attempt may have failed
+  -- Also for an id that was removed before, since the wiping may have failed then.
+  if is_known then erase(store, not args.quick) end
   return status
 end
 
@@ -267,6 +269,7 @@ return {
     )
     local remove = action("remove", "Remove articles from every group, for good.")
     remove:argument("article", "A message-id, or GROUP:NUMBER."):args "+"
+    remove:flag("--quick", "Do not rewrite an SQLite file, which may then keep traces of the text.")
     local copy = command:command("copy", "Copy a store to an empty one, with its article numbers.")
     copy:argument("from", "A store's file or URL.")
     copy:argument("to", "The file or URL of the new store.")

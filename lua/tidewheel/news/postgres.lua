@@ -122,7 +122,10 @@ end
 ---@param options tw.news.Options
 ---@return tw.news.SqlStore? store, string? message, string? code
 function store.open(url, options)
-  local settings = { lock_timeout = math.max(options.lock_timeout or LOCK_TIMEOUT, 1) }
+  local lock_timeout = options.lock_timeout or LOCK_TIMEOUT
+  local settings = {
+    lock_timeout = math.max(lock_timeout --[[@as integer]], 1),
+  }
   local pool, problem, code = postgres.open(url, {
     size = options.connections or CONNECTIONS,
     prepare = true,

@@ -84,7 +84,7 @@ local function restore_into(backup, name, options, kept)
     error { code = "exists", message = "the backup is the store itself" }
   end
   local done = store.writing(replace_rows, backup, kept)
-  if store.erase then store.erase() end -- the restore is done even if a reader holds the log
+  if store.erase then store.erase(true) end -- the restore is done even if a reader holds the log
   return done
 end
 

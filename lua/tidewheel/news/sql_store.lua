@@ -28,7 +28,8 @@ local MAX_NUMBER = changes.MAX_NUMBER
 ---@field label string # for messages
 ---@field writing fun(fn: function, ...): any # calls `fn(db, ...)` in the write transaction
 ---@field reading fun(fn: function, ...): any # and this on one snapshot. Both block, and raise
----@field erase? fun(): true?, string?, string? # wipes what was deleted from its files; blocks
+---Takes what has been deleted out of its files, to the last trace if it may rewrite them. Blocks.
+---@field erase? fun(rewrite?: boolean): true?, string?, string?
 ---@field integrity_check? string # the statement that has the engine check its own files
 ---@field files table<string, true> # its own, by the identities that kind_of gives
 ---@field private db tw.news.Database

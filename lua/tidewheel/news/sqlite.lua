@@ -5,6 +5,7 @@ local SqlStore = require "tidewheel.news.sql_store"
 local attempt = require "tidewheel.news.attempt"
 local changes = require "tidewheel.news.sql_changes"
 local kind_of = require "tidewheel.news.kind_of"
+local log = require "tidewheel.log"
 local replacement = require "tidewheel.news.sqlite_replacement"
 local schema = require "tidewheel.news.sqlite_schema"
 local seal = require "tidewheel.news.sqlite_seal"
@@ -25,7 +26,9 @@ local function first_read(file)
   if db.code ~= "io" and db.code ~= "full" then error(db, 0) end
   file.parameters = "mode=ro&readonly_shm=1"
   local is_readable, reader = pcall(sqlite_file.connect, file, "SELECT count(*) FROM sqlite_master")
-  return is_readable and reader or error(db, 0)
+  if not is_readable then error(db, 0) end
+  log.warn("%s is open for reading only, since its disk seems to be full: %s", file.path, db.message)
+  return reader
 end
 
 ---@param file tw.news.SqliteFile
@@ -85,7 +88,7 @@ local function open(file, options)
   opened.integrity_check = "PRAGMA integrity_check"
   function opened.writing(fn, ...) return blocking(sqlite_file.write, fn, ...) end
   function opened.reading(fn, ...) return blocking(sqlite_file.read, fn, ...) end
-  function opened.erase() return attempt("wipe", file.path, blocking, sqlite_file.erase) end
+  function opened.erase(rewrite) return attempt("wipe", file.path, blocking, sqlite_file.erase, rewrite) end
   ---The last connection to close moves the log into the file, so a stopped store is one file.
   function opened.release_log() db:keep_log(not is_same_file()) end
   for _, suffix in ipairs { "", "-wal", "-shm", "-lock" } do

@@ -128,11 +128,21 @@ end
 ---@param file tw.news.SqliteFile
 function sqlite_file.write(file, fn, ...) return as_writer(file, transact, fn, ...) end
 
----Leaves nothing in the store's files of what has been deleted.
+---SQLite zeroes what it deletes, but not the copy that a row leaves behind when it moves to another
+---page. Only rewriting the file is sure to take those out.
+local function wipe(db, rewrite)
+  if not rewrite then return empty_log(db) end
+  empty_log(db) -- first, since there may be no room for the rest
+  db:script "VACUUM"
+  return empty_log(db)
+end
+
+---Takes what has been deleted out of the store's files.
 ---@param file tw.news.SqliteFile
-function sqlite_file.erase(file)
+---@param rewrite? boolean # takes time and room in proportion to the store
+function sqlite_file.erase(file, rewrite)
   os.remove(file.path .. "-wal.old")
-  return as_writer(file, empty_log)
+  return as_writer(file, wipe, rewrite)
     or error { code = "busy", message = "a long read, such as a backup, still needs the old text" }
 end
 
