@@ -135,20 +135,23 @@ describe("a store's own log", function()
 end)
 
 describe("news restore", function()
-  it("works under a running server, and keeps numbers, removals and later groups' numbers", function()
-    local site <close> = site_with(BACKUPS["news copy"])
-    site:run { "create", "later" }
-    assert(site.store:add(article "x", { "later" }))
-    site:run { "remove", id(2), id(7) }
-    local result = site:run { "restore", "--from", "backup.db" }
-    assert.equal("restored 4 articles in 1 groups\n", result.stdout)
-    assert.equal("1\r\n3\r\n4\r\n5\r\n", site.store:numbers("list", 1, 99))
-    assert.equal(21, site.store:add(article(6), { "list" })[1].number)
-    assert.equal("duplicate", select(3, site.store:add(article(7), { "list" })))
-    site:run { "create", "later" }
-    assert.equal(2, site.store:add(article "x", { "later" })[1].number)
-    assert_holds(site, 6, 21)
-  end)
+  it(
+    "works under a running server, and keeps numbers, removals and later groups' numbers",
+    function()
+      local site <close> = site_with(BACKUPS["news copy"])
+      site:run { "create", "later" }
+      assert(site.store:add(article "x", { "later" }))
+      site:run { "remove", id(2), id(7) }
+      local result = site:run { "restore", "--from", "backup.db" }
+      assert.equal("restored 4 articles in 1 groups\n", result.stdout)
+      assert.equal("1\r\n3\r\n4\r\n5\r\n", site.store:numbers("list", 1, 99))
+      assert.equal(21, site.store:add(article(6), { "list" })[1].number)
+      assert.equal("duplicate", select(3, site.store:add(article(7), { "list" })))
+      site:run { "create", "later" }
+      assert.equal(2, site.store:add(article "x", { "later" })[1].number)
+      assert_holds(site, 6, 21)
+    end
+  )
 
   local function damage(path, old, new)
     local content = files.read(path)
@@ -177,9 +180,15 @@ describe("news restore", function()
     local site <close> = site_with(BACKUPS["news copy"])
     site.store:close()
     local content = files.read(site.path)
-    files.write(site.path, content:sub(1, 4 * 8192) .. ("\xFF"):rep(8192) .. content:sub(5 * 8192 + 1))
+    files.write(
+      site.path,
+      content:sub(1, 4 * 8192) .. ("\xFF"):rep(8192) .. content:sub(5 * 8192 + 1)
+    )
     assert.equal(1, site:run({ "verify" }).status)
-    assert.matches("kept as .*news.db%-damaged\n$", site:run({ "restore", "--from", "backup.db" }).stderr)
+    assert.matches(
+      "kept as .*news.db%-damaged\n$",
+      site:run({ "restore", "--from", "backup.db" }).stderr
+    )
     assert_holds(site, 5, 20)
 
     damage(site.path, "SQLite", "rotten")
@@ -202,13 +211,14 @@ describe("a store on a full disk", function()
     site:write("reader.lua", READER)
     shell(site, "rm news.db-shm; mkfifo go")
     local script = [[trap "" XFSZ; (ulimit -f 0; exec "$0" run reader.lua 2>&1 <>go) | cat]]
-    local reader <close> = process.start { "sh", "-c", script, process.TIDEWHEEL, cwd = site.folder.path }
-    wait.till("the first read", function() return reader:stdout():find "\n" end)
-    assert.equal("20 read_only\n", reader:stdout())
+    local reader <close> =
+      process.start { "sh", "-c", script, process.TIDEWHEEL, cwd = site.folder.path }
+    wait.till("the first read", function() return reader:stdout():find "\n.*\n" end)
+    assert.matches("disk seems to be full.*\n20 read_only\n$", reader:stdout())
     local writer <close> = assert(news.open(site.path))
     post(writer, 21, 22)
     shell(site, "echo >go")
     reader:wait()
-    assert.equal("20 read_only\n22\n", reader:stdout())
+    assert.matches("\n20 read_only\n22\n$", reader:stdout())
   end)
 end)

@@ -15,7 +15,9 @@ describe("a body", function()
     local random, contents, texts = bytes.random(29), {}, {}
     local pieces = { "\n", "\n", "\r\n", "\r\n", "\r", ".", "x", "\xE9" }
     for number = 1, 300 do
-      local body = ("."):rep(random(0, 10)):gsub(".", function() return pieces[random(1, #pieces)] end)
+      local body = (".")
+        :rep(random(0, 10))
+        :gsub(".", function() return pieces[random(1, #pieces)] end)
       texts[number] = message(number, body)
       contents["lf/" .. number], contents["crlf/" .. number] = texts[number], as_crlf(texts[number])
     end
@@ -41,7 +43,12 @@ describe("a body", function()
       "$0" news export ../news.db list | git am -q --keep-cr --patch-format=mboxrd]]
     process.output { "sh", "-ec", script, process.TIDEWHEEL, cwd = site.folder.path }
     assert.equal("high\r\nslack\r\n", files.read(site.folder.path .. "/repo/table.txt"))
-    assert.matches("\r\n+high\r\n slack\r\n", select(3, site.store:article("list", 1, "body")), 1, true)
+    assert.matches(
+      "\r\n+high\r\n slack\r\n",
+      select(3, site.store:article("list", 1, "body")),
+      1,
+      true
+    )
   end)
 
   loop.wrap(it)("is downloaded as it was written, and so are its parts", function(t)
@@ -70,7 +77,8 @@ describe("a known Message-ID", function()
   end
 
   it("keeps another text under a second id, once, in the same thread", function()
-    local site <close> = support.site { file = mbox { FIRST, SECOND, message("a", "v3\n"), SECOND } }
+    local site <close> =
+      support.site { file = mbox { FIRST, SECOND, message("a", "v3\n"), SECOND } }
     assert.same({ added = 3, present = 1, skipped = 0, failed = 0 }, (site:import { "file" }))
     local second = site.store:article("list", 2, "stat")
     local ids = ("Message-ID: %s\nX-Alt-Message-ID: %s\n\nCover, v2.\n"):format(second, id "a")
@@ -90,7 +98,10 @@ describe("a known Message-ID", function()
     local site <close> = support.site()
     deliver(site, message("a", nil, 'To: "Ann" <ann@example.org>, b@example.org\n'))
     local extra = "Received: by b\nList-Id: <l>\nTo: Ann <ann@EXAMPLE.org>,\n\tb@example.org\n"
-    assert.matches("0 added, 1 already", deliver(site, as_crlf(message("a", "Text.\n\n", extra))).stdout)
+    assert.matches(
+      "0 added, 1 already",
+      deliver(site, as_crlf(message("a", "Text.\n\n", extra))).stdout
+    )
     local other = deliver(site, message("a", nil, "To: c@example.org\n"))
     assert.equal(0, other.status)
     assert.matches("so it is kept as <%x+%.%x+@tidewheel.invalid>", other.stderr)
