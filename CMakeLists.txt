@@ -26,7 +26,8 @@ find_package(Threads REQUIRED)
 find_package(OpenSSL 3.0 REQUIRED)
 pkg_search_module(LUA REQUIRED lua5.4 lua-5.4 lua54)
 
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.c)
+list(REMOVE_ITEM sources src/main.c)
 add_library(core OBJECT)
 target_include_directories(core PUBLIC src)
 target_include_directories(core SYSTEM PUBLIC ${LUA_INCLUDE_DIRS})
@@ -50,7 +51,7 @@ function(explain_absence package feature)
     file(READ ${source} text)
     if(text MATCHES "luaopen_[a-z0-9_]+")
       set(opener ${CMAKE_MATCH_0})
-      configure_file(src/lua/absent.c.in ${opener}.c @ONLY)
+      configure_file(src/lua/runtime/absent.c.in ${opener}.c @ONLY)
       target_sources(core PRIVATE ${PROJECT_BINARY_DIR}/${opener}.c)
     endif()
   endforeach()
@@ -90,21 +91,21 @@ function(loadable_module name package feature binding)
   endif()
 endfunction()
 
-loadable_module(POSTGRES libpq>=14 "PostgreSQL" src/lua/postgres.c src/wire/decimal.c
-                src/wire/utf8.c)
-loadable_module(HIREDIS hiredis "Redis" src/lua/redis.c src/wire/decimal.c)
+loadable_module(POSTGRES libpq>=14 "PostgreSQL" src/lua/db/postgres.c src/support/decimal.c
+                src/support/utf8.c)
+loadable_module(HIREDIS hiredis "Redis" src/lua/db/redis.c src/support/decimal.c)
 optional_library(URING liburing "batched system calls")
-optional_library(YAJL yajl "JSON" src/lua/json.c src/lua/json_decode.c src/lua/json_encode.c)
-optional_library(SQLITE sqlite3 "news store" src/lua/sqlite.c src/lua/sqlite_nowait.c
-  src/lua/sqlite_query.c src/lua/sqlite_shelf.c src/lua/sqlite_snapshot.c)
-optional_library(NGHTTP2 libnghttp2>=1.49 "HTTP/2" src/lua/http2_session.c src/lua/http2_stream.c
-                 src/wire/http2.c src/wire/http2_guard.c src/wire/http2_head.c
-                 src/wire/http2_memory.c)
-optional_library(ZLIB zlib "compression" src/lua/gzip.c src/lua/deflate.c src/stream/deflate.c
-                 src/lua/zlib.c src/lua/message_deflate.c)
-optional_library(EDIT libedit "line editing at the prompt" src/lua/editor.c)
-optional_library(CRYPT libxcrypt "password files" src/lua/crypt.c)
-optional_library(GMIME gmime-3.0 "web archive" src/lua/mime.c)
+optional_library(YAJL yajl "JSON" src/lua/codec/json.c src/lua/codec/json_decode.c src/lua/codec/json_encode.c)
+optional_library(SQLITE sqlite3 "news store" src/lua/db/sqlite.c src/lua/db/sqlite_nowait.c
+  src/lua/db/sqlite_query.c src/lua/db/sqlite_shelf.c src/lua/db/sqlite_snapshot.c)
+optional_library(NGHTTP2 libnghttp2>=1.49 "HTTP/2" src/lua/http/http2_session.c src/lua/http/http2_stream.c
+                 src/wire/http2/session.c src/wire/http2/guard.c src/wire/http2/head.c
+                 src/wire/http2/memory.c)
+optional_library(ZLIB zlib "compression" src/lua/codec/gzip.c src/lua/codec/deflate.c src/stream/deflate.c
+                 src/lua/codec/zlib.c src/lua/codec/message_deflate.c)
+optional_library(EDIT libedit "line editing at the prompt" src/lua/debug/editor.c)
+optional_library(CRYPT libxcrypt "password files" src/lua/system/crypt.c)
+optional_library(GMIME gmime-3.0 "web archive" src/lua/mail/mime.c)
 
 # GMime and libedit are opened on first use, and must not be loaded for being named here.
 target_link_options(core PUBLIC -Wl,--as-needed)

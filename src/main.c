@@ -1,6 +1,6 @@
 /* The tidewheel command: a Lua state that can find our modules, handed to tidewheel.cli. */
-#include "lua/heap.h"
-#include "lua/linked.h"
+#include "lua/runtime/heap.h"
+#include "lua/runtime/linked.h"
 
 #include <limits.h>
 #include <lualib.h>

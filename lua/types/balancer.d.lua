@@ -1,6 +1,6 @@
 ---@meta tidewheel.core.balancer
 
----src/lua/balancer.c describes each function.
+---src/lua/net/balancer.c describes each function.
 ---@class tw.CoreBalancer
 ---@field read_header async fun(conn: tw.Connection): true?, string?, string?
 ---@field admit fun(conn: tw.Connection, profile: tw.Profile, tls: tw.TlsContext?, counts: boolean)

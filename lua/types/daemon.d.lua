@@ -1,6 +1,6 @@
 ---@meta tidewheel.core.daemon
 
----src/lua/daemon.c describes each function.
+---src/lua/daemon/daemon.c describes each function.
 ---@class tw.DaemonCalls
 ---@field uid fun(): integer
 ---@field cores fun(): integer

@@ -1,6 +1,6 @@
 ---@meta tidewheel.core.datagram
 
----src/lua/datagram.c describes each function.
+---src/lua/net/datagram.c describes each function.
 ---@class tw.CoreDatagram
 ---@field open fun(address: string, peer?: string, broadcast?: boolean, receive_buffer?: integer): integer?, string?, string?
 ---@field receive fun(socket: tw.Udp): string|false|nil, string?, string?

@@ -1,6 +1,6 @@
 ---@meta tidewheel.core.editor
 
----src/lua/editor.c describes each function.
+---src/lua/debug/editor.c describes each function.
 ---@class tw.Editor
 ---@field begin fun(prompt: string)
 ---@field finish fun()

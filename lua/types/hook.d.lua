@@ -1,6 +1,6 @@
 ---@meta tidewheel.core.hook
 
----src/lua/hook.c describes each function.
+---src/lua/debug/hook.c describes each function.
 ---@class tw.Hook
 ---@field follow fun(on_line?: function, wanted?: table<integer, true>)
 ---@field resume fun(fiber: tw.Fiber)

@@ -1,6 +1,6 @@
 ---@meta tidewheel.core.link
 
----A call that would have blocked gives false. src/lua/link.c describes each function.
+---A call that would have blocked gives false. src/lua/daemon/link.c describes each function.
 ---@class tw.LinkSocket
 ---@field connect fun(path: string): integer?, string?, string?
 ---@field accept fun(listener: integer): integer|false?, string?, string?

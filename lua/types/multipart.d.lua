@@ -1,7 +1,7 @@
 ---@meta tidewheel.core.multipart
 local multipart = {}
 
----What `text` has at an offset, as src/wire/multipart.h describes; nil if more must come.
+---What `text` has at an offset, as src/wire/http/multipart.h describes; nil if more must come.
 ---@param text string
 ---@param offset integer # from 0
 ---@param delimiter string

@@ -1,6 +1,6 @@
 ---@meta tidewheel.core.offload
 
----src/lua/offload.c describes each function.
+---src/lua/system/offload.c describes each function.
 ---@class tw.CoreOffload
 ---@field call async fun(request: string, long: string, path: string, cpath: string): string, string
 ---@field set_threads fun(count: integer)

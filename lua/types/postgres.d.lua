@@ -1,6 +1,6 @@
 ---@meta tidewheel_postgres
 
----src/lua/postgres.c describes each function.
+---src/lua/db/postgres.c describes each function.
 ---@class tw.postgres.Link
 ---@field connect fun(self): "r"|"w"|true|nil, string?
 ---@field fileno fun(self): integer?

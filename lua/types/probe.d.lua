@@ -3,7 +3,7 @@
 ---@class tw.Tap
 ---@field take fun(self: tw.Tap): { outgoing: boolean, size: integer, bytes: string }[], integer
 
----src/lua/probe.c describes each function.
+---src/lua/debug/probe.c describes each function.
 ---@class tw.Probe
 ---@field connection fun(object: any): table?
 ---@field timers fun(fiber: tw.Fiber): table[]

@@ -1,6 +1,6 @@
 ---@meta tidewheel.core.process
 
----src/lua/process.c describes each function.
+---src/lua/system/process.c describes each function.
 ---@class tw.CoreProcess
 ---@field start fun(argv: string[], fds: table<integer, integer|false>, env?: string[], cwd?: string, own_group?: boolean): integer?, string?, string?
 ---@field destroy fun(pid: integer, with_group?: boolean)

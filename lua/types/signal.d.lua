@@ -1,6 +1,6 @@
 ---@meta tidewheel.core.signal
 
----src/lua/signal.c describes each function.
+---src/lua/system/signal.c describes each function.
 ---@class tw.CoreSignal
 ---@field numbers table<string, integer>
 ---@field open fun(use_pipe: boolean): integer?, string?, string?

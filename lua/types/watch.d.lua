@@ -1,6 +1,6 @@
 ---@meta tidewheel.core.watch
 
----src/lua/watch.c describes each function.
+---src/lua/net/watch.c describes each function.
 ---@class tw.CoreWatch
 ---@field methods table<string, function>
 ---@field new fun(class: table, step?: function|false, fd?: integer, events?: string, mode?: string, owned?: boolean): any, string?, string?

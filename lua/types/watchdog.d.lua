@@ -1,6 +1,6 @@
 ---@meta tidewheel.core.watchdog
 
----src/lua/watchdog.c describes each function.
+---src/lua/daemon/watchdog.c describes each function.
 ---@class tw.Watchdog
 ---@field start fun(tick_ms: number, ticks: number, decide: function): true?, string?, string?
 ---@field outlive_parent_by fun(ms?: number)

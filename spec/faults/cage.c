@@ -2,7 +2,7 @@
  * tidewheel_cage: child processes in which a wild call can do no harm. The kernel sees to that, so
  * it also holds for a binding that is written later. Needs Linux 5.13 with Landlock.
  */
-#include "lua/module.h"
+#include "lua/runtime/module.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,7 +2,7 @@
  * tidewheel_cold: in LD_PRELOAD, it makes every file seem to be out of the page cache. Not every
  * file system can be made to forget a file, or can tell a reader that it has.
  */
-#include "lua/module.h"
+#include "lua/runtime/module.h"
 
 #include <errno.h>
 #include <sys/uio.h>

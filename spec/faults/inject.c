@@ -4,7 +4,7 @@
  * It goes in LD_PRELOAD of the ordinary command, and does nothing until the process also requires
  * it and names a control file. A spec then writes its orders there.
  */
-#include "lua/module.h"
+#include "lua/runtime/module.h"
 
 #include <dlfcn.h>
 #include <errno.h>

@@ -1,6 +1,6 @@
 /* A chunk line that is accepted holds no line break, and has the size that strtoll reads. */
 #include "fuzz.h"
-#include "wire/http1.h"
+#include "wire/http/http1.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

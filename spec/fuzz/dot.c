@@ -1,5 +1,5 @@
 /* Splitting changes neither direction, and a text comes back with CRLF line ends. */
-#include "wire/dot.h"
+#include "wire/mail/dot.h"
 #include "fuzz.h"
 
 #include "stream/buf.h"

@@ -2,7 +2,7 @@
 #ifndef TW_FUZZ_H
 #define TW_FUZZ_H
 
-#include "stream/slice.h"
+#include "support/slice.h"
 
 #undef NDEBUG /* the assertions are the test */
 #include <assert.h>

@@ -1,5 +1,5 @@
 /* A head ends at the same place however it is split, and no good request is refused early. */
-#include "wire/http1.h"
+#include "wire/http/http1.h"
 #include "fuzz.h"
 
 #include <ctype.h>

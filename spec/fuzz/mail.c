@@ -1,6 +1,6 @@
 /* The fields cover a header exactly, and each value is one trimmed line. */
-#include "wire/mail.h"
 #include "fuzz.h"
+#include "wire/mail/header.h"
 
 static void check_value(tw_mail_field field)
 {

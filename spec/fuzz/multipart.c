@@ -1,5 +1,5 @@
 /* A body gives the same parts however it is split. */
-#include "wire/multipart.h"
+#include "wire/http/multipart.h"
 #include "fuzz.h"
 
 enum { MAX_HEAD = 64 };

@@ -1,6 +1,6 @@
 /* Decoding never raises, and whatever it gives comes back equal from another round. */
 #include "fuzz.h"
-#include "lua/module.h"
+#include "lua/runtime/module.h"
 
 #include <lualib.h>
 

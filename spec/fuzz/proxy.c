@@ -1,6 +1,6 @@
 /* A part of the input either asks for more, leaving the client alone, or answers as the whole. */
-#include "wire/proxy.h"
 #include "fuzz.h"
+#include "wire/proxy/header.h"
 
 static bool is_same(const tw_peer *a, const tw_peer *b)
 {

@@ -1,6 +1,6 @@
 /* Frames give the same messages however they are split, and what is written is read back. */
-#include "wire/websocket.h"
 #include "fuzz.h"
+#include "wire/websocket/frame.h"
 
 static uint64_t read_all(tw_ws_reader reader, tw_slice in, size_t step)
 {

@@ -1,5 +1,5 @@
 /* A list of one pattern matches as that pattern, and a plain pattern as fnmatch has it. */
-#include "wire/wildmat.h"
+#include "wire/mail/wildmat.h"
 #include "fuzz.h"
 
 #include <fnmatch.h>

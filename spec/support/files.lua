@@ -24,6 +24,20 @@ function files.list(path)
   return names
 end
 
+---The path of every file beneath a folder, sorted.
+function files.beneath(folder, found)
+  found = found or {}
+  for _, name in ipairs(files.list(folder)) do
+    local path = folder .. "/" .. name
+    if lfs.attributes(path, "mode") == "directory" then
+      files.beneath(path, found)
+    else
+      found[#found + 1] = path
+    end
+  end
+  return found
+end
+
 ---What a process ("self" or a pid) has open: a list of `{ path, target }`. The epoll instance and
 ---the ring are left out, since they are made on first use and then kept.
 function files.descriptors(pid)

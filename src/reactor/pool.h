@@ -5,7 +5,7 @@
 #ifndef TW_POOL_H
 #define TW_POOL_H
 
-#include "reactor/list.h"
+#include "support/list.h"
 
 /* Each has threads of its own, so that a slow name server delays no file, and so on. */
 typedef enum tw_pool { TW_COMPUTE, TW_DISK, TW_LOOKUP, TW_POOLS } tw_pool;

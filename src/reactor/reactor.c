@@ -1,4 +1,4 @@
-#include "reactor/poller.h"
+#include "platform/poller.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -6,8 +6,8 @@
 #ifndef TW_REACTOR_H
 #define TW_REACTOR_H
 
-#include "reactor/list.h"
 #include "reactor/timer.h"
+#include "support/list.h"
 
 typedef struct tw_task {
     tw_link link;

@@ -2,7 +2,7 @@
 #ifndef TW_TIMER_H
 #define TW_TIMER_H
 
-#include "reactor/list.h"
+#include "support/list.h"
 
 #include <stdint.h>
 

@@ -1,6 +1,6 @@
 #include "reactor/virtual.h"
 
-#include "reactor/poller.h"
+#include "platform/poller.h"
 
 #include <netinet/in.h>
 #ifdef __linux__

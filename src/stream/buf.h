@@ -2,7 +2,7 @@
 #ifndef TW_BUF_H
 #define TW_BUF_H
 
-#include "stream/slice.h"
+#include "support/slice.h"
 
 #include <stdint.h>
 

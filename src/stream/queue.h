@@ -2,8 +2,8 @@
 #ifndef TW_QUEUE_H
 #define TW_QUEUE_H
 
-#include "reactor/list.h"
 #include "stream/buf.h"
+#include "support/list.h"
 
 typedef enum tw_chunk_kind {
     TW_MEMORY,

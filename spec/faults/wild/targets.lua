@@ -16,8 +16,8 @@ end
 
 local function module_names()
   local names = {}
-  for _, file in ipairs(files.list "src/lua") do
-    for name in files.read("src/lua/" .. file):gmatch "TW_EXPORT int luaopen_([%w_]+)" do
+  for _, path in ipairs(files.beneath "src/lua") do
+    for name in files.read(path):gmatch "TW_EXPORT int luaopen_([%w_]+)" do
       names[name:gsub("^tidewheel_core_", "tidewheel.core."):gsub("_core$", ".core")] = true
     end
   end
@@ -65,11 +65,9 @@ local OPERATIONS = {
 local METHOD_NAMES = {}
 
 local function learn_names(folder)
-  for _, name in ipairs(files.list(folder)) do
-    local path = folder .. "/" .. name
-    local pattern = name:find "%.c$" and '{"([%w_]+)", ' or "\n[%w ]+[:.]([%w_]+)"
-    if not name:find "%." then learn_names(path) end
-    for word in (name:find "%." and files.read(path) or ""):gmatch(pattern) do
+  for _, path in ipairs(files.beneath(folder)) do
+    local pattern = path:find "%.c$" and '{"([%w_]+)", ' or "\n[%w ]+[:.]([%w_]+)"
+    for word in files.read(path):gmatch(pattern) do
       METHOD_NAMES[word] = true
     end
   end

@@ -55,8 +55,8 @@ local TEXTS = {
 local WORDS = {}
 do
   local seen = {}
-  for _, name in ipairs(files.list "lua/types") do
-    for word in files.read("lua/types/" .. name):gmatch '"(%l+)"' do
+  for _, path in ipairs(files.beneath "lua/types") do
+    for word in files.read(path):gmatch '"(%l+)"' do
       WORDS[#WORDS + 1], seen[word] = not seen[word] and word or nil, true
     end
   end

@@ -1,0 +1,494 @@
+/* tidewheel_postgres: libpq's non-blocking calls, in pipeline mode. Lua does the waiting.
+ * It is a library of its own, so that only those who use it load libpq and all that libpq needs. */
+#include "lua/db/number_text.h"
+#include "support/utf8.h"
+
+#include <libpq-fe.h>
+#include <limits.h>
+#include <math.h>
+#include <openssl/ssl.h>
+#include <poll.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define LINK_TYPE "tidewheel.postgres"
+
+enum { BOOL = 16, BYTEA = 17, INT8 = 20, INT2 = 21, INT4 = 23, FLOAT4 = 700, FLOAT8 = 701 };
+enum { MAX_OPTIONS = 128, USUAL_PARAMETERS = 16 };
+enum { MAX_COLUMNS = 1664 }; /* the server's own limit */
+
+/* What libpq has allocated is kept here, where a Lua error cannot lose it. */
+typedef struct pq_link {
+    PGconn *conn;
+    PGresult *result;
+    unsigned char *bytes;
+    PQconninfoOption *options;
+} pq_link;
+
+static void drop_result(pq_link *l)
+{
+    PQclear(l->result);
+    PQfreemem(l->bytes);
+    l->result = NULL;
+    l->bytes = NULL;
+}
+
+static int l_release(lua_State *L)
+{
+    pq_link *l = luaL_checkudata(L, 1, LINK_TYPE);
+    drop_result(l);
+    PQconninfoFree(l->options);
+    PQfinish(l->conn);
+    *l = (pq_link){0};
+    return 0;
+}
+
+static pq_link *l_new_link(lua_State *L)
+{
+    pq_link *l = lua_newuserdatauv(L, sizeof *l, 0);
+    *l = (pq_link){0};
+    luaL_setmetatable(L, LINK_TYPE);
+    return l;
+}
+
+static pq_link *l_check_link(lua_State *L)
+{
+    pq_link *l = luaL_checkudata(L, 1, LINK_TYPE);
+    luaL_argcheck(L, l->conn, 1, "the connection is closed");
+    return l;
+}
+
+static int l_push_outcome(lua_State *L, pq_link *l, bool succeeded)
+{
+    if (succeeded) {
+        lua_pushboolean(L, 1);
+        return 1;
+    }
+    luaL_pushfail(L);
+    lua_pushstring(L, PQerrorMessage(l->conn));
+    return 2;
+}
+
+static void l_add_options(lua_State *L, pq_link *l)
+{
+    for (const PQconninfoOption *option = l->options; option && option->keyword; option++) {
+        if (!option->val)
+            continue;
+        lua_pushstring(L, option->val);
+        lua_setfield(L, -2, option->keyword);
+    }
+    PQconninfoFree(l->options);
+    l->options = NULL;
+}
+
+/* pq.parse(url) -> options, the environment's options | nil. libpq's complaint is left out, since
+ * it quotes the URL. */
+static int l_parse(lua_State *L)
+{
+    const char *url = luaL_checkstring(L, 1);
+    pq_link *l = l_new_link(L);
+    lua_newtable(L);
+    l->options = PQconninfoParse(url, NULL);
+    if (!l->options)
+        return 0;
+    l_add_options(L, l);
+    lua_newtable(L);
+    l->options = PQconndefaults();
+    l_add_options(L, l);
+    return 2;
+}
+
+static void ignore_notice(void *context, const PGresult *notice)
+{
+    (void)context;
+    (void)notice;
+}
+
+/* pq.start(options) -> link. It blocks only to look up a `host` that has no `hostaddr`. */
+static int l_start(lua_State *L)
+{
+    const char *names[MAX_OPTIONS + 1] = {0}, *values[MAX_OPTIONS + 1] = {0};
+    luaL_checktype(L, 1, LUA_TTABLE);
+    pq_link *l = l_new_link(L);
+    lua_pushnil(L);
+    for (int i = 0; lua_next(L, 1); i++) {
+        bool is_text = lua_type(L, -2) == LUA_TSTRING && lua_type(L, -1) == LUA_TSTRING;
+        luaL_argcheck(L, is_text && i < MAX_OPTIONS, 1, "options are strings, by name");
+        names[i] = lua_tostring(L, -2);
+        values[i] = lua_tostring(L, -1);
+        lua_pop(L, 1);
+    }
+    l->conn = PQconnectStartParams(names, values, 0);
+    if (!l->conn)
+        return luaL_error(L, "not enough memory");
+    PQsetNoticeReceiver(l->conn, ignore_notice, NULL);
+    return 1;
+}
+
+/* link:connect() -> "r" | "w" to wait for | true once it is open | nil, message */
+static int l_connect(lua_State *L)
+{
+    pq_link *l = l_check_link(L);
+    PostgresPollingStatusType state = PQconnectPoll(l->conn);
+    if (state == PGRES_POLLING_READING || state == PGRES_POLLING_WRITING) {
+        lua_pushstring(L, state == PGRES_POLLING_READING ? "r" : "w");
+        return 1;
+    }
+    return l_push_outcome(L, l, state == PGRES_POLLING_OK && PQsetnonblocking(l->conn, 1) == 0);
+}
+
+/* link:fileno() -> descriptor | nil. It may change while connecting. */
+static int l_fileno(lua_State *L)
+{
+    int fd = PQsocket(l_check_link(L)->conn);
+    if (fd < 0)
+        return 0;
+    lua_pushinteger(L, fd);
+    return 1;
+}
+
+/* link:poll("r" | "w" | "rw", ms) -> whether it is ready. Blocks for that long. */
+static int l_poll(lua_State *L)
+{
+    static const char *const names[] = {"r", "w", "rw", NULL};
+    static const short events[] = {POLLIN, POLLOUT, POLLIN | POLLOUT};
+    struct pollfd entry = {.fd = PQsocket(l_check_link(L)->conn),
+                           .events = events[luaL_checkoption(L, 2, NULL, names)]};
+    int ms = (int)fmin(fmax(ceil(luaL_checknumber(L, 3)), 0), INT_MAX);
+    lua_pushboolean(L, entry.fd < 0 || poll(&entry, 1, ms) > 0);
+    return 1;
+}
+
+/* link:pid() -> the process id that came with the login. A pooler makes one up. */
+static int l_pid(lua_State *L)
+{
+    lua_pushinteger(L, PQbackendPID(l_check_link(L)->conn));
+    return 1;
+}
+
+/* link:setting(name) -> value | nil, for the few settings that the server reports unasked */
+static int l_setting(lua_State *L)
+{
+    const char *name = luaL_checkstring(L, 2);
+    lua_pushstring(L, PQparameterStatus(l_check_link(L)->conn, name));
+    return 1;
+}
+
+/* link:prepare(name, sql) -> true | nil, message. Queues it. */
+static int l_prepare(lua_State *L)
+{
+    const char *name = luaL_checkstring(L, 2), *sql = luaL_checkstring(L, 3);
+    pq_link *l = l_check_link(L);
+    return l_push_outcome(
+        L, l, PQenterPipelineMode(l->conn) && PQsendPrepare(l->conn, name, sql, 0, NULL));
+}
+
+/* link:describe(name) -> true | nil, message. Queues a request for a statement's types. */
+static int l_describe(lua_State *L)
+{
+    const char *name = luaL_checkstring(L, 2);
+    pq_link *l = l_check_link(L);
+    return l_push_outcome(L, l,
+                          PQenterPipelineMode(l->conn) && PQsendDescribePrepared(l->conn, name));
+}
+
+/* link:script(sql) -> true | nil, message. Several statements cannot go in a pipeline. */
+static int l_script(lua_State *L)
+{
+    const char *sql = luaL_checkstring(L, 2);
+    pq_link *l = l_check_link(L);
+    return l_push_outcome(L, l, PQexitPipelineMode(l->conn) && PQsendQuery(l->conn, sql));
+}
+
+static bool speaks_utf8(const PGconn *conn, const char *side)
+{
+    const char *encoding = PQparameterStatus(conn, side);
+    return encoding && strcmp(encoding, "UTF8") == 0;
+}
+
+/* Whether a bytea parameter would get just these bytes if they were sent as text. */
+static bool is_same_as_bytes(const PGconn *conn, const char *text, size_t len)
+{
+    unsigned char all = 0;
+    for (size_t i = 0; i < len; i++)
+        all |= (unsigned char)text[i];
+    if (memchr(text, '\\', len))
+        return false;
+    return all < 0x80 || (tw_utf8_span(text, len) == len && speaks_utf8(conn, "server_encoding") &&
+                          speaks_utf8(conn, "client_encoding"));
+}
+
+/* Queues a statement with the values from `first` on. With `kinds`, `what` is the name of one that
+ * has been prepared; without, it is SQL. */
+static int l_queue(lua_State *L, const char *what, const char *kinds, bool binary_rows, int first)
+{
+    enum { EACH = sizeof(char *) + 2 * sizeof(int) + sizeof(tw_digits) };
+    int count = lua_gettop(L) - first + 1;
+    luaL_argcheck(L, count >= 0 && (!kinds || (size_t)count == strlen(kinds)), 3,
+                  "one for each value");
+    const char *usual[(size_t)USUAL_PARAMETERS * EACH / sizeof(char *) + 1];
+    const char **values =
+        count <= USUAL_PARAMETERS ? usual : lua_newuserdatauv(L, (size_t)count * EACH, 0);
+    int *lengths = (int *)(values + count), *formats = lengths + count;
+    tw_digits *rooms = (tw_digits *)(formats + count);
+    pq_link *l = l_check_link(L);
+    for (int i = 0; i < count; i++) {
+        size_t len = 0;
+        int type = lua_type(L, first + i);
+        if (type == LUA_TSTRING)
+            values[i] = lua_tolstring(L, first + i, &len);
+        else if (type == LUA_TNUMBER)
+            values[i] = tw_number_text(L, first + i, rooms[i]);
+        else if (type == LUA_TBOOLEAN)
+            values[i] = lua_toboolean(L, first + i) ? "true" : "false";
+        else
+            values[i] = NULL;
+        formats[i] = type == LUA_TSTRING && kinds && kinds[i] == 'b';
+        lengths[i] = (int)len;
+        bool is_null =
+            type == LUA_TNIL || (type == LUA_TLIGHTUSERDATA && !lua_touserdata(L, first + i));
+        bool is_altered =
+            type == LUA_TSTRING && !formats[i] &&
+            (memchr(values[i], 0, len) || (!kinds && !is_same_as_bytes(l->conn, values[i], len)));
+        if (is_altered || len > INT_MAX || (!values[i] && !is_null)) {
+            lua_pushboolean(L, 0);
+            lua_pushinteger(L, i + 1);
+            return 2;
+        }
+    }
+    bool sent =
+        PQenterPipelineMode(l->conn) &&
+        (kinds ? PQsendQueryPrepared(l->conn, what, count, values, lengths, formats, binary_rows)
+               : PQsendQueryParams(l->conn, what, count, NULL, values, NULL, NULL, binary_rows));
+    return l_push_outcome(L, l, sent);
+}
+
+/* link:send(name, formats, binary_rows, ...) -> true | nil, message | false, a value's position.
+ * `formats` has a "b" for each parameter that takes bytes, and a "t" for each other one. */
+static int l_send(lua_State *L)
+{
+    return l_queue(L, luaL_checkstring(L, 2), luaL_checkstring(L, 3), lua_toboolean(L, 4), 5);
+}
+
+/* link:query(sql, ...) -> as `send`. It refuses a value whose form depends on its parameter's
+ * type, since that is not known. */
+static int l_query(lua_State *L)
+{
+    return l_queue(L, luaL_checkstring(L, 2), NULL, false, 3);
+}
+
+/* link:flush() -> true | nil, message. Asks for the results so far, and ends no transaction. */
+static int l_flush(lua_State *L)
+{
+    pq_link *l = l_check_link(L);
+    return l_push_outcome(L, l, PQsendFlushRequest(l->conn));
+}
+
+/* link:sync() -> true | nil, message. Ends what has been queued, and starts to send it. */
+static int l_sync(lua_State *L)
+{
+    pq_link *l = l_check_link(L);
+    return l_push_outcome(L, l, PQpipelineSync(l->conn));
+}
+
+/* link:receive() -> true | nil, message. No event announces what TLS has already decrypted. */
+static int l_receive(lua_State *L)
+{
+    pq_link *l = l_check_link(L);
+    for (;;) {
+        bool received = PQconsumeInput(l->conn);
+        const SSL *tls = received ? PQsslStruct(l->conn, "OpenSSL") : NULL;
+        if (!tls || SSL_pending(tls) == 0)
+            return l_push_outcome(L, l, received);
+    }
+}
+
+/* link:advance() -> "wait", events | a result's kind | nil, message */
+static int l_advance(lua_State *L)
+{
+    pq_link *l = l_check_link(L);
+    drop_result(l);
+    int unsent = PQflush(l->conn);
+    if (unsent < 0 || PQstatus(l->conn) != CONNECTION_OK)
+        return l_push_outcome(L, l, false);
+    if (PQisBusy(l->conn)) {
+        lua_pushliteral(L, "wait");
+        lua_pushstring(L, unsent ? "rw" : "r");
+        return 2;
+    }
+    for (PGnotify *notification; (notification = PQnotifies(l->conn));)
+        PQfreemem(notification); /* after a LISTEN, libpq would keep every one */
+    l->result = PQgetResult(l->conn);
+    const char *kind = "copy";
+    switch (PQresultStatus(l->result)) {
+    case PGRES_EMPTY_QUERY:
+    case PGRES_COMMAND_OK:
+    case PGRES_TUPLES_OK:
+        kind = "rows";
+        break;
+    case PGRES_PIPELINE_SYNC:
+        kind = "sync";
+        break;
+    case PGRES_PIPELINE_ABORTED:
+        kind = "skipped";
+        break;
+    case PGRES_BAD_RESPONSE:
+    case PGRES_FATAL_ERROR:
+        kind = l->result ? "error" : "end";
+        break;
+    default:
+        break;
+    }
+    lua_pushstring(L, kind);
+    return 1;
+}
+
+static int64_t from_big_endian(const char *bytes, int len)
+{
+    uint64_t value = len > 0 && bytes[0] & 0x80 ? UINT64_MAX : 0;
+    for (int i = 0; i < len; i++)
+        value = value << 8 | (unsigned char)bytes[i];
+    return (int64_t)value;
+}
+
+static double float_from_big_endian(const char *bytes, int len)
+{
+    int64_t bits = from_big_endian(bytes, len);
+    double number;
+    memcpy(&number, &bits, sizeof number);
+    return number;
+}
+
+static void l_push_bytea(lua_State *L, pq_link *l, const char *escaped)
+{
+    size_t len;
+    PQfreemem(l->bytes);
+    l->bytes = PQunescapeBytea((const unsigned char *)escaped, &len);
+    if (!l->bytes)
+        luaL_error(L, "not enough memory");
+    lua_pushlstring(L, (const char *)l->bytes, len);
+}
+
+static void l_push_value(lua_State *L, pq_link *l, int row, int column, Oid type, bool binary)
+{
+    luaL_argcheck(L, l->result, 1, "the result has gone"); /* a finalizer may close the link */
+    const char *value = PQgetvalue(l->result, row, column);
+    int len = PQgetlength(l->result, row, column);
+    if (len == 0 && PQgetisnull(l->result, row, column))
+        lua_pushnil(L);
+    else if (type == BOOL)
+        lua_pushboolean(L, value[0] == (binary ? 1 : 't'));
+    else if (type == INT2 || type == INT4 || type == INT8)
+        lua_pushinteger(L, binary ? from_big_endian(value, len) : strtoll(value, NULL, 10));
+    else if (binary && type == FLOAT8)
+        lua_pushnumber(L, float_from_big_endian(value, len));
+    else if (!binary && (type == FLOAT4 || type == FLOAT8))
+        lua_pushnumber(L, tw_decimal_to_float(value));
+    else if (!binary && type == BYTEA)
+        l_push_bytea(L, l, value);
+    else
+        lua_pushlstring(L, value, (size_t)len);
+}
+
+/* link:rows(by_name) -> the result's rows, with `affected`, and for lists their `width` */
+static int l_rows(lua_State *L)
+{
+    enum { NAMES = 3 };
+    pq_link *l = l_check_link(L);
+    int by_name = lua_toboolean(L, 2), count = PQntuples(l->result), width = PQnfields(l->result);
+    bool binary = PQbinaryTuples(l->result);
+    Oid types[MAX_COLUMNS];
+    luaL_argcheck(L, width <= MAX_COLUMNS, 1, "the result has too many columns");
+    lua_settop(L, NAMES - 1);
+    luaL_checkstack(L, width + LUA_MINSTACK, NULL);
+    for (int column = 0; column < width; column++) {
+        types[column] = PQftype(l->result, column);
+        lua_pushstring(L, by_name ? PQfname(l->result, column) : NULL);
+    }
+    lua_createtable(L, count, 2);
+    luaL_newmetatable(L, "tidewheel.json.array");
+    lua_setmetatable(L, -2);
+    for (int row = 0; row < count; row++) {
+        lua_createtable(L, by_name ? 0 : width, by_name ? width : 0);
+        for (int column = 0; column < width; column++) {
+            if (by_name)
+                lua_pushvalue(L, NAMES + column);
+            l_push_value(L, l, row, column, types[column], binary);
+            if (by_name)
+                lua_rawset(L, -3);
+            else
+                lua_rawseti(L, -2, column + 1);
+        }
+        lua_rawseti(L, -2, row + 1);
+    }
+    lua_pushinteger(L, strtoll(PQcmdTuples(l->result), NULL, 10));
+    lua_setfield(L, -2, "affected");
+    if (!by_name) {
+        lua_pushinteger(L, width);
+        lua_setfield(L, -2, "width");
+    }
+    return 1;
+}
+
+static void l_push_types(lua_State *L, const pq_link *l, int count,
+                         Oid (*type)(const PGresult *, int))
+{
+    lua_createtable(L, count, 0);
+    for (int i = 0; i < count; i++) {
+        lua_pushinteger(L, type(l->result, i));
+        lua_rawseti(L, -2, i + 1);
+    }
+}
+
+/* link:types() -> the type numbers of a description's parameters, and of its columns */
+static int l_types(lua_State *L)
+{
+    const pq_link *l = l_check_link(L);
+    l_push_types(L, l, PQnparams(l->result), PQparamtype);
+    l_push_types(L, l, PQnfields(l->result), PQftype);
+    return 2;
+}
+
+/* link:error() -> message, SQLSTATE, severity. The detail is left out, since it quotes values. */
+static int l_error(lua_State *L)
+{
+    const pq_link *l = l_check_link(L);
+    const char *message = PQresultErrorField(l->result, PG_DIAG_MESSAGE_PRIMARY);
+    lua_pushstring(L, message ? message : PQerrorMessage(l->conn));
+    lua_pushstring(L, PQresultErrorField(l->result, PG_DIAG_SQLSTATE));
+    lua_pushstring(L, PQresultErrorField(l->result, PG_DIAG_SEVERITY_NONLOCALIZED));
+    return 3;
+}
+
+/* link:state() -> "idle" | "busy" | "open" | "failed" | "broken", of its transaction */
+static int l_state(lua_State *L)
+{
+    static const char *const names[] = {[PQTRANS_IDLE] = "idle",
+                                        [PQTRANS_ACTIVE] = "busy",
+                                        [PQTRANS_INTRANS] = "open",
+                                        [PQTRANS_INERROR] = "failed",
+                                        [PQTRANS_UNKNOWN] = "broken"};
+    const pq_link *l = luaL_checkudata(L, 1, LINK_TYPE);
+    lua_pushstring(L, names[PQtransactionStatus(l->conn)]);
+    return 1;
+}
+
+TW_EXPORT int luaopen_tidewheel_postgres(lua_State *L)
+{
+    static const luaL_Reg methods[] = {
+        {"connect", l_connect},   {"fileno", l_fileno}, {"poll", l_poll},   {"prepare", l_prepare},
+        {"script", l_script},     {"send", l_send},     {"sync", l_sync},   {"receive", l_receive},
+        {"advance", l_advance},   {"rows", l_rows},     {"types", l_types}, {"error", l_error},
+        {"state", l_state},       {"close", l_release}, {"pid", l_pid},     {"setting", l_setting},
+        {"describe", l_describe}, {"query", l_query},   {"flush", l_flush}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"parse", l_parse}, {"start", l_start}, {NULL, NULL}};
+    luaL_newmetatable(L, LINK_TYPE);
+    lua_pushcfunction(L, l_release);
+    lua_setfield(L, -2, "__gc");
+    luaL_newlib(L, methods);
+    lua_setfield(L, -2, "__index");
+    luaL_newlib(L, functions);
+    return 1;
+}

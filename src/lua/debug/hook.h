@@ -1,0 +1,38 @@
+/* The debugger's hook, as the rest of the bindings must know it. A thread can have only one. */
+#ifndef TW_LUA_DEBUG_HOOK_H
+#define TW_LUA_DEBUG_HOOK_H
+
+#include "lua/runtime/module.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* True while there is a breakpoint or a step to look out for. */
+extern bool tw_hook_follows_lines;
+
+/* True once any thread has been suspended from the hook. */
+extern bool tw_hook_has_yielded;
+
+/*
+ * Sets a hook that counts every instruction, if `mask` counts any. Lua visits every call on the
+ * thread's stack to set one, so a hook that is there already is left alone.
+ */
+void tw_hook_set(lua_State *thread, lua_Hook hook, int mask);
+
+/*
+ * The same for a timer's signal handler. On a stack so deep that this takes longer than a tick, it
+ * lets ticks pass, or the thread would never run again. `next` is the timer's own, at first 0.
+ */
+void tw_hook_interrupt(lua_State *thread, lua_Hook hook, int mask, int64_t *next);
+
+/* Ends another's use of the thread's hook: it is the debugger's again, or none. */
+void tw_hook_restore(lua_State *thread);
+
+/* The same, unless another hook is at work there. */
+void tw_hook_offer(lua_State *thread);
+
+/* lua_call for a hook. If the call raises, the hook is ended, lest it raise at every instruction.
+ */
+void tw_hook_call(lua_State *L, int arguments, int results);
+
+#endif

@@ -1,0 +1,165 @@
+/*
+ * tidewheel.core.queue: first come, first served queues of parked fibers.
+ *
+ * A fiber may wait in several at once, and whatever wakes it takes it out of them all. What it
+ * brings along stays on its own stack. Only waiting needs the loop, so any Lua state may load this.
+ */
+#include "lua/fiber/queue.h"
+
+#include "lua/fiber/scope.h"
+#include "lua/fiber/wait.h"
+#include "support/blocks.h"
+
+#define QUEUE_TYPE "tw.WaitQueue"
+#define METATABLE lua_upvalueindex(1)
+
+enum { OWNER = 1, PASS_ON = 2 };    /* a queue's user values */
+enum { NAME = 1, FIRST_QUEUE = 3 }; /* a waiting call's stack; each queue has its value above it */
+
+typedef struct queue {
+    tw_ring places;
+    lua_Integer count;
+    int ref; /* while it has places, which a stack that was closed by hand would leave dangling */
+} queue;
+
+typedef struct tw_place {
+    tw_link link;
+    queue *in;
+    tw_fiber *fiber;
+} place;
+
+static queue *l_check_queue(lua_State *L, int arg)
+{
+    queue *q = lua_touserdata(L, arg);
+    luaL_argexpected(L, q && lua_getmetatable(L, arg) && lua_rawequal(L, -1, METATABLE), arg,
+                     QUEUE_TYPE);
+    lua_pop(L, 1);
+    return q;
+}
+
+void tw_leave_queues(tw_fiber *fiber)
+{
+    for (int i = 0; i < fiber->place_count; i++) {
+        queue *q = fiber->places[i].in;
+        tw_ring_remove(&q->places, &fiber->places[i].link);
+        if (--q->count == 0) {
+            tw_unref(q->ref);
+            q->ref = LUA_NOREF;
+        }
+    }
+    tw_block_give_back(fiber->places, (size_t)fiber->place_count * sizeof(place));
+    fiber->places = NULL;
+}
+
+/* Returns which queue woke the fiber, and whether alone. What it was handed is never lost. */
+static int l_woken(lua_State *L, int status, lua_KContext ctx)
+{
+    (void)status, (void)ctx;
+    tw_fiber *fiber = tw_current;
+    if (fiber->woke == TW_TIMED_OUT)
+        return 0;
+    int index = FIRST_QUEUE + 2 * fiber->place_woken;
+    bool alone = fiber->woke == TW_CHOSEN;
+    if (alone && fiber->interrupted && lua_getiuservalue(L, index, PASS_ON) != LUA_TNIL) {
+        lua_getiuservalue(L, index, OWNER);
+        lua_call(L, 1, 0);
+        return tw_raise_interruption(L, fiber);
+    }
+    lua_pushboolean(L, alone);
+    lua_pushinteger(L, fiber->place_woken + 1);
+    return 2;
+}
+
+/* queue.wait(name, ms, queue, value, ...) -> alone, which queue | nothing after `ms`. Waits. */
+static int l_wait(lua_State *L)
+{
+    tw_time deadline = tw_after(tw_opt_duration(L, 2));
+    tw_fiber *fiber = tw_check_can_wait(L, luaL_checkstring(L, NAME));
+    int count = lua_gettop(L) > FIRST_QUEUE ? (lua_gettop(L) - FIRST_QUEUE) / 2 + 1 : 1;
+    for (int i = 0; i < count; i++) {
+        queue *q = l_check_queue(L, FIRST_QUEUE + 2 * i);
+        if (q->ref == LUA_NOREF) {
+            lua_pushvalue(L, FIRST_QUEUE + 2 * i);
+            q->ref = luaL_ref(L, LUA_REGISTRYINDEX);
+        }
+    }
+    place *places = tw_block_take((size_t)count * sizeof *places);
+    if (!places)
+        return luaL_error(L, "not enough memory");
+    for (int i = 0; i < count; i++) {
+        queue *q = lua_touserdata(L, FIRST_QUEUE + 2 * i);
+        places[i] = (place){.in = q, .fiber = fiber};
+        tw_ring_append(&q->places, &places[i].link);
+        q->count++;
+    }
+    fiber->places = places;
+    fiber->place_count = count;
+    return tw_wait(L, NULL, deadline, l_woken, 0);
+}
+
+static tw_fiber *wake_first(queue *q, int how)
+{
+    const place *first = TW_CONTAINER(q->places.first, place, link);
+    tw_fiber *fiber = first->fiber;
+    fiber->place_woken = (int)(first - fiber->places);
+    tw_wake(fiber, how);
+    return fiber;
+}
+
+/* queue:wake_one() -> true, the value that the fiber brought | false */
+static int l_wake_one(lua_State *L)
+{
+    queue *q = l_check_queue(L, 1);
+    lua_pushboolean(L, q->count > 0);
+    if (q->count == 0)
+        return 1;
+    const tw_fiber *fiber = wake_first(q, TW_CHOSEN);
+    int value = FIRST_QUEUE + 2 * fiber->place_woken + 1;
+    if (lua_gettop(fiber->inner) <= value || !tw_thread_waits(fiber->inner))
+        return 1;
+    lua_pushvalue(fiber->inner, value);
+    lua_xmove(fiber->inner, L, 1);
+    return 2;
+}
+
+/* queue:wake_all() */
+static int l_wake_all(lua_State *L)
+{
+    for (queue *q = l_check_queue(L, 1); q->count > 0;)
+        wake_first(q, TW_WOKEN);
+    return 0;
+}
+
+/* queue:count() -> the fibers in it */
+static int l_count(lua_State *L)
+{
+    lua_pushinteger(L, l_check_queue(L, 1)->count);
+    return 1;
+}
+
+/* queue.new([owner, pass_on]) -> queue */
+static int l_new(lua_State *L)
+{
+    lua_settop(L, PASS_ON);
+    *(queue *)lua_newuserdatauv(L, sizeof(queue), PASS_ON) = (queue){.ref = LUA_NOREF};
+    lua_pushvalue(L, METATABLE);
+    lua_setmetatable(L, -2);
+    lua_insert(L, 1);
+    lua_setiuservalue(L, 1, PASS_ON);
+    lua_setiuservalue(L, 1, OWNER);
+    return 1;
+}
+
+TW_EXPORT int luaopen_tidewheel_core_queue(lua_State *L)
+{
+    static const luaL_Reg functions[] = {
+        {"new", l_new},           {"wait", l_wait},   {"wake_one", l_wake_one},
+        {"wake_all", l_wake_all}, {"count", l_count}, {NULL, NULL},
+    };
+    luaL_newmetatable(L, QUEUE_TYPE);
+    lua_pushvalue(L, -1);
+    luaL_setfuncs(L, functions, 1);
+    lua_pushvalue(L, -1);
+    lua_setfield(L, -2, "__index");
+    return 1;
+}

@@ -1,0 +1,68 @@
+/*
+ * The one way to park a fiber and to wake it.
+ *
+ * Whatever wakes a fiber first decides how its wait ends. An interrupted wait leaves its list and
+ * timer at that moment and raises when the fiber next runs. A fiber that is cancelled after being
+ * woken finishes that wait, so nothing handed to it is lost; its next wait raises.
+ */
+#ifndef TW_LUA_FIBER_WAIT_H
+#define TW_LUA_FIBER_WAIT_H
+
+#include "lua/fiber/fiber.h"
+
+int tw_refuse_wait(lua_State *L, const char *name);
+
+static inline bool tw_can_wait(lua_State *L)
+{
+    const tw_fiber *fiber = tw_current;
+    return fiber && fiber->inner == L && !fiber->interrupted && lua_isyieldable(L);
+}
+
+/*
+ * Begins every call that may wait, even when it turns out not to, so that a mistake does not show
+ * only under load. Raises outside a fiber, where Lua cannot yield, and once cancelled.
+ */
+static inline tw_fiber *tw_check_can_wait(lua_State *L, const char *name)
+{
+    tw_fiber *fiber = tw_current;
+    if (!tw_can_wait(L)) {
+        tw_refuse_wait(L, name);
+        __builtin_unreachable();
+    }
+    fiber->wait_name = name;
+    return fiber;
+}
+
+/*
+ * `return tw_wait(...)` parks the running fiber, in `ring` if that is not NULL, until it is woken
+ * or the clock reaches `deadline`. Then `continuation` runs, and `tw_current->woke` says which.
+ */
+int tw_wait(lua_State *L, tw_ring *ring, tw_time deadline, lua_KFunction continuation,
+            lua_KContext ctx);
+
+/* The same, but the fiber goes straight to the back of the queue. */
+int tw_yield(lua_State *L, lua_KFunction continuation, lua_KContext ctx);
+
+/* Queues the fiber if it is parked, and says whether it was. */
+bool tw_wake(tw_fiber *fiber, int how);
+void tw_wake_all(tw_ring *ring);
+
+/* Pushes what a wait for readiness returns when it ends otherwise: -1, reason. */
+int tw_push_not_ready(lua_State *L, const char *reason);
+
+static inline tw_fiber *tw_waiter(tw_link *link)
+{
+    return TW_CONTAINER(link, tw_fiber, waiting);
+}
+
+/*
+ * A thread that has yielded for a wait, its own or one it relays, has a mark on top of its stack.
+ * Unmarking returns the running fiber, and raises unless the scheduler resumed the thread.
+ */
+void tw_thread_mark(lua_State *L);
+tw_fiber *tw_thread_unmark(lua_State *L);
+bool tw_thread_waits(lua_State *thread);
+
+void tw_open_waits(lua_State *L);
+
+#endif

@@ -1,0 +1,213 @@
+/* Reading a request: its head, and the framing of its chunks. */
+#include "lua/http/http.h"
+
+enum { MAX_STRAY_BYTES = 16 };
+
+int tw_push_refusal(lua_State *L, int status)
+{
+    luaL_pushfail(L);
+    lua_pushinteger(L, status);
+    return 2;
+}
+
+int tw_push_request(lua_State *L, const tw_http_request *request, tw_slice head, int kept)
+{
+    tw_push_slice(L, request->method);
+    if (request->is_plain)
+        tw_push_slice(L, request->path);
+    else if (!tw_push_unescaped(L, request->path, false))
+        return tw_push_refusal(L, 400);
+    bool escaped = !request->is_plain && tw_http_is_ambiguous(request->path);
+    if (escaped) {
+        lua_pop(L, 1);
+        lua_pushnil(L);
+    }
+    if (kept)
+        lua_pushvalue(L, kept);
+    else
+        tw_push_slice(L, head);
+    lua_pushinteger(
+        L, (request->minor == 0 ? TW_HTTP_OLD : 0) | (request->keep_alive ? 0 : TW_HTTP_CLOSE) |
+               (tw_slice_is(request->method, TW_SLICE("HEAD")) ? TW_HTTP_HEAD_ONLY : 0) |
+               (request->expects_continue ? TW_HTTP_CONTINUE : 0) |
+               (escaped ? TW_HTTP_ESCAPED : 0));
+    if (request->length == TW_HTTP_NO_BODY || request->length == 0)
+        return 4;
+    lua_pushinteger(L, request->length);
+    return 5;
+}
+
+/* RFC 9112 section 2.2. They count as part of the head, so that its deadline covers them. */
+static size_t stray_empty_lines(tw_slice in)
+{
+    size_t len = 0;
+    while (len < MAX_STRAY_BYTES && len + 2 <= in.len && memcmp(in.data + len, "\r\n", 2) == 0)
+        len += 2;
+    return len;
+}
+
+static int l_scan_request(lua_State *L, tw_scan *scan)
+{
+    const tw_http_limits *limits = lua_touserdata(L, lua_upvalueindex(1));
+    size_t stray = stray_empty_lines(scan->in), len;
+    tw_slice in = tw_slice_from(scan->in, stray);
+    size_t seen_before = scan->seen > stray ? scan->seen - stray : 0, seen = seen_before;
+    int status = tw_http_find_block(in, limits->max_head, &seen, &len);
+    scan->seen = stray + seen;
+    if (status == 400)
+        return tw_push_refusal(L, status);
+    if (len == 0) {
+        int early = seen_before < limits->max_line + 2 ? tw_http_check_start(in, limits) : 0;
+        return early || status ? tw_push_refusal(L, early ? early : status) : TW_NEED_MORE;
+    }
+    tw_slice head = {in.data, len};
+    tw_http_request request;
+    status = tw_http_parse_request(head, limits, &request);
+    if (status) /* it stays unread: it may be HTTP/2's preface */
+        return tw_push_refusal(L, status);
+    scan->used = stray + len;
+    return tw_push_request(L, &request, head, 0);
+}
+
+/*
+ * read_request(conn). May wait.
+ *   -> method, path or nil if ESCAPED, head, flags, [length, or -1 if chunked]
+ *    | nil, status | nil, message, code
+ */
+static int l_read_request(lua_State *L)
+{
+    static const tw_scanner scanner = {"read_request", l_scan_request, true};
+    return tw_conn_scan(L, &scanner);
+}
+
+/* http.request_reader(max_line, max_head, max_fields) -> read_request */
+static int l_request_reader(lua_State *L)
+{
+    tw_http_limits limits = {(size_t)luaL_checkinteger(L, 1), (size_t)luaL_checkinteger(L, 2),
+                             (size_t)luaL_checkinteger(L, 3), false};
+    *(tw_http_limits *)lua_newuserdatauv(L, sizeof limits, 0) = limits;
+    lua_pushcclosure(L, l_read_request, 1);
+    return 1;
+}
+
+enum { MORE = -2, MALFORMED = -1 };
+
+/*
+ * Takes a size line off `in`, and before it the CRLF that ends an earlier chunk's data. A response
+ * is read leniently: a bare LF may stand for either CRLF, and blanks may surround the size.
+ */
+static int64_t take_chunk_size(tw_slice *in, bool after_data, size_t max_line, bool lenient)
+{
+    size_t skipped = after_data ? 2 : 0, most = max_line + 2;
+    if (lenient && after_data && in->len > 0 && in->data[0] == '\n')
+        skipped = 1;
+    else if (memcmp(in->data, "\r\n", in->len < skipped ? in->len : skipped) != 0)
+        return MALFORMED;
+    if (in->len <= skipped)
+        return MORE;
+    tw_slice line = tw_slice_from(*in, skipped);
+    const char *lf = memchr(line.data, '\n', line.len < most ? line.len : most);
+    if (!lf)
+        return line.len < most ? MORE : MALFORMED;
+    size_t len = (size_t)(lf - line.data);
+    bool has_cr = len > 0 && lf[-1] == '\r';
+    tw_slice text = {line.data, len - has_cr};
+    if (lenient) {
+        const char *extension = memchr(text.data, ';', text.len);
+        text.len = extension ? (size_t)(extension - text.data) : text.len;
+        text = tw_http_trim(text);
+    }
+    int64_t size = has_cr || lenient ? tw_http_parse_chunk_line(text) : MALFORMED;
+    if (size >= 0)
+        *in = tw_slice_from(line, len + 1);
+    return size;
+}
+
+static int l_scan_chunks(lua_State *L, tw_scan *scan)
+{
+    size_t max_line = (size_t)lua_tointeger(L, 2);
+    tw_slice in = scan->in;
+    bool lenient = lua_toboolean(L, 4);
+    int64_t size = take_chunk_size(&in, lua_toboolean(L, 3), max_line, lenient);
+    if (size < 0)
+        return size == MORE ? TW_NEED_MORE : tw_push_refusal(L, 400);
+
+    luaL_Buffer data;
+    luaL_buffinit(L, &data);
+    while (size > 0 && (uint64_t)size <= in.len) {
+        luaL_addlstring(&data, in.data, (size_t)size);
+        in = tw_slice_from(in, (size_t)size);
+        size = take_chunk_size(&in, true, max_line, lenient);
+    }
+    luaL_pushresult(&data);
+    scan->used = scan->in.len - in.len;
+    if (size < 0) /* the next call waits for that line, or refuses it */
+        return 1;
+    lua_pushinteger(L, size);
+    return 2;
+}
+
+/*
+ * http.read_chunks(conn, max_line, after_data, lenient). May wait.
+ *   -> the data of the chunks that have come whole, [the size of the next, whose line is read]
+ *    | nil, status | nil, message, code
+ */
+static int l_read_chunks(lua_State *L)
+{
+    static const tw_scanner scanner = {"read_chunks", l_scan_chunks, false};
+    lua_settop(L, 4);
+    return tw_conn_scan(L, &scanner);
+}
+
+static int l_scan_trailers(lua_State *L, tw_scan *scan)
+{
+    size_t max = (size_t)lua_tointeger(L, 2);
+    bool lenient = lua_toboolean(L, 4);
+    int status = lenient ? tw_http_find_lenient_block(scan->in, max, &scan->seen, &scan->used)
+                         : tw_http_find_block(scan->in, max, &scan->seen, &scan->used);
+    if (status || scan->used == 0)
+        return status ? tw_push_refusal(L, status) : TW_NEED_MORE;
+    tw_slice fields = {scan->in.data, scan->used}, name, value;
+    lua_Integer count = 0;
+    for (int next; !lenient && (next = tw_http_next_field(&fields, &name, &value));)
+        if (next < 0 || ++count > lua_tointeger(L, 3))
+            return tw_push_refusal(L, next < 0 ? 400 : 431);
+    lua_pushboolean(L, 1);
+    return 1;
+}
+
+/* http.skip_trailers(conn, max_head, max_fields, lenient) -> true | as read_chunks. May wait. */
+static int l_skip_trailers(lua_State *L)
+{
+    static const tw_scanner scanner = {"skip_trailers", l_scan_trailers, false};
+    lua_settop(L, 4);
+    return tw_conn_scan(L, &scanner);
+}
+
+TW_EXPORT int luaopen_tidewheel_core_http(lua_State *L)
+{
+    static const luaL_Reg functions[] = {
+        {"request_reader", l_request_reader},
+        {"read_chunks", l_read_chunks},
+        {"skip_trailers", l_skip_trailers},
+        {NULL, NULL},
+    };
+    static const struct {
+        const char *name;
+        int value;
+    } flags[] = {{"OLD", TW_HTTP_OLD},
+                 {"CLOSE", TW_HTTP_CLOSE},
+                 {"HEAD_ONLY", TW_HTTP_HEAD_ONLY},
+                 {"CONTINUE", TW_HTTP_CONTINUE},
+                 {"CHUNKS", TW_HTTP_CHUNKS},
+                 {"ESCAPED", TW_HTTP_ESCAPED},
+                 {"SWITCHED", TW_HTTP_SWITCHED}};
+    luaL_newlib(L, functions);
+    for (size_t i = 0; i < sizeof flags / sizeof *flags; i++)
+        tw_set_integer(L, flags[i].name, flags[i].value);
+    tw_open_http_fields(L);
+    tw_open_http_responses(L);
+    tw_open_http_routes(L);
+    tw_open_http_text(L);
+    return 1;
+}

@@ -1,9 +1,0 @@
-#ifndef TW_LUA_LINKED_H
-#define TW_LUA_LINKED_H
-
-#include "lua/module.h"
-
-/* Lets `require` find the C modules that are linked into the program. */
-void tw_add_linked_searcher(lua_State *L);
-
-#endif

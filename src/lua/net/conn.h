@@ -1,0 +1,127 @@
+/* A stream as Lua sees it. conn.c decides what runs when; conn_read.c and conn_write.c do I/O. */
+#ifndef TW_LUA_NET_CONN_H
+#define TW_LUA_NET_CONN_H
+
+#include "lua/net/object.h"
+#include "stream/stream.h"
+#include "stream/tls_context.h"
+
+#define TW_PROFILE_TYPE "tw.Profile"
+
+typedef struct tw_conn {
+    tw_object object;
+    tw_stream stream;
+} tw_conn;
+
+_Static_assert(sizeof(tw_conn) <= 144, "this is most of what an idle connection costs");
+
+/* A stream profile, and how its connections are run. Its user value is their metatable. */
+typedef struct tw_conn_profile {
+    tw_profile stream;
+    enum { TW_PASSIVE, TW_ONCE, TW_STEPPED } mode;
+    bool patient; /* time in event_step is not idle time, except while it reads */
+    int64_t max_per_address;
+    const struct tw_conn_profile *origin; /* the one that its connections began with */
+} tw_conn_profile;
+
+static inline tw_conn *tw_conn_check(lua_State *L, int arg)
+{
+    return tw_object_check(L, arg, TW_CONNECTION);
+}
+
+static inline const tw_conn_profile *tw_conn_profile_of(const tw_conn *conn)
+{
+    return TW_CONTAINER(conn->stream.profile, tw_conn_profile, stream);
+}
+
+/* Pushes a connection of the profile at `profile`. Follow at once with tw_conn_open. */
+tw_conn *tw_conn_new(lua_State *L, int profile);
+
+/* As tw_stream_open; `fd` may be a negative errno. On failure the connection is released. */
+int tw_conn_open(tw_conn *conn, int fd, int origin);
+
+/* Counts the connection against its address; false if that fails or is over the cap. */
+bool tw_conn_count_peer(lua_State *L, tw_conn *conn, int change);
+
+size_t tw_conn_count(void);
+
+/* Counts an open connection as one that a listener has accepted, until it is gone. */
+void tw_conn_note_accepted(tw_conn *conn);
+size_t tw_conn_accepted_count(void);
+
+/* The fiber that is running the connection's step, or NULL. */
+const tw_fiber *tw_conn_stepper(const tw_conn *conn);
+
+/* True if the running fiber is making this connection's queued call. */
+bool tw_conn_in_call(const tw_conn *conn);
+
+/* Notes a write. If it is the step's own, a reply is under way until the step reads or returns. */
+void tw_conn_note_reply(tw_conn *conn);
+
+/* Pushes why the connection can no longer be used: nil, message, code. */
+int tw_conn_push_failure(lua_State *L, const tw_conn *conn, const char *what);
+
+/* The stream's callbacks, for profiles. */
+void tw_conn_on_event(tw_stream *stream);
+bool tw_conn_is_working(tw_stream *stream);
+
+/*
+ * Reading is scanning. A scanner looks at the unread input and either pushes its results and
+ * returns how many, or returns TW_NEED_MORE. Its arguments are on the stack as they were given.
+ */
+enum { TW_NEED_MORE = -1 };
+
+typedef struct tw_scan {
+    tw_conn *conn;
+    tw_slice in;
+    size_t seen; /* the scanner's own; it starts at 0 and lasts for this read */
+    size_t used; /* set it to consume that much along with the results */
+    size_t need; /* set it to the length that will do, if that is known */
+} tw_scan;
+
+typedef struct tw_scanner {
+    const char *name;
+    int (*scan)(lua_State *L, tw_scan *scan);
+    bool hurries; /* once it has begun, line_timeout limits the wait for the rest */
+} tw_scanner;
+
+/* `return tw_conn_scan(...)` reads from the connection at index 1. May wait. */
+int tw_conn_scan(lua_State *L, const tw_scanner *scanner);
+
+/*
+ * A writer's opening: `if (!tw_conn_can_write(conn, len)) return tw_conn_await_room(...)`. That
+ * returns the failure, or waits and then calls `retry`, which starts over. It raises if the wait
+ * could never end.
+ */
+bool tw_conn_can_write(tw_conn *conn, size_t len);
+int tw_conn_await_room(lua_State *L, tw_conn *conn, lua_KFunction retry);
+
+/* Queues the string at `index`, given room. */
+void tw_conn_write_string(lua_State *L, tw_conn *conn, int index);
+
+/* Queues bytes that Lua does not own, given room. */
+void tw_conn_write_bytes(lua_State *L, tw_conn *conn, tw_slice bytes);
+
+/* A descriptor of our own for the path or Lua file at `arg`, or a negative errno. */
+int tw_open_file(lua_State *L, int arg);
+
+/* One of the limits in a table of them. false gives one that is never reached. */
+int64_t tw_size_field(lua_State *L, int table, const char *name);
+tw_time tw_duration_field(lua_State *L, int table, const char *name);
+
+/* Each adds its functions to the table on top of the stack. */
+void tw_open_profiles(lua_State *L);
+void tw_open_conn_life(lua_State *L);
+void tw_open_conn_reads(lua_State *L);
+void tw_open_conn_writes(lua_State *L);
+void tw_open_conn_tls(lua_State *L);
+void tw_open_dispensable(lua_State *L);
+void tw_open_sockets(lua_State *L);
+void tw_open_activity(lua_State *L);
+void tw_open_tls(lua_State *L);
+void tw_open_readiness(lua_State *L);
+
+/* The context at `arg`, which its userdata holds a reference to. */
+tw_tls_context *tw_tls_context_check(lua_State *L, int arg);
+
+#endif

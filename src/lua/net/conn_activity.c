@@ -1,0 +1,55 @@
+/* What a connection is in the middle of. Draining asks, so that it closes none at a bad moment. */
+#include "lua/net/conn.h"
+
+#include <sys/ioctl.h>
+
+/* Bytes that the kernel holds: received and unread, or sent and unacknowledged. */
+static bool kernel_holds(const tw_stream *s, unsigned long queue)
+{
+    int bytes = 0;
+    return ioctl(s->watch.fd, queue, &bytes) == 0 && bytes > 0;
+}
+
+static bool has_input(const tw_stream *s)
+{
+    for (const tw_filter *filter = s->filter; filter; filter = filter->below)
+        if (filter->input.block)
+            return true;
+    return s->in.block || kernel_holds(s, FIONREAD);
+}
+
+static const char *activity_of(const tw_conn *conn)
+{
+    const tw_stream *s = &conn->stream;
+    /* What a Unix socket has sent is the peer's already, whatever becomes of our end. */
+    if (s->over || s->out || (s->peer.family != AF_UNIX && kernel_holds(s, TIOCOUTQ)))
+        return "busy";
+    if (s->closing)
+        return s->shut && !conn->object.fibers.first ? "lingering" : "busy";
+    if (s->handshaking)
+        return "shaking_hands";
+    if (has_input(s) || conn->object.requeued || !conn->object.started ||
+        (conn->object.stepping && !tw_object_has_reader(&conn->object)))
+        return "busy";
+    if (s->unheard)
+        return "silent";
+    return conn->object.stepping ? "reading" : "idle";
+}
+
+/* core.activity(conn) -> state, [mark]. While it is "reading", any traffic changes the mark. */
+static int l_activity(lua_State *L)
+{
+    const tw_conn *conn = tw_conn_check(L, 1);
+    const tw_stream *s = &conn->stream;
+    lua_pushstring(L, activity_of(conn));
+    if (s->over || !conn->object.stepping)
+        return 1;
+    lua_pushinteger(L, s->deadline.at);
+    return 2;
+}
+
+void tw_open_activity(lua_State *L)
+{
+    lua_pushcfunction(L, l_activity);
+    lua_setfield(L, -2, "activity");
+}

@@ -1,0 +1,24 @@
+/* tidewheel.core.ip: IP addresses as bytes. */
+#include "lua/runtime/host.h"
+
+#include <arpa/inet.h>
+#include <string.h>
+
+/* ip.parse(text) -> 16 bytes | nil. An IPv4 address comes in its IPv6 form, ::ffff:a.b.c.d. */
+static int l_parse(lua_State *L)
+{
+    const char *text = tw_check_text(L, 1);
+    unsigned char bytes[16] = {[10] = 0xFF, [11] = 0xFF};
+    if (strchr(text, ':') ? inet_pton(AF_INET6, text, bytes) : inet_pton(AF_INET, text, bytes + 12))
+        lua_pushlstring(L, (const char *)bytes, sizeof bytes);
+    else
+        luaL_pushfail(L);
+    return 1;
+}
+
+TW_EXPORT int luaopen_tidewheel_core_ip(lua_State *L)
+{
+    static const luaL_Reg functions[] = {{"parse", l_parse}, {0}};
+    luaL_newlib(L, functions);
+    return 1;
+}

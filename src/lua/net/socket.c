@@ -1,0 +1,402 @@
+/* Listeners, and outgoing connections. */
+#include "lua/net/conn.h"
+
+#include "lua/fiber/wait.h"
+#include "platform/poller.h"
+#include "stream/counters.h"
+#include "stream/tls.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define CLOSED "listener closed"
+
+enum { ACCEPTS_PER_STEP = 16 };
+enum { PROFILE = 2 }; /* where accept_some has it on the stack */
+
+static const tw_time PAUSE = 50 * TW_MS, COMPLAINT_INTERVAL = 10000 * TW_MS;
+
+typedef struct listener {
+    tw_object object;
+    tw_watch watch; /* stopped during a pause */
+    int fd;         /* -1 once closed */
+    int profile_ref;
+    tw_tls_context *tls;
+    tw_timer pause;
+} listener;
+
+static size_t max_connections;
+static bool takes_turns; /* with other processes on the same sockets */
+
+/* What the descriptor limit leaves after a reserve for spool files and the application's own. */
+static size_t descriptor_cap(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) < 0)
+        return SIZE_MAX;
+    return files.rlim_cur - (files.rlim_cur < 256 ? files.rlim_cur / 4 : files.rlim_cur / 8 + 32);
+}
+
+/* `max_connections` counts only clients. Without it descriptors are the limit, whoever has them. */
+static bool has_place(void)
+{
+    static size_t cap;
+    if (max_connections)
+        return tw_conn_accepted_count() < max_connections;
+    if (tw_conn_count() >= cap)
+        cap = descriptor_cap();
+    return tw_conn_count() < cap;
+}
+
+/* A client that waits comes before connections that are only kept in case they are needed. */
+static void l_spare_descriptors(lua_State *L)
+{
+    tw_push_hook(L, "spare_descriptors");
+    if (lua_isnil(L, -1))
+        lua_pop(L, 1);
+    else
+        tw_call_hook(L, 0);
+}
+
+static void resume_accepting(tw_timer *timer)
+{
+    listener *l = TW_CONTAINER(timer, listener, pause);
+    if (tw_watch_start(&l->watch, l->fd, TW_SHARED) == 0)
+        tw_watch_want(&l->watch, TW_READ);
+    else
+        tw_timer_start(timer, tw_after(PAUSE), resume_accepting);
+}
+
+/* New clients wait in the backlog meanwhile. */
+static void pause_accepting(listener *l, const char *reason)
+{
+    static tw_time next_complaint;
+    tw_watch_stop(&l->watch);
+    tw_timer_start(&l->pause, tw_after(PAUSE), resume_accepting);
+    if (tw_recently() < next_complaint)
+        return;
+    next_complaint = tw_recently() + COMPLAINT_INTERVAL;
+    tw_log(tw_host, "warn", "not accepting for now, with %zu connections open: %s", tw_conn_count(),
+           reason);
+}
+
+/* The client's own trouble, as accept(2) lists it. */
+static bool is_passing(int error)
+{
+    return error == -ECONNABORTED || error == -EINTR || error == -EPROTO || error == -EPERM ||
+           error == -ENETDOWN || error == -ENETUNREACH || error == -EHOSTUNREACH ||
+           error == -EHOSTDOWN || error == -ENOPROTOOPT;
+}
+
+/* Accepts one connection; false if there is no more to do now. */
+static bool l_accept(lua_State *L, listener *l)
+{
+    tw_conn *conn = tw_conn_new(L, PROFILE);
+    int rc = tw_conn_open(conn, tw_socket_accept(l->fd, &conn->stream.peer), TW_ACCEPTED);
+    if (rc == 0)
+        tw_conn_note_accepted(conn);
+    else if (rc == -EMFILE || rc == -ENFILE)
+        l_spare_descriptors(L);
+    if (rc == 0 && !tw_conn_count_peer(L, conn, +1))
+        tw_stream_fail(&conn->stream, -ECONNREFUSED);
+    else if (rc == 0 && l->tls)
+        tw_tls_start(&conn->stream, l->tls, NULL);
+    else if (rc < 0 && rc != -EAGAIN && !is_passing(rc))
+        pause_accepting(l, tw_error_text(rc));
+    tw_counters.accepted += rc == 0;
+    lua_pop(L, 1);
+    return rc == 0;
+}
+
+/* The kernel wakes the first idle process in the socket's line, so we go to the back of it. */
+static void pass_turn(listener *l)
+{
+    tw_watch_stop(&l->watch);
+    resume_accepting(&l->pause);
+}
+
+static int l_accept_some(lua_State *L)
+{
+    listener *l = lua_touserdata(L, 1);
+    lua_rawgeti(L, LUA_REGISTRYINDEX, l->profile_ref);
+    for (int i = 0; i < ACCEPTS_PER_STEP && l->watch.fd >= 0; i++) {
+        if (has_place()) {
+            if (!l_accept(L, l))
+                break;
+            if (takes_turns)
+                pass_turn(l);
+            if (takes_turns || !tw_socket_has_waiting(l->fd))
+                break;
+        } else if (i == 0) {
+            if (!max_connections)
+                l_spare_descriptors(L);
+            pause_accepting(l, "the connection limit is reached");
+        }
+    }
+    return 0;
+}
+
+static void end_listener(listener *l)
+{
+    if (l->object.fibers.first)
+        return;
+    if (!tw_object_end(&l->object)) {
+        tw_requeue(&l->watch.task);
+        return;
+    }
+    tw_tls_context_release(l->tls);
+    tw_unref(l->profile_ref);
+    tw_object_release(&l->object);
+}
+
+static void listener_step(tw_task *task)
+{
+    listener *l = TW_CONTAINER(task, listener, watch.task);
+    if (l->fd < 0) {
+        end_listener(l);
+        return;
+    }
+    lua_pushcfunction(tw_host, l_accept_some);
+    lua_pushlightuserdata(tw_host, l);
+    if (lua_pcall(tw_host, 1, 0, 0) != LUA_OK) {
+        lua_pop(tw_host, 1);
+        pause_accepting(l, "not enough memory");
+    }
+    if (l->watch.fd >= 0)
+        tw_watch_want(&l->watch, TW_READ);
+}
+
+static tw_address l_check_address(lua_State *L, int arg, int *rc)
+{
+    tw_address address;
+    *rc = tw_address_parse(&address, tw_check_text(L, arg));
+    return address;
+}
+
+static int l_push_bad_address(lua_State *L, const char *what, int rc)
+{
+    const char *text = rc == -EINVAL ? "not an address (use host:port, [::1]:port or unix:/path)"
+                                     : "the path is too long for a socket";
+    return tw_push_failure(L, what, text, "bad_address");
+}
+
+/* core.check_address(address) -> true | nil, message, code */
+static int l_check_bindable(lua_State *L)
+{
+    int rc;
+    l_check_address(L, 1, &rc);
+    if (rc < 0)
+        return l_push_bad_address(L, lua_tostring(L, 1), rc);
+    lua_pushboolean(L, 1);
+    return 1;
+}
+
+/* core.bind(address) -> descriptor | nil, message, code */
+static int l_bind(lua_State *L)
+{
+    int rc;
+    tw_address address = l_check_address(L, 1, &rc);
+    const char *what = lua_pushfstring(L, "cannot listen on %s", lua_tostring(L, 1));
+    if (rc < 0)
+        return l_push_bad_address(L, what, rc);
+    int fd = tw_socket_listen(&address);
+    if (fd >= 0 && !tw_watchable(fd)) {
+        close(fd);
+        fd = -EMFILE;
+    }
+    if (fd < 0)
+        return tw_push_errno(L, what, fd);
+    lua_pushinteger(L, fd);
+    return 1;
+}
+
+/* core.bound_address(descriptor) -> address | nil, message, code */
+static int l_bound_address(lua_State *L)
+{
+    tw_address address = {.len = sizeof address.local - 1};
+    if (getsockname((int)luaL_checkinteger(L, 1), &address.any, &address.len) < 0)
+        return tw_push_errno(L, "getsockname", -errno);
+    char text[TW_PEER_TEXT];
+    tw_peer peer = tw_peer_of(&address);
+    tw_peer_format(&peer, text);
+    lua_pushfstring(L, "%s%s", text, peer.family == AF_UNIX ? address.local.sun_path : "");
+    return 1;
+}
+
+/* core.listen(descriptor, class, profile, [tls_context]) -> listener, which owns the descriptor */
+static int l_listen(lua_State *L)
+{
+    static const luaL_Reg no_metamethods[] = {{NULL, NULL}};
+    lua_Integer fd = luaL_checkinteger(L, 1);
+    luaL_argcheck(L, fd >= 0 && fd <= INT16_MAX * 64, 1, "not a descriptor");
+    luaL_checktype(L, 2, LUA_TTABLE);
+    luaL_checkudata(L, 3, TW_PROFILE_TYPE);
+    tw_tls_context *tls = lua_isnoneornil(L, 4) ? NULL : tw_tls_context_check(L, 4);
+
+    lua_pushvalue(L, 2);
+    tw_object_metatable(L, "tw.Listener", no_metamethods);
+    lua_pushvalue(L, 3);
+    int profile_ref = luaL_ref(L, LUA_REGISTRYINDEX);
+    listener *l = tw_object_new(L, sizeof *l, TW_LISTENER, -1);
+    l->watch = (tw_watch){.task.event_step = listener_step, .fd = -1};
+    l->fd = (int)fd;
+    l->profile_ref = profile_ref;
+    l->tls = tls;
+    if (tls)
+        tw_tls_context_retain(tls);
+    tw_object_hold_loop(&l->object);
+    resume_accepting(&l->pause);
+    return 1;
+}
+
+/* A failure is only logged: one background job is no reason to turn every client away. */
+static void spawned_ended(tw_fiber *fiber, bool failed)
+{
+    (void)failed;
+    tw_requeue(&TW_CONTAINER(fiber->owner, listener, object)->watch.task);
+}
+
+static const tw_job spawned_job = {tw_fiber_spawned_call, spawned_ended};
+
+/* listener:spawn(fn, ...) -> fiber. On a closed listener it starts out cancelled. */
+static int l_spawn(lua_State *L)
+{
+    listener *l = tw_object_check(L, 1, TW_LISTENER);
+    tw_object_spawn(L, &l->object, &spawned_job, l->fd < 0 ? CLOSED : NULL);
+    return 1;
+}
+
+/* listener:requeue(): its step is to accept */
+static int l_requeue(lua_State *L)
+{
+    listener *l = tw_object_check(L, 1, TW_LISTENER);
+    if (l->fd >= 0)
+        tw_requeue(&l->watch.task);
+    return 0;
+}
+
+/* listener:is_closed() -> boolean */
+static int l_is_closed(lua_State *L)
+{
+    const listener *l = tw_object_check(L, 1, TW_LISTENER);
+    lua_pushboolean(L, l->fd < 0);
+    return 1;
+}
+
+/* core.close_listener(listener) -> false if it was closed already */
+static int l_close_listener(lua_State *L)
+{
+    listener *l = tw_object_check(L, 1, TW_LISTENER);
+    lua_pushboolean(L, l->fd >= 0);
+    if (l->fd < 0)
+        return 1;
+    tw_timer_stop(&l->pause);
+    tw_watch_stop(&l->watch);
+    close(l->fd);
+    l->fd = -1;
+    tw_object_cancel(&l->object, &spawned_job, CLOSED);
+    tw_requeue(&l->watch.task);
+    return 1;
+}
+
+/* core.connect(address, profile, what) -> connection | nil, message, code. Then await_open. */
+static int l_connect(lua_State *L)
+{
+    int rc;
+    tw_address address = l_check_address(L, 1, &rc);
+    const char *what = luaL_checkstring(L, 3);
+    if (rc < 0)
+        return l_push_bad_address(L, what, rc);
+    tw_conn *conn = tw_conn_new(L, 2);
+    conn->stream.peer = tw_peer_of(&address);
+    rc = tw_conn_open(conn, tw_socket_connect(&address), TW_CONNECTING);
+    if (rc == -EAGAIN) /* where TCP would keep trying, a Unix socket says this */
+        return tw_push_failure(L, what, "its queue is full", "busy");
+    return rc < 0 ? tw_push_errno(L, what, rc) : 1;
+}
+
+/* core.adopt(descriptor, profile) -> connection, which owns the descriptor | nil, message, code */
+static int l_adopt(lua_State *L)
+{
+    int fd = tw_check_descriptor(L, 1), type = SOCK_STREAM, flags = fcntl(fd, F_GETFL);
+    const char *what = lua_pushfstring(L, "cannot adopt descriptor %d", fd);
+    bool is_socket = getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type}) == 0;
+    tw_address address = {.len = sizeof address.local};
+    if (flags < 0)
+        return tw_push_failure(L, what, "it is closed", "closed");
+    if (tw_watch_on(fd))
+        return tw_push_failure(L, what, "it is watched already", "in_use");
+    if (type != SOCK_STREAM || (is_socket && getpeername(fd, &address.any, &address.len) < 0))
+        return tw_push_failure(L, what, "it is not a connected stream", "io");
+
+    tw_conn *conn = tw_conn_new(L, 2);
+    fcntl(fd, F_SETFL, flags | O_NONBLOCK);
+    if (fd > STDERR_FILENO)
+        fcntl(fd, F_SETFD, FD_CLOEXEC);
+    conn->stream.peer = tw_peer_of(&address);
+    conn->stream.eof = (flags & O_ACCMODE) == O_WRONLY;
+    int rc = tw_conn_open(conn, fd, is_socket ? TW_ACCEPTED : TW_PIPE);
+    return rc < 0 ? tw_push_errno(L, what, rc) : 1;
+}
+
+static int l_await_open_step(lua_State *L, int status, lua_KContext ctx)
+{
+    (void)status, (void)ctx;
+    tw_conn *conn = lua_touserdata(L, 1);
+    const tw_stream *s = &conn->stream;
+    bool opening = s->connecting || s->handshaking;
+    if (opening && !s->over)
+        return tw_wait(L, &conn->object.waiters, TW_NEVER, l_await_open_step, 0);
+    if (opening || (status == LUA_OK && (s->over || s->shutting)))
+        return tw_conn_push_failure(L, conn, lua_tostring(L, 3));
+    lua_pushboolean(L, 1);
+    return 1;
+}
+
+/* core.await_open(conn, name, what) -> true | nil, "what: why", code. Waits. */
+static int l_await_open(lua_State *L)
+{
+    tw_conn_check(L, 1);
+    luaL_checkstring(L, 3);
+    tw_check_can_wait(L, luaL_checkstring(L, 2));
+    return l_await_open_step(L, LUA_OK, 0);
+}
+
+/* core.set_max_connections(count): 0 takes it from the descriptor limit */
+static int l_set_max_connections(lua_State *L)
+{
+    max_connections = (size_t)luaL_checkinteger(L, 1);
+    return 0;
+}
+
+/* core.take_turns(): accept one connection at a time, in turn with the other workers */
+static int l_take_turns(lua_State *L)
+{
+    (void)L;
+    takes_turns = true;
+    return 0;
+}
+
+void tw_open_sockets(lua_State *L)
+{
+    static const luaL_Reg functions[] = {
+        {"bind", l_bind},
+        {"check_address", l_check_bindable},
+        {"bound_address", l_bound_address},
+        {"listen", l_listen},
+        {"close_listener", l_close_listener},
+        {"connect", l_connect},
+        {"adopt", l_adopt},
+        {"await_open", l_await_open},
+        {"take_turns", l_take_turns},
+        {"set_max_connections", l_set_max_connections},
+        {NULL, NULL},
+    };
+    static const luaL_Reg methods[] = {
+        {"spawn", l_spawn}, {"requeue", l_requeue}, {"is_closed", l_is_closed}, {NULL, NULL}};
+    luaL_setfuncs(L, functions, 0);
+    luaL_newlib(L, methods);
+    lua_setfield(L, -2, "listener");
+}

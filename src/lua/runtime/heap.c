@@ -1,0 +1,186 @@
+#include "lua/runtime/heap.h"
+
+#include "support/blocks.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+/* A cycle begins at this percentage of what is live, and so ends near Lua's own 200. */
+enum { USUAL_PAUSE = 176, LEAST_PAUSE = 108 };
+
+/*
+ * For every 16 bytes allocated, the collector visits this many values. At Lua's own 100 it does
+ * 50,000 in a step, and a whole cycle within a few turns, which clients see as one long pause.
+ * Lua keeps it in fours. At 4, a cycle still ends by the time the heap has grown by a third more.
+ */
+enum { STEP_MULTIPLIER = 4 };
+
+/*
+ * That pace runs one finalizer for every 160 bytes, so garbage that is rich in them outruns it.
+ * When cycles leave the heap this much above its lowest, they follow each other at Lua's own pace
+ * until it stops falling.
+ */
+enum { HURRIED_MULTIPLIER = 100, HURRY_FACTOR = 3, HURRY_SLACK_KIB = 4096, LEAST_HURRIED = 3 };
+
+/* A million slots and half a million calls, which is where Lua ends an endless recursion. */
+enum { LARGEST_STACK_KIB = 64 * 1024 };
+
+static int pause_set; /* 0 if the pace is not ours to set */
+static bool cycle_has_ended;
+static const void *cycle_watcher; /* NULL if another is needed */
+
+size_t tw_heap_used, tw_heap_spent;
+size_t tw_heap_most = SIZE_MAX;
+static bool (*admit_past_limit)(size_t growth);
+
+void tw_heap_limit(size_t bytes, bool (*admit)(size_t growth))
+{
+    tw_heap_most = bytes;
+    admit_past_limit = admit;
+}
+
+static __attribute__((noinline)) void *resize(void *block, size_t old_size, size_t size)
+{
+    size_t used = tw_heap_used + size - old_size;
+    if (used > tw_heap_most && size > old_size && !admit_past_limit(size - old_size))
+        return NULL;
+    void *moved = block ? tw_block_resize(block, old_size, size) : tw_block_take(size);
+    if (moved) {
+        tw_heap_used = used;
+        tw_heap_spent += size;
+    }
+    return moved;
+}
+
+/*
+ * A new small block, the usual case, is counted first, so that taking it is a tail call. Should
+ * the system have no memory for it, the count is too high by that little.
+ */
+static void *allocate(void *data, void *block, size_t old_size, size_t size)
+{
+    enum { SMALL = 1024 };
+    (void)data;
+    if (block && size == 0) {
+        tw_heap_used -= old_size;
+        tw_block_give_back(block, old_size);
+        return NULL;
+    }
+    if (size == 0)
+        return NULL;
+    if (block || size > SMALL || tw_heap_used + size > tw_heap_most)
+        return resize(block, block ? old_size : 0, size);
+    tw_heap_used += size;
+    tw_heap_spent += size;
+    return tw_block_take(size);
+}
+
+static int l_panic(lua_State *L)
+{
+    fprintf(stderr, "tidewheel: %s\n", lua_isstring(L, -1) ? lua_tostring(L, -1) : "Lua panicked");
+    return 0;
+}
+
+/* Such as an error in a finalizer. "@on" and "@off" are for stock Lua. */
+static void warn(void *data, const char *piece, int more)
+{
+    (void)data;
+    cycle_watcher = NULL; /* on a full stack any finalizer fails, and it may have been that one */
+    if (more || piece[0] != '@')
+        fprintf(stderr, "%s%s", piece, more ? "" : "\n");
+}
+
+/* The finalizer of an object that nothing holds, and that asks to be finalized again. */
+static int l_note_cycle(lua_State *L)
+{
+    if (lua_touserdata(L, 1) != cycle_watcher)
+        return 0;
+    cycle_has_ended = true;
+    lua_getmetatable(L, 1);
+    lua_setmetatable(L, 1);
+    return 0;
+}
+
+static int l_watch_cycles(lua_State *L)
+{
+    const void *watcher = lua_newuserdatauv(L, 0, 0);
+    lua_createtable(L, 0, 1);
+    lua_pushcfunction(L, l_note_cycle);
+    lua_setfield(L, -2, "__gc");
+    lua_setmetatable(L, -2);
+    lua_pop(L, 1);
+    cycle_watcher = watcher;
+    return 0;
+}
+
+lua_State *tw_heap_new_state(void)
+{
+    lua_State *L = lua_newstate(allocate, NULL);
+    if (!L)
+        return NULL;
+    lua_atpanic(L, l_panic);
+    lua_setwarnf(L, warn, NULL);
+    lua_gc(L, LUA_GCINC, USUAL_PAUSE, STEP_MULTIPLIER, 0);
+    pause_set = USUAL_PAUSE;
+    l_watch_cycles(L);
+    return L;
+}
+
+/* A multiplier that the user has chosen stays. */
+static void l_change_multiplier(lua_State *L, int from, int to)
+{
+    int before = lua_gc(L, LUA_GCSETSTEPMUL, to);
+    if (before != from)
+        lua_gc(L, LUA_GCSETSTEPMUL, before);
+}
+
+void tw_heap_keep_up(lua_State *L)
+{
+    static int64_t lowest, last;              /* KiB, after a cycle */
+    static int hurried;                       /* cycles */
+    if (!cycle_watcher && tw_heap_used > 0) { /* stock Lua's heap is not counted, or paced */
+        lua_pushcfunction(L, l_watch_cycles);
+        if (lua_pcall(L, 0, 0, 0) != LUA_OK)
+            lua_pop(L, 1);
+    }
+    if (hurried)
+        lua_gc(L, LUA_GCSTEP, 0); /* so that no pause comes between the cycles */
+    if (!cycle_has_ended)
+        return;
+    cycle_has_ended = false;
+    int64_t kib = lua_gc(L, LUA_GCCOUNT);
+    if (hurried >= LEAST_HURRIED && kib > last - last / 16) {
+        l_change_multiplier(L, HURRIED_MULTIPLIER, STEP_MULTIPLIER);
+        hurried = 0;
+        lowest = kib;
+    } else if (hurried || kib > HURRY_FACTOR * lowest + HURRY_SLACK_KIB) {
+        if (hurried++ == 0)
+            l_change_multiplier(L, STEP_MULTIPLIER, HURRIED_MULTIPLIER);
+    } else if (kib < lowest) {
+        lowest = kib;
+    }
+    last = kib;
+}
+
+/* A step ends with its cycle, and the one under way may have seen the stack alive. */
+void tw_heap_reclaim_stack(lua_State *L)
+{
+    lua_gc(L, LUA_GCSTEP, LARGEST_STACK_KIB);
+    lua_gc(L, LUA_GCSTEP, LARGEST_STACK_KIB);
+}
+
+/* Left alone, every idle connection would make room for its own size again in garbage. */
+void tw_heap_discount(lua_State *L, size_t bytes)
+{
+    int kib = pause_set ? lua_gc(L, LUA_GCCOUNT) : 0;
+    if (kib <= 0)
+        return;
+    int spared = (int)(bytes / 1024 * (USUAL_PAUSE - 100) / (size_t)kib);
+    int pause = (USUAL_PAUSE - spared) / 4 * 4; /* Lua keeps it in fours */
+    pause = pause < LEAST_PAUSE ? LEAST_PAUSE : pause;
+    int before = lua_gc(L, LUA_GCSETPAUSE, pause);
+    bool chosen_by_user = before != pause_set;
+    if (chosen_by_user)
+        lua_gc(L, LUA_GCSETPAUSE, before);
+    pause_set = chosen_by_user ? 0 : pause;
+}

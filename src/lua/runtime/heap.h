@@ -1,0 +1,28 @@
+/* How the tidewheel command's Lua heap is allocated and collected. Stock Lua keeps its own ways. */
+#ifndef TW_LUA_RUNTIME_HEAP_H
+#define TW_LUA_RUNTIME_HEAP_H
+
+#include "lua/runtime/module.h"
+
+#include <stdbool.h>
+
+/* Makes the state that will own the loop. There can be only one. */
+lua_State *tw_heap_new_state(void);
+
+/* Called between turns: quickens the collector while it is falling behind. */
+void tw_heap_keep_up(lua_State *L);
+
+/* After a huge stack has been let go: collects for about as long as it took to make one. */
+void tw_heap_reclaim_stack(lua_State *L);
+
+/* The bytes in the heap, and those allocated, freed since or not, since this was last set. */
+extern size_t tw_heap_used, tw_heap_spent;
+
+/* An allocation that would take the heap past `bytes` fails unless `admit` agrees to its growth. */
+void tw_heap_limit(size_t bytes, bool (*admit)(size_t growth));
+extern size_t tw_heap_most; /* that limit */
+
+/* Says that `bytes` of the heap are connections, most of which are idle and make no garbage. */
+void tw_heap_discount(lua_State *L, size_t bytes);
+
+#endif
