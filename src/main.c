@@ -1,4 +1,4 @@
-/* The tidewheel command: a Lua state that can find our modules, handed to tidewheel.cli. */
+/* The tidewheel command: a Lua state that can find our modules, handed to tidewheel.internal.cli. */
 #include "lua/runtime/heap.h"
 #include "lua/runtime/linked.h"
 
@@ -37,7 +37,7 @@ static void l_find_modules(lua_State *L, const char *argv0)
     lua_pop(L, 1);
     tw_add_linked_searcher(L);
 
-    l_require(L, "tidewheel.cli.compiled");
+    l_require(L, "tidewheel.internal.cli.compiled");
     lua_getfield(L, -1, "use");
     luaL_gsub(L, "@/compiled/?;@/../lib/tidewheel/?", "@", home);
     lua_call(L, 1, 0);
@@ -49,7 +49,7 @@ static int l_main(lua_State *L)
     luaL_openlibs(L);
     l_find_modules(L, argv[0]);
 
-    l_require(L, "tidewheel.cli");
+    l_require(L, "tidewheel.internal.cli");
     lua_newtable(L);
     for (int i = 0; argv[i]; i++) {
         lua_pushstring(L, argv[i]);

@@ -70,7 +70,7 @@ end
 options.ADDRESS = schema.string { check = check_address }
 
 local function check_network(text)
-  local ok = pcall(require("tidewheel.networks").matcher, text)
+  local ok = pcall(require("tidewheel.internal.net.networks").matcher, text)
   return ok and text or nil, 'must be an IP address, a network such as "192.0.2.0/24", or "unix:"'
 end
 

@@ -1,6 +1,6 @@
 --- Usage: tidewheel run compile.lua SOURCE-FOLDER TARGET-FOLDER FILE...
 --- Writes the compiled form of each module, under the module's name.
-local compiled = require "tidewheel.cli.compiled"
+local compiled = require "tidewheel.internal.cli.compiled"
 
 local from, to = ...
 

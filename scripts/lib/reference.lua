@@ -1,10 +1,10 @@
 --- Prints a page with all that follows its marker made afresh from the schema.
-local config = require "tidewheel.daemon.config"
-local limits = require "tidewheel.limits"
+local config = require "tidewheel.internal.daemon.config"
+local limits = require "tidewheel.internal.net.limits"
 local options = require "tidewheel.options"
-local protocol = require "tidewheel.protocol"
+local protocol = require "tidewheel.internal.net.protocol"
 local schema = require "tidewheel.schema"
-local settings = require "tidewheel.daemon.options"
+local settings = require "tidewheel.internal.daemon.options"
 
 local MARKER = "<!-- scripts/reference makes the rest of this page from the schema. -->\n"
 
@@ -110,4 +110,4 @@ for _, name in ipairs(sorted_names(config.BUILT_IN)) do
 end
 
 print_section("WebSocket", "The options of [a WebSocket](websocket.md), at either end.")
-print_rows(require("tidewheel.http.rules").WEBSOCKET, "")
+print_rows(require("tidewheel.http.apps.rules").WEBSOCKET, "")

@@ -332,7 +332,7 @@ describe("the archive", function()
     site:import { "open" }
     site:import({ "open" }, nil, "staff")
     local text = support.message("both", nil, "Newsgroups: staff,list\n")
-    assert(site.store:add(require("tidewheel.news.article").parse(text), { "staff", "list" }))
+    assert(site.store:add(require("tidewheel.news.mail.article").parse(text), { "staff", "list" }))
     local options = { archive = { store = site.store, groups = "list" } }
     local client = t:connect(t:listen(require("tidewheel.http").protocol, options))
     for _, shown in ipairs {

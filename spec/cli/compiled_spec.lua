@@ -7,7 +7,7 @@ local it = loop.wrap(it)
 
 describe("a compiled module", function()
   local SCRIPT = [[
-    local columns = require "tidewheel.columns"
+    local columns = require "tidewheel.internal.columns"
     print(debug.getinfo(columns.size, "S").source, columns.size(1))]]
 
   local function install(t)
@@ -15,7 +15,7 @@ describe("a compiled module", function()
     local home, script = program:match "^(.*)/", t:file(SCRIPT)
     process.output { "cp", "-R", process.TIDEWHEEL:match "^(.*)/" .. "/compiled", home }
     local function run() return process.output { program, "run", script } end
-    return run, home .. "/lua/tidewheel/columns.lua", home .. "/compiled/tidewheel.columns"
+    return run, home .. "/lua/tidewheel/internal/columns.lua", home .. "/compiled/tidewheel.internal.columns"
   end
 
   it("is used, and has the path of its source wherever that has moved", function(t)

@@ -9,12 +9,12 @@ local IS_BARE = os.getenv "TIDEWHEEL_BARE" ~= nil
 describe("a feature", function()
   for library, code in pairs {
     yajl = [[require "tidewheel.json"]],
-    sqlite3 = [[require "tidewheel.news.sqlite"]],
-    zlib = [[require "tidewheel.http.gzip"]],
+    sqlite3 = [[require "tidewheel.news.sql.sqlite"]],
+    zlib = [[require "tidewheel.http.middleware.gzip"]],
     hiredis = [[require "tidewheel.redis"]],
     libpq = [[require "tidewheel.postgres"]],
     libxcrypt = [[require "tidewheel.core.crypt"]],
-    gmime = [[require "tidewheel.archive.decode"]],
+    gmime = [[require "tidewheel.news.archive.decode"]],
   } do
     it(("that needs %s loads, or names it if the build lacks it"):format(library), function(t)
       local result = process.tidewheel { "run", t:file(code) }

@@ -1,6 +1,6 @@
 local client = require "tidewheel.http.client"
 local http = require "tidewheel.http"
-local limits = require "tidewheel.limits"
+local limits = require "tidewheel.internal.net.limits"
 local schema = require "tidewheel.schema"
 local testing = require "tidewheel.testing"
 local tw = require "tidewheel"

@@ -1,4 +1,4 @@
-local client = require "tidewheel.daemon.client"
+local client = require "tidewheel.internal.daemon.client"
 local daemon = require "spec.support.daemon"
 local http = require "spec.support.http"
 local lfs = require "lfs"
@@ -83,7 +83,7 @@ describe("the control socket", function()
 
   it("joins a client to one worker by a stream of their own", function(t)
     local server = daemon.start(t, "workers = 2,", {
-      ["app.lua"] = daemon.app("one", [[require("tidewheel.supervisor").streams.who = "who"]]),
+      ["app.lua"] = daemon.app("one", [[require("tidewheel.internal.system.supervisor").streams.who = "who"]]),
       ["who.lua"] = [[return function(fd, word)
         local conn <close> = require("tidewheel").adopt(fd)
         conn:write(word, " ", conn:read_line(), " ", require("tidewheel.core.process").id(), "\n")
@@ -144,7 +144,7 @@ end)
 
 describe("the master keeps for its workers", function()
   local ROUTES = [[
-    local supervisor, count = require "tidewheel.supervisor", 0
+    local supervisor, count = require "tidewheel.internal.system.supervisor", 0
     function supervisor.tally()
       return { counters = { hits = { all = count } }, gauges = { alive = { all = 1 } } }
     end

@@ -1,4 +1,4 @@
-local Link = require "tidewheel.daemon.link"
+local Link = require "tidewheel.internal.daemon.link"
 local bytes = require "spec.support.bytes"
 local loop = require "spec.support.loop"
 local system = require "tidewheel.core.system"

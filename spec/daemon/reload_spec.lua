@@ -243,7 +243,7 @@ describe("a reload", function()
       for _, requests in ipairs { 1, 1, 3, math.maxinteger, math.maxinteger } do
         nursery:spawn(load, requests)
       end
-      local control <close> = require("tidewheel.daemon.client").connect(server:path "control")
+      local control <close> = require("tidewheel.internal.daemon.client").connect(server:path "control")
       for _ = 1, 100 do
         control:call "reload"
       end
@@ -316,7 +316,7 @@ describe("a reload that fails", function()
     },
     ["a fault in the second worker only"] = {
       {
-        ["echo.lua"] = "assert(require('tidewheel.supervisor').slot == 1, 'unlucky')\n"
+        ["echo.lua"] = "assert(require('tidewheel.internal.system.supervisor').slot == 1, 'unlucky')\n"
           .. protocols.ECHO_SOURCE,
       },
       "unlucky",

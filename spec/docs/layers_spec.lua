@@ -1,17 +1,5 @@
 -- The table of layers in docs/architecture.md holds for the code.
 local files = require "spec.support.files"
-local lfs = require "lfs"
-
-local function each_file(folder, visit)
-  for _, name in ipairs(files.list(folder)) do
-    local path = folder .. "/" .. name
-    if lfs.attributes(path, "mode") == "directory" then
-      each_file(path, visit)
-    else
-      visit(path, files.read(path))
-    end
-  end
-end
 
 ---Each folder that the table names, and its row. `{a,b}` stands for both.
 local function read_layers()
@@ -39,14 +27,14 @@ describe("a layer", function()
 
   local function upward_uses(folder, pattern, prefix)
     local found, seen = {}, 0
-    each_file(folder, function(path, text)
-      for used in text:gmatch(pattern) do
+    for _, path in ipairs(files.beneath(folder)) do
+      for used in files.read(path):gmatch(pattern) do
         seen = seen + 1
-        if path ~= "src/main.c" and layer_of(prefix .. used) > layer_of(path) then
+        if path ~= "src/main.c" and layer_of(prefix .. used:gsub("%.", "/")) > layer_of(path) then
           found[#found + 1] = path .. " uses " .. used
         end
       end
-    end)
+    end
     assert.is_true(seen > 100)
     return found
   end
@@ -59,7 +47,7 @@ describe("a layer", function()
   it(
     "in Lua requires only those above it",
     function()
-      assert.same({}, upward_uses("lua", "require%W+tidewheel%.([%w_]+)", "lua/tidewheel/"))
+      assert.same({}, upward_uses("lua", "require%W+tidewheel%.([%w_.]+)", "lua/tidewheel/"))
     end
   )
 end)

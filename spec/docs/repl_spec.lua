@@ -1,4 +1,4 @@
-local commands = require "tidewheel.repl.commands"
+local commands = require "tidewheel.internal.repl.commands"
 local daemon = require "spec.support.daemon"
 local files = require "spec.support.files"
 local loop = require "spec.support.loop"

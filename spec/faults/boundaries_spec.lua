@@ -2,7 +2,7 @@
 local bytes = require "spec.support.bytes"
 local client = require "tidewheel.http.client"
 local client_of = require "spec.support.http"
-local Folder = require "tidewheel.http.folder"
+local Folder = require "tidewheel.http.apps.folder"
 local http = require "tidewheel.http"
 local loop = require "spec.support.loop"
 local news = require "spec.support.news"

@@ -51,7 +51,7 @@ describe("a call with wrong arguments", function()
     for _, name in
       ipairs(ONLY and {} or {
         "tidewheel.listen",
-        "tidewheel.http.static",
+        "tidewheel.http.apps.static",
         "tidewheel.core.mail.split",
         "tidewheel_postgres.parse",
         "http2_stream:write",

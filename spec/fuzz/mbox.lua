@@ -5,11 +5,11 @@ package.path = "lua/?.lua;lua/?/init.lua"
 local gzip = {}
 package.loaded["tidewheel.core.gzip"], package.loaded["tidewheel.core.system"] = gzip, {}
 
-local date = require "tidewheel.news.date"
+local date = require "tidewheel.news.mail.date"
 local file = require "tidewheel.news.sources.file"
-local mbox = require "tidewheel.news.mbox"
-local message = require "tidewheel.news.message"
-local record = require "tidewheel.news.record"
+local mbox = require "tidewheel.news.mail.mbox"
+local message = require "tidewheel.news.mail.message"
+local record = require "tidewheel.news.mail.record"
 
 local FORMATS = { [0] = false, "mboxrd", "mboxo", "mboxcl", "mboxcl2", "message" }
 

@@ -159,7 +159,7 @@ describe("the proxy's reply", function()
     local large = ("ebb "):rep(1000)
     local url =
       upstream.scripted(t, { (ok(large):gsub("200 OK", "999 Denied")), CHUNKED .. "0\r\n\r\n" })
-    local peer = side.serve(t, require("tidewheel.http.gzip").replies(http.proxy(url)))
+    local peer = side.serve(t, require("tidewheel.http.middleware.gzip").replies(http.proxy(url)))
     local response = side.get(peer, "/", "Accept-Encoding: gzip")
     assert.same({ 999, large }, { response.status, response.body })
     assert.is_nil(response.headers["content-type"])

@@ -1,4 +1,4 @@
-local Article = require "tidewheel.news.article"
+local Article = require "tidewheel.news.mail.article"
 local bytes = require "spec.support.bytes"
 local mail = require "tidewheel.core.mail"
 

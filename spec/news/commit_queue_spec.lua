@@ -1,4 +1,4 @@
-local CommitQueue = require "tidewheel.news.commit_queue"
+local CommitQueue = require "tidewheel.news.sql.commit_queue"
 local disk = require "tidewheel.core.disk"
 local support = require "spec.support.news"
 local tw = require "tidewheel"

@@ -1,5 +1,5 @@
 local bytes = require "spec.support.bytes"
-local date = require "tidewheel.news.date"
+local date = require "tidewheel.news.mail.date"
 
 describe("dates", function()
   it("are read as archives spell them", function()

@@ -1,7 +1,7 @@
-local Article = require "tidewheel.news.article"
+local Article = require "tidewheel.news.mail.article"
 local bytes = require "spec.support.bytes"
 local mail = require "tidewheel.core.mail"
-local mend = require "tidewheel.news.mend"
+local mend = require "tidewheel.news.mail.mend"
 
 local function mended(fields) return mend.mail("Subject: s\r\n" .. fields .. "\r\n"):sub(13, -3) end
 

@@ -1,4 +1,4 @@
-local references = require "tidewheel.news.references"
+local references = require "tidewheel.news.mail.references"
 
 local function of(fields)
   return references.of("To: Bob <bob7@example.org>\r\n" .. fields .. "\r\n", "<own1@example.org>")

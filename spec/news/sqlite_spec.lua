@@ -5,7 +5,7 @@ local files = require "spec.support.files"
 local lfs = require "lfs"
 local news = require "tidewheel.news"
 local process = require "spec.support.process"
-local schema = require "tidewheel.news.sqlite_schema"
+local schema = require "tidewheel.news.sql.sqlite_schema"
 local sqlite = require "tidewheel.core.sqlite"
 local support = require "spec.support.news"
 local wait = require "spec.support.wait"
@@ -17,7 +17,7 @@ local BODY = ("A line of text.\n"):rep(300)
 local POSTER = [[
 local store = assert(require("tidewheel.news").open(arg[1]))
 for name = tonumber(arg[2]), tonumber(arg[3]) do
-  local article = require("tidewheel.news.article").parse(
+  local article = require("tidewheel.news.mail.article").parse(
     ("Message-ID: <%d@example.org>\n\n"):format(name) .. ("A line of text.\n"):rep(300))
   local places, _, code = store:add(article, { "list" })
   io.write(name, " ", places and places[1].number or code, "\n"):flush()

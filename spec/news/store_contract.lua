@@ -1,6 +1,6 @@
 --- What every writable store promises. `open()` gives a closable { store } whose server is
 --- news.example.org, with the empty groups "one" and "two".
-local Article = require "tidewheel.news.article"
+local Article = require "tidewheel.news.mail.article"
 local dot = require "tidewheel.core.dot"
 local screen = require "tidewheel.news.screen"
 local support = require "spec.support.news"
@@ -153,7 +153,7 @@ return function(it, assert, open)
   end)
 
   with_store("gives long listings in pages that miss nothing", function(store)
-    local record, batch, expected = require "tidewheel.news.record", {}, {}
+    local record, batch, expected = require "tidewheel.news.mail.record", {}, {}
     for number = 1, 300 do
       local long = record.new(article(number .. ("x"):rep(200), nil, "X-Tag: t\n"), false)
       batch[number], expected[number] = { kind = "add", record = long, groups = { "one" } }, number

@@ -2,7 +2,7 @@ local files = require "spec.support.files"
 local news = require "tidewheel.news"
 local postgres = require "spec.support.postgres"
 local process = require "spec.support.process"
-local schema = require "tidewheel.news.sql_schema"
+local schema = require "tidewheel.news.sql.schema"
 local sqlite = require "tidewheel.core.sqlite"
 local support = require "spec.support.news"
 

@@ -26,7 +26,7 @@ local function serve(t, site, peer, name)
 end
 
 local function add(site, name, fields, body)
-  local article = require("tidewheel.news.article").parse(support.article(name, fields, body))
+  local article = require("tidewheel.news.mail.article").parse(support.article(name, fields, body))
   assert(site.store:add(article, { fields and fields.Newsgroups or "demo.one" }))
 end
 

@@ -1,4 +1,4 @@
-local Article = require "tidewheel.news.article"
+local Article = require "tidewheel.news.mail.article"
 local Nntp = require "tidewheel.nntp"
 local base64 = require "tidewheel.core.base64"
 local certs = require "spec.support.certs"

@@ -102,7 +102,7 @@ describe("a metric", function()
   end)
 
   it("outlasts its workers for 20,000 series", function()
-    local totals = require "tidewheel.daemon.totals"
+    local totals = require "tidewheel.internal.daemon.totals"
     for worker, first in ipairs { 1, 10001, 20000 } do
       local series = {}
       for n = first, first + 9999 do
@@ -173,7 +173,7 @@ describe("the workers of a server", function()
   local TOP = 'workers = 2, metrics = "127.0.0.1:0",'
   local APP = daemon.app(
     "one",
-    [[local metrics, slot = require "tidewheel.metrics", require("tidewheel.supervisor").slot
+    [[local metrics, slot = require "tidewheel.metrics", require("tidewheel.internal.system.supervisor").slot
     local set, hits = metrics.gauge "set", metrics.counter "hits_total"
     set:set(7)
     metrics.gauge("added"):add(2)

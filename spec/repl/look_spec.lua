@@ -173,7 +173,7 @@ describe("looking", function()
 
   it("takes no copies, and loads nothing, without a control socket", function(t)
     local route = [[app:get("/loaded", function()
-      local witness = require("tidewheel.errors").witness
+      local witness = require("tidewheel.internal.fiber.errors").witness
       return 200, {}, tostring(witness or package.loaded["tidewheel.core.hook"])
     end)]]
     local config = daemon.config():gsub("control = 'control',", "")

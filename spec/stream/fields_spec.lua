@@ -1,5 +1,5 @@
 --- No field of a user's changes what the framework does.
-local Connection = require "tidewheel.connection"
+local Connection = require "tidewheel.internal.net.connection"
 local daemon = require "spec.support.daemon"
 local fields = require "spec.support.fields"
 local files = require "spec.support.files"
@@ -120,7 +120,7 @@ for kind, value in pairs { ["a value that raises"] = fields.POISON, ["false"] = 
         return app(req)
       end
     end
-    local request = require "tidewheel.http.request"
+    local request = require "tidewheel.http.server.request"
 
     side.both_versions(it)("a request is read, answered and logged", function(t)
       local function app(req)

@@ -1,5 +1,5 @@
 local WebSocket = require "tidewheel.websocket.socket"
-local errors = require "tidewheel.errors"
+local errors = require "tidewheel.internal.fiber.errors"
 local http = require "tidewheel.http"
 local loop = require "spec.support.loop"
 local testing = require "tidewheel.testing"

@@ -4,7 +4,7 @@ local http = require "spec.support.http"
 local peer = require "spec.support.peer"
 local process = require "spec.support.process"
 local protocols = require "spec.support.protocols"
-local signal = require "tidewheel.signal"
+local signal = require "tidewheel.internal.system.signal"
 local signals = require "tidewheel.core.signal"
 local wait = require "spec.support.wait"
 

@@ -1,5 +1,5 @@
 --- Sample messages, and a store in a temporary folder.
-local Article = require "tidewheel.news.article"
+local Article = require "tidewheel.news.mail.article"
 local files = require "spec.support.files"
 local news = require "tidewheel.news"
 local process = require "spec.support.process"

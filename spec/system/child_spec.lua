@@ -1,7 +1,7 @@
 local files = require "spec.support.files"
 local loop = require "spec.support.loop"
 local process = require "spec.support.process"
-local signal = require "tidewheel.signal"
+local signal = require "tidewheel.internal.system.signal"
 local signals = require "tidewheel.core.signal"
 local tw = require "tidewheel"
 local wait = require "spec.support.wait"
@@ -274,7 +274,7 @@ describe("tw.execute", function()
 end)
 
 describe("a child that memory runs out for", function()
-  local launch, object = require "tidewheel.child.launch", require "tidewheel.object"
+  local launch, object = require "tidewheel.internal.system.child.launch", require "tidewheel.internal.net.object"
   local watch = require "tidewheel.core.watch"
 
   for name, module in pairs { new = object, tether = watch } do

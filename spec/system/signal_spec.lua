@@ -1,7 +1,7 @@
 local files = require "spec.support.files"
 local loop = require "spec.support.loop"
 local process = require "spec.support.process"
-local signal = require "tidewheel.signal"
+local signal = require "tidewheel.internal.system.signal"
 local signals = require "tidewheel.core.signal"
 local tw = require "tidewheel"
 local wait = require "spec.support.wait"

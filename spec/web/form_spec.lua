@@ -5,8 +5,8 @@ local http = require "tidewheel.http"
 local json = require "tidewheel.json"
 local loop = require "spec.support.loop"
 local process = require "spec.support.process"
-local read_form = require "tidewheel.http.form"
-local Request = require("tidewheel.http.request").METATABLE
+local read_form = require "tidewheel.http.server.form"
+local Request = require("tidewheel.http.server.request").METATABLE
 local wait = require "spec.support.wait"
 
 local it = loop.wrap(it)

@@ -2,7 +2,7 @@ local certs = require "spec.support.certs"
 local client_of = require "spec.support.http"
 local http = require "tidewheel.http"
 local loop = require "spec.support.loop"
-local net = require "tidewheel.net"
+local net = require "tidewheel.internal.net"
 local process = require "spec.support.process"
 local tw = require "tidewheel"
 

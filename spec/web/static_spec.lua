@@ -188,7 +188,7 @@ describe("static files", function()
   end)
 
   it("read back every date that they write", function()
-    local fields, random = require "tidewheel.http.fields", bytes.random(9110)
+    local fields, random = require "tidewheel.http.message.fields", bytes.random(9110)
     for _ = 1, 2000 do
       local time = random(0, 1 << 33)
       assert.equal(time, fields.time(fields.date(time)))

@@ -1,5 +1,5 @@
 local base64 = require "tidewheel.core.base64"
-local networks = require "tidewheel.networks"
+local networks = require "tidewheel.internal.net.networks"
 
 describe("base64", function()
   it("pads, and carries any byte", function()

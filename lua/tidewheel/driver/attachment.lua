@@ -3,8 +3,8 @@ local Driver = require "tidewheel.driver"
 local binding = require "tidewheel.core.driver"
 local books = require "tidewheel.driver.books"
 local core = require "tidewheel.core"
-local errors = require "tidewheel.errors"
-local readiness = require "tidewheel.readiness"
+local errors = require "tidewheel.internal.fiber.errors"
+local readiness = require "tidewheel.internal.fiber.readiness"
 
 local READ, WRITE = 1, 2
 

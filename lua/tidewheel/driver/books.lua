@@ -1,6 +1,6 @@
 --- What a driver watches and times. It is kept beside the driver, so that any table can be one.
 local binding = require "tidewheel.core.driver"
-local readiness = require "tidewheel.readiness"
+local readiness = require "tidewheel.internal.fiber.readiness"
 
 ---@alias tw.Direction "read"|"write"
 

@@ -3,8 +3,8 @@ local Driver = require "tidewheel.driver"
 local Gathered = require "tidewheel.driver.gathered"
 local condition = require "cqueues.condition"
 local cqueues = require "cqueues"
-local errors = require "tidewheel.errors"
-local traceback = require "tidewheel.traceback"
+local errors = require "tidewheel.internal.fiber.errors"
+local traceback = require "tidewheel.internal.fiber.traceback"
 
 ---@class tw.CqueuesDriver: tw.GatheredDriver
 ---@field controller table

@@ -5,7 +5,7 @@
 --- aborts if one is closed at the wrong moment, luv prints a line for each reset, and cqueues
 --- blames a descriptor that it cannot poll on whichever coroutine is running.
 local Driver = require "tidewheel.driver"
-local errors = require "tidewheel.errors"
+local errors = require "tidewheel.internal.fiber.errors"
 local pollset = require "tidewheel.core.pollset"
 
 local READ, WRITE = 1, 2

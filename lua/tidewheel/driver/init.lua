@@ -1,6 +1,6 @@
 --- The base class of drivers, which keeps their books, and `wrap`. See docs/drivers.md.
 local books = require "tidewheel.driver.books"
-local readiness = require "tidewheel.readiness"
+local readiness = require "tidewheel.internal.fiber.readiness"
 
 local METHODS =
   { "watch_read", "watch_write", "unwatch", "timer", "cancel_timer", "drive", "poll_ready" }

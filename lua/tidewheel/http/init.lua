@@ -1,9 +1,9 @@
 --- HTTP's public names. An app is any callable from a request to `status, headers, body`.
 local Server = require "tidewheel.http.server"
-local net = require "tidewheel.net"
-local reply = require "tidewheel.http.reply"
+local net = require "tidewheel.internal.net"
+local reply = require "tidewheel.http.server.reply"
 local schema = require "tidewheel.schema"
-local units = require "tidewheel.units"
+local units = require "tidewheel.schema.units"
 
 ---@alias tw.Headers table<string, string|number|false|(string|number)[]>
 ---@alias tw.Body string|file*|tw.FileBody|(async fun(): string?)|tw.Handler|nil
@@ -27,7 +27,7 @@ local units = require "tidewheel.units"
 ---@field websocket fun(handler: tw.WebSocketHandler, options?: tw.WebSocketServerOptions): tw.App
 local http = {
   protocol = Server,
-  router = require "tidewheel.http.router",
+  router = require "tidewheel.http.apps.router",
   json = reply.json,
   html = reply.html,
   file = reply.file,
@@ -38,19 +38,19 @@ local http = {
 
 ---Loaded when first used: a module, or one of its fields.
 local LAZY = {
-  static = { "tidewheel.http.static" },
-  archive = { "tidewheel.archive" },
-  health = { "tidewheel.http.health" },
-  hosts = { "tidewheel.http.hosts" },
-  redirect = { "tidewheel.http.url", "redirect" },
-  escape = { "tidewheel.http.url", "escape" },
-  cookie = { "tidewheel.http.cookies" },
-  gzip = { "tidewheel.http.gzip", "replies" },
-  gunzip = { "tidewheel.http.gzip", "requests" },
-  events = { "tidewheel.http.events" },
-  template = { "tidewheel.http.template" },
-  proxy = { "tidewheel.http.proxy" },
-  command = { "tidewheel.http.command" },
+  static = { "tidewheel.http.apps.static" },
+  archive = { "tidewheel.news.archive" },
+  health = { "tidewheel.http.apps.health" },
+  hosts = { "tidewheel.http.apps.hosts" },
+  redirect = { "tidewheel.http.message.url", "redirect" },
+  escape = { "tidewheel.http.message.url", "escape" },
+  cookie = { "tidewheel.http.message.cookies" },
+  gzip = { "tidewheel.http.middleware.gzip", "replies" },
+  gunzip = { "tidewheel.http.middleware.gzip", "requests" },
+  events = { "tidewheel.http.apps.events" },
+  template = { "tidewheel.http.apps.template" },
+  proxy = { "tidewheel.http.apps.proxy" },
+  command = { "tidewheel.http.apps.command" },
   websocket = { "tidewheel.websocket.server" },
 }
 

@@ -1,5 +1,5 @@
 --- The metrics that every worker has. Each is read only when someone asks for it.
-local access_log = require "tidewheel.access_log"
+local access_log = require "tidewheel.log.access"
 local core = require "tidewheel.core"
 local counters = require "tidewheel.core.counters"
 local instruments = require "tidewheel.metrics.instruments"

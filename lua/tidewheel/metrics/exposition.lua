@@ -1,8 +1,8 @@
 --- From instruments to samples that add up across workers, and from those to Prometheus's
 --- text format, version 0.0.4.
 local core = require "tidewheel.core"
-local draining = require "tidewheel.draining"
-local errors = require "tidewheel.errors"
+local draining = require "tidewheel.internal.net.draining"
+local errors = require "tidewheel.internal.fiber.errors"
 local files = require "tidewheel.core.log"
 local instruments = require "tidewheel.metrics.instruments"
 

@@ -1,7 +1,7 @@
 --- Prometheus metrics. Under `tidewheel serve`, what is shown covers all the workers.
 local exposition = require "tidewheel.metrics.exposition"
 local instruments = require "tidewheel.metrics.instruments"
-local supervisor = require "tidewheel.supervisor"
+local supervisor = require "tidewheel.internal.system.supervisor"
 require "tidewheel.metrics.built_in"
 require "tidewheel.metrics.master"
 

@@ -1,5 +1,5 @@
 --- Writes a group to a file as mboxrd.
-local mbox = require "tidewheel.news.mbox"
+local mbox = require "tidewheel.news.mail.mbox"
 
 ---@param store tw.news.Store
 ---@param name string # the group

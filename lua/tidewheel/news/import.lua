@@ -1,7 +1,7 @@
 --- Imports mail or news into a group, a batch at a time.
 --- A batch is parsed before the store's lock is taken, which leaves other writers their turns.
-local line_ends = require "tidewheel.news.line_ends"
-local message = require "tidewheel.news.message"
+local line_ends = require "tidewheel.news.mail.line_ends"
+local message = require "tidewheel.news.mail.message"
 local sources = require "tidewheel.news.sources"
 
 local MAX_SIZE = 32 * 1024 * 1024

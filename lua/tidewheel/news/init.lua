@@ -39,7 +39,7 @@ function news.open(name, options)
     error(("server_name %q is not a host name"):format(options.server_name), 0)
   end
   local engine = news.is_url(name) and "postgres" or "sqlite" -- a build may lack either
-  return require("tidewheel.news." .. engine).open(name, options)
+  return require("tidewheel.news.sql." .. engine).open(name, options)
 end
 
 ---Makes a store of a table that has `group`, `groups`, `find` and `text`.

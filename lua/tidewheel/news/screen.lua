@@ -1,8 +1,8 @@
 --- A store as one reader sees it: a crosspost does not name the groups that are hidden from them.
 --- Keeping the reader out of those groups themselves is left to the caller.
-local line_ends = require "tidewheel.news.line_ends"
+local line_ends = require "tidewheel.news.mail.line_ends"
 local mail = require "tidewheel.core.mail"
-local record = require "tidewheel.news.record"
+local record = require "tidewheel.news.mail.record"
 
 local CROSSPOSTS_PER_PAGE = 128 -- each costs a read of its head
 

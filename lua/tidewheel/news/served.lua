@@ -4,7 +4,7 @@
 local kind_of = require "tidewheel.news.kind_of"
 local log = require "tidewheel.log"
 local news = require "tidewheel.news"
-local supervisor = require "tidewheel.supervisor"
+local supervisor = require "tidewheel.internal.system.supervisor"
 local tw = require "tidewheel"
 local wildmat = require "tidewheel.core.wildmat"
 

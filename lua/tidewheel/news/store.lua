@@ -4,10 +4,10 @@
 --- Every method may wait. What does not exist is nil or an empty page, and a failed read raises.
 --- Text comes ready to send: in CRLF lines, dot-stuffed, without the final dot. A page covers as
 --- much of its range as suits one write; its second result is where the next page starts, if any.
-local Article = require "tidewheel.news.article"
+local Article = require "tidewheel.news.mail.article"
 local mail = require "tidewheel.core.mail"
-local message = require "tidewheel.news.message"
-local record = require "tidewheel.news.record"
+local message = require "tidewheel.news.mail.message"
+local record = require "tidewheel.news.mail.record"
 
 local ARTICLES_PER_PAGE = 64
 

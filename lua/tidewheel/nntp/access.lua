@@ -1,5 +1,5 @@
 --- What a connection may do as it stands.
-local networks = require "tidewheel.networks"
+local networks = require "tidewheel.internal.net.networks"
 local screen = require "tidewheel.news.screen"
 
 local access = {}

@@ -1,5 +1,5 @@
 --- Numbers, ranges and times as commands spell them (RFC 3977 section 9.8). Each is nil if wrong.
-local date = require "tidewheel.news.date"
+local date = require "tidewheel.news.mail.date"
 
 local arguments = {}
 

@@ -1,5 +1,5 @@
 --- The three ways to name articles: by message-id, by number or range, and by saying nothing.
-local Article = require "tidewheel.news.article"
+local Article = require "tidewheel.news.mail.article"
 local access = require "tidewheel.nntp.access"
 
 local choice = {

@@ -5,7 +5,7 @@
 --- for `takeover` without one, so no clocks are compared, and an idle feed writes nothing.
 local Offer = require "tidewheel.nntp.offer"
 local log = require "tidewheel.log"
-local record = require "tidewheel.news.record"
+local record = require "tidewheel.news.mail.record"
 local relay = require "tidewheel.nntp.relay"
 local served = require "tidewheel.news.served"
 local tw = require "tidewheel"

@@ -1,5 +1,5 @@
 --- Listings that range over groups (RFC 3977 sections 7.3, 7.4 and 7.6, RFC 6048).
-local Article = require "tidewheel.news.article"
+local Article = require "tidewheel.news.mail.article"
 local access = require "tidewheel.nntp.access"
 local arguments = require "tidewheel.nntp.arguments"
 local pages = require "tidewheel.nntp.pages"

@@ -1,9 +1,9 @@
 --- The NNTP server (RFC 3977): one command to each step.
 --- A command takes the connection and its arguments, and returns its answer; see commands.lua.
-local access_log = require "tidewheel.access_log"
+local access_log = require "tidewheel.log.access"
 local command_log = require "tidewheel.nntp.access_log"
 local commands = require "tidewheel.nntp.commands"
-local errors = require "tidewheel.errors"
+local errors = require "tidewheel.internal.fiber.errors"
 local reply = require "tidewheel.nntp.reply"
 local session = require "tidewheel.nntp.session"
 local settings = require "tidewheel.nntp.settings"

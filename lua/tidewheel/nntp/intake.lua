@@ -1,9 +1,9 @@
 --- What posting and transit have in common: reading an article, and judging its form (RFC 5536).
-local Article = require "tidewheel.news.article"
-local date = require "tidewheel.news.date"
+local Article = require "tidewheel.news.mail.article"
+local date = require "tidewheel.news.mail.date"
 local log = require "tidewheel.log"
 local mail = require "tidewheel.core.mail"
-local mend = require "tidewheel.news.mend"
+local mend = require "tidewheel.news.mail.mend"
 local schema = require "tidewheel.schema"
 local tw = require "tidewheel"
 

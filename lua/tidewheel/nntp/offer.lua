@@ -2,7 +2,7 @@
 --- Whatever goes wrong is raised, and leaves the connection of no further use.
 local log = require "tidewheel.log"
 local schema = require "tidewheel.schema"
-local tls = require "tidewheel.tls"
+local tls = require "tidewheel.internal.net.tls"
 local tw = require "tidewheel"
 
 local MAX_SHOWN = 200

@@ -1,6 +1,6 @@
 --- The servers that may feed this one.
 local Rights = require "tidewheel.nntp.rights"
-local networks = require "tidewheel.networks"
+local networks = require "tidewheel.internal.net.networks"
 local schema = require "tidewheel.schema"
 
 local peers = {}

@@ -1,11 +1,11 @@
 --- POST (RFC 3977 section 6.3.1), with the duties of an injecting agent (RFC 5537 section 3.5).
-local Article = require "tidewheel.news.article"
+local Article = require "tidewheel.news.mail.article"
 local access = require "tidewheel.nntp.access"
-local date = require "tidewheel.news.date"
+local date = require "tidewheel.news.mail.date"
 local intake = require "tidewheel.nntp.intake"
 local log = require "tidewheel.log"
 local mail = require "tidewheel.core.mail"
-local mend = require "tidewheel.news.mend"
+local mend = require "tidewheel.news.mail.mend"
 local reply = require "tidewheel.nntp.reply"
 local tw = require "tidewheel"
 

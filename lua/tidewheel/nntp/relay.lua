@@ -2,7 +2,7 @@
 local Rights = require "tidewheel.nntp.rights"
 local log = require "tidewheel.log"
 local mail = require "tidewheel.core.mail"
-local mend = require "tidewheel.news.mend"
+local mend = require "tidewheel.news.mail.mend"
 local options = require "tidewheel.options"
 local schema = require "tidewheel.schema"
 local screen = require "tidewheel.news.screen"

@@ -1,7 +1,7 @@
 --- Answering a client. These are not methods, so that a subclass may use any name for its own.
-local access_log = require "tidewheel.access_log"
+local access_log = require "tidewheel.log.access"
 local command_log = require "tidewheel.nntp.access_log"
-local errors = require "tidewheel.errors"
+local errors = require "tidewheel.internal.fiber.errors"
 local is_one_line = require("tidewheel.core.mail").is_one_line
 local tw = require "tidewheel"
 

@@ -2,7 +2,7 @@
 local access = require "tidewheel.nntp.access"
 local reply = require "tidewheel.nntp.reply"
 local summary = require("tidewheel.nntp.commands").summary
-local tls = require "tidewheel.tls"
+local tls = require "tidewheel.internal.net.tls"
 local tw = require "tidewheel"
 
 local HAS_ZLIB = pcall(require, "tidewheel.core.deflate")

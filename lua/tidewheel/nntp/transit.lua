@@ -1,13 +1,13 @@
 --- Articles from peers: IHAVE (RFC 3977 section 6.3.2) and streaming (RFC 4644).
 --- A malformed id counts as unwanted rather than as a syntax error, as feeders expect from INN.
-local Article = require "tidewheel.news.article"
+local Article = require "tidewheel.news.mail.article"
 local Backlog = require "tidewheel.nntp.backlog"
 local access = require "tidewheel.nntp.access"
-local errors = require "tidewheel.errors"
+local errors = require "tidewheel.internal.fiber.errors"
 local intake = require "tidewheel.nntp.intake"
 local log = require "tidewheel.log"
 local mail = require "tidewheel.core.mail"
-local mend = require "tidewheel.news.mend"
+local mend = require "tidewheel.news.mail.mend"
 local reply = require "tidewheel.nntp.reply"
 local tw = require "tidewheel"
 local wildmat = require "tidewheel.core.wildmat"

@@ -1,10 +1,10 @@
 --- A PostgreSQL client: a pool of connections, made as they are needed.
-local Semaphore = require "tidewheel.sync.semaphore"
+local Semaphore = require "tidewheel.internal.sync.semaphore"
 local Session = require "tidewheel.postgres.session"
 local Target = require "tidewheel.postgres.target"
 local core = require "tidewheel.core"
 local schema = require "tidewheel.schema"
-local scopes = require "tidewheel.scopes"
+local scopes = require "tidewheel.internal.fiber.scopes"
 local waits = require "tidewheel.postgres.waits"
 
 local SETTLE_TIME = 100 -- for an abandoned call to end, which saves making a new connection

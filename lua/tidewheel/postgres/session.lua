@@ -2,7 +2,7 @@
 --- to its end, and nothing is sent meanwhile, so no caller can get another's.
 local core = require "tidewheel.core"
 local facts_of = require "tidewheel.postgres.facts"
-local object = require "tidewheel.object"
+local object = require "tidewheel.internal.net.object"
 local settings = require "tidewheel.postgres.settings"
 local values = require "tidewheel.postgres.values"
 local waits = require "tidewheel.postgres.waits"

@@ -1,8 +1,8 @@
 --- Waiting with a deadline: on the loop in a fiber, and by blocking outside one.
 local core = require "tidewheel.core"
-local errors = require "tidewheel.errors"
-local readiness = require "tidewheel.readiness"
-local scopes = require "tidewheel.scopes"
+local errors = require "tidewheel.internal.fiber.errors"
+local readiness = require "tidewheel.internal.fiber.readiness"
+local scopes = require "tidewheel.internal.fiber.scopes"
 
 local waits = {}
 

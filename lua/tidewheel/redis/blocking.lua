@@ -4,7 +4,7 @@ local Link = require "tidewheel.redis.link"
 local commands = require "tidewheel.redis.commands"
 local core = require "tidewheel.core"
 local log = require "tidewheel.log"
-local scopes = require "tidewheel.scopes"
+local scopes = require "tidewheel.internal.fiber.scopes"
 
 local MAX_IDLE = 8
 local WITHDRAWAL_TIME = 250 -- that a caller waits for it; it then goes on without the caller

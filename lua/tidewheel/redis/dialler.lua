@@ -1,5 +1,5 @@
 --- Keeps one link to a server. Callers that find it broken share one attempt at the next.
-local Future = require "tidewheel.sync.future"
+local Future = require "tidewheel.internal.sync.future"
 local core = require "tidewheel.core"
 
 ---@class tw.RedisDialler

@@ -1,7 +1,7 @@
 --- Rules that declare options: what each takes, its default and its meaning. The same rules check
 --- a configuration and make its reference page.
 local spelling = require "tidewheel.schema.spelling"
-local units = require "tidewheel.units"
+local units = require "tidewheel.schema.units"
 
 local schema = {}
 

@@ -1,7 +1,7 @@
 --- What a test has left open or running that was not there when it began.
 local core = require "tidewheel.core"
 local disk = require "tidewheel.core.disk"
-local dump = require "tidewheel.dump"
+local dump = require "tidewheel.internal.fiber.dump"
 
 local leaks = {}
 

@@ -2,7 +2,7 @@
 local Server = require "tidewheel.testing.server"
 local leaks = require "tidewheel.testing.leaks"
 local log = require "tidewheel.log"
-local net = require "tidewheel.net"
+local net = require "tidewheel.internal.net"
 local schema = require "tidewheel.schema"
 local tw = require "tidewheel"
 

@@ -4,7 +4,7 @@ local base64 = require "tidewheel.core.base64"
 local class_for = require "tidewheel.websocket.protocol"
 local client = require "tidewheel.http.client"
 local handshake = require "tidewheel.websocket.handshake"
-local rules = require "tidewheel.http.rules"
+local rules = require "tidewheel.http.apps.rules"
 local schema = require "tidewheel.schema"
 local wire = require "tidewheel.core.websocket"
 

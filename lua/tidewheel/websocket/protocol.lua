@@ -2,10 +2,10 @@
 --- only while none does, and answer pings and close frames for an app that is busy elsewhere.
 local WebSocket = require "tidewheel.websocket.socket"
 local core = require "tidewheel.core"
-local errors = require "tidewheel.errors"
+local errors = require "tidewheel.internal.fiber.errors"
 local keepalive = require "tidewheel.websocket.keepalive"
-local protocol = require "tidewheel.protocol"
-local scopes = require "tidewheel.scopes"
+local protocol = require "tidewheel.internal.net.protocol"
+local scopes = require "tidewheel.internal.fiber.scopes"
 local wire = require "tidewheel.core.websocket"
 
 local CONTINUATION, FIRST_CLOSE_CODE = 0, 1000

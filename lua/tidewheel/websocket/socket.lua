@@ -1,6 +1,6 @@
 --- An open WebSocket, at either end. Every name on it is the app's to assign, so our state is
 --- under keys that are not names, and we call its methods through `WebSocket`.
-local Connection = require "tidewheel.connection"
+local Connection = require "tidewheel.internal.net.connection"
 local core = require "tidewheel.core"
 local log = require "tidewheel.log"
 local wire = require "tidewheel.core.websocket"

@@ -3,7 +3,7 @@ local core = require "tidewheel.core"
 local h2 = require "spec.support.http2"
 local http = require "tidewheel.http"
 local lfs = require "lfs"
-local protocol = require "tidewheel.protocol"
+local protocol = require "tidewheel.internal.net.protocol"
 local raw_http = require "spec.support.http"
 local raw_websocket = require "spec.support.websocket"
 local tw = require "tidewheel"
@@ -94,7 +94,7 @@ function kinds.listener()
   return tw.listen(("unix:%d-%d"):format(binding("process").id(), sockets), nothing)
 end
 
-function kinds.tls_context() return require("tidewheel.tls").context(KEYS, true) end
+function kinds.tls_context() return require("tidewheel.internal.net.tls").context(KEYS, true) end
 function kinds.profile() return (protocol.bind(nothing, {})) end
 function kinds.limits() return select(2, protocol.bind(http.protocol, { app = nothing })).limits end
 function kinds.class() return tw.protocol "wild" end

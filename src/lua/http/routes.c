@@ -1,4 +1,4 @@
-/* Walking a path down the tree that tidewheel.http.router builds. */
+/* Walking a path down the tree that tidewheel.http.apps.router builds. */
 #include "lua/http/http.h"
 
 enum { ROOT = 1, PATH, ESCAPED, METHOD, ALLOWED }; /* the arguments */

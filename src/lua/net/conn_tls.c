@@ -1,4 +1,4 @@
-/* TLS contexts, and starting TLS on a connection. tidewheel.tls checks the options. */
+/* TLS contexts, and starting TLS on a connection. tidewheel.internal.net.tls checks the options. */
 #include "lua/net/conn.h"
 
 #include "stream/output.h"

@@ -1,4 +1,4 @@
-/* tidewheel.core.datagram: UDP's system calls. None waits; tidewheel.udp does that. */
+/* tidewheel.core.datagram: UDP's system calls. None waits; tidewheel.internal.net.udp does that. */
 #include "lua/net/object.h"
 #include "lua/net/watch.h"
 #include "stream/socket.h"

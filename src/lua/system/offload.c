@@ -1,4 +1,4 @@
-/* tidewheel.core.offload: hands bytes to tidewheel.offload.worker, in a pool thread's own state. */
+/* tidewheel.core.offload: hands bytes to tidewheel.internal.system.offload.worker, in a pool thread's own state. */
 #include "lua/fiber/errand.h"
 
 #include "lua/net/object.h"
@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define WORKER "tidewheel.offload.worker"
+#define WORKER "tidewheel.internal.system.offload.worker"
 
 enum { REQUEST, LONG_STRING, PATH, CPATH, TEXTS };
 enum { MAX_THREADS = 1024 };

@@ -1,5 +1,5 @@
 --- Reading a response's body: as a request's is read, or up to the end of the connection.
-local RequestBody = require "tidewheel.http.body"
+local RequestBody = require "tidewheel.http.server.body"
 local wire = require "tidewheel.core.http_client"
 
 local PIECE = 64 * 1024

@@ -2,13 +2,13 @@
 --- end the connection is the call's alone, and closing the call then resets it.
 local Body = require "tidewheel.http.client.body"
 local core = require "tidewheel.core"
-local errors = require "tidewheel.errors"
+local errors = require "tidewheel.internal.fiber.errors"
 local field = require("tidewheel.core.http").field
 local pool = require "tidewheel.http.client.pool"
 local repair = require "tidewheel.http.client.repair"
-local reply = require "tidewheel.http.reply"
+local reply = require "tidewheel.http.server.reply"
 local wire = require "tidewheel.core.http_client"
-local write_pieces = require "tidewheel.http.write_pieces"
+local write_pieces = require "tidewheel.http.message.write_pieces"
 
 local MAX_INTERIM = 1 << 20 -- bytes of 1xx heads before one response
 

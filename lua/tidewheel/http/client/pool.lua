@@ -1,9 +1,9 @@
 --- Connections that are kept for the next request. They hold no fiber, so they keep nothing
 --- running. Their idle deadline serves as the wait for a response, and then as their expiry.
-local Connection = require "tidewheel.connection"
+local Connection = require "tidewheel.internal.net.connection"
 local core = require "tidewheel.core"
-local net = require "tidewheel.net"
-local protocol = require "tidewheel.protocol"
+local net = require "tidewheel.internal.net"
+local protocol = require "tidewheel.internal.net.protocol"
 local wire = require "tidewheel.core.http_client"
 
 local MAX_TOTAL = 1024 -- idle connections and places for them, in one worker

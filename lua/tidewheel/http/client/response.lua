@@ -1,5 +1,5 @@
 --- The response that a client's caller sees.
-local misuse = require "tidewheel.http.misuse"
+local misuse = require "tidewheel.http.message.misuse"
 local wire = require "tidewheel.core.http"
 
 ---@class tw.Response

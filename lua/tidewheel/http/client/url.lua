@@ -1,5 +1,5 @@
 --- Taking http and https URLs apart (RFC 3986).
-local escape = require("tidewheel.http.url").escape
+local escape = require("tidewheel.http.message.url").escape
 
 local url = {}
 

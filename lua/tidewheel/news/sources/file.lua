@@ -1,6 +1,6 @@
 --- The messages in one file: an mbox in any of its four variants, or a single message.
 local Input = require "tidewheel.news.sources.input"
-local message = require "tidewheel.news.message"
+local message = require "tidewheel.news.mail.message"
 
 local MAX_SEPARATOR = 512
 local MAX_HEAD_SEARCH = 64 * 1024

@@ -3,7 +3,7 @@ local Input = require "tidewheel.news.sources.input"
 local disk = require "tidewheel.core.disk"
 local file = require "tidewheel.news.sources.file"
 local kind_of = require "tidewheel.news.kind_of"
-local message = require "tidewheel.news.message"
+local message = require "tidewheel.news.mail.message"
 local sqlite = require "tidewheel.core.sqlite"
 
 local HEAD_SEARCH = 64 * 1024

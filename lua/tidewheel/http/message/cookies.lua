@@ -1,0 +1,52 @@
+--- `http.cookie` (RFC 6265). Values are percent-encoded, so that any text comes back as it was.
+local is_token = require("tidewheel.core.http_client").is_token
+local over_https = require "tidewheel.http.server.over_https"
+local rules = require "tidewheel.http.apps.rules"
+local schema = require "tidewheel.schema"
+local wire = require "tidewheel.core.http"
+
+local MAX_SIZE = 4096 -- browsers drop a larger one without a word
+
+local function attribute(text) return text:match "^[!-:<-~]+$", "cannot hold a space or a semicolon" end
+
+local check_options = rules.checker("cookie", {
+  max_age = schema.duration { usual = "1d" },
+  path = schema.string { default = "/", check = attribute },
+  domain = schema.string { check = attribute },
+  secure = schema.boolean(),
+  http_only = schema.boolean { default = true },
+  same_site = schema.choice { of = { "lax", "strict", "none" }, default = "lax" },
+})
+
+local SAME_SITE = { lax = "; SameSite=Lax", strict = "; SameSite=Strict", none = "; SameSite=None" }
+
+---A value for `set-cookie`.
+---@param name string
+---@param value string|number|false # false removes the cookie
+---@param options? table
+---@return string
+return function(name, value, options)
+  if type(name) ~= "string" or not is_token(name) then
+    error(("%s is not a cookie's name"):format(schema.show(name)), 2)
+  elseif value ~= false and type(value) ~= "string" and type(value) ~= "number" then
+    error(("the cookie %s needs a string, a number or false"):format(name), 2)
+  end
+  options = check_options(options)
+  local pair = name .. "=" .. wire.escape(value or "")
+  if #pair > MAX_SIZE then error(("the cookie %s is over 4096 bytes"):format(name), 2) end
+
+  local age, prefix = not value and 0 or options.max_age, name:match "^__(%a+)%-"
+  prefix = prefix and prefix:lower()
+  local secure = options.secure
+  if secure == nil then secure = over_https:get() end
+  -- Browsers refuse these three without it.
+  secure = secure or options.same_site == "none" or prefix == "host" or prefix == "secure"
+  return pair
+    .. "; Path="
+    .. options.path
+    .. (options.domain and "; Domain=" .. options.domain or "")
+    .. (age and "; Max-Age=" .. math.ceil(age / 1000) or "")
+    .. SAME_SITE[options.same_site]
+    .. (options.http_only and "; HttpOnly" or "")
+    .. (secure and "; Secure" or "")
+end

@@ -1,2 +1,0 @@
---- A fiber-local that is true while an app answers a client that uses HTTPS.
-return require("tidewheel.sync.local").new { inherit = true }

@@ -1,0 +1,124 @@
+--- One request and its reply, whatever the HTTP version.
+local access = require "tidewheel.http.server.access"
+local access_log = require "tidewheel.log.access"
+local core = require "tidewheel.core"
+local errors = require "tidewheel.internal.fiber.errors"
+local reply = require "tidewheel.http.server.reply"
+local request = require "tidewheel.http.server.request"
+local wire = require "tidewheel.core.http"
+local write_stream = require "tidewheel.http.server.stream"
+
+local CLOSE, ESCAPED, Request = wire.CLOSE, wire.ESCAPED, request.METATABLE
+local setmetatable, trace, type, xpcall = setmetatable, errors.trace, type, xpcall
+
+---Where a reply goes: an HTTP/1.1 connection or an HTTP/2 stream. The methods are a connection's.
+---@class tw.Outlet
+---@field ["tw.respond"] async fun(self, flags: integer, ...): integer?, integer?
+---@field write async fun(self, ...: string): true?
+---@field write_file async fun(self, file: file*, offset: integer, length: integer): true?, string?
+---@field flush async fun(self): true?
+---@field unsent fun(self): integer
+---@field is_closed fun(self): boolean
+---@field close fun(self)
+---@field abort fun(self)
+
+---@async
+---@param out tw.Outlet
+---@param req tw.Request
+local function switch(out, req, flags, headers, handler)
+  local version = request.version(req)
+  if version ~= "1.1" then
+    error(("HTTP/%s cannot switch protocols with a 101"):format(version), 0)
+  elseif
+    not core.is_callable(handler) and not (type(handler) == "table" and handler.event_step)
+  then
+    error("the body of a 101 must be the handler that takes the connection", 0)
+  end
+  request.body(req) -- it comes before the new protocol's bytes
+  return out["tw.respond"](out, flags, 101, headers, ""), handler
+end
+
+---@async
+---@param out tw.Outlet
+---@param req tw.Request
+---@param source? tw.BodySource
+local function respond(out, req, source, flags, status, headers, body)
+  if status == 101 then return switch(out, req, flags, headers, body) end
+  local whole = type(body) == "string" or body == nil
+  if source then
+    -- A body function may yet read the request, and then it is too late to ask for it.
+    local may_read = not whole and not source.failure and core.is_callable(body)
+    if may_read then
+      source:invite()
+    elseif not source:skippable() then
+      flags = flags | CLOSE
+    end
+  end
+  if whole then return out["tw.respond"](out, flags, status, headers, body or "") end
+  return write_stream(out, flags, status, headers, body)
+end
+
+---@async
+---@param conn tw.Http
+---@param out tw.Outlet
+local function answer(conn, out, req, flags)
+  local status, headers, body = conn["tw.app"](req)
+  if status == 101 or type(body) ~= "string" then
+    return status, respond(out, req, nil, flags, status, headers, body)
+  end
+  return status, out["tw.respond"](out, flags, status, headers, body)
+end
+
+---@async
+---@param conn tw.Http
+local function answer_with_body(conn, out, req, flags)
+  local _uploads <close>, source = req, req["tw.source"]
+  local status, headers, body = conn["tw.app"](req)
+  return status, respond(out, req, source, flags, status, headers, body)
+end
+
+---@async
+---@param out tw.Outlet
+---@param req tw.Request
+local function answer_failure(out, req, source, flags, err, started)
+  local traceback = errors.traceback(err)
+  local conn = req["tw.conn"]
+  if errors.is_cancellation(err) and core.interrupted() then
+    if started then conn["tw.access_log"]:write_http(conn, req["tw.head"], nil, nil, started, req) end
+    error(err, 0)
+  end
+  local expected = reply.is_failure(err)
+  if not expected then errors.report(err, traceback, conn, access.describe(req)) end
+  local status = expected and err.status or errors.is_outage(err) and 503 or 500
+  local message = expected and err.message or nil
+  return status, respond(out, req, source, flags, reply.status(status, message))
+end
+
+---@async
+---@param conn tw.Connection
+---@param out tw.Outlet
+---@param source? tw.BodySource
+---@return integer? flags # of the reply; nil if it could not be finished
+---@return any successor # with `SWITCHED`, the connection's next handler
+return function(conn, out, method, path, head, flags, source)
+  -- Five fields make room for eight, so the next three cost no rehash.
+  local req = setmetatable({
+    method = method,
+    path = path,
+    ["tw.head"] = head,
+    ["tw.conn"] = conn,
+    ["tw.escaped"] = flags & ESCAPED ~= 0,
+  }, Request)
+  local run = answer
+  if source then
+    req["tw.source"], run = source, answer_with_body
+  end
+  local log = access_log.any and conn["tw.access_log"]
+  local started = log and core.now()
+  local ok, status, sent, more = xpcall(run, trace, conn, out, req, flags)
+  if not ok then
+    status, sent, more = answer_failure(out, req, source, flags, status, started)
+  end
+  if log then log:write_http(conn, head, status, more, started, req, sent) end
+  return sent, more
+end

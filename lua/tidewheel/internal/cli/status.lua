@@ -1,0 +1,45 @@
+--- `tidewheel status SOCKET [--json]`
+local columns = require "tidewheel.internal.columns"
+
+local PATIENCE = 30000
+
+local function print_status(status)
+  print(
+    ("tidewheel %s, master %d, up %s"):format(
+      status.version,
+      status.pid,
+      columns.seconds(status.uptime_seconds)
+    )
+  )
+  print(("%s %s, generation %d"):format(status.state, status.config, status.generation))
+  if status.reload_error then print("the last reload failed: " .. status.reload_error) end
+  for _, listener in ipairs(status.listeners) do
+    print(("listening on %s (%s)"):format(listener.address, listener.protocol))
+  end
+  print()
+  print(table.concat(columns.lay_out(columns.WORKERS, status.workers), "\n"))
+end
+
+---@async
+local function ask(link)
+  local ok, status = link:try(PATIENCE, "status")
+  return ok and status or error(("the master gave no answer: %s"):format(status), 0)
+end
+
+---@type tw.Command
+return {
+  summary = "Show a server's workers and what they hold.",
+
+  declare = function(command)
+    command:argument("socket", "The server's control socket.")
+    command:flag("--json", "Print one JSON object.")
+  end,
+
+  run = function(args)
+    local status = require("tidewheel.internal.daemon.client").run(args.socket, ask)
+    if not args.json then return print_status(status) end
+    local json = require "tidewheel.json"
+    json.array(status.workers)
+    print(json.encode(status))
+  end,
+}

@@ -1,0 +1,120 @@
+--- The exact texts that a worker loads. It reports each to the master, and prefers those that the
+--- master gave it, so a worker that replaces another runs the same code with the same keys.
+local daemon = require "tidewheel.core.daemon"
+local pinned = require "tidewheel.internal.system.offload.pinned"
+local source = require "tidewheel.internal.system.source"
+
+---@class tw.SourceFile
+---@field path string # absolute
+---@field text string
+
+---@alias tw.Snapshot table<string, tw.SourceFile>
+
+local snapshot = {}
+
+---@type tw.Snapshot
+local known = {}
+---@type fun(key: string, file: tw.SourceFile)
+local report
+
+local folder -- of the configuration
+local plain_loadfile = loadfile
+local starting = true
+
+---@param files tw.Snapshot
+function snapshot.add(files)
+  for key, file in pairs(files) do
+    known[key] = known[key] or file
+    local offloaded = key:match "^offloaded (.*)"
+    if offloaded then pinned.add(offloaded, file) end
+  end
+end
+
+local function remember(key, path, text)
+  known[key] = { path = path:find "^/" and path or folder .. "/" .. path, text = text }
+  report(key, known[key])
+end
+
+---@return string? text
+local function read(key, path)
+  if known[key] then return known[key].text end
+  local text = source.read(path)
+  if text then remember(key, path, text) end
+  return text
+end
+
+---@param path string
+---@return string? text # nil if the file cannot be read
+function snapshot.read(path) return read("file " .. path, path) end
+
+---Once the worker serves, code that loads a file itself means the one that is there now.
+local function load_file(path, ...)
+  local text = starting and type(path) == "string" and snapshot.read(path)
+  if text then return source.compile(text, path, ...) end
+  return plain_loadfile(path, ...)
+end
+
+local function do_file(path)
+  local chunk, problem = load_file(path)
+  if not chunk then error(problem, 0) end
+  return chunk()
+end
+
+---@return any path
+---@return string? text
+local function find(kind, name, templates)
+  if source.is_ours(name) then return nil end
+  local key = kind .. " " .. name
+  local path = known[key] and known[key].path or package.searchpath(name, templates)
+  return path, path and read(key, path)
+end
+
+local function search(name)
+  local path, text = find("module", name, package.path)
+  if not text then return nil end
+  return source.found(name, path, source.compile(text, path))
+end
+
+---A library that is no longer on disk is loaded from memory, whose descriptor then stays open: the
+---loader would take another library under the same number for this one.
+local function search_library(name)
+  if name:find "^tidewheel_" then return nil end -- a binding of ours that is loaded on first use
+  local path, bytes = find("library", name, package.cpath)
+  if not bytes or source.read(path) == bytes then return nil end
+  local copy = "/proc/self/fd/" .. assert(daemon.memory(name, 0))
+  assert(assert(assert(io.open(copy, "wb")):write(bytes)):close())
+  local opener = "luaopen_" .. name:match("^[^-]*"):gsub("%.", "_")
+  return source.found(name, path, package.loadlib(copy, opener))
+end
+
+---Routes `require`, `loadfile`, `dofile` and `tw.offload` through the snapshot.
+---@param config_folder string
+---@param on_file fun(key: string, file: tw.SourceFile)
+function snapshot.install(config_folder, on_file)
+  folder, report = config_folder, on_file
+  _G.loadfile, _G.dofile = load_file, do_file
+  table.insert(package.searchers, 2, search)
+  table.insert(package.searchers, #package.searchers - 1, search_library)
+  function pinned.on_new(name, file) remember("offloaded " .. name, file.path, file.text) end
+end
+
+---The paths of everything that has been read or given so far.
+---@return string[]
+function snapshot.paths()
+  local paths = {}
+  for _, file in pairs(known) do
+    paths[#paths + 1] = file.path
+  end
+  return paths
+end
+
+---Ends the start, and forgets the texts that will not be asked for again.
+function snapshot.seal()
+  starting = false
+  for key in pairs(known) do
+    local module = key:match "^module (.*)" or key:match "^library (.*)"
+    if not module or package.loaded[module] then known[key] = nil end
+  end
+end
+
+return snapshot

@@ -1,0 +1,103 @@
+--- The methods of every connection: those written in C, and here the ones that decide. They call
+--- each other through `Connection`, since a handler's field may hide any of them.
+local core = require "tidewheel.core"
+local errors = require "tidewheel.internal.fiber.errors"
+local names = require "tidewheel.internal.net.names"
+local tls = require "tidewheel.internal.net.tls"
+
+---@class tw.Connection
+---@field options table # what was given to `tw.listen` or `tw.connect`
+---@field limits table<string, number|false> # the limits in force
+---@field ["tw.options"] table
+---@field ["tw.limits"] table<string, number|false>
+---@field ["tw.outgoing"]? boolean
+local Connection = core.connection
+
+local DEFERRED = setmetatable({}, { __name = "deferred calls" })
+
+---@param conn tw.Connection
+local function call_deferred(fn, conn)
+  local ok, err = xpcall(fn, errors.trace, conn)
+  if not ok then errors.report(err, errors.traceback(err), conn) end
+end
+
+function core.hooks.run_deferred(conn)
+  local calls = conn[DEFERRED] or {} -- `defer` may have run out of memory
+  conn[DEFERRED] = nil
+  for i = #calls, 1, -1 do
+    call_deferred(calls[i], conn)
+  end
+end
+
+---Calls `fn(conn)` once the connection is closed and its fibers have ended, however that comes
+---about. The last one given runs first. It may wait.
+---@param fn fun(conn: tw.Connection)
+function Connection:defer(fn)
+  if not core.is_callable(fn) then error("bad argument #1 to 'defer' (function expected)", 2) end
+  if not core.expect_deferred(self) then
+    core.fiber(call_deferred, fn, self)
+    return
+  end
+  self[DEFERRED] = self[DEFERRED] or {}
+  table.insert(self[DEFERRED], fn)
+end
+
+---For a `for` loop over the lines up to the end of input, an unfinished last one included. Any
+---other failure, such as a line that is too long, raises.
+---@param max? integer # limits.max_line
+---@return async fun(): string?
+function Connection:lines(max)
+  if not core.is_connection(self) then self:unread() end -- here the traceback can say why
+  ---@async
+  return function()
+    local line, problem, code = Connection.read_line(self, max)
+    if line or code == "closed" then return line end
+    if code ~= "eof" and (code ~= "truncated" or Connection.unread(self) > 0) then error(problem, 2) end
+    return (Connection.read_some(self))
+  end
+end
+
+---@async
+---@param conn tw.Connection
+local function shake_hands(conn, context, host)
+  local flushed, problem, code = Connection.flush(conn)
+  if not flushed then return nil, problem, code end
+  core.tls_begin(conn, context, host)
+  return core.await_open(conn, "start_tls", "start_tls")
+end
+
+---Flushes, then upgrades the connection in place. Unread input goes to the handshake. However
+---that fails, the connection is closed: it never goes on in clear.
+---@async
+---@param options? tw.TlsOptions
+---@return true? ok
+---@return string? message
+---@return string? code
+function Connection:start_tls(options)
+  if Connection.is_secure(self) then error("start_tls: the connection already uses TLS", 2) end
+  local secured
+  local _guard <close> = setmetatable({}, {
+    __close = function()
+      if not secured then Connection.close(self) end
+    end,
+  })
+
+  options = options or {}
+  if type(options) ~= "table" then error("bad argument #1 to 'start_tls' (table expected)", 2) end
+  local mode = options.mode or (self["tw.outgoing"] and "client" or "server")
+  if mode ~= "server" and mode ~= "client" then
+    error('tls.mode must be "server" or "client"', 2)
+  end
+  local host = mode == "client" and tls.host(options, names.dialled[self] or Connection.peer(self)) or nil
+  local context, problem, code = tls.context(options, mode == "server")
+  if not context then return nil, problem, code end
+  secured, problem, code = shake_hands(self, context, host)
+  if secured then return true end
+  return nil, problem, code
+end
+
+Connection.read_block = require "tidewheel.internal.net.connection.read_block"
+Connection.start_deflate = require "tidewheel.internal.net.connection.start_deflate"
+Connection.write_steps = require "tidewheel.internal.net.connection.write_steps"
+
+return Connection

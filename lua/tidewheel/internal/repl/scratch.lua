@@ -1,0 +1,25 @@
+--- The loop behind a prompt that has no server. It is a process of its own, so that the prompt is
+--- the same program either way, and outlives whatever a line does.
+local core = require "tidewheel.core"
+local errors = require "tidewheel.internal.fiber.errors"
+local options = require "tidewheel.internal.daemon.options"
+local runaway = require "tidewheel.internal.daemon.runaway"
+local session = require "tidewheel.internal.repl.session"
+local tw = require "tidewheel"
+local units = require "tidewheel.schema.units"
+
+local LINK = 3
+
+local function default(name) return units.duration(options.KNOWN[name].default) end
+
+---@param argv string[]
+return function(argv)
+  errors.witness = require "tidewheel.internal.repl.failures"
+  runaway.watch(default "runaway_warning", default "runaway_timeout")
+  io.stdout:setvbuf "no"
+  ---@async
+  tw.run(function()
+    session(LINK, { client = "local", json = argv[2] == "json" })
+    core.stop()
+  end)
+end

@@ -1,0 +1,82 @@
+--- Atom feeds (RFC 4287) of the latest messages in a group or a thread.
+local mail = require "tidewheel.core.mail"
+local message = require "tidewheel.news.archive.message"
+local prose = require "tidewheel.news.archive.prose"
+local summary = require "tidewheel.news.archive.summary"
+local url = require "tidewheel.http.message.url"
+local version = require "tidewheel.news.archive.version"
+local views = require "tidewheel.news.archive.views"
+
+local ENTRIES = 25
+
+---@type table<string, tw.archive.Page>
+local feeds = {}
+
+local function stamp(time) return os.date("!%Y-%m-%dT%H:%M:%SZ", time) end
+
+---A UUID of version 8 (RFC 9562), which is the same by any of the server's names.
+local function feed_id(name)
+  local shape = "^(........)(....).(...).(...)(............)"
+  return ("urn:uuid:%s-%s-8%s-8%s-%s"):format(mail.digest(name):match(shape))
+end
+
+---Links are relative to the feed (section 2), since a proxy may know a name that we do not.
+---@param view tw.archive.View
+---@param numbers integer[]
+local function feed(view, numbers, about)
+  local headers = { ["content-type"] = "application/atom+xml; charset=utf-8" }
+  local status = version(view, headers)
+  if status then return status, headers end
+
+  local items, latest, index = summary.all(view, numbers), nil, -1
+  for _, item in ipairs(items) do
+    local time = item.time or view.group.created
+    item.time, latest = time, math.max(latest or time, time)
+  end
+  about.updated = stamp(latest or view.group.created)
+
+  ---@async
+  local function next_piece()
+    index = index + 1
+    local item = items[index]
+    if not item then
+      return index == 0 and views.feed(about) or index == #items + 1 and "</feed>\n" or nil
+    end
+    local found = message.load(view, item.number)
+    return found
+        and views.entry {
+          id = "mid:" .. url.escape(item.id:sub(2, -2)):gsub("%%40", "@"), -- RFC 2392
+          page = view.top .. view.group.name .. "/" .. item.number,
+          updated = stamp(item.time),
+          item = item,
+          found = found,
+          prose = prose,
+        }
+      or ""
+  end
+  return 200, headers, next_piece
+end
+
+function feeds.group(view)
+  local name, numbers = view.group.name, {}
+  for i = 1, ENTRIES do
+    numbers[i] = view.store:adjacent(name, numbers[i - 1] or view.group.high + 1, -1)
+    if not numbers[i] then break end
+  end
+  local id = feed_id(name .. " " .. view.group.created)
+  return feed(view, numbers, { id = id, title = name, self = "feed.atom", page = "./" })
+end
+
+function feeds.thread(view)
+  local group, item = view.group, summary.of(view, view.number)
+  if not item then return nil end
+  local numbers = view.store:thread(group.name, view.number, group.high, ENTRIES, -1)
+  local id = feed_id(group.name .. " " .. item.id)
+  return feed(
+    view,
+    numbers,
+    { id = id, title = item.subject, self = "thread.atom", page = "thread" }
+  )
+end
+
+return feeds

@@ -1,0 +1,303 @@
+--- The store interface on an SQL database. What is particular to one engine is behind `Database`.
+--- The tables are described in sql_schema.lua.
+local Article = require "tidewheel.news.mail.article"
+local CommitQueue = require "tidewheel.news.sql.commit_queue"
+local changes = require "tidewheel.news.sql.changes"
+local mail = require "tidewheel.core.mail"
+local mend = require "tidewheel.news.mail.mend"
+local record = require "tidewheel.news.mail.record"
+local tw = require "tidewheel"
+
+local PAGE_BYTES = 48 * 1024 -- with its last row, a page still fits a connection's memory buffer
+local HEAD_BYTES = 128 * 1024 -- that are searched for one page
+local GROUPS_PER_PAGE = 256
+local MAX_NUMBER = changes.MAX_NUMBER
+
+---Statements number their parameters ?1, ?2..., and may call tab_field(text, n).
+---@class tw.news.Database
+---@field row fun(self, sql: string, ...): ...
+---@field rows fun(self, sql: string, ...): table[]
+---@field page fun(self, template: string, size: integer, sql: string, ...): string, any
+---@field close fun(self)
+
+---Applies changes in one durable transaction, and gives a result for each.
+---@alias tw.news.Commit fun(batch: tw.news.Change[]): tw.news.Result[]?, string?, string?
+
+---@class tw.news.SqlStore: tw.news.Store
+---@field commit tw.news.Commit # blocks: for commands and scripts, not for a server
+---@field label string # for messages
+---@field writing fun(fn: function, ...): any # calls `fn(db, ...)` in the write transaction
+---@field reading fun(fn: function, ...): any # and this on one snapshot. Both block, and raise
+---Takes what has been deleted out of its files, to the last trace if it may rewrite them. Blocks.
+---@field erase? fun(rewrite?: boolean): true?, string?, string?
+---@field integrity_check? string # the statement that has the engine check its own files
+---@field files table<string, true> # its own, by the identities that kind_of gives
+---@field private db tw.news.Database
+---@field private queue tw.news.CommitQueue
+---@field private bases table<string, integer>
+local SqlStore = {}
+SqlStore.__index = SqlStore
+SqlStore.attempt = require "tidewheel.news.attempt"
+
+local GROUPS = "SELECT name, low, high, count, status, description, created, creator FROM groups "
+  .. ("WHERE status <> '%s' AND "):format(changes.DROPPED)
+local GROUP = GROUPS .. "name = ?1"
+local GROUPS_AFTER = GROUPS .. "name > ?1 ORDER BY name LIMIT ?2"
+
+local function select_article(columns)
+  return ("SELECT %s FROM overview JOIN articles ON id = article WHERE place = ?1"):format(columns)
+end
+
+local ARTICLE = {
+  article = select_article "message_id, body, head, overview.xref, newsgroups",
+  head = select_article "message_id, NULL, head, overview.xref, newsgroups",
+  body = select_article "message_id, body",
+  stat = "SELECT tab_field(fields, 4) FROM overview WHERE place = ?1",
+}
+local TEXT = select_article "replaced, head, body, line_ends"
+
+local function select_range(columns, tables)
+  local sql = "SELECT place & %d AS number%s FROM %s WHERE place BETWEEN ?1 AND ?2 ORDER BY place"
+  return sql:format(MAX_NUMBER, columns, tables or "overview")
+end
+
+local NUMBERS = select_range ""
+local OVERVIEW = select_range ", fields, bytes + mentions * ?3, lines, xref"
+local FIELD = select_range ", tab_field(fields, ?3)"
+local BYTES = select_range ", bytes + mentions * ?3"
+local LINES = select_range ", lines"
+local XREF = select_range ", xref"
+local WITH_TEXTS = "overview JOIN articles ON id = article"
+local HEADS = select_range(", head", WITH_TEXTS)
+local GENERATED = select_range(", coalesce(?3 || newsgroups || ?4, head)", WITH_TEXTS)
+local ADJACENT = { [1] = FIELD .. " LIMIT 1", [-1] = FIELD .. " DESC LIMIT 1" }
+
+---@param db tw.news.Database # for reading
+---@param server_name string
+---@param commit tw.news.Commit # may block
+---@param commit_async tw.news.Commit # may wait
+---@return tw.news.SqlStore
+function SqlStore.new(db, server_name, commit, commit_async)
+  return setmetatable({
+    db = db,
+    commit = commit,
+    queue = CommitQueue.new(commit_async),
+    server_name = server_name,
+    files = {},
+    bases = {},
+  }, SqlStore)
+end
+
+---The keys of a range of numbers. A group keeps its id for good, so that is looked up once.
+---@private
+---@return integer first, integer last
+function SqlStore:keys(group, first, last)
+  local base = self.bases[group]
+  if not base then
+    local id = self.db:row("SELECT id FROM groups WHERE name = ?1", group)
+    if not id then return 0, -1 end
+    base = changes.base(id)
+    self.bases[group] = base
+  end
+  if first > MAX_NUMBER or last < 1 then return 0, -1 end
+  return base + (first < 1 and 1 or first), base + (last > MAX_NUMBER and MAX_NUMBER or last)
+end
+
+---@private
+---@return string, integer?
+function SqlStore:page(template, sql, group, first, last, ...)
+  local from, to = self:keys(group, first, last)
+  return self.db:page(template, PAGE_BYTES, sql, from, to, ...)
+end
+
+function SqlStore:group(name) return self.db:rows(GROUP, name)[1] end
+
+function SqlStore:groups(after) return self.db:rows(GROUPS_AFTER, after, GROUPS_PER_PAGE) end
+
+function SqlStore:article(group, number, part)
+  local key = self:keys(group, number, number)
+  local message_id, body, head, xref, newsgroups = self.db:row(ARTICLE[part], key)
+  return message_id, head and record.full_head(head, self.server_name, xref, newsgroups), body
+end
+
+function SqlStore:find(message_id)
+  local copies = self.db:rows(
+    [[SELECT xref FROM history LEFT JOIN articles ON id = article
+      WHERE history.message_id = ?1 ORDER BY article]],
+    Article.fit_id(message_id)
+  )
+  if not copies[1] then return nil end
+  local places = {}
+  for _, copy in ipairs(copies) do
+    record.places(copy.xref or "", places)
+  end
+  return places
+end
+
+function SqlStore:adjacent(group, number, step)
+  local first, last = math.min(number, MAX_NUMBER) + 1, MAX_NUMBER
+  if step < 0 then
+    first, last = 1, number - 1
+  end
+  local from, to = self:keys(group, first, last)
+  return self.db:row(ADJACENT[step], from, to, record.FIELDS["message-id"])
+end
+
+function SqlStore:overview(group, first, last)
+  local line = "$1\t$2\t$3\t$4\tXref: " .. self.server_name .. " $5\r\n"
+  return self:page(line, OVERVIEW, group, first, last, #self.server_name)
+end
+
+function SqlStore:numbers(group, first, last)
+  return self:page("$1\r\n", NUMBERS, group, first, last)
+end
+
+function SqlStore:ids(group, first, last)
+  return self:page("$2\r\n", FIELD, group, first, last, record.FIELDS["message-id"])
+end
+
+---A page of a field that the overview lacks.
+---@private
+function SqlStore:header_from_heads(group, first, last, field)
+  local from, to = self:keys(group, first, last)
+  local heads, next_page
+  if field == "path" or field == "newsgroups" then
+    local before, after = record.full_head("", self.server_name, "", "\0"):match "^(.*)\0(.*)"
+    heads, next_page = self.db:page("$1 $2\0", HEAD_BYTES, GENERATED, from, to, before, after)
+  else
+    heads, next_page = self.db:page("$1 $2\0", HEAD_BYTES, HEADS, from, to)
+  end
+  return mail.list(heads, (field:gsub("^%.", ".."))), next_page -- the heads are dot-stuffed
+end
+
+function SqlStore:header(group, first, last, field)
+  field = field:lower()
+  local position, line = record.FIELDS[field], "$1 $2\r\n"
+  if position then return self:page(line, FIELD, group, first, last, position) end
+  if field == ":bytes" then return self:page(line, BYTES, group, first, last, #self.server_name) end
+  if field == ":lines" then return self:page(line, LINES, group, first, last) end
+  if field == "xref" then
+    return self:page("$1 " .. self.server_name .. " $2\r\n", XREF, group, first, last)
+  end
+  return self:header_from_heads(group, first, last, field)
+end
+
+function SqlStore:first_since(group, time)
+  return self.db:row(
+    [[SELECT number FROM arrivals JOIN groups ON id = group_id
+      WHERE name = ?1 AND time >= ?2 ORDER BY time LIMIT 1]],
+    group,
+    time
+  )
+end
+
+local THREADS = ([[
+  SELECT (SELECT min(place) FROM members WHERE thread = threads.id) & %d AS first,
+    last & %d AS last, size
+  FROM threads WHERE threads.last BETWEEN ?1 AND ?2 ORDER BY threads.last DESC LIMIT ?3
+]]):format(MAX_NUMBER, MAX_NUMBER)
+
+function SqlStore:threads(group, before, limit)
+  local from, to = self:keys(group, 1, before - 1)
+  return self.db:rows(THREADS, from, to, limit)
+end
+
+local MEMBERS = [[
+  SELECT place FROM members WHERE place BETWEEN ?1 AND ?2 AND thread = (
+    SELECT thread FROM overview JOIN members USING (article, place) WHERE place = ?3
+  ) ORDER BY place ]]
+local THREAD = { [1] = MEMBERS .. "LIMIT ?4", [-1] = MEMBERS .. "DESC LIMIT ?4" }
+
+function SqlStore:thread(group, number, start, limit, step)
+  local from, to = self:keys(group, step > 0 and start or 1, step > 0 and MAX_NUMBER or start)
+  local numbers = self.db:rows(THREAD[step], from, to, self:keys(group, number, number), limit)
+  for index, row in ipairs(numbers) do
+    numbers[index] = row.place & MAX_NUMBER
+  end
+  return numbers
+end
+
+function SqlStore:text(group, number)
+  local key = self:keys(group, number, number)
+  local stored = self.db:rows(TEXT, key)[1]
+  return stored and record.text(stored)
+end
+
+---Outside a fiber there is no loop to hold up, and no other change to share a commit with.
+---@async
+---@private
+---@param change tw.news.Change
+---@return tw.news.Result? result, string? message, string? code
+function SqlStore:change(change)
+  local result, message, code
+  if tw.current() then
+    result, message, code = self.queue:submit(change)
+  else
+    result, message, code = self.commit { change }
+    result = result and result[1]
+  end
+  if result and result.code then return nil, result.message, result.code end
+  return result, message, code
+end
+
+---@async
+function SqlStore:add(article, groups)
+  local new, message, code = record.new({ head = mend.private(article.head), body = article.body }, false)
+  if not new then return nil, message, code end
+  local result
+  result, message, code = self:change { kind = "add", record = new, groups = groups }
+  return result and record.places(result.xref), message, code
+end
+
+---@async
+function SqlStore:reject(message_id)
+  local result, message, code = self:change { kind = "reject", message_id = message_id }
+  return result and true, message, code
+end
+
+---@class tw.news.FeedState
+---@field name string
+---@field sent integer
+---@field holder string
+---@field beat integer
+
+---Articles get rising ids as they are committed, which is the order in which feeds send them.
+---@return integer
+function SqlStore:last_id() return (self.db:row "SELECT last_article FROM counters") end
+
+local HEADS_AFTER = [[
+  SELECT * FROM (
+    SELECT id, message_id, xref, newsgroups, head FROM articles WHERE id > ?1 ORDER BY id LIMIT ?2
+  ) AS added UNION ALL SELECT * FROM (
+    SELECT refiled.id, message_id, xref, newsgroups, head
+    FROM refiled JOIN articles ON articles.id = article
+    WHERE refiled.id > ?1 ORDER BY refiled.id LIMIT ?2
+  ) AS again ORDER BY id LIMIT ?2]]
+
+---An article comes again, under a new id, whenever it has gained a group.
+---@return { id: integer, message_id: string, xref: string, newsgroups: string?, head: string }[]
+function SqlStore:heads_after(id, limit) return self.db:rows(HEADS_AFTER, id, limit) end
+
+---@return tw.news.FeedState?
+function SqlStore:feed(name) return self.db:rows("SELECT * FROM feeds WHERE name = ?1", name)[1] end
+
+---Fails with "conflict" unless the stored beat is one less, or there is none.
+---@async
+---@param state tw.news.FeedState
+---@return table? saved, string? message, string? code
+function SqlStore:save_feed(state) return self:change { kind = "feed", state = state } end
+
+---What each configuration with a news server on this store keeps from anonymous readers.
+---@return tw.news.Guard[]
+function SqlStore:guards() return self.db:rows "SELECT * FROM guards ORDER BY config" end
+
+---@async
+---@param guard tw.news.Guard
+---@return table? saved, string? message, string? code
+function SqlStore:save_guard(guard) return self:change { kind = "guard", guard = guard } end
+
+function SqlStore:close() self.db:close() end
+
+function SqlStore:__close() self:close() end
+
+return SqlStore
