@@ -1,4 +1,4 @@
-/* The tidewheel command: a Lua state that can find our modules, handed to tidewheel.internal.cli. */
+/* The tidewheel command: a Lua state that can find our modules, and runs the command line. */
 #include "lua/runtime/heap.h"
 #include "lua/runtime/linked.h"
 

@@ -1,4 +1,4 @@
-/* Turning the loop, and the ways in which that comes to an end. tidewheel.internal.fiber.run decides. */
+/* Turning the loop, and the ways in which that comes to an end. `tw.run` decides. */
 #include "lua/runtime/loop.h"
 
 #include "lua/fiber/scope.h"

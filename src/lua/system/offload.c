@@ -1,4 +1,4 @@
-/* tidewheel.core.offload: hands bytes to tidewheel.internal.system.offload.worker, in a pool thread's own state. */
+/* tidewheel.core.offload: hands bytes to the Lua state of a thread in the pool. */
 #include "lua/fiber/errand.h"
 
 #include "lua/net/object.h"

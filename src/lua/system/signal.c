@@ -1,4 +1,4 @@
-/* tidewheel.core.signal: catching and sending signals. tidewheel.internal.system.signal hands them out. */
+/* tidewheel.core.signal: catching and sending signals. `tw.signal` hands them out. */
 #include "lua/system/signal.h"
 
 #include "lua/net/object.h"
