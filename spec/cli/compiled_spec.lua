@@ -15,7 +15,9 @@ describe("a compiled module", function()
     local home, script = program:match "^(.*)/", t:file(SCRIPT)
     process.output { "cp", "-R", process.TIDEWHEEL:match "^(.*)/" .. "/compiled", home }
     local function run() return process.output { program, "run", script } end
-    return run, home .. "/lua/tidewheel/internal/columns.lua", home .. "/compiled/tidewheel.internal.columns"
+    return run,
+      home .. "/lua/tidewheel/internal/columns.lua",
+      home .. "/compiled/tidewheel.internal.columns"
   end
 
   it("is used, and has the path of its source wherever that has moved", function(t)

@@ -83,7 +83,10 @@ describe("the control socket", function()
 
   it("joins a client to one worker by a stream of their own", function(t)
     local server = daemon.start(t, "workers = 2,", {
-      ["app.lua"] = daemon.app("one", [[require("tidewheel.internal.system.supervisor").streams.who = "who"]]),
+      ["app.lua"] = daemon.app(
+        "one",
+        [[require("tidewheel.internal.system.supervisor").streams.who = "who"]]
+      ),
       ["who.lua"] = [[return function(fd, word)
         local conn <close> = require("tidewheel").adopt(fd)
         conn:write(word, " ", conn:read_line(), " ", require("tidewheel.core.process").id(), "\n")

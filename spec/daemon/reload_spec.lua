@@ -243,7 +243,8 @@ describe("a reload", function()
       for _, requests in ipairs { 1, 1, 3, math.maxinteger, math.maxinteger } do
         nursery:spawn(load, requests)
       end
-      local control <close> = require("tidewheel.internal.daemon.client").connect(server:path "control")
+      local control <close> =
+        require("tidewheel.internal.daemon.client").connect(server:path "control")
       for _ = 1, 100 do
         control:call "reload"
       end

@@ -105,8 +105,7 @@ end
 
 describe("a cancelled read of", function()
   local WIRE = "one\r\n1234..a\r\nb\r\n.\r\ntoo long\r\n.\r\nfor a line\ntwo\nrest"
-  local EXPECTED =
-    { "one", "1", "1234", ".a\r\nb\r\n", "too_long", "too_long", "two", "rest" }
+  local EXPECTED = { "one", "1", "1234", ".a\r\nb\r\n", "too_long", "too_long", "two", "rest" }
 
   local function consume(conn)
     return {
@@ -199,11 +198,13 @@ describe("a cancelled receive on a WebSocket loses nothing,", function()
     local app = http.websocket(frames.echo)
     local listener = t:own(http.listen("127.0.0.1:0", function(req)
       local status, headers = app(req)
-      return status, headers, function(conn)
-        accepted:put(conn)
-        repeat
-        until not conn:read_some()
-      end
+      return status,
+        headers,
+        function(conn)
+          accepted:put(conn)
+          repeat
+          until not conn:read_some()
+        end
     end))
     check(function(start)
       local ws = assert(websocket.connect("ws://" .. listener.address))
@@ -265,7 +266,12 @@ describe("a cancelled read of a request's body", function()
     read = { "AAAABBBB", PLAIN, pieces, "AAAABBBB" },
     ["body and then read"] = { "AAAABBBB", PLAIN, changes_its_mind, "AAAABBBB" },
     json = { "[12,345]", PLAIN, function(req) return insist(req.json, req) end, { 12, 345 } },
-    form = { "a=AA&b=BB", "content-type: application/x-www-form-urlencoded", fields, { "AA", "BB" } },
+    form = {
+      "a=AA&b=BB",
+      "content-type: application/x-www-form-urlencoded",
+      fields,
+      { "AA", "BB" },
+    },
     ["form, with a file"] = {
       PARTS,
       "content-type: multipart/form-data; boundary=x",

@@ -175,7 +175,8 @@ for kind, value in pairs { ["a value that raises"] = fields.POISON, ["false"] = 
     end)
 
     it("a client's response is read", function(t)
-      local server = t:own(http.listen("127.0.0.1:0", function() return 200, { a = "b" }, "body" end))
+      local server =
+        t:own(http.listen("127.0.0.1:0", function() return 200, { a = "b" }, "body" end))
       local get = require("tidewheel.http.client").get
       local response <close> = assert(get("http://" .. server.address, { stream = true }))
       local header = response.header

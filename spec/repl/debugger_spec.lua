@@ -176,7 +176,10 @@ describe("a breakpoint", function()
     assert.matches("has code from line 99", prompt:run ":break shop.lua:99")
     assert.matches("there is no file shp.lua", prompt:run ":break shp.lua:9")
     assert.matches("there is no file router.lua", prompt:run ":break router.lua:9")
-    assert.matches("tidewheel/http/apps/router.lua +%d", prompt:run ":break tidewheel/http/apps/router.lua:9")
+    assert.matches(
+      "tidewheel/http/apps/router.lua +%d",
+      prompt:run ":break tidewheel/http/apps/router.lua:9"
+    )
     assert.matches("condition:1:", prompt:run ":break shop.lua:9 if =")
   end)
 

@@ -274,7 +274,8 @@ describe("tw.execute", function()
 end)
 
 describe("a child that memory runs out for", function()
-  local launch, object = require "tidewheel.internal.system.child.launch", require "tidewheel.internal.net.object"
+  local launch, object =
+    require "tidewheel.internal.system.child.launch", require "tidewheel.internal.net.object"
   local watch = require "tidewheel.core.watch"
 
   for name, module in pairs { new = object, tether = watch } do

@@ -113,7 +113,9 @@ function served.publish(store, server)
   local guard = { config = own_config(), server = server, rules = as_rules(guards[store.location]) }
   local ok, problem = pcall(save, store, guard)
   tw.pace() -- raises, if the failure was this fiber's own cancellation
-  if not ok then log.warn("archives elsewhere cannot learn which groups are private: %s", problem) end
+  if not ok then
+    log.warn("archives elsewhere cannot learn which groups are private: %s", problem)
+  end
   while not ok and not store.is_read_only do
     tw.await_sleep(RETRY_AFTER)
     ok = pcall(save, store, guard)
@@ -130,7 +132,9 @@ function served.public_groups(store)
   local here, elsewhere = guards[store.location or store] or {}, {}
   ---@cast store tw.news.SqlStore
   for _, guard in ipairs(store.guards and store:guards() or {}) do
-    if not (here[1] and guard.config == own_config()) then elsewhere[#elsewhere + 1] = guard.rules end
+    if not (here[1] and guard.config == own_config()) then
+      elsewhere[#elsewhere + 1] = guard.rules
+    end
   end
   local rules = table.concat(elsewhere, "\n")
   return function(group)

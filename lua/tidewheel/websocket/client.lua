@@ -40,7 +40,9 @@ end
 ---@return string? fault
 ---@return integer? window_bits
 local function examine(response, settings, key)
-  if not handshake.upgrades(response, response.header) then return "it switched to another protocol" end
+  if not handshake.upgrades(response, response.header) then
+    return "it switched to another protocol"
+  end
   if response:header "sec-websocket-accept" ~= handshake.accept(key) then
     return "it did not accept our key"
   end

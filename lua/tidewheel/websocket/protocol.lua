@@ -57,8 +57,8 @@ local function wind_up(conn)
   local fiber = ws["tw.fiber"]
   if ws["tw.is_client"] and not ws["tw.deaf"] then return end -- its owner may yet receive
   if fiber and not fiber:is_done() then
-  pcall(scopes.with_timeout, ws["tw.settings"].close_timeout or nil, fiber.await, fiber)
-  fiber:cancel()
+    pcall(scopes.with_timeout, ws["tw.settings"].close_timeout or nil, fiber.await, fiber)
+    fiber:cancel()
   end
   wire.forget(ws["tw.reader"])
   conn:close()
@@ -97,7 +97,9 @@ function Base:event_step()
   end
 end
 
-function Base:on_drain(reason) WebSocket.send_close(self["tw.websocket"], GOING_AWAY, FAREWELLS[reason]) end
+function Base:on_drain(reason)
+  WebSocket.send_close(self["tw.websocket"], GOING_AWAY, FAREWELLS[reason])
+end
 
 ---@param step? async fun(ws: tw.WebSocket, data: string, kind: string)
 local function stepping(step)

@@ -59,7 +59,11 @@ end
 
 ---@param req tw.Request
 local function accept(req, settings, class)
-  if req.method ~= "GET" or request.version(req) ~= "1.1" or not handshake.upgrades(req, request.header) then
+  if
+    req.method ~= "GET"
+    or request.version(req) ~= "1.1"
+    or not handshake.upgrades(req, request.header)
+  then
     return demand_upgrade "this address is a WebSocket"
   elseif request.header(req, "sec-websocket-version") ~= handshake.VERSION then
     return demand_upgrade "this version of WebSocket is not spoken"
@@ -72,7 +76,8 @@ local function accept(req, settings, class)
 
   local extension, window_bits
   if settings.compress and handshake.CAN_COMPRESS then
-    extension, window_bits = handshake.answer_deflate(request.header(req, "sec-websocket-extensions"))
+    extension, window_bits =
+      handshake.answer_deflate(request.header(req, "sec-websocket-extensions"))
   end
   local ws = WebSocket.new(req["tw.conn"], settings, window_bits)
   ws.request, ws.protocol = req, choose_protocol(req, settings.protocols)

@@ -141,7 +141,9 @@ end
 
 ---@param ws tw.WebSocket
 local function send_control(ws, opcode, payload)
-  if ws["tw.closing"] or ws["tw.close_code"] then return nil, "ping: the WebSocket is closed", "closed" end
+  if ws["tw.closing"] or ws["tw.close_code"] then
+    return nil, "ping: the WebSocket is closed", "closed"
+  end
   return try_write(ws["tw.conn"], make_frame(opcode, payload, ws["tw.is_client"]))
 end
 

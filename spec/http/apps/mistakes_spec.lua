@@ -103,10 +103,16 @@ describe("another server's variable", function()
       local message = raised(net.prepare, http.protocol, options)
       assert.matches("has " .. variable .. ", but there are no variables", message, 1, true)
     end
-    assert.matches("must be to a URL", raised(net.prepare, http.protocol, { redirect = "https://$a" }))
+    assert.matches(
+      "must be to a URL",
+      raised(net.prepare, http.protocol, { redirect = "https://$a" })
+    )
   end)
 
-  it("is not seen in a dollar sign of a path's own", function()
-    assert(net.prepare(http.protocol, { redirect = "https://example.org/odata/$metadata" }))
-  end)
+  it(
+    "is not seen in a dollar sign of a path's own",
+    function()
+      assert(net.prepare(http.protocol, { redirect = "https://example.org/odata/$metadata" }))
+    end
+  )
 end)

@@ -84,7 +84,9 @@ local function answer_failure(out, req, source, flags, err, started)
   local traceback = errors.traceback(err)
   local conn = req["tw.conn"]
   if errors.is_cancellation(err) and core.interrupted() then
-    if started then conn["tw.access_log"]:write_http(conn, req["tw.head"], nil, nil, started, req) end
+    if started then
+      conn["tw.access_log"]:write_http(conn, req["tw.head"], nil, nil, started, req)
+    end
     error(err, 0)
   end
   local expected = reply.is_failure(err)

@@ -71,7 +71,12 @@ end
 ---@param conn tw.Http
 ---@param status integer
 local function refuse(conn, status)
-  if status == 505 and conn["tw.http2"] and not conn:is_secure() and conn:peek(#PREFACE) == PREFACE then
+  if
+    status == 505
+    and conn["tw.http2"]
+    and not conn:is_secure()
+    and conn:peek(#PREFACE) == PREFACE
+  then
     return conn:become(conn["tw.http2"])
   end
   access.refusal(conn, status, conn["tw.respond"](conn, CLOSE, reply.status(status)))
@@ -92,7 +97,8 @@ end
 ---@param conn tw.Http
 local function write_last_response(conn, flags, status, ...)
   conn["tw.late_replies"] = (conn["tw.late_replies"] or 0) + 1
-  local goes_on = status == 101 or (conn:unread() > 0 and conn["tw.late_replies"] < MAX_LATE_REPLIES)
+  local goes_on = status == 101
+    or (conn:unread() > 0 and conn["tw.late_replies"] < MAX_LATE_REPLIES)
   return wire.write_response(conn, goes_on and flags or flags | CLOSE, status, ...)
 end
 

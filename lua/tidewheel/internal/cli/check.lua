@@ -43,7 +43,10 @@ end
 
 ---As in a worker: the handlers never run as root, and have the permissions that they will have.
 local function give_up_root(settings)
-  require("tidewheel.internal.daemon.config").pin_keys(settings, require("tidewheel.internal.system.source").read)
+  require("tidewheel.internal.daemon.config").pin_keys(
+    settings,
+    require("tidewheel.internal.system.source").read
+  )
   if require("tidewheel.core.daemon").uid() ~= 0 then return end
   require("tidewheel.internal.daemon.privileges").drop(settings, { settings.path:match "[^/]*$" })
 end

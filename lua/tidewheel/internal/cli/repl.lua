@@ -11,5 +11,7 @@ return {
     command:flag("--json", "Print each line's value as one line of JSON.")
   end,
 
-  run = function(args) return require "tidewheel.internal.fiber.run"(require "tidewheel.internal.repl.client", args) end,
+  run = function(args)
+    return require "tidewheel.internal.fiber.run"(require "tidewheel.internal.repl.client", args)
+  end,
 }

@@ -11,7 +11,11 @@ return {
 
   run = function(args)
     require("tidewheel.core.system").raise_descriptor_limit()
-    require("tidewheel").run(require "tidewheel.internal.daemon.master", args.config, args.watch == true)
+    require("tidewheel").run(
+      require "tidewheel.internal.daemon.master",
+      args.config,
+      args.watch == true
+    )
     return 0
   end,
 }

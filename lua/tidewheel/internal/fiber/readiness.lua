@@ -73,7 +73,9 @@ local function await(name, direction, handle, ms)
   end
   if objects.is_open(handle) then return objects.await(handle, name, direction:sub(1, 1), ms) end
   local ours = core.is_connection(handle)
-  if ours and not core.connection.is_closed(handle) then return core.await_ready(handle, direction, ms) end
+  if ours and not core.connection.is_closed(handle) then
+    return core.await_ready(handle, direction, ms)
+  end
 
   local fd = not ours and descriptor_of(handle)
   if not fd then error(name .. ": the handle is closed", 2) end

@@ -20,7 +20,9 @@ function balancer.reception(class, profile, context)
   local Reception = protocol.new(class.protocol_name)
 
   ---So it is drained with the listener's other connections.
-  function Reception:configure() self["tw.origin"], self.origin = class, class end
+  function Reception:configure()
+    self["tw.origin"], self.origin = class, class
+  end
 
   ---@async
   function Reception:init()
@@ -33,7 +35,9 @@ function balancer.reception(class, profile, context)
   end
 
   Reception.event_step = Reception.close
-  return (protocol.bind(Reception, { limits = { first_timeout = class["tw.limits"].handshake_timeout } }))
+  return (
+    protocol.bind(Reception, { limits = { first_timeout = class["tw.limits"].handshake_timeout } })
+  )
 end
 
 return balancer

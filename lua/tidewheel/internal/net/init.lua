@@ -61,7 +61,8 @@ function net.prepare(handler, options)
     if not context then return nil, problem, code end
   end
   if class["tw.options"].proxy_protocol or class.is_forwarder then
-    profile, context = require("tidewheel.internal.net.balancer").reception(class, profile, context), nil
+    profile, context =
+      require("tidewheel.internal.net.balancer").reception(class, profile, context), nil
   end
 
   return function(fd)

@@ -100,7 +100,9 @@ function limits.configure(settings)
   end
   if new.max_total_spool then core.set_max_total_spool(new.max_total_spool) end
   if new.max_connections ~= nil then core.set_max_connections(new.max_connections or 0) end
-  if new.max_children ~= nil then require("tidewheel.internal.system.child").set_cap(new.max_children) end
+  if new.max_children ~= nil then
+    require("tidewheel.internal.system.child").set_cap(new.max_children)
+  end
   if new.offload_threads then require("tidewheel.core.offload").set_threads(new.offload_threads) end
 end
 

@@ -27,7 +27,8 @@ end
 
 function failures.raised(err, traceback)
   if is_routine(err) then return end
-  local frames, show = require "tidewheel.internal.repl.frames", require "tidewheel.internal.repl.show"
+  local frames, show =
+    require "tidewheel.internal.repl.frames", require "tidewheel.internal.repl.show"
   local stack, thread = {}, coroutine.running()
   for level = RAISER + 1, MAX_LEVELS do
     local frame = frames.at(thread, level)

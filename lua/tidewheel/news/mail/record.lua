@@ -26,7 +26,9 @@ record.FIELDS = { subject = 1, from = 2, date = 3, ["message-id"] = 4, reference
 ---An article with a second id joins the thread of the first, whose replies may be meant for it.
 local function overview_fields(head, message_id)
   local ids, first = references.of(head, message_id), second_id.first(head, message_id)
-  if first and not ids:find(first, 1, true) then ids = ids == "" and first or first .. " " .. ids end
+  if first and not ids:find(first, 1, true) then
+    ids = ids == "" and first or first .. " " .. ids
+  end
   return table.concat({
     mail.get(head, "Subject") or "",
     mail.get(head, "From") or "",

@@ -13,7 +13,9 @@ local verify = require "tidewheel.news.sql.verify"
 ---@field damaged? string # where the store's file is kept, if it could not be written to
 ---@field may_reuse_numbers? boolean # nothing could be read from that file
 
-local function check(result, message, code) return result or error { message = message, code = code } end
+local function check(result, message, code)
+  return result or error { message = message, code = code }
+end
 
 ---@param db tw.news.Database
 local function what_stays(db)
@@ -36,7 +38,8 @@ local function keep_numbers(db, group)
     return copy.insert(db, "groups", group)
   end
   if same.id ~= group.id or same.name ~= group.name then
-    local text = "it is a backup of another store, to judge by the group %s (restore it to a new one)"
+    local text =
+      "it is a backup of another store, to judge by the group %s (restore it to a new one)"
     error { code = "foreign", message = text:format(group.name) }
   end
   sql = [[UPDATE groups SET high = ?2, low = CASE WHEN count = 0 THEN ?3 ELSE low END
@@ -69,7 +72,11 @@ local function replace_rows(db, backup, kept)
   end
   changes.apply(db, list)
   for _, row in ipairs(kept.removed) do -- those that the backup never had
-    db:row("INSERT INTO history VALUES (?1, ?2) ON CONFLICT DO NOTHING", row.message_id, changes.REMOVED)
+    db:row(
+      "INSERT INTO history VALUES (?1, ?2) ON CONFLICT DO NOTHING",
+      row.message_id,
+      changes.REMOVED
+    )
   end
   return {
     articles = db:row "SELECT count(*) FROM articles",

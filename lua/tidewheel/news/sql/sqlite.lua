@@ -27,7 +27,11 @@ local function first_read(file)
   file.parameters = "mode=ro&readonly_shm=1"
   local is_readable, reader = pcall(sqlite_file.connect, file, "SELECT count(*) FROM sqlite_master")
   if not is_readable then error(db, 0) end
-  log.warn("%s is open for reading only, since its disk seems to be full: %s", file.path, db.message)
+  log.warn(
+    "%s is open for reading only, since its disk seems to be full: %s",
+    file.path,
+    db.message
+  )
   return reader
 end
 
@@ -61,7 +65,9 @@ local function open(file, options)
   end
   local function refuse() return attempt("write to", file.path, error, seal.REPLACED) end
   ---@async
-  local function offload(name, ...) return tw.offload("tidewheel.news.sql.sqlite_file", name, file, ...) end
+  local function offload(name, ...)
+    return tw.offload("tidewheel.news.sql.sqlite_file", name, file, ...)
+  end
   local disk_turn = tw.mutex() -- a slow disk takes one thread and one connection, not all
   ---@async
   local function query_async(...)
@@ -88,7 +94,9 @@ local function open(file, options)
   opened.integrity_check = "PRAGMA integrity_check"
   function opened.writing(fn, ...) return blocking(sqlite_file.write, fn, ...) end
   function opened.reading(fn, ...) return blocking(sqlite_file.read, fn, ...) end
-  function opened.erase(rewrite) return attempt("wipe", file.path, blocking, sqlite_file.erase, rewrite) end
+  function opened.erase(rewrite)
+    return attempt("wipe", file.path, blocking, sqlite_file.erase, rewrite)
+  end
   ---The last connection to close moves the log into the file, so a stopped store is one file.
   function opened.release_log() db:keep_log(not is_same_file()) end
   for _, suffix in ipairs { "", "-wal", "-shm", "-lock" } do

@@ -114,7 +114,9 @@ end
 ---After a failure the connection is closed, which rolls back.
 ---@param file tw.news.SqliteFile
 local function as_writer(file, fn, ...)
-  if file.parameters then error { code = "read_only", message = "its disk was full when it was opened" } end
+  if file.parameters then
+    error { code = "read_only", message = "its disk was full when it was opened" }
+  end
   local _lock <close> = sqlite_file.lock(file)
   local db <close> = sqlite.take(file.writer) or sqlite_file.connect(file, WRITER_SETTINGS)
   if seal.matches_log(db, file.path) == false then error(seal.REPLACED) end

@@ -68,7 +68,9 @@ end
 ---@param seen tw.news.FileLook
 ---@param now tw.news.FileLook
 local function follows(file, db, seen, now)
-  if seen.lineage ~= 0 and now.lineage ~= seen.lineage or now.state < seen.state then return false end
+  if seen.lineage ~= 0 and now.lineage ~= seen.lineage or now.state < seen.state then
+    return false
+  end
   local verdict = seal.matches_log(db, file.path)
   if verdict ~= nil then return verdict end
   if now.state == seen.state and now.cookie == seen.cookie or not now.log_time then return true end

@@ -29,7 +29,10 @@ function schema.migrate(db)
   -- Format 1 could not tell its own log from one that was left beside a restored backup.
   local damage = db:row "PRAGMA quick_check(1)"
   if damage ~= "ok" then
-    error { code = "corrupt", message = "it is damaged (`tidewheel news restore` puts a backup back)" }
+    error {
+      code = "corrupt",
+      message = "it is damaged (`tidewheel news restore` puts a backup back)",
+    }
   end
   sql_schema.upgrade(db, version, db.script)
   local sql = "PRAGMA application_id = %d; PRAGMA user_version = %d"

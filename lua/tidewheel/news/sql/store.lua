@@ -242,7 +242,8 @@ end
 
 ---@async
 function SqlStore:add(article, groups)
-  local new, message, code = record.new({ head = mend.private(article.head), body = article.body }, false)
+  local new, message, code =
+    record.new({ head = mend.private(article.head), body = article.body }, false)
   if not new then return nil, message, code end
   local result
   result, message, code = self:change { kind = "add", record = new, groups = groups }

@@ -24,7 +24,8 @@ local function mend_article(db, old, groups, stale)
   end
   local head = dot.unstuff(old.head)
   old.bytes = 0 -- so the new record has the difference
-  local new = record.with_head(old, old.newsgroups and mend.mail(head) or mend.news(head, is_moderated))
+  local new =
+    record.with_head(old, old.newsgroups and mend.mail(head) or mend.news(head, is_moderated))
   if new.head ~= old.head then
     local sql = "UPDATE articles SET head = ?2, message_id = ?3 WHERE id = ?1"
     db:row(sql, old.id, new.head, new.message_id)
@@ -37,7 +38,9 @@ local function mend_article(db, old, groups, stale)
     local group_id = groups[place.group].id
     local key = changes.base(group_id) + place.number
     local fields = db:row("SELECT fields FROM overview WHERE place = ?1", key)
-    if fields ~= new.fields or new.bytes ~= 0 then db:row(SAVE_OVERVIEW, key, new.bytes, new.fields) end
+    if fields ~= new.fields or new.bytes ~= 0 then
+      db:row(SAVE_OVERVIEW, key, new.bytes, new.fields)
+    end
     if ids_in(fields) ~= ids_in(new.fields) then stale[db:row(THREAD, old.id, group_id)] = true end
   end
 end
@@ -47,14 +50,17 @@ end
 local function rethread(db, stale)
   local places = {}
   for thread in pairs(stale) do
-    for _, member in ipairs(db:rows("DELETE FROM members WHERE thread = ?1 RETURNING place", thread)) do
+    for _, member in
+      ipairs(db:rows("DELETE FROM members WHERE thread = ?1 RETURNING place", thread))
+    do
       places[#places + 1] = member.place
     end
     db:row("DELETE FROM awaited WHERE thread = ?1", thread)
     db:row("DELETE FROM threads WHERE id = ?1", thread)
   end
   table.sort(places)
-  local sql = "SELECT article, fields, tab_field(fields, 4) AS message_id FROM overview WHERE place = ?1"
+  local sql =
+    "SELECT article, fields, tab_field(fields, 4) AS message_id FROM overview WHERE place = ?1"
   for _, place in ipairs(places) do
     local row = db:rows(sql, place)[1]
     threads.add(db, place >> 32, place, row.article, row)

@@ -53,7 +53,13 @@ local function check_group(db, group, fault)
   local sql = "SELECT count(*), min(place), max(place) FROM overview WHERE place BETWEEN ?1 AND ?2"
   local listed, first, last = db:row(sql, base, base + changes.MAX_NUMBER)
   if listed ~= group.count or listed ~= group.found then
-    fault("%s counts %d articles, lists %d and has %d", group.name, group.count, listed, group.found)
+    fault(
+      "%s counts %d articles, lists %d and has %d",
+      group.name,
+      group.count,
+      listed,
+      group.found
+    )
   end
   if (first and first - base or group.high + 1) ~= group.low or (last or 0) - base > group.high then
     fault("the articles of %s do not lie between %d and %d", group.name, group.low, group.high)
@@ -84,7 +90,9 @@ local function check_all(db, store, on_fault)
   for row in each(db, "SELECT id FROM articles WHERE id > ?1", "id", 0) do
     local article = db:rows("SELECT * FROM articles WHERE id = ?1", row.id)[1]
     check_article(db, article, groups, fault)
-    if row.id > last_id then fault("%s has an id that is yet to be given out", article.message_id) end
+    if row.id > last_id then
+      fault("%s has an id that is yet to be given out", article.message_id)
+    end
     totals.articles = totals.articles + 1
   end
   for _, group in pairs(groups) do

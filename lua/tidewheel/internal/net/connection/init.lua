@@ -52,7 +52,9 @@ function Connection:lines(max)
   return function()
     local line, problem, code = Connection.read_line(self, max)
     if line or code == "closed" then return line end
-    if code ~= "eof" and (code ~= "truncated" or Connection.unread(self) > 0) then error(problem, 2) end
+    if code ~= "eof" and (code ~= "truncated" or Connection.unread(self) > 0) then
+      error(problem, 2)
+    end
     return (Connection.read_some(self))
   end
 end
@@ -88,7 +90,8 @@ function Connection:start_tls(options)
   if mode ~= "server" and mode ~= "client" then
     error('tls.mode must be "server" or "client"', 2)
   end
-  local host = mode == "client" and tls.host(options, names.dialled[self] or Connection.peer(self)) or nil
+  local host = mode == "client" and tls.host(options, names.dialled[self] or Connection.peer(self))
+    or nil
   local context, problem, code = tls.context(options, mode == "server")
   if not context then return nil, problem, code end
   secured, problem, code = shake_hands(self, context, host)
