@@ -1,4 +1,4 @@
-/* Byte queue. A zeroed tw_buf is valid, and an empty one owns no memory. */
+/* A byte buffer. A zeroed tw_buf is valid, and an empty one owns no memory. */
 #ifndef TW_BUF_H
 #define TW_BUF_H
 
@@ -41,7 +41,7 @@ static inline size_t tw_buf_room(const tw_buf *buf)
 /* Counts `len` bytes, possibly none, of the reserved room as written. */
 void tw_buf_commit(tw_buf *buf, size_t len);
 
-/* Returns 0, or -ENOMEM with the queue unchanged. May move the bytes. */
+/* Returns 0, or -ENOMEM with the buffer unchanged. May move the bytes. */
 int tw_buf_append(tw_buf *buf, const void *bytes, size_t len);
 
 /* Drops the first `len` bytes; frees the storage when none remain. */
@@ -51,7 +51,7 @@ void tw_buf_clear(tw_buf *buf);
 /* Moves a small leftover into storage of its own size, ahead of a wait that may be long. */
 void tw_buf_trim(tw_buf *buf);
 
-/* The storage that all queues hold. */
+/* The storage that all buffers hold. */
 size_t tw_buf_total(void);
 
 #endif

@@ -182,7 +182,7 @@ void tw_input_consume(tw_stream *s, size_t len)
 
 tw_time tw_input_line_deadline(tw_stream *s)
 {
-    tw_time timeout = s->profile->limits.line_timeout;
+    tw_time timeout = s->policy->limits.line_timeout;
     if (timeout == TW_NEVER || !s->in.block)
         return TW_NEVER;
     tw_time now = (tw_now() + TW_MS - 1) / TW_MS; /* rounded up, so that it is never early */
@@ -195,10 +195,10 @@ tw_time tw_input_line_deadline(tw_stream *s)
 
 void tw_input_skip_line(tw_stream *s)
 {
-    int64_t bound = s->profile->limits.max_skip;
+    int64_t bound = s->policy->limits.max_skip;
     s->skip = bound < INT32_MAX ? (uint32_t)bound + 1 : INT32_MAX;
     discard_rest_of_line(s);
     s->fresh = s->in.block != NULL;
     if (s->skip && !s->over && !s->opening)
-        tw_deadline_set(&s->deadline, &s->profile->skipping);
+        tw_deadline_set(&s->deadline, &s->policy->skipping);
 }

@@ -38,9 +38,9 @@ tw_output *tw_output_of(tw_stream *s)
         return NULL;
     }
     out->stream = s;
-    tw_queue_init(&out->queue, &out->usage);
-    tw_queue_init(&out->held, &out->usage);
-    out->usage = (tw_usage){.release = s->profile->release};
+    tw_output_queue_init(&out->queue, &out->usage);
+    tw_output_queue_init(&out->held, &out->usage);
+    out->usage = (tw_usage){.release = s->policy->release};
     out->calling = out->guarded = false;
     out->unflushed = out->stalled = (tw_link){0};
     out->stall_timer.order = 0;
@@ -54,37 +54,37 @@ void tw_output_discard(tw_stream *s)
     if (!out)
         return;
     tw_send_forget(out);
-    tw_queue_clear(&out->queue);
-    tw_queue_clear(&out->held);
+    tw_output_queue_clear(&out->queue);
+    tw_output_queue_clear(&out->held);
     free(out);
     s->out = NULL;
     output_count--;
 }
 
-static tw_queue *queue_for(tw_output *out, bool in_call)
+static tw_output_queue *queue_for(tw_output *out, bool in_call)
 {
     return out->calling && !in_call ? &out->held : &out->queue;
 }
 
 static int64_t quota_of(const tw_stream *s)
 {
-    int64_t own = s->profile->limits.max_spool;
+    int64_t own = s->policy->limits.max_spool;
     return own < total_quota ? own : total_quota;
 }
 
 static bool fits_memory(const tw_stream *s, size_t len)
 {
-    return s->out->usage.memory + (int64_t)len <= s->profile->limits.memory_buffer;
+    return s->out->usage.memory + (int64_t)len <= s->policy->limits.memory_buffer;
 }
 
-static bool fits_quota(const tw_stream *s, const tw_queue *queue, size_t len)
+static bool fits_quota(const tw_stream *s, const tw_output_queue *queue, size_t len)
 {
     return s->out->usage.disk + (int64_t)(tw_buf_len(&queue->tail) + len) <= quota_of(s);
 }
 
 bool tw_output_behind_own_call(const tw_stream *s, bool in_call)
 {
-    const tw_chunk *first = in_call && s->out ? tw_queue_first(&s->out->queue) : NULL;
+    const tw_chunk *first = in_call && s->out ? tw_output_queue_first(&s->out->queue) : NULL;
     return first && first->kind == TW_CALL;
 }
 
@@ -92,10 +92,10 @@ static bool has_room(const tw_stream *s, size_t len, bool in_call)
 {
     if (!s->out || (len > 0 && fits_memory(s, len)))
         return true;
-    const tw_queue *queue = queue_for(s->out, in_call);
+    const tw_output_queue *queue = queue_for(s->out, in_call);
     const tw_usage *usage = &s->out->usage;
     /* With nothing to wait for, any write is let in: what is over the quota gets pinned. */
-    if (in_call ? tw_queue_empty(queue) : usage->unsent == 0 && usage->calls < MAX_CALLS)
+    if (in_call ? tw_output_queue_empty(queue) : usage->unsent == 0 && usage->calls < MAX_CALLS)
         return true;
     /* It cannot wait, and later output may have taken all the room, so it gets as much again. */
     if (tw_output_behind_own_call(s, in_call))
@@ -127,17 +127,17 @@ static bool make_spool_room(const tw_stream *s, size_t len)
 }
 
 /* What a full disk refuses is left in `bytes`, like what is over the quota. */
-static int store(tw_stream *s, tw_queue *queue, tw_slice *bytes)
+static int store(tw_stream *s, tw_output_queue *queue, tw_slice *bytes)
 {
     tw_slice all = *bytes;
     if (fits_memory(s, all.len)) {
         bytes->len = 0;
-        return tw_queue_append(queue, all);
+        return tw_output_queue_append(queue, all);
     }
     if (fits_quota(s, queue, all.len) && make_spool_room(s, tw_buf_len(&queue->tail) + all.len)) {
         /* Several files to a quota, so that a waiting writer need not see all of it drain. */
         int64_t size = quota_of(s) / 4 + 1;
-        tw_queue_spill(queue, bytes, size < SPOOL_FILE_SIZE ? size : SPOOL_FILE_SIZE);
+        tw_output_queue_spill(queue, bytes, size < SPOOL_FILE_SIZE ? size : SPOOL_FILE_SIZE);
     }
     return 0;
 }
@@ -151,7 +151,7 @@ void tw_output_write(tw_stream *s, tw_slice *bytes, bool in_call)
     }
     for (; s->ahead > 0 && bytes->len > 0; s->ahead--)
         *bytes = (tw_slice){bytes->data + 1, bytes->len - 1};
-    tw_queue *queue = queue_for(out, in_call);
+    tw_output_queue *queue = queue_for(out, in_call);
     if (!fits_memory(s, bytes->len)) {
         queue->lent = *bytes;
         tw_send(s, DIRECT_SEND_BUDGET);
@@ -171,26 +171,27 @@ void tw_output_add(tw_stream *s, tw_chunk chunk, bool in_call)
     tw_output *out = tw_output_of(s);
     chunk.overdrawn = chunk.kind == TW_PINNED && tw_output_behind_own_call(s, in_call);
     if (!out)
-        tw_chunk_release(&chunk, s->profile->release);
-    else if (tw_queue_add(queue_for(out, in_call), chunk) < 0)
+        tw_chunk_release(&chunk, s->policy->release);
+    else if (tw_output_queue_add(queue_for(out, in_call), chunk) < 0)
         tw_stream_abort(s, -ENOMEM);
     tw_output_flush_soon(s);
 }
 
 bool tw_output_flushed(const tw_stream *s, bool in_call)
 {
-    return !s->out || (tw_queue_empty(&s->out->queue) && !tw_wire(s) && in_call == s->out->calling);
+    return !s->out ||
+           (tw_output_queue_empty(&s->out->queue) && !tw_wire(s) && in_call == s->out->calling);
 }
 
 bool tw_output_call_caught_up(const tw_stream *s)
 {
-    return !s->out || (!tw_queue_can_send(&s->out->queue) && !tw_wire(s));
+    return !s->out || (!tw_output_queue_can_send(&s->out->queue) && !tw_wire(s));
 }
 
 bool tw_output_stuck(const tw_stream *s)
 {
-    return s->out &&
-           (!(s->watch.ready & TW_WRITE) || s->out->calling || tw_queue_first(&s->out->queue));
+    return s->out && (!(s->watch.ready & TW_WRITE) || s->out->calling ||
+                      tw_output_queue_first(&s->out->queue));
 }
 
 int64_t tw_output_unsent(const tw_stream *s)
@@ -203,14 +204,14 @@ const int *tw_output_due_call(const tw_stream *s)
 {
     if (!s->out || s->out->calling || s->over || s->connecting || s->handshaking || tw_wire(s))
         return NULL;
-    const tw_chunk *first = tw_queue_first(&s->out->queue);
+    const tw_chunk *first = tw_output_queue_first(&s->out->queue);
     return first && first->kind == TW_CALL ? &first->token : NULL;
 }
 
 void tw_output_begin_call(tw_stream *s)
 {
-    tw_queue_consume(&s->out->queue, 0);
-    tw_queue_join(&s->out->held, &s->out->queue); /* cannot fail: `held` is empty */
+    tw_output_queue_consume(&s->out->queue, 0);
+    tw_output_queue_join(&s->out->held, &s->out->queue); /* cannot fail: `held` is empty */
     s->out->calling = true;
 }
 
@@ -220,7 +221,7 @@ void tw_output_end_call(tw_stream *s)
     if (!out)
         return;
     out->calling = false;
-    if (tw_queue_join(&out->queue, &out->held) < 0)
+    if (tw_output_queue_join(&out->queue, &out->held) < 0)
         tw_stream_abort(s, -ENOMEM);
     tw_output_flush_soon(s);
 }

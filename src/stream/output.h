@@ -6,13 +6,13 @@
 #ifndef TW_OUTPUT_H
 #define TW_OUTPUT_H
 
-#include "stream/queue.h"
+#include "stream/output_queue.h"
 #include "stream/stream.h"
 
 typedef struct tw_output {
     tw_stream *stream;
-    tw_queue queue;
-    tw_queue held; /* while a call runs: all that comes after it */
+    tw_output_queue queue;
+    tw_output_queue held; /* while a call runs: all that comes after it */
     tw_usage usage;
     bool calling;
     bool guarded; /* it has stalled, so closing the socket resets it until this output is sent */

@@ -33,7 +33,7 @@ static void check_stall(tw_timer *timer);
 
 static void schedule_stall_check(tw_output *out)
 {
-    tw_time timeout = out->stream->profile->limits.send_timeout;
+    tw_time timeout = out->stream->policy->limits.send_timeout;
     if (timeout != TW_NEVER)
         tw_timer_start(&out->stall_timer, tw_after(timeout / STALL_CHECKS), check_stall);
 }
@@ -110,7 +110,7 @@ static bool can_send(const tw_stream *s)
 
 static const tw_chunk *file_at_front(const tw_stream *s)
 {
-    const tw_chunk *first = tw_queue_first(&s->out->queue);
+    const tw_chunk *first = tw_output_queue_first(&s->out->queue);
     return first && (first->kind == TW_FILE || first->kind == TW_SPOOL) ? first : NULL;
 }
 
@@ -134,7 +134,7 @@ static void encode_piece(tw_stream *s)
 {
     bool more;
     const tw_chunk *file = file_at_front(s);
-    tw_slice plain = file ? read_piece(s, file) : tw_queue_front(&s->out->queue, &more);
+    tw_slice plain = file ? read_piece(s, file) : tw_output_queue_front(&s->out->queue, &more);
     if (plain.len == 0)
         return;
     plain.len = at_most((int64_t)plain.len, PIECE);
@@ -143,7 +143,7 @@ static void encode_piece(tw_stream *s)
     int rc = tw_filter_encode(s->filter, plain);
     if (rc < 0)
         tw_stream_abort(s, rc);
-    tw_queue_consume(&s->out->queue, plain.len);
+    tw_output_queue_consume(&s->out->queue, plain.len);
 }
 
 /* Describes the next send from memory; false if there is none to make. */
@@ -155,7 +155,7 @@ static bool prepare(tw_stream *s, tw_transfer *send)
         encode_piece(s);
 
     bool more;
-    tw_slice bytes = tw_queue_front(&s->out->queue, &more);
+    tw_slice bytes = tw_output_queue_front(&s->out->queue, &more);
     if (s->filter) {
         more = !s->handshaking && (bytes.len > 0 || file_at_front(s));
         bytes = tw_buf_bytes(&tw_filter_bottom(s->filter)->output);
@@ -177,8 +177,8 @@ __attribute__((cold, noinline)) static void announce(tw_stream *s, size_t len)
     if (s->taps_output && !s->filter) {
         bool more;
         const tw_chunk *file = file_at_front(s);
-        tw_tap_note(s, true, file ? read_piece(s, file) : tw_queue_front(&s->out->queue, &more),
-                    len);
+        tw_tap_note(s, true,
+                    file ? read_piece(s, file) : tw_output_queue_front(&s->out->queue, &more), len);
     }
     if (s->wants_drain)
         tw_stream_requeue(s);
@@ -193,7 +193,7 @@ static void complete(tw_stream *s, ssize_t result, bool was_short)
         if (s->filter)
             tw_buf_consume(tw_wire(s), (size_t)result);
         else
-            tw_queue_consume(&s->out->queue, (size_t)result);
+            tw_output_queue_consume(&s->out->queue, (size_t)result);
         end_stall(s->out);
         tw_stream_touch(s);
     }
@@ -252,7 +252,7 @@ bool tw_send_unfinished(const tw_stream *s)
 {
     if (!s->out || tw_linked(&s->out->unflushed) || !can_send(s))
         return false;
-    return tw_wire(s) || (tw_queue_can_send(&s->out->queue) && !s->handshaking);
+    return tw_wire(s) || (tw_output_queue_can_send(&s->out->queue) && !s->handshaking);
 }
 
 void tw_output_send(tw_stream *s)

@@ -51,17 +51,17 @@ static bool is_skipping(const tw_stream *s)
 void tw_stream_touch(tw_stream *s)
 {
     if (!s->opening && !s->over && !is_skipping(s) && !is_lingering(s))
-        tw_deadline_set(&s->deadline, &s->profile->idle);
+        tw_deadline_set(&s->deadline, &s->policy->idle);
 }
 
 /* The lane that the stream's state puts its deadline in. */
 static tw_lane *lane_of(const tw_stream *s)
 {
     if (is_lingering(s))
-        return &s->profile->linger;
+        return &s->policy->linger;
     if (s->opening)
-        return &s->profile->first;
-    return is_skipping(s) ? &s->profile->skipping : &s->profile->idle;
+        return &s->policy->first;
+    return is_skipping(s) ? &s->policy->skipping : &s->policy->idle;
 }
 
 void tw_stream_hold(tw_stream *s, bool held)
@@ -98,7 +98,7 @@ static void expire_if_idle(tw_deadline *deadline)
 {
     tw_stream *s = TW_CONTAINER(deadline, tw_stream, deadline);
     bool sending = s->out && tw_linked(&s->out->stalled); /* then send_timeout governs */
-    if (sending || s->profile->is_working(s))
+    if (sending || s->policy->is_working(s))
         tw_stream_touch(s);
     else
         expire(deadline);
@@ -113,13 +113,13 @@ static void expire_if_skipping(tw_deadline *deadline)
         tw_stream_touch(s);
 }
 
-void tw_profile_init(tw_profile *profile)
+void tw_policy_init(tw_policy *policy)
 {
-    tw_time line = profile->limits.line_timeout, idle = profile->limits.idle_timeout;
-    tw_lane_init(&profile->skipping, line < idle ? line : idle, expire_if_skipping);
-    tw_lane_init(&profile->idle, idle, expire_if_idle);
-    tw_lane_init(&profile->first, profile->limits.first_timeout, expire);
-    tw_lane_init(&profile->linger, profile->limits.linger_timeout, expire);
+    tw_time line = policy->limits.line_timeout, idle = policy->limits.idle_timeout;
+    tw_lane_init(&policy->skipping, line < idle ? line : idle, expire_if_skipping);
+    tw_lane_init(&policy->idle, idle, expire_if_idle);
+    tw_lane_init(&policy->first, policy->limits.first_timeout, expire);
+    tw_lane_init(&policy->linger, policy->limits.linger_timeout, expire);
 }
 
 void tw_stream_shutdown(tw_stream *s)
@@ -150,7 +150,7 @@ void tw_stream_close(tw_stream *s)
     if (s->skips_linger) /* so a short connection never has to be known to the poller */
         s->watch.wanted &= ~TW_READ;
     if (s->shut)
-        tw_deadline_set(&s->deadline, &s->profile->linger);
+        tw_deadline_set(&s->deadline, &s->policy->linger);
     else
         tw_stream_touch(s);
     tw_stream_shutdown(s);
@@ -195,7 +195,7 @@ static void end_output(tw_stream *s)
             tw_stream_fail(s, -errno);
         s->shut = true;
         if (s->closing)
-            tw_deadline_set(&s->deadline, &s->profile->linger);
+            tw_deadline_set(&s->deadline, &s->policy->linger);
     }
 }
 
@@ -215,15 +215,14 @@ static void salvage_input(tw_stream *s)
 static bool is_cut_short(const tw_stream *s)
 {
     return s->resets || s->guarded ||
-           (s->out &&
-            (s->out->calling || !tw_queue_empty(&s->out->queue) || tw_linked(&s->out->stalled)));
+           (s->out && (s->out->calling || !tw_output_queue_empty(&s->out->queue) ||
+                       tw_linked(&s->out->stalled)));
 }
 
 static void tear_down(tw_stream *s)
 {
     int fd = s->watch.fd;
-    if (s->profile->keeps_input && (s->error == -ECONNRESET || s->error == -EPIPE) &&
-        !s->connecting)
+    if (s->policy->keeps_input && (s->error == -ECONNRESET || s->error == -EPIPE) && !s->connecting)
         salvage_input(s);
 
     /* Output that was cut short must not look complete, so it ends in a reset. */
@@ -254,7 +253,7 @@ static void conclude(tw_stream *s)
         tear_down(s);
     else if (tw_input_hungry(s) || tw_send_unfinished(s))
         tw_stream_requeue(s);
-    s->profile->on_event(s);
+    s->policy->on_event(s);
 }
 
 static void read_batch(void)
@@ -335,18 +334,18 @@ static void survive_failed_writes(void)
     done = true;
 }
 
-void tw_stream_begin(tw_stream *s, tw_profile *profile)
+void tw_stream_begin(tw_stream *s, tw_policy *policy)
 {
-    s->profile = profile;
+    s->policy = policy;
     s->unheard = true;
-    s->opening = profile->limits.first_timeout != TW_NEVER;
+    s->opening = policy->limits.first_timeout != TW_NEVER;
     s->opened = (tw_now() >> AGE_SHIFT) & AGE_MASK;
-    tw_deadline_set(&s->deadline, s->opening ? &profile->first : &profile->idle);
+    tw_deadline_set(&s->deadline, s->opening ? &policy->first : &policy->idle);
 }
 
-int tw_stream_open(tw_stream *s, int fd, int origin, tw_profile *profile)
+int tw_stream_open(tw_stream *s, int fd, int origin, tw_policy *policy)
 {
-    s->profile = profile;
+    s->policy = policy;
     s->watch.task.event_step = stream_step;
     int rc = tw_watch_start(&s->watch, fd, TW_EDGE);
     if (rc < 0) {
@@ -358,7 +357,7 @@ int tw_stream_open(tw_stream *s, int fd, int origin, tw_profile *profile)
     survive_failed_writes();
     s->is_socket = origin != TW_PIPE;
     s->connecting = origin == TW_CONNECTING;
-    tw_stream_begin(s, profile);
+    tw_stream_begin(s, policy);
     if (s->connecting) {
         tw_watch_want(&s->watch, TW_READ | TW_WRITE); /* both now, to register only once */
     } else {

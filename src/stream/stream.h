@@ -27,7 +27,7 @@ typedef struct tw_limits {
 } tw_limits;
 
 /* What the streams of one listener have in common. It must outlive them. */
-typedef struct tw_profile {
+typedef struct tw_policy {
     tw_limits limits;
     bool keeps_input; /* what came before a reset is still to be read */
     /* Ends each step of the stream. It may free one that is gone. */
@@ -37,11 +37,11 @@ typedef struct tw_profile {
     /* Pinned bytes and calls are known by the owner's tokens. */
     void (*release)(int token);
     tw_lane idle, first, skipping, linger;
-} tw_profile;
+} tw_policy;
 
 struct tw_stream {
     tw_watch watch;
-    tw_profile *profile;
+    tw_policy *policy;
     tw_buf in;             /* plain bytes; the owner frees what is left at the end */
     struct tw_output *out; /* only while there is output */
     tw_filter *filter;
@@ -85,15 +85,15 @@ struct tw_stream {
 };
 
 /* Call it once the limits and callbacks are filled in. */
-void tw_profile_init(tw_profile *profile);
+void tw_policy_init(tw_policy *policy);
 
 enum { TW_PIPE, TW_ACCEPTED, TW_CONNECTING };
 
 /* Starts a zeroed stream, which then owns `fd`. Returns 0, or a negative errno with `fd` closed. */
-int tw_stream_open(tw_stream *stream, int fd, int origin, tw_profile *profile);
+int tw_stream_open(tw_stream *stream, int fd, int origin, tw_policy *policy);
 
-/* Gives an open stream a profile, whose deadlines start as if nothing had been read yet. */
-void tw_stream_begin(tw_stream *stream, tw_profile *profile);
+/* Gives an open stream a policy, whose deadlines start as if nothing had been read yet. */
+void tw_stream_begin(tw_stream *stream, tw_policy *policy);
 
 static inline bool tw_stream_gone(const tw_stream *stream)
 {

@@ -165,7 +165,7 @@ void tw_tls_start(tw_stream *s, tw_tls_context *context, const char *host)
     SSL_set_bio(ssl, bio, bio);
     tw_tls_context_retain(context);
     *tls = (tls_filter){.filter.kind = &tls_kind, .ssl = ssl, .context = context, .stream = s};
-    tw_timer_start(&tls->handshake_timer, tw_after(s->profile->limits.handshake_timeout),
+    tw_timer_start(&tls->handshake_timer, tw_after(s->policy->limits.handshake_timeout),
                    handshake_expired);
     tw_stream_push_filter(s, &tls->filter);
     if (s->eof && s->handshaking)

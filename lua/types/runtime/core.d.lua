@@ -150,7 +150,7 @@ function Connection:peer() end
 ---@return tw.TlsInfo?
 function Connection:tls_info() end
 
----@class tw.Profile: userdata
+---@class tw.Policy: userdata
 ---@class tw.TlsContext: userdata
 
 ---@class tw.Descriptor
@@ -199,20 +199,20 @@ function Connection:tls_info() end
 ---@field expect_deferred fun(object: any): boolean
 ---@field is_callable fun(value: any): boolean
 ---@field is_connection fun(value: any): boolean
----@field profile fun(class: table, name: string, mode: string, limits: table, patient?: boolean): tw.Profile
----@field set_profile fun(conn: tw.Connection, profile: tw.Profile)
+---@field policy fun(class: table, name: string, mode: string, limits: table, patient?: boolean): tw.Policy
+---@field set_policy fun(conn: tw.Connection, policy: tw.Policy)
 ---@field check_address fun(address: any): true?, string?, string?
 ---@field bind fun(address: string): integer?, string?, string?
 ---@field bound_address fun(fd: integer): string?, string?, string?
----@field listen fun(fd: integer, class: table, profile: tw.Profile, tls?: tw.TlsContext): tw.Listener
+---@field listen fun(fd: integer, class: table, policy: tw.Policy, tls?: tw.TlsContext): tw.Listener
 ---@field take_turns fun()
 ---@field dispensable fun(): table # only for a `<close>` variable
 ---@field is_dispensable fun(conn: tw.Connection): boolean
 ---@field activity fun(conn: tw.Connection): string, integer?
 ---@field listener table # its methods
 ---@field close_listener fun(listener: tw.Listener): boolean
----@field connect fun(address: string, profile: tw.Profile, what: string): tw.Connection?, string?, string?
----@field adopt fun(fd: integer, profile: tw.Profile): tw.Connection?, string?, string?
+---@field connect fun(address: string, policy: tw.Policy, what: string): tw.Connection?, string?, string?
+---@field adopt fun(fd: integer, policy: tw.Policy): tw.Connection?, string?, string?
 ---@field await_open async fun(conn: tw.Connection, name: string, what: string): true?, string?, string?
 ---@field descriptor fun(fd: integer): tw.Descriptor?, string?
 ---@field await_ready async fun(object: any, direction: "read"|"write", ms?: number): 1|-1, string?

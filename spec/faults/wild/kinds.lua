@@ -95,7 +95,7 @@ function kinds.listener()
 end
 
 function kinds.tls_context() return require("tidewheel.internal.net.tls").context(KEYS, true) end
-function kinds.profile() return (protocol.bind(nothing, {})) end
+function kinds.policy() return (protocol.bind(nothing, {})) end
 function kinds.limits() return select(2, protocol.bind(http.protocol, { app = nothing })).limits end
 function kinds.class() return tw.protocol "wild" end
 function kinds.pipe() return select(2, tw.pipe()) end
@@ -116,7 +116,7 @@ function kinds.deflater() return binding("zlib").deflater(1) end
 function kinds.inflater() return binding("zlib").inflater() end
 function kinds.dot_encoder() return binding("dot").encoder() end
 function kinds.dot_decoder() return binding("dot").decoder() end
-function kinds.queue() return binding("queue").new() end
+function kinds.wait_queue() return binding("wait_queue").new() end
 
 function kinds.pollset() return binding "pollset"() end
 function kinds.redis_codec() return require("tidewheel_hiredis").codec() end

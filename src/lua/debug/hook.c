@@ -4,7 +4,7 @@
  */
 #include "lua/debug/hook.h"
 
-#include "lua/net/object.h"
+#include "lua/fiber/object.h"
 
 #include <errno.h>
 #include <poll.h>

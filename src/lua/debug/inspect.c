@@ -1,8 +1,8 @@
 /* Reading the state of live fibers and descriptors. Nearly all of it is found on demand. */
 #include "lua/debug/inspect.h"
 
+#include "lua/fiber/object.h"
 #include "lua/fiber/wait.h"
-#include "lua/net/object.h"
 
 #include <fcntl.h>
 #include <limits.h>

@@ -1,8 +1,8 @@
 #include "lua/fiber/fiber.h"
 
+#include "lua/fiber/object.h"
 #include "lua/fiber/scope.h"
 #include "lua/fiber/wait.h"
-#include "lua/net/object.h"
 #include "lua/runtime/heap.h"
 #include "support/blocks.h"
 

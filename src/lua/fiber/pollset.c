@@ -1,5 +1,5 @@
 /* tidewheel.core.pollset: many descriptors behind one, which is readable while any is ready. */
-#include "lua/net/object.h"
+#include "lua/fiber/object.h"
 #include "reactor/reactor.h"
 
 #ifdef __linux__

@@ -1,8 +1,8 @@
 #include "lua/fiber/wait.h"
 
 #include "lua/debug/hook.h"
-#include "lua/fiber/queue.h"
 #include "lua/fiber/scope.h"
+#include "lua/fiber/wait_queue.h"
 
 int tw_refuse_wait(lua_State *L, const char *name)
 {
@@ -106,7 +106,7 @@ bool tw_wake(tw_fiber *fiber, int how)
     if (fiber->waiting_in)
         tw_ring_remove(fiber->waiting_in, &fiber->waiting);
     if (fiber->places)
-        tw_leave_queues(fiber);
+        tw_leave_wait_queues(fiber);
     tw_timer_stop(&fiber->timer);
     fiber->parked = fiber->reading = false;
     fiber->woke = how;

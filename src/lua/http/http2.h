@@ -6,7 +6,7 @@
 #define TW_LUA_HTTP_HTTP2_H
 
 #include "lua/http/http.h"
-#include "stream/queue.h"
+#include "stream/output_queue.h"
 #include "wire/http2/session.h"
 
 /* A userdata that lives until it is closed, and keeps its connection. */
@@ -42,7 +42,7 @@ typedef struct tw_exchange {
     tw_job job; /* one each, so that the fiber can find its way back here */
     tw_fiber *fiber;
     tw_ring waiters;
-    tw_queue body;
+    tw_output_queue body;
     tw_usage usage;
     int64_t held, spooled;
     tw_time last_data;

@@ -51,7 +51,7 @@ static void drop_reply(tw_exchange *x)
     x->session->held -= x->held;
     x->session->spooled -= x->spooled;
     x->held = x->spooled = 0;
-    tw_queue_clear(&x->body);
+    tw_output_queue_clear(&x->body);
 }
 
 static void release(tw_exchange *x)
@@ -123,7 +123,7 @@ static void fiber_ended(tw_fiber *fiber, bool failed)
 static bool can_start(const tw_session *s)
 {
     return !tw_list_empty(&s->waiting) && s->running < s->wire.settings.max_streams &&
-           s->held <= s->conn->stream.profile->limits.max_spool && s->wire.state < TW_H2_FAILING &&
+           s->held <= s->conn->stream.policy->limits.max_spool && s->wire.state < TW_H2_FAILING &&
            tw_session_is_usable(s);
 }
 
@@ -186,7 +186,7 @@ static bool awaits_client(const tw_exchange *x)
 /* Section 8.1. Some clients lose a reply that the reset follows at once, so it comes later. */
 static void check_linger(tw_session *s, tw_exchange *x, tw_time now)
 {
-    if (!s->input_ended && now - x->last_data < s->conn->stream.profile->limits.linger_timeout)
+    if (!s->input_ended && now - x->last_data < s->conn->stream.policy->limits.linger_timeout)
         return;
     if (x->wire.holds_end)
         tw_h2_release_end(&s->wire, &x->wire);

@@ -34,7 +34,7 @@ tw_exchange *tw_exchange_push(lua_State *L)
         ref = luaL_ref(L, LUA_REGISTRYINDEX);
     }
     *x = (tw_exchange){.ref = ref, .usage.release = tw_unref};
-    tw_queue_init(&x->body, &x->usage);
+    tw_output_queue_init(&x->body, &x->usage);
     return x;
 }
 
@@ -74,16 +74,16 @@ static int l_push_true(lua_State *L)
 }
 
 /* Returns how much it has copied, or a negative errno. A file may have shrunk. */
-static ssize_t copy_front(const tw_queue *body, char *out, size_t most)
+static ssize_t copy_front(const tw_output_queue *body, char *out, size_t most)
 {
-    const tw_chunk *first = tw_queue_first(body);
+    const tw_chunk *first = tw_output_queue_first(body);
     if (first && (first->kind == TW_FILE || first->kind == TW_SPOOL)) {
         size_t left = (size_t)(first->end - first->offset);
         ssize_t got = pread(first->fd, out, left < most ? left : most, first->offset);
         return got > 0 ? got : got < 0 ? -errno : -ENODATA;
     }
     bool more;
-    tw_slice front = tw_queue_front(body, &more);
+    tw_slice front = tw_output_queue_front(body, &more);
     size_t len = front.len < most ? front.len : most;
     memcpy(out, front.data, len);
     return (ssize_t)len;
@@ -98,7 +98,7 @@ bool tw_exchange_fill(tw_h2_stream *stream, char *out, size_t len)
             x->session->file_error = (int)got;
             return false;
         }
-        tw_queue_consume(&x->body, (size_t)got);
+        tw_output_queue_consume(&x->body, (size_t)got);
         done += (size_t)got;
     }
     x->last_data = x->session->last_data = tw_recently();
@@ -109,25 +109,25 @@ bool tw_exchange_fill(tw_h2_stream *stream, char *out, size_t len)
 
 void tw_exchange_spool(tw_exchange *x)
 {
-    const tw_limits *limits = &x->session->conn->stream.profile->limits;
-    const tw_chunk *first = tw_queue_first(&x->body);
+    const tw_limits *limits = &x->session->conn->stream.policy->limits;
+    const tw_chunk *first = tw_output_queue_first(&x->body);
     int64_t len = first && first->kind == TW_PINNED ? first->end - first->offset : 0;
     if (len <= limits->memory_buffer || x->session->spooled + len > limits->max_spool ||
         !tw_output_fits_total_quota(len))
         return;
 
     bool more;
-    tw_queue spooled;
-    tw_queue_init(&spooled, &x->usage);
-    tw_slice bytes = tw_queue_front(&x->body, &more);
-    if (tw_queue_spill(&spooled, &bytes, len) == 0) {
-        tw_queue_consume(&x->body, (size_t)len);
+    tw_output_queue spooled;
+    tw_output_queue_init(&spooled, &x->usage);
+    tw_slice bytes = tw_output_queue_front(&x->body, &more);
+    if (tw_output_queue_spill(&spooled, &bytes, len) == 0) {
+        tw_output_queue_consume(&x->body, (size_t)len);
         tw_list_splice(&spooled.chunks, &x->body.chunks);
         tw_list_splice(&x->body.chunks, &spooled.chunks);
         x->session->spooled += len - x->spooled;
         x->spooled = len;
     }
-    tw_queue_clear(&spooled);
+    tw_output_queue_clear(&spooled);
 }
 
 /* `rc` is what came of queueing `len` bytes. */
@@ -154,16 +154,16 @@ static void l_offer_string(lua_State *L, tw_exchange *x, int index, bool whole)
         tw_chunk chunk = {.kind = TW_PINNED, .pinned = bytes.data, .end = (int64_t)bytes.len};
         lua_pushvalue(L, index);
         chunk.token = luaL_ref(L, LUA_REGISTRYINDEX);
-        rc = tw_queue_add(&x->body, chunk);
+        rc = tw_output_queue_add(&x->body, chunk);
     } else if (bytes.len > 0) {
-        rc = tw_queue_append(&x->body, bytes);
+        rc = tw_output_queue_append(&x->body, bytes);
     }
     offer(x, rc, (int64_t)bytes.len, whole);
 }
 
 static void hold(tw_exchange *x, int64_t len)
 {
-    int64_t most = x->session->conn->stream.profile->limits.max_spool / MIN_REPLIES;
+    int64_t most = x->session->conn->stream.policy->limits.max_spool / MIN_REPLIES;
     x->held = len < most ? len : most;
     x->session->held += x->held;
 }
@@ -239,7 +239,7 @@ static int l_write_file(lua_State *L)
     if (fd < 0)
         return tw_push_errno(L, "write_file", fd);
     tw_chunk chunk = {.kind = TW_FILE, .fd = fd, .offset = offset, .end = offset + length};
-    offer(x, tw_queue_add(&x->body, chunk), length, false);
+    offer(x, tw_output_queue_add(&x->body, chunk), length, false);
     return l_push_true(L);
 }
 

@@ -28,25 +28,25 @@ static int l_read_header(lua_State *L)
 }
 
 /*
- * balancer.admit(conn, profile, [tls_context], counts): it starts afresh, as if a listener with
- * that profile had just accepted it. The caller keeps the old profile.
+ * balancer.admit(conn, policy, [tls_context], counts): it starts afresh, as if a listener with
+ * that policy had just accepted it. The caller keeps the old policy.
  */
 static int l_admit(lua_State *L)
 {
     tw_conn *conn = tw_conn_check(L, 1);
-    tw_conn_profile *profile = luaL_checkudata(L, 2, TW_PROFILE_TYPE);
+    tw_conn_policy *policy = luaL_checkudata(L, 2, TW_POLICY_TYPE);
     tw_tls_context *tls = lua_isnoneornil(L, 3) ? NULL : tw_tls_context_check(L, 3);
     tw_stream *s = &conn->stream;
     if (s->over || s->closing)
         return 0;
-    luaL_argcheck(L, tw_conn_profile_of(conn)->mode != TW_PASSIVE && profile->mode != TW_PASSIVE, 1,
+    luaL_argcheck(L, tw_conn_policy_of(conn)->mode != TW_PASSIVE && policy->mode != TW_PASSIVE, 1,
                   "it has no handler");
     luaL_argcheck(L, !conn->object.counted && !s->filter && !s->out, 1, "it is in use");
 
     lua_getiuservalue(L, 2, 1);
     tw_object_set_metatable(L, 1);
     conn->object.started = conn->object.saw_eof = false;
-    tw_stream_begin(s, &profile->stream);
+    tw_stream_begin(s, &policy->stream);
     s->fresh = true;
     tw_stream_requeue(s);
     if (lua_toboolean(L, 4) && !tw_conn_count_peer(L, conn, +1))

@@ -110,7 +110,7 @@ static bool has_news(const tw_conn *conn)
 static bool step_due(tw_conn *conn)
 {
     tw_stream *s = &conn->stream;
-    int mode = tw_conn_profile_of(conn)->mode;
+    int mode = tw_conn_policy_of(conn)->mode;
     if (mode == TW_PASSIVE || !usable(s) || s->connecting || s->handshaking)
         return false;
     if (!conn->object.started)
@@ -125,7 +125,7 @@ static bool step_due(tw_conn *conn)
 /* True if no step will ever be due again. */
 static bool steps_over(const tw_conn *conn)
 {
-    int mode = tw_conn_profile_of(conn)->mode;
+    int mode = tw_conn_policy_of(conn)->mode;
     return mode == TW_ONCE ? conn->object.started
                            : mode == TW_STEPPED && conn->object.saw_eof && !has_news(conn);
 }
@@ -140,7 +140,7 @@ static int l_next_step(lua_State *L, tw_fiber *fiber)
         return -1;
 
     tw_object_push(L, &conn->object);
-    bool first = !conn->object.started && tw_conn_profile_of(conn)->mode == TW_STEPPED;
+    bool first = !conn->object.started && tw_conn_policy_of(conn)->mode == TW_STEPPED;
     conn->object.started = true;
     if (first && tw_object_push_member(L, &conn->object, "init") == LUA_TNIL) {
         lua_pop(L, 1);
@@ -272,7 +272,7 @@ static void end_if_over(tw_conn *conn)
     if (!tw_object_end(&conn->object)) {
         tw_stream_requeue(s);
     } else if (tw_stream_gone(s)) {
-        if (!s->profile->keeps_input || s->closing || s->resets)
+        if (!s->policy->keeps_input || s->closing || s->resets)
             tw_buf_clear(&s->in);
         tw_conn_count_peer(tw_host, conn, -1);
         accepted_count -= s->accepted;
@@ -329,17 +329,17 @@ void tw_conn_on_event(tw_stream *s)
 bool tw_conn_is_working(tw_stream *s)
 {
     const tw_conn *conn = TW_CONTAINER(s, tw_conn, stream);
-    return tw_conn_profile_of(conn)->patient && conn->object.fibers.first &&
+    return tw_conn_policy_of(conn)->patient && conn->object.fibers.first &&
            !tw_object_has_reader(&conn->object);
 }
 
-tw_conn *tw_conn_new(lua_State *L, int profile)
+tw_conn *tw_conn_new(lua_State *L, int policy)
 {
-    tw_conn_profile *settings = luaL_checkudata(L, profile, TW_PROFILE_TYPE);
-    lua_getiuservalue(L, profile, 1);
+    tw_conn_policy *settings = luaL_checkudata(L, policy, TW_POLICY_TYPE);
+    lua_getiuservalue(L, policy, 1);
     tw_conn *conn = tw_object_new(L, sizeof *conn, TW_CONNECTION, -1);
     lua_remove(L, -2);
-    conn->stream.profile = &settings->stream;
+    conn->stream.policy = &settings->stream;
     conn->stream.watch.fd = -1;
     conn->stream.over = true;
     return conn;
@@ -348,13 +348,13 @@ tw_conn *tw_conn_new(lua_State *L, int profile)
 int tw_conn_open(tw_conn *conn, int fd, int origin)
 {
     conn->stream.over = fd < 0;
-    int rc = fd < 0 ? fd : tw_stream_open(&conn->stream, fd, origin, conn->stream.profile);
+    int rc = fd < 0 ? fd : tw_stream_open(&conn->stream, fd, origin, conn->stream.policy);
     if (rc < 0) {
         tw_object_release(&conn->object);
         return rc;
     }
     count(+1);
-    if (tw_conn_profile_of(conn)->mode != TW_PASSIVE)
+    if (tw_conn_policy_of(conn)->mode != TW_PASSIVE)
         tw_object_hold_loop(&conn->object);
     return 0;
 }

@@ -2,11 +2,11 @@
 #ifndef TW_LUA_NET_CONN_H
 #define TW_LUA_NET_CONN_H
 
-#include "lua/net/object.h"
+#include "lua/fiber/object.h"
 #include "stream/stream.h"
 #include "stream/tls_context.h"
 
-#define TW_PROFILE_TYPE "tw.Profile"
+#define TW_POLICY_TYPE "tw.Policy"
 
 typedef struct tw_conn {
     tw_object object;
@@ -15,27 +15,27 @@ typedef struct tw_conn {
 
 _Static_assert(sizeof(tw_conn) <= 144, "this is most of what an idle connection costs");
 
-/* A stream profile, and how its connections are run. Its user value is their metatable. */
-typedef struct tw_conn_profile {
-    tw_profile stream;
+/* A stream policy, and how its connections are run. Its user value is their metatable. */
+typedef struct tw_conn_policy {
+    tw_policy stream;
     enum { TW_PASSIVE, TW_ONCE, TW_STEPPED } mode;
     bool patient; /* time in event_step is not idle time, except while it reads */
     int64_t max_per_address;
-    const struct tw_conn_profile *origin; /* the one that its connections began with */
-} tw_conn_profile;
+    const struct tw_conn_policy *origin; /* the one that its connections began with */
+} tw_conn_policy;
 
 static inline tw_conn *tw_conn_check(lua_State *L, int arg)
 {
     return tw_object_check(L, arg, TW_CONNECTION);
 }
 
-static inline const tw_conn_profile *tw_conn_profile_of(const tw_conn *conn)
+static inline const tw_conn_policy *tw_conn_policy_of(const tw_conn *conn)
 {
-    return TW_CONTAINER(conn->stream.profile, tw_conn_profile, stream);
+    return TW_CONTAINER(conn->stream.policy, tw_conn_policy, stream);
 }
 
-/* Pushes a connection of the profile at `profile`. Follow at once with tw_conn_open. */
-tw_conn *tw_conn_new(lua_State *L, int profile);
+/* Pushes a connection of the policy at `policy`. Follow at once with tw_conn_open. */
+tw_conn *tw_conn_new(lua_State *L, int policy);
 
 /* As tw_stream_open; `fd` may be a negative errno. On failure the connection is released. */
 int tw_conn_open(tw_conn *conn, int fd, int origin);
@@ -61,7 +61,7 @@ void tw_conn_note_reply(tw_conn *conn);
 /* Pushes why the connection can no longer be used: nil, message, code. */
 int tw_conn_push_failure(lua_State *L, const tw_conn *conn, const char *what);
 
-/* The stream's callbacks, for profiles. */
+/* The stream's callbacks, for policies. */
 void tw_conn_on_event(tw_stream *stream);
 bool tw_conn_is_working(tw_stream *stream);
 
@@ -110,7 +110,7 @@ int64_t tw_size_field(lua_State *L, int table, const char *name);
 tw_time tw_duration_field(lua_State *L, int table, const char *name);
 
 /* Each adds its functions to the table on top of the stack. */
-void tw_open_profiles(lua_State *L);
+void tw_open_policies(lua_State *L);
 void tw_open_conn_life(lua_State *L);
 void tw_open_conn_reads(lua_State *L);
 void tw_open_conn_writes(lua_State *L);

@@ -79,7 +79,7 @@ static int l_read(lua_State *L, tw_conn *conn, read_state state)
             l_count_futile_read(L, name);
             return tw_push_errno(L, name, -ECONNABORTED);
         }
-        if (s->over && (s->resets || !s->profile->keeps_input))
+        if (s->over && (s->resets || !s->policy->keeps_input))
             return tw_conn_push_failure(L, conn, name);
         tw_scan scan = {.conn = conn, .in = tw_buf_bytes(&s->in), .seen = state.seen};
         int results = state.scanner->scan(L, &scan);
@@ -158,7 +158,7 @@ static int l_scan_line(lua_State *L, tw_scan *scan)
 static int l_read_line(lua_State *L)
 {
     static const tw_scanner scanner = {"read_line", l_scan_line, true};
-    l_check_size(L, tw_conn_check(L, 1)->stream.profile->limits.max_line, 0);
+    l_check_size(L, tw_conn_check(L, 1)->stream.policy->limits.max_line, 0);
     return tw_conn_scan(L, &scanner);
 }
 

@@ -39,7 +39,7 @@ bool tw_conn_can_write(tw_conn *conn, size_t len)
 {
     const tw_stream *s = &conn->stream;
     bool overflows =
-        s->out && s->out->usage.memory + (int64_t)len > s->profile->limits.memory_buffer;
+        s->out && s->out->usage.memory + (int64_t)len > s->policy->limits.memory_buffer;
     if ((overflows || len >= LARGE_WRITE) && tw_fiber_over_budget(TW_LARGE_COST))
         return false;
     return has_room(conn, len);

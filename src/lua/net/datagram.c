@@ -1,5 +1,5 @@
 /* tidewheel.core.datagram: UDP's system calls. None waits; tidewheel.internal.net.udp does that. */
-#include "lua/net/object.h"
+#include "lua/fiber/object.h"
 #include "lua/net/watch.h"
 #include "stream/socket.h"
 

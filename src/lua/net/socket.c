@@ -14,7 +14,7 @@
 #define CLOSED "listener closed"
 
 enum { ACCEPTS_PER_STEP = 16 };
-enum { PROFILE = 2 }; /* where accept_some has it on the stack */
+enum { POLICY = 2 }; /* where accept_some has it on the stack */
 
 static const tw_time PAUSE = 50 * TW_MS, COMPLAINT_INTERVAL = 10000 * TW_MS;
 
@@ -22,7 +22,7 @@ typedef struct listener {
     tw_object object;
     tw_watch watch; /* stopped during a pause */
     int fd;         /* -1 once closed */
-    int profile_ref;
+    int policy_ref;
     tw_tls_context *tls;
     tw_timer pause;
 } listener;
@@ -93,7 +93,7 @@ static bool is_passing(int error)
 /* Accepts one connection; false if there is no more to do now. */
 static bool l_accept(lua_State *L, listener *l)
 {
-    tw_conn *conn = tw_conn_new(L, PROFILE);
+    tw_conn *conn = tw_conn_new(L, POLICY);
     int rc = tw_conn_open(conn, tw_socket_accept(l->fd, &conn->stream.peer), TW_ACCEPTED);
     if (rc == 0)
         tw_conn_note_accepted(conn);
@@ -120,7 +120,7 @@ static void pass_turn(listener *l)
 static int l_accept_some(lua_State *L)
 {
     listener *l = lua_touserdata(L, 1);
-    lua_rawgeti(L, LUA_REGISTRYINDEX, l->profile_ref);
+    lua_rawgeti(L, LUA_REGISTRYINDEX, l->policy_ref);
     for (int i = 0; i < ACCEPTS_PER_STEP && l->watch.fd >= 0; i++) {
         if (has_place()) {
             if (!l_accept(L, l))
@@ -147,7 +147,7 @@ static void end_listener(listener *l)
         return;
     }
     tw_tls_context_release(l->tls);
-    tw_unref(l->profile_ref);
+    tw_unref(l->policy_ref);
     tw_object_release(&l->object);
 }
 
@@ -225,24 +225,24 @@ static int l_bound_address(lua_State *L)
     return 1;
 }
 
-/* core.listen(descriptor, class, profile, [tls_context]) -> listener, which owns the descriptor */
+/* core.listen(descriptor, class, policy, [tls_context]) -> listener, which owns the descriptor */
 static int l_listen(lua_State *L)
 {
     static const luaL_Reg no_metamethods[] = {{NULL, NULL}};
     lua_Integer fd = luaL_checkinteger(L, 1);
     luaL_argcheck(L, fd >= 0 && fd <= INT16_MAX * 64, 1, "not a descriptor");
     luaL_checktype(L, 2, LUA_TTABLE);
-    luaL_checkudata(L, 3, TW_PROFILE_TYPE);
+    luaL_checkudata(L, 3, TW_POLICY_TYPE);
     tw_tls_context *tls = lua_isnoneornil(L, 4) ? NULL : tw_tls_context_check(L, 4);
 
     lua_pushvalue(L, 2);
     tw_object_metatable(L, "tw.Listener", no_metamethods);
     lua_pushvalue(L, 3);
-    int profile_ref = luaL_ref(L, LUA_REGISTRYINDEX);
+    int policy_ref = luaL_ref(L, LUA_REGISTRYINDEX);
     listener *l = tw_object_new(L, sizeof *l, TW_LISTENER, -1);
     l->watch = (tw_watch){.task.event_step = listener_step, .fd = -1};
     l->fd = (int)fd;
-    l->profile_ref = profile_ref;
+    l->policy_ref = policy_ref;
     l->tls = tls;
     if (tls)
         tw_tls_context_retain(tls);
@@ -301,7 +301,7 @@ static int l_close_listener(lua_State *L)
     return 1;
 }
 
-/* core.connect(address, profile, what) -> connection | nil, message, code. Then await_open. */
+/* core.connect(address, policy, what) -> connection | nil, message, code. Then await_open. */
 static int l_connect(lua_State *L)
 {
     int rc;
@@ -317,7 +317,7 @@ static int l_connect(lua_State *L)
     return rc < 0 ? tw_push_errno(L, what, rc) : 1;
 }
 
-/* core.adopt(descriptor, profile) -> connection, which owns the descriptor | nil, message, code */
+/* core.adopt(descriptor, policy) -> connection, which owns the descriptor | nil, message, code */
 static int l_adopt(lua_State *L)
 {
     int fd = tw_check_descriptor(L, 1), type = SOCK_STREAM, flags = fcntl(fd, F_GETFL);

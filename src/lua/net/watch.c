@@ -4,9 +4,9 @@
  */
 #include "lua/net/watch.h"
 
+#include "lua/fiber/object.h"
 #include "lua/fiber/scope.h"
 #include "lua/fiber/wait.h"
-#include "lua/net/object.h"
 
 #include <errno.h>
 #include <fcntl.h>

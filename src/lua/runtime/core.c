@@ -78,7 +78,7 @@ TW_EXPORT int luaopen_tidewheel_core(lua_State *L)
     tw_open_waits(L);
     tw_open_scopes(L);
     tw_open_objects(L);
-    tw_open_profiles(L);
+    tw_open_policies(L);
     tw_open_dispensable(L);
     tw_open_sockets(L);
     tw_open_activity(L);

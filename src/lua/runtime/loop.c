@@ -1,8 +1,8 @@
 /* Turning the loop, and the ways in which that comes to an end. `tw.run` decides. */
 #include "lua/runtime/loop.h"
 
+#include "lua/fiber/object.h"
 #include "lua/fiber/scope.h"
-#include "lua/net/object.h"
 #include "lua/runtime/heap.h"
 #include "platform/poller.h"
 #include "reactor/virtual.h"

@@ -1,7 +1,7 @@
 /* tidewheel.core.offload: hands bytes to the Lua state of a thread in the pool. */
 #include "lua/fiber/errand.h"
 
-#include "lua/net/object.h"
+#include "lua/fiber/object.h"
 #include "lua/runtime/linked.h"
 #include "lua/system/signal.h"
 

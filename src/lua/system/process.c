@@ -1,5 +1,5 @@
 /* tidewheel.core.process: starting and reaping children. Only `destroy` waits for one. */
-#include "lua/net/object.h"
+#include "lua/fiber/object.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 /* tidewheel.core.shared: the table and the bus in a shared region. No call waits. */
+#include "lua/fiber/object.h"
 #include "lua/fiber/wait.h"
-#include "lua/net/object.h"
 #include "shared/bus.h"
 #include "shared/table.h"
 

@@ -1,7 +1,7 @@
 /* tidewheel.core.signal: catching and sending signals. `tw.signal` hands them out. */
 #include "lua/system/signal.h"
 
-#include "lua/net/object.h"
+#include "lua/fiber/object.h"
 #include "reactor/signals.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* tidewheel.core.system: small system calls that Lua's own library lacks. None waits. */
-#include "lua/net/object.h"
+#include "lua/fiber/object.h"
 #include "platform/poller.h"
 
 #include <errno.h>

@@ -9,7 +9,7 @@ local wire = require "tidewheel.core.http_client"
 local MAX_TOTAL = 1024 -- idle connections and places for them, in one worker
 local FORGOTTEN = 10 * 60 * 1000 -- for a streamed response that is neither read nor closed
 
-local hang_up, is_quiet, set_profile = Connection.hang_up, wire.is_quiet, core.set_profile
+local hang_up, is_quiet, set_policy = Connection.hang_up, wire.is_quiet, core.set_policy
 
 local pool = {}
 
@@ -22,24 +22,24 @@ local pool = {}
 ---@field connect_timeout number|false
 ---@field idle_timeout number|false
 ---@field limits table # for a response's body
----@field package resting tw.Profile
----@field package working tw.Profile
----@field package lent tw.Profile
+---@field package resting tw.Policy
+---@field package working tw.Policy
+---@field package lent tw.Policy
 
 ---@type table<string, tw.Connection[]>
 local idle = {} -- the latest last
 local total = 0
 
----@type table<number, tw.Profile>
-local profiles = {}
+---@type table<number, tw.Policy>
+local policies = {}
 
----Profiles are kept for good, so a time is rounded to make them few.
+---Policies are kept for good, so a time is rounded to make them few.
 local function idling_for(ms)
-  if profiles[ms or math.huge] then return profiles[ms or math.huge] end
+  if policies[ms or math.huge] then return policies[ms or math.huge] end
   local rounded = ms and tonumber(("%.2e"):format(ms)) or math.huge
   local limits = { idle_timeout = rounded < math.huge and rounded }
-  profiles[rounded] = profiles[rounded] or protocol.bind(nil, { limits = limits }, true)
-  return profiles[rounded]
+  policies[rounded] = policies[rounded] or protocol.bind(nil, { limits = limits }, true)
+  return policies[rounded]
 end
 
 ---@param url tw.Url
@@ -104,7 +104,7 @@ function pool.take(upstream)
     local conn = list[i]
     list[i], total = nil, total - 1
     if is_quiet(conn) then
-      set_profile(conn, upstream.working)
+      set_policy(conn, upstream.working)
       return conn
     end
     hang_up(conn)
@@ -120,14 +120,14 @@ function pool.dial(upstream)
   local conn, problem, code =
     net.connect(upstream.address, { tls = upstream.tls, timeout = upstream.connect_timeout })
   if not conn then return nil, problem, code end
-  set_profile(conn, upstream.working)
+  set_policy(conn, upstream.working)
   return conn
 end
 
 ---From now on the app sets the pace, so silence is no longer the server's fault.
 ---@param upstream tw.Upstream
 ---@param conn tw.Connection
-function pool.lend(upstream, conn) set_profile(conn, upstream.lent) end
+function pool.lend(upstream, conn) set_policy(conn, upstream.lent) end
 
 ---Takes back a connection whose response has been read to its end.
 ---@param upstream tw.Upstream
@@ -151,7 +151,7 @@ function pool.give_back(upstream, conn, patience)
     total = total - 1
     hang_up(table.remove(list, 1))
   end
-  set_profile(conn, resting)
+  set_policy(conn, resting)
   list[#list + 1], total = conn, total + 1
 end
 

@@ -1,5 +1,5 @@
 --- `tw.patch_stdlib`: lets code wait inside coroutines and inside modules that are being loaded.
-local Queue = require "tidewheel.core.queue"
+local WaitQueue = require "tidewheel.core.wait_queue"
 local core = require "tidewheel.core"
 
 local loaded = package.loaded
@@ -63,14 +63,14 @@ local function load_once(name)
     if loaded[name] and (cycle or loading[name].fiber == OUTSIDE) then return loaded[name] end
     if cycle then error("require: modules need each other: " .. cycle, 2) end
     core.check_wait "require"
-    Queue.wait("require", nil, loading[name].waiters)
+    WaitQueue.wait("require", nil, loading[name].waiters)
   end
   if loaded[name] then return loaded[name] end
 
   local loader, data = search(name)
   if not loader then error(("module '%s' not found:%s"):format(name, data), 2) end
   local this <close> =
-    setmetatable({ name = name, fiber = fiber, outer = outer, waiters = Queue.new() }, Loading)
+    setmetatable({ name = name, fiber = fiber, outer = outer, waiters = WaitQueue.new() }, Loading)
   loading[name], innermost[fiber] = this, this
   local module = loader(name, data)
   if module ~= nil then loaded[name] = module end

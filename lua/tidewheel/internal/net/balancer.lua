@@ -9,12 +9,12 @@ local NO_HEADER = "%s is named in proxy_protocol, but sent no valid PROXY header
 
 local balancer = {}
 
----The profile for a listener to accept with, in place of the protocol's own profile and TLS.
+---The policy for a listener to accept with, in place of the protocol's own policy and TLS.
 ---@param class tw.Protocol
----@param profile tw.Profile
+---@param policy tw.Policy
 ---@param context? tw.TlsContext
----@return tw.Profile
-function balancer.reception(class, profile, context)
+---@return tw.Policy
+function balancer.reception(class, policy, context)
   local sends_header = networks.matcher(class["tw.options"].proxy_protocol or {})
   local carries_many = class["tw.is_forwarder"] or networks.matcher {}
   local Reception = protocol.new(class.protocol_name)
@@ -31,7 +31,7 @@ function balancer.reception(class, profile, context)
       if code == "bad_data" then log.sparingly("warn", NO_HEADER, NO_HEADER, self:peer()) end
       if not ok then return self:close() end
     end
-    wire.admit(self, profile, context, not carries_many(self:peer()))
+    wire.admit(self, policy, context, not carries_many(self:peer()))
   end
 
   Reception.event_step = Reception.close

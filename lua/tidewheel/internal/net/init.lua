@@ -54,20 +54,20 @@ net.Listener = Listener
 ---@return string? message
 ---@return string? code
 function net.prepare(handler, options)
-  local profile, class = protocol.bind(handler or false, options)
+  local policy, class = protocol.bind(handler or false, options)
   local context, problem, code
   if options.tls then
     context, problem, code = tls.context(class["tw.options"].tls, true)
     if not context then return nil, problem, code end
   end
   if class["tw.options"].proxy_protocol or class.is_forwarder then
-    profile, context =
-      require("tidewheel.internal.net.balancer").reception(class, profile, context), nil
+    policy, context =
+      require("tidewheel.internal.net.balancer").reception(class, policy, context), nil
   end
 
   return function(fd)
     local address = assert(core.bound_address(fd))
-    local listener = core.listen(fd, Listener, profile, context)
+    local listener = core.listen(fd, Listener, policy, context)
     listener.address, listener.class, class.listen_address = address, class, address
     listener["tw.class"] = class
     if not address:find "^unix:" then listener.port = math.tointeger(address:match "%d+$") end
@@ -112,7 +112,7 @@ end
 ---@field protocol? tw.Handler # steps the connection as a listener would
 ---@field limits? tw.Limits
 
-local plain_profile = protocol.bind(nil, {}, true)
+local plain_policy = protocol.bind(nil, {}, true)
 
 ---Gives `fn` so long, and turns the end of that time into an expected failure.
 ---@async
@@ -133,7 +133,7 @@ end
 
 ---@class tw.Dial
 ---@field what string
----@field profile tw.Profile
+---@field policy tw.Policy
 ---@field context? tw.TlsContext
 ---@field host? string
 ---@field conn? tw.Connection # while it is being opened
@@ -146,7 +146,7 @@ end
 ---@async
 ---@param dial tw.Dial
 local function open(dial, address)
-  local conn, problem, code = core.connect(address, dial.profile, dial.what)
+  local conn, problem, code = core.connect(address, dial.policy, dial.what)
   if code == "busy" then
     core.await_sleep(BUSY_PAUSE)
     return open(dial, address)
@@ -201,7 +201,7 @@ function net.connect(address, options)
   check_address("connect", address)
   if not core.current() then error("connect needs a fiber: call it inside tw.run", 2) end
   options = options and schema.check(CONNECT, options) or CONNECT_DEFAULTS
-  local profile = (options.protocol or options.limits)
+  local policy = (options.protocol or options.limits)
     and protocol.bind(options.protocol, options, true)
 
   local context, host, problem, code
@@ -214,7 +214,7 @@ function net.connect(address, options)
 
   local dial = setmetatable({
     what = ("cannot connect to %s"):format(address),
-    profile = profile or plain_profile,
+    policy = policy or plain_policy,
     context = context,
     host = host,
   }, Dial)

@@ -32,7 +32,7 @@ local protocol = {}
 ---@field ["tw.access_log"]? tw.LogFile
 ---@field ["tw.sealed"]? true # it calls its methods on connections that other code holds too
 ---@field ["tw.keeps_input"]? true # what has come can still be read after a reset
----@field ["tw.profiles"] table<table, tw.Profile> # its own, and those that `become` has led to
+---@field ["tw.policies"] table<table, tw.Policy> # its own, and those that `become` has led to
 
 ---@alias tw.Handler tw.Protocol|async fun(conn: tw.Connection)
 
@@ -103,7 +103,7 @@ local function check_options(class, options, outgoing)
   return schema.check(schema.record { fields = fields, open = not own }, options)
 end
 
----@return tw.Profile profile
+---@return tw.Policy policy
 ---@return tw.Protocol class
 local function complete(class, mode)
   for name, method in pairs(Connection) do -- copied, since each level of lookup costs every call
@@ -112,9 +112,9 @@ local function complete(class, mode)
   local options, in_force, name = class["tw.options"], class["tw.limits"], class.protocol_name
   class.options, class.limits, class.access_log = options, in_force, class["tw.access_log"]
   if class.configure then class:configure(options) end
-  local profile = core.profile(class, name, mode, in_force, class.patient)
-  class["tw.profiles"] = setmetatable({ [class] = profile }, { __mode = "k" })
-  return profile, class
+  local policy = core.policy(class, name, mode, in_force, class.patient)
+  class["tw.policies"] = setmetatable({ [class] = policy }, { __mode = "k" })
+  return policy, class
 end
 
 ---Derives the class that one listener's connections have. What they have in common lives there,
@@ -122,7 +122,7 @@ end
 ---@param handler? tw.Handler
 ---@param options table
 ---@param outgoing? boolean
----@return tw.Profile profile
+---@return tw.Policy policy
 ---@return tw.Protocol class
 function protocol.bind(handler, options, outgoing)
   local parent, mode = class_of(handler)
@@ -148,7 +148,7 @@ function FUNCTION:event_step() return self["tw.handler"](self) end
 
 local HANDED_ON = { "tw.origin", "tw.options", "tw.outgoing", "tw.access_log", "listen_address" }
 
----The profile of the connections that began in `origin` and have become a `parent`.
+---The policy of the connections that began in `origin` and have become a `parent`.
 local function successor(origin, parent, mode)
   local class = setmetatable({}, { __index = parent })
   if class.origin == nil then class.origin = origin end
@@ -173,9 +173,9 @@ function Connection:become(handler)
     parent, self["tw.handler"] = FUNCTION, handler
   end
   local origin = self["tw.origin"]
-  local profiles = origin["tw.profiles"]
-  profiles[parent] = profiles[parent] or successor(origin, parent, mode)
-  core.set_profile(self, profiles[parent])
+  local policies = origin["tw.policies"]
+  policies[parent] = policies[parent] or successor(origin, parent, mode)
+  core.set_policy(self, policies[parent])
 end
 
 return protocol

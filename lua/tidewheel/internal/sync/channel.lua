@@ -2,11 +2,11 @@
 ---
 --- A value meant for a woken receiver stays in the buffer, only promised, until that fiber runs.
 --- So a receiver that is cancelled in between leaves the values in their order.
-local Queue = require "tidewheel.core.queue"
+local WaitQueue = require "tidewheel.core.wait_queue"
 local arguments = require "tidewheel.internal.sync.arguments"
 local check_wait = require("tidewheel.core").check_wait
 
-local wait, wake_one = Queue.wait, Queue.wake_one
+local wait, wake_one = WaitQueue.wait, WaitQueue.wake_one
 
 ---@class tw.Channel
 ---@field capacity integer
@@ -52,7 +52,7 @@ function Channel.new(capacity)
   capacity = arguments.count(capacity, "channel")
   local channel =
     { capacity = capacity, front = {}, back = {}, taken = 0, added = 0, spare = 0, closed = false }
-  channel.getters, channel.putters = Queue.new(channel, offer), Queue.new()
+  channel.getters, channel.putters = WaitQueue.new(channel, offer), WaitQueue.new()
   return setmetatable(channel, Channel)
 end
 

@@ -1,5 +1,5 @@
 --- `tw.event`: wakes one fiber, or all of them.
-local Queue = require "tidewheel.core.queue"
+local WaitQueue = require "tidewheel.core.wait_queue"
 local arguments = require "tidewheel.internal.sync.arguments"
 local check_wait = require("tidewheel.core").check_wait
 
@@ -12,7 +12,7 @@ Event.__index = Event
 ---@return tw.Event
 function Event.new()
   local event = { remembered = false }
-  event.waiters = Queue.new(event, Event.send)
+  event.waiters = WaitQueue.new(event, Event.send)
   return setmetatable(event, Event)
 end
 
@@ -24,7 +24,7 @@ function Event:wait(timeout)
   if self.remembered then
     self.remembered = false
   else
-    Queue.wait("wait", nil, self.waiters)
+    WaitQueue.wait("wait", nil, self.waiters)
   end
 end
 

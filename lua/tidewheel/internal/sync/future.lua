@@ -1,5 +1,5 @@
 --- `tw.future`: an outcome that is set once and awaited by any number of fibers.
-local Queue = require "tidewheel.core.queue"
+local WaitQueue = require "tidewheel.core.wait_queue"
 local arguments = require "tidewheel.internal.sync.arguments"
 local check_wait = require("tidewheel.core").check_wait
 
@@ -17,7 +17,7 @@ local function settle(future, ...)
 end
 
 ---@return tw.Future
-function Future.new() return setmetatable({ waiters = Queue.new() }, Future) end
+function Future.new() return setmetatable({ waiters = WaitQueue.new() }, Future) end
 
 ---@param ... any # what `await` returns
 function Future:resolve(...) settle(self, true, ...) end
@@ -44,7 +44,7 @@ function Future:await(timeout)
   if timeout then arguments.refuse_timeout "await" end
   if not self.outcome then
     check_wait "await"
-    Queue.wait("await", nil, self.waiters)
+    WaitQueue.wait("await", nil, self.waiters)
   end
   return self:result()
 end

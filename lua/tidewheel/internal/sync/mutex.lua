@@ -1,5 +1,5 @@
 --- `tw.mutex`: a lock that a fiber owns, handed to waiters in the order they came.
-local Queue = require "tidewheel.core.queue"
+local WaitQueue = require "tidewheel.core.wait_queue"
 local arguments = require "tidewheel.internal.sync.arguments"
 local core = require "tidewheel.core"
 local guard = require "tidewheel.internal.sync.guard"
@@ -30,7 +30,7 @@ end
 ---@return tw.Mutex
 function Mutex.new()
   local mutex = setmetatable({}, Mutex)
-  mutex.waiters = Queue.new(mutex, hand_on)
+  mutex.waiters = WaitQueue.new(mutex, hand_on)
   return mutex
 end
 
@@ -42,7 +42,9 @@ function Mutex:try_lock() return (take_if_free(self, "try_lock")) end
 function Mutex:lock(timeout)
   if timeout then arguments.refuse_timeout "lock" end
   core.check_wait "lock"
-  if not take_if_free(self, "lock") then Queue.wait("lock", nil, self.waiters, core.current()) end
+  if not take_if_free(self, "lock") then
+    WaitQueue.wait("lock", nil, self.waiters, core.current())
+  end
 end
 
 function Mutex:unlock()

@@ -1,5 +1,5 @@
 --- `tw.select`: a wait on several channels.
-local Queue = require "tidewheel.core.queue"
+local WaitQueue = require "tidewheel.core.wait_queue"
 local core = require "tidewheel.core"
 local units = require "tidewheel.schema.units"
 
@@ -11,7 +11,7 @@ local units = require "tidewheel.schema.units"
 ---@field default? function # called if no case is ready, in place of waiting
 
 local function is_channel(value)
-  return type(value) == "table" and getmetatable(value.getters) == Queue
+  return type(value) == "table" and getmetatable(value.getters) == WaitQueue
 end
 
 ---@return string? problem
@@ -78,7 +78,7 @@ local function wait(cases)
     places[2 * i - 1] = case[2] == "get" and case[1].getters or case[1].putters
     places[2 * i] = case[3] or false
   end
-  local alone, which = Queue.wait("select", cases.timeout, table.unpack(places))
+  local alone, which = WaitQueue.wait("select", cases.timeout, table.unpack(places))
   if not which then return nil end
   local case = cases[which]
   if case[2] == "get" then return case[1], case[1]:collect(alone) end

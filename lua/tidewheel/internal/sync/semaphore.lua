@@ -1,5 +1,5 @@
 --- `tw.semaphore`: permits, handed to waiters in the order they came.
-local Queue = require "tidewheel.core.queue"
+local WaitQueue = require "tidewheel.core.wait_queue"
 local arguments = require "tidewheel.internal.sync.arguments"
 local check_wait = require("tidewheel.core").check_wait
 local guard = require "tidewheel.internal.sync.guard"
@@ -14,7 +14,7 @@ Semaphore.__index = Semaphore
 ---@return tw.Semaphore
 function Semaphore.new(permits)
   local semaphore = { permits = permits == nil and 1 or arguments.count(permits, "semaphore") }
-  semaphore.waiters = Queue.new(semaphore, Semaphore.release)
+  semaphore.waiters = WaitQueue.new(semaphore, Semaphore.release)
   return setmetatable(semaphore, Semaphore)
 end
 
@@ -30,7 +30,7 @@ end
 function Semaphore:acquire(timeout)
   if timeout then arguments.refuse_timeout "acquire" end
   check_wait "acquire"
-  if not self:try_acquire() then Queue.wait("acquire", nil, self.waiters) end
+  if not self:try_acquire() then WaitQueue.wait("acquire", nil, self.waiters) end
 end
 
 ---Adds a permit. Any fiber may.

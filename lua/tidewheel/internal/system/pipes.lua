@@ -14,7 +14,7 @@ local pipes = {}
 ---@field [string] any # the protocol's own
 
 ---A passive connection within one machine may be silent for as long as it likes.
-local function profile_for(options)
+local function policy_for(options)
   if options.tls then error("tls is not an option here: use start_tls", 0) end
   if not options.protocol then
     local limits = schema.merge({ idle_timeout = false, line_timeout = false }, options.limits)
@@ -25,11 +25,11 @@ local function profile_for(options)
   return (protocol.bind(options.protocol, rest, options.outgoing))
 end
 
-local PLAIN, OUTGOING = profile_for {}, profile_for { outgoing = true }
+local PLAIN, OUTGOING = policy_for {}, policy_for { outgoing = true }
 
 ---@param options? tw.AdoptOptions
----@return tw.Profile
-function pipes.profile(options) return options and profile_for(options) or PLAIN end
+---@return tw.Policy
+function pipes.policy(options) return options and policy_for(options) or PLAIN end
 
 ---Descriptors, and the connections made of them, that are closed unless they are handed over. A
 ---slot is set to false beforehand, so that no failure can come between opening one and noting it.
@@ -48,9 +48,9 @@ function Ends:__close()
 end
 
 ---@param slot integer
----@param profile tw.Profile
-function Ends:adopt(slot, profile)
-  local conn, problem, code = core.adopt(self[slot], profile)
+---@param policy tw.Policy
+function Ends:adopt(slot, policy)
+  local conn, problem, code = core.adopt(self[slot], policy)
   local was_taken = conn or code == "no_memory" or code == "no_descriptors"
   if was_taken then self[slot] = conn or false end
   return conn, problem, code
@@ -72,12 +72,12 @@ end
 ---@return string? message
 ---@return string? code
 function pipes.adopt(handle, options)
-  local profile = pipes.profile(options)
+  local policy = pipes.policy(options)
   local fd = readiness.descriptor_of(handle)
   if not fd then error("adopt: the handle is closed", 2) end
   if math.type(handle) then
     system.unshare(fd)
-    return core.adopt(fd, profile)
+    return core.adopt(fd, policy)
   end
 
   local ends <close> = setmetatable({ false }, Ends) ---@type table
@@ -85,7 +85,7 @@ function pipes.adopt(handle, options)
   if not copy then return nil, problem, code end
   ends[1] = copy
   system.unshare(copy)
-  local conn, why, its_code = ends:adopt(1, profile)
+  local conn, why, its_code = ends:adopt(1, policy)
   if not conn then return nil, why, its_code end
   return ends:hand_over(conn)
 end
@@ -106,14 +106,14 @@ end
 ---@return tw.Connection? reader
 ---@return tw.Connection|string writer # or the message
 ---@return string? code
-function pipes.pipe(options) return adopt_both(system.pipe, pipes.profile(options), PLAIN) end
+function pipes.pipe(options) return adopt_both(system.pipe, pipes.policy(options), PLAIN) end
 
 ---@param options? tw.AdoptOptions # for the server
 ---@return tw.Connection? client
 ---@return tw.Connection|string server # or the message
 ---@return string? code
 function pipes.socket_pair(options)
-  return adopt_both(system.socket_pair, OUTGOING, pipes.profile(options))
+  return adopt_both(system.socket_pair, OUTGOING, pipes.policy(options))
 end
 
 return pipes

@@ -1,6 +1,6 @@
 --- `tw.child`: a process that is watched until it has been reaped.
 local Connection = require "tidewheel.internal.net.connection"
-local Queue = require "tidewheel.core.queue"
+local WaitQueue = require "tidewheel.core.wait_queue"
 local core = require "tidewheel.core"
 local launch = require "tidewheel.internal.system.child.launch"
 local object = require "tidewheel.internal.net.object"
@@ -75,7 +75,7 @@ local function free_place()
   fill_places()
 end
 
-line = Queue.new(nil, free_place)
+line = WaitQueue.new(nil, free_place)
 
 ---@param count integer|false
 function child.set_cap(count)
@@ -270,7 +270,7 @@ function child.start(argv, options)
   if running < cap then
     running = running + 1
   else
-    Queue.wait("child", nil, line)
+    WaitQueue.wait("child", nil, line)
   end
   local ok, self, problem, code = pcall(open, state, plan, class)
   if ok and self then return self end

@@ -9,7 +9,7 @@ local launch = {}
 ---@alias tw.ChildStream "pipe"|"socket"|"inherit"|"null"|"stdout"|integer|file*
 
 ---A child reads its input when it likes: closing it is what ends a stall.
-local PROFILE = pipes.profile { limits = { send_timeout = false } }
+local POLICY = pipes.policy { limits = { send_timeout = false } }
 
 local function text(value, what)
   if type(value) ~= "string" and type(value) ~= "number" then
@@ -131,7 +131,7 @@ function launch.start(plan, state)
 
   local connections = {}
   for number in pairs(ours) do
-    local conn, problem, code = ours:adopt(number, PROFILE)
+    local conn, problem, code = ours:adopt(number, POLICY)
     if not conn then return nil, problem, code end
     connections[number] = conn
   end

@@ -11,7 +11,7 @@ end
 ---Stands in for a binding to the loop, with enough for modules that use it to load.
 local function stand_in()
   local binding = { hooks = {}, connection = {}, listener = {}, methods = {}, numbers = {} }
-  function binding.profile() end
+  function binding.policy() end
   function binding.current() end
   function binding.is_callable(value)
     return type(value) == "function" or (debug.getmetatable(value) or {}).__call ~= nil

@@ -1,15 +1,15 @@
----@meta tidewheel.core.queue
+---@meta tidewheel.core.wait_queue
 --- First come, first served queues of parked fibers.
 
 ---@class tw.WaitQueue
-local Queue = {}
+local WaitQueue = {}
 
 ---With `pass_on`, a wake-up hands something over, such as a lock. If its receiver is cancelled
 ---before it runs, `pass_on(owner)` is called to offer it again.
 ---@param owner? any
 ---@param pass_on? fun(owner: any)
 ---@return tw.WaitQueue
-function Queue.new(owner, pass_on) end
+function WaitQueue.new(owner, pass_on) end
 
 ---Parks the fiber in one queue or several. Returns nothing after `ms`.
 ---@async
@@ -18,15 +18,15 @@ function Queue.new(owner, pass_on) end
 ---@param ... any # each queue, and after it the value that the fiber brings to it
 ---@return boolean alone # false if the whole queue was woken
 ---@return integer? which
-function Queue.wait(name, ms, ...) end
+function WaitQueue.wait(name, ms, ...) end
 
 ---@return boolean woken
 ---@return any value # that the fiber brought
-function Queue:wake_one() end
+function WaitQueue:wake_one() end
 
-function Queue:wake_all() end
+function WaitQueue:wake_all() end
 
 ---@return integer fibers
-function Queue:count() end
+function WaitQueue:count() end
 
-return Queue
+return WaitQueue

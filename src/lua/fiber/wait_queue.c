@@ -1,10 +1,10 @@
 /*
- * tidewheel.core.queue: first come, first served queues of parked fibers.
+ * tidewheel.core.wait_queue: first come, first served queues of parked fibers.
  *
  * A fiber may wait in several at once, and whatever wakes it takes it out of them all. What it
  * brings along stays on its own stack. Only waiting needs the loop, so any Lua state may load this.
  */
-#include "lua/fiber/queue.h"
+#include "lua/fiber/wait_queue.h"
 
 #include "lua/fiber/scope.h"
 #include "lua/fiber/wait.h"
@@ -16,31 +16,31 @@
 enum { OWNER = 1, PASS_ON = 2 };    /* a queue's user values */
 enum { NAME = 1, FIRST_QUEUE = 3 }; /* a waiting call's stack; each queue has its value above it */
 
-typedef struct queue {
+typedef struct wait_queue {
     tw_ring places;
     lua_Integer count;
     int ref; /* while it has places, which a stack that was closed by hand would leave dangling */
-} queue;
+} wait_queue;
 
 typedef struct tw_place {
     tw_link link;
-    queue *in;
+    wait_queue *in;
     tw_fiber *fiber;
 } place;
 
-static queue *l_check_queue(lua_State *L, int arg)
+static wait_queue *l_check_queue(lua_State *L, int arg)
 {
-    queue *q = lua_touserdata(L, arg);
+    wait_queue *q = lua_touserdata(L, arg);
     luaL_argexpected(L, q && lua_getmetatable(L, arg) && lua_rawequal(L, -1, METATABLE), arg,
                      QUEUE_TYPE);
     lua_pop(L, 1);
     return q;
 }
 
-void tw_leave_queues(tw_fiber *fiber)
+void tw_leave_wait_queues(tw_fiber *fiber)
 {
     for (int i = 0; i < fiber->place_count; i++) {
-        queue *q = fiber->places[i].in;
+        wait_queue *q = fiber->places[i].in;
         tw_ring_remove(&q->places, &fiber->places[i].link);
         if (--q->count == 0) {
             tw_unref(q->ref);
@@ -70,14 +70,15 @@ static int l_woken(lua_State *L, int status, lua_KContext ctx)
     return 2;
 }
 
-/* queue.wait(name, ms, queue, value, ...) -> alone, which queue | nothing after `ms`. Waits. */
+/* wait_queue.wait(name, ms, queue, value, ...) -> alone, which queue | nothing after `ms`. Waits.
+ */
 static int l_wait(lua_State *L)
 {
     tw_time deadline = tw_after(tw_opt_duration(L, 2));
     tw_fiber *fiber = tw_check_can_wait(L, luaL_checkstring(L, NAME));
     int count = lua_gettop(L) > FIRST_QUEUE ? (lua_gettop(L) - FIRST_QUEUE) / 2 + 1 : 1;
     for (int i = 0; i < count; i++) {
-        queue *q = l_check_queue(L, FIRST_QUEUE + 2 * i);
+        wait_queue *q = l_check_queue(L, FIRST_QUEUE + 2 * i);
         if (q->ref == LUA_NOREF) {
             lua_pushvalue(L, FIRST_QUEUE + 2 * i);
             q->ref = luaL_ref(L, LUA_REGISTRYINDEX);
@@ -87,7 +88,7 @@ static int l_wait(lua_State *L)
     if (!places)
         return luaL_error(L, "not enough memory");
     for (int i = 0; i < count; i++) {
-        queue *q = lua_touserdata(L, FIRST_QUEUE + 2 * i);
+        wait_queue *q = lua_touserdata(L, FIRST_QUEUE + 2 * i);
         places[i] = (place){.in = q, .fiber = fiber};
         tw_ring_append(&q->places, &places[i].link);
         q->count++;
@@ -97,7 +98,7 @@ static int l_wait(lua_State *L)
     return tw_wait(L, NULL, deadline, l_woken, 0);
 }
 
-static tw_fiber *wake_first(queue *q, int how)
+static tw_fiber *wake_first(wait_queue *q, int how)
 {
     const place *first = TW_CONTAINER(q->places.first, place, link);
     tw_fiber *fiber = first->fiber;
@@ -106,10 +107,10 @@ static tw_fiber *wake_first(queue *q, int how)
     return fiber;
 }
 
-/* queue:wake_one() -> true, the value that the fiber brought | false */
+/* wait_queue:wake_one() -> true, the value that the fiber brought | false */
 static int l_wake_one(lua_State *L)
 {
-    queue *q = l_check_queue(L, 1);
+    wait_queue *q = l_check_queue(L, 1);
     lua_pushboolean(L, q->count > 0);
     if (q->count == 0)
         return 1;
@@ -122,26 +123,27 @@ static int l_wake_one(lua_State *L)
     return 2;
 }
 
-/* queue:wake_all() */
+/* wait_queue:wake_all() */
 static int l_wake_all(lua_State *L)
 {
-    for (queue *q = l_check_queue(L, 1); q->count > 0;)
+    for (wait_queue *q = l_check_queue(L, 1); q->count > 0;)
         wake_first(q, TW_WOKEN);
     return 0;
 }
 
-/* queue:count() -> the fibers in it */
+/* wait_queue:count() -> the fibers in it */
 static int l_count(lua_State *L)
 {
     lua_pushinteger(L, l_check_queue(L, 1)->count);
     return 1;
 }
 
-/* queue.new([owner, pass_on]) -> queue */
+/* wait_queue.new([owner, pass_on]) -> wait_queue */
 static int l_new(lua_State *L)
 {
     lua_settop(L, PASS_ON);
-    *(queue *)lua_newuserdatauv(L, sizeof(queue), PASS_ON) = (queue){.ref = LUA_NOREF};
+    *(wait_queue *)lua_newuserdatauv(L, sizeof(wait_queue), PASS_ON) =
+        (wait_queue){.ref = LUA_NOREF};
     lua_pushvalue(L, METATABLE);
     lua_setmetatable(L, -2);
     lua_insert(L, 1);
@@ -150,7 +152,7 @@ static int l_new(lua_State *L)
     return 1;
 }
 
-TW_EXPORT int luaopen_tidewheel_core_queue(lua_State *L)
+TW_EXPORT int luaopen_tidewheel_core_wait_queue(lua_State *L)
 {
     static const luaL_Reg functions[] = {
         {"new", l_new},           {"wait", l_wait},   {"wake_one", l_wake_one},

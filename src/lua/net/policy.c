@@ -1,4 +1,4 @@
-/* Profiles: the class, limits and per-address counts that a listener's connections share. */
+/* Policies: the class, limits and per-address counts that a listener's connections share. */
 #include "lua/net/conn.h"
 
 #include <string.h>
@@ -54,8 +54,8 @@ static int l_free_unread_input(lua_State *L)
     return 0;
 }
 
-/* core.profile(class, name, mode, limits, patient) -> profile */
-static int l_profile(lua_State *L)
+/* core.policy(class, name, mode, limits, patient) -> policy */
+static int l_policy(lua_State *L)
 {
     static const char *const modes[] = {"passive", "once", "stepped", NULL};
     static const luaL_Reg served[] = {{"__tostring", l_tostring}, {NULL, NULL}};
@@ -69,8 +69,8 @@ static int l_profile(lua_State *L)
     bool keeps_input = mode == TW_PASSIVE || lua_toboolean(L, -1);
     lua_pop(L, 1);
 
-    tw_conn_profile *profile = lua_newuserdatauv(L, sizeof *profile, 1);
-    *profile = (tw_conn_profile){
+    tw_conn_policy *policy = lua_newuserdatauv(L, sizeof *policy, 1);
+    *policy = (tw_conn_policy){
         .stream = {.limits = l_check_limits(L, 4),
                    .keeps_input = keeps_input,
                    .on_event = tw_conn_on_event,
@@ -78,13 +78,13 @@ static int l_profile(lua_State *L)
                    .release = tw_unref},
         .mode = mode,
         .patient = lua_toboolean(L, 5),
-        .origin = profile,
+        .origin = policy,
     };
     lua_getfield(L, 4, "max_per_address");
-    profile->max_per_address = lua_tointeger(L, -1);
+    policy->max_per_address = lua_tointeger(L, -1);
     lua_pop(L, 1);
-    tw_profile_init(&profile->stream);
-    luaL_setmetatable(L, TW_PROFILE_TYPE);
+    tw_policy_init(&policy->stream);
+    luaL_setmetatable(L, TW_POLICY_TYPE);
 
     lua_pushvalue(L, 1);
     tw_object_metatable(L, name, keeps_input ? keeping : served);
@@ -94,24 +94,24 @@ static int l_profile(lua_State *L)
     return 1;
 }
 
-/* core.set_profile(conn, profile): its next step is its first. The caller keeps the old profile. */
-static int l_set_profile(lua_State *L)
+/* core.set_policy(conn, policy): its next step is its first. The caller keeps the old policy. */
+static int l_set_policy(lua_State *L)
 {
     tw_conn *conn = tw_conn_check(L, 1);
-    tw_conn_profile *profile = luaL_checkudata(L, 2, TW_PROFILE_TYPE);
-    if (tw_conn_profile_of(conn)->mode != TW_PASSIVE && profile->mode == TW_PASSIVE)
+    tw_conn_policy *policy = luaL_checkudata(L, 2, TW_POLICY_TYPE);
+    if (tw_conn_policy_of(conn)->mode != TW_PASSIVE && policy->mode == TW_PASSIVE)
         return luaL_error(L, "a connection that has a handler can only be given another");
     if (conn->stream.over || conn->stream.closing)
         return 0;
     lua_getiuservalue(L, 2, 1);
     tw_object_set_metatable(L, 1);
-    profile->origin = tw_conn_profile_of(conn)->origin;
+    policy->origin = tw_conn_policy_of(conn)->origin;
     conn->object.started = conn->object.saw_eof = false;
-    conn->stream.profile = &profile->stream;
+    conn->stream.policy = &policy->stream;
     conn->stream.opening = false;
     conn->stream.fresh = conn->stream.in.block != NULL; /* it is news to the new handler */
     tw_stream_touch(&conn->stream);
-    if (profile->mode != TW_PASSIVE) {
+    if (policy->mode != TW_PASSIVE) {
         tw_object_hold_loop(&conn->object);
         tw_stream_requeue(&conn->stream);
     }
@@ -123,9 +123,9 @@ static int l_count_peer(lua_State *L)
 {
     const tw_conn *conn = lua_touserdata(L, 1);
     struct {
-        const void *profile;
+        const void *policy;
         uint8_t host[sizeof conn->stream.peer.host];
-    } key = {.profile = tw_conn_profile_of(conn)->origin};
+    } key = {.policy = tw_conn_policy_of(conn)->origin};
     memcpy(key.host, conn->stream.peer.host, sizeof key.host);
     luaL_getsubtable(L, LUA_REGISTRYINDEX, PEER_COUNTS);
     lua_pushlstring(L, (const char *)&key, sizeof key);
@@ -144,7 +144,7 @@ static int l_count_peer(lua_State *L)
 
 bool tw_conn_count_peer(lua_State *L, tw_conn *conn, int change)
 {
-    int64_t cap = tw_conn_profile_of(conn)->origin->max_per_address;
+    int64_t cap = tw_conn_policy_of(conn)->origin->max_per_address;
     int family = conn->stream.peer.family;
     if (cap <= 0 || (change < 0 && !conn->object.counted) ||
         (family != AF_INET && family != AF_INET6))
@@ -161,12 +161,12 @@ bool tw_conn_count_peer(lua_State *L, tw_conn *conn, int change)
     return fits;
 }
 
-void tw_open_profiles(lua_State *L)
+void tw_open_policies(lua_State *L)
 {
-    luaL_newmetatable(L, TW_PROFILE_TYPE);
+    luaL_newmetatable(L, TW_POLICY_TYPE);
     lua_pop(L, 1);
-    lua_pushcfunction(L, l_profile);
-    lua_setfield(L, -2, "profile");
-    lua_pushcfunction(L, l_set_profile);
-    lua_setfield(L, -2, "set_profile");
+    lua_pushcfunction(L, l_policy);
+    lua_setfield(L, -2, "policy");
+    lua_pushcfunction(L, l_set_policy);
+    lua_setfield(L, -2, "set_policy");
 }

@@ -1,4 +1,4 @@
-#include "lua/net/object.h"
+#include "lua/fiber/object.h"
 
 #include "lua/fiber/scope.h"
 #include "lua/fiber/wait.h"

@@ -3,7 +3,7 @@
  * would be finer, but sendfile leaves the socket referring to the file's pages, and a punch
  * zeroes them under it.
  */
-#include "stream/queue.h"
+#include "stream/output_queue.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -82,7 +82,7 @@ void tw_chunk_release(tw_chunk *chunk, void (*release)(int token))
         release(chunk->token);
 }
 
-static void drop_first(tw_queue *queue)
+static void drop_first(tw_output_queue *queue)
 {
     tw_chunk *chunk = TW_CONTAINER(tw_list_shift(&queue->chunks), tw_chunk, link);
     account(queue->usage, chunk, -1);
@@ -90,7 +90,7 @@ static void drop_first(tw_queue *queue)
     free(chunk);
 }
 
-static int link_chunk(tw_queue *queue, tw_chunk contents)
+static int link_chunk(tw_output_queue *queue, tw_chunk contents)
 {
     tw_chunk *chunk = malloc(sizeof *chunk);
     if (!chunk) {
@@ -103,7 +103,7 @@ static int link_chunk(tw_queue *queue, tw_chunk contents)
     return 0;
 }
 
-static tw_buf take_tail(tw_queue *queue)
+static tw_buf take_tail(tw_output_queue *queue)
 {
     tw_buf tail = queue->tail;
     queue->tail = (tw_buf){0};
@@ -112,7 +112,7 @@ static tw_buf take_tail(tw_queue *queue)
     return tail;
 }
 
-static int seal_tail(tw_queue *queue)
+static int seal_tail(tw_output_queue *queue)
 {
     if (!queue->tail.block)
         return 0;
@@ -120,12 +120,12 @@ static int seal_tail(tw_queue *queue)
     return link_chunk(queue, (tw_chunk){.kind = TW_MEMORY, .memory = take_tail(queue)});
 }
 
-void tw_queue_init(tw_queue *queue, tw_usage *usage)
+void tw_output_queue_init(tw_output_queue *queue, tw_usage *usage)
 {
-    *queue = (tw_queue){.chunks = TW_LIST(queue->chunks), .usage = usage};
+    *queue = (tw_output_queue){.chunks = TW_LIST(queue->chunks), .usage = usage};
 }
 
-void tw_queue_clear(tw_queue *queue)
+void tw_output_queue_clear(tw_output_queue *queue)
 {
     while (!tw_list_empty(&queue->chunks))
         drop_first(queue);
@@ -133,9 +133,9 @@ void tw_queue_clear(tw_queue *queue)
     tw_buf_clear(&tail);
 }
 
-tw_slice tw_queue_front(const tw_queue *queue, bool *more)
+tw_slice tw_output_queue_front(const tw_output_queue *queue, bool *more)
 {
-    const tw_chunk *first = tw_queue_first(queue);
+    const tw_chunk *first = tw_output_queue_first(queue);
     if (!first) {
         *more = queue->tail.block && queue->lent.len;
         return queue->tail.block ? tw_buf_bytes(&queue->tail) : queue->lent;
@@ -149,9 +149,9 @@ tw_slice tw_queue_front(const tw_queue *queue, bool *more)
     return tw_buf_bytes(&first->memory);
 }
 
-void tw_queue_consume(tw_queue *queue, size_t len)
+void tw_output_queue_consume(tw_output_queue *queue, size_t len)
 {
-    tw_chunk *first = tw_queue_first(queue);
+    tw_chunk *first = tw_output_queue_first(queue);
     if (!first && !queue->tail.block) {
         queue->lent = (tw_slice){queue->lent.data + len, queue->lent.len - len};
         return;
@@ -167,7 +167,7 @@ void tw_queue_consume(tw_queue *queue, size_t len)
         drop_first(queue);
 }
 
-int tw_queue_append(tw_queue *queue, tw_slice bytes)
+int tw_output_queue_append(tw_output_queue *queue, tw_slice bytes)
 {
     if (tw_buf_append(&queue->tail, bytes.data, bytes.len) < 0)
         return -ENOMEM;
@@ -176,7 +176,7 @@ int tw_queue_append(tw_queue *queue, tw_slice bytes)
     return 0;
 }
 
-int tw_queue_add(tw_queue *queue, tw_chunk chunk)
+int tw_output_queue_add(tw_output_queue *queue, tw_chunk chunk)
 {
     if (seal_tail(queue) == 0)
         return link_chunk(queue, chunk);
@@ -185,7 +185,7 @@ int tw_queue_add(tw_queue *queue, tw_chunk chunk)
 }
 
 /* Appends to the last spool file, or to a new one. Returns the bytes taken or a negative errno. */
-static ssize_t spool_some(tw_queue *queue, tw_slice bytes, int64_t file_size)
+static ssize_t spool_some(tw_output_queue *queue, tw_slice bytes, int64_t file_size)
 {
     tw_chunk *last = TW_CONTAINER(queue->chunks.prev, tw_chunk, link);
     bool is_new = tw_list_empty(&queue->chunks) || last->kind != TW_SPOOL || last->end >= file_size;
@@ -209,7 +209,7 @@ static ssize_t spool_some(tw_queue *queue, tw_slice bytes, int64_t file_size)
     return written;
 }
 
-int tw_queue_spill(tw_queue *queue, tw_slice *bytes, int64_t file_size)
+int tw_output_queue_spill(tw_output_queue *queue, tw_slice *bytes, int64_t file_size)
 {
     while (queue->tail.block || bytes->len > 0) {
         bool from_tail = queue->tail.block;
@@ -228,9 +228,9 @@ int tw_queue_spill(tw_queue *queue, tw_slice *bytes, int64_t file_size)
     return 0;
 }
 
-int tw_queue_join(tw_queue *queue, tw_queue *from)
+int tw_output_queue_join(tw_output_queue *queue, tw_output_queue *from)
 {
-    if (tw_queue_empty(from))
+    if (tw_output_queue_empty(from))
         return 0;
     if (seal_tail(queue) < 0)
         return -ENOMEM;

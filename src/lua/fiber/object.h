@@ -2,8 +2,8 @@
  * What connections, listeners and every other watched object share on the Lua side: a userdata
  * that stays alive while it is open, a class, fields made on first use, and fibers that it owns.
  */
-#ifndef TW_LUA_NET_OBJECT_H
-#define TW_LUA_NET_OBJECT_H
+#ifndef TW_LUA_FIBER_OBJECT_H
+#define TW_LUA_FIBER_OBJECT_H
 
 #include "lua/fiber/fiber.h"
 

@@ -1,6 +1,6 @@
 /* Output in the order it must leave: bytes in memory, spool files, file ranges and calls. */
-#ifndef TW_QUEUE_H
-#define TW_QUEUE_H
+#ifndef TW_STREAM_OUTPUT_QUEUE_H
+#define TW_STREAM_OUTPUT_QUEUE_H
 
 #include "stream/buf.h"
 #include "support/list.h"
@@ -37,53 +37,53 @@ typedef struct tw_usage {
 } tw_usage;
 
 /* The order is `chunks`, `tail`, `lent`. Most responses only ever touch `tail`. */
-typedef struct tw_queue {
+typedef struct tw_output_queue {
     tw_link chunks;
     tw_buf tail;
     tw_slice lent; /* the bytes of a write in progress */
     tw_usage *usage;
-} tw_queue;
+} tw_output_queue;
 
-void tw_queue_init(tw_queue *queue, tw_usage *usage);
-void tw_queue_clear(tw_queue *queue);
+void tw_output_queue_init(tw_output_queue *queue, tw_usage *usage);
+void tw_output_queue_clear(tw_output_queue *queue);
 
-static inline tw_chunk *tw_queue_first(const tw_queue *queue)
+static inline tw_chunk *tw_output_queue_first(const tw_output_queue *queue)
 {
     return tw_list_empty(&queue->chunks) ? NULL : TW_CONTAINER(queue->chunks.next, tw_chunk, link);
 }
 
-static inline bool tw_queue_empty(const tw_queue *queue)
+static inline bool tw_output_queue_empty(const tw_output_queue *queue)
 {
     return tw_list_empty(&queue->chunks) && !queue->tail.block && !queue->lent.len;
 }
 
 /* True if data is at the front, rather than a call or nothing. */
-static inline bool tw_queue_can_send(const tw_queue *queue)
+static inline bool tw_output_queue_can_send(const tw_output_queue *queue)
 {
-    const tw_chunk *first = tw_queue_first(queue);
-    return first ? first->kind != TW_CALL : !tw_queue_empty(queue);
+    const tw_chunk *first = tw_output_queue_first(queue);
+    return first ? first->kind != TW_CALL : !tw_output_queue_empty(queue);
 }
 
 /* The bytes at the front; none if a file or a call is there. `more` says that data follows them. */
-tw_slice tw_queue_front(const tw_queue *queue, bool *more);
+tw_slice tw_output_queue_front(const tw_output_queue *queue, bool *more);
 
 /* Drops `len` bytes of whatever is at the front, or with 0 the call that is there. */
-void tw_queue_consume(tw_queue *queue, size_t len);
+void tw_output_queue_consume(tw_output_queue *queue, size_t len);
 
 /* The rest return 0 or a negative errno. */
-int tw_queue_append(tw_queue *queue, tw_slice bytes);
+int tw_output_queue_append(tw_output_queue *queue, tw_slice bytes);
 
 /* Takes over the chunk's descriptor or token, even when it fails. */
-int tw_queue_add(tw_queue *queue, tw_chunk chunk);
+int tw_output_queue_add(tw_output_queue *queue, tw_chunk chunk);
 
 /*
  * Moves `tail` and then `bytes` to spool files of at most `file_size`. A failure loses nothing:
  * what the files did not take is left where it was.
  */
-int tw_queue_spill(tw_queue *queue, tw_slice *bytes, int64_t file_size);
+int tw_output_queue_spill(tw_output_queue *queue, tw_slice *bytes, int64_t file_size);
 
 /* Moves all of `from` to the end of `queue`. */
-int tw_queue_join(tw_queue *queue, tw_queue *from);
+int tw_output_queue_join(tw_output_queue *queue, tw_output_queue *from);
 
 /* The worker's spool files. */
 int tw_spool_set_directory(const char *path);
