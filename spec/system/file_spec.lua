@@ -55,6 +55,20 @@ describe("tw.write_file", function()
     end
   end)
 
+  it("is finished under a shield while the loop stops", function(t)
+    local path = t:file "old"
+    local script = t:file(([[
+      local tw = require "tidewheel"
+      pcall(tw.run, function()
+        tw.fiber(tw.shield, "1h", tw.write_file, %q, "new")
+        tw.yield()
+        error "stop"
+      end)
+    ]]):format(path))
+    process.output { process.TIDEWHEEL, "run", script }
+    assert.equal("new", tw.read_file(path))
+  end)
+
   it("makes a file as io.open would, and leaves nothing else", function(t)
     local folder = t:folder { model = "" }
     local path = folder.path .. "/" .. ("n"):rep(255)

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -26,6 +27,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t thread_ended = PTHREAD_COND_INITIALIZER;
 static crew crews[TW_POOLS] = {CREW(TW_COMPUTE, 4), CREW(TW_DISK, 4), CREW(TW_LOOKUP, 8)};
 static tw_link finished = TW_LIST(finished);
+static tw_link keys_in_use = TW_LIST(keys_in_use);
 static int bell = -1; /* the end of the pipe that threads write to */
 static bool rung, stopping;
 
@@ -37,10 +39,31 @@ static bool has_news[TW_POOLS];
 static _Thread_local bool in_pool;
 static _Thread_local void (*at_exit)(void);
 
-/* Called with the lock, which it lets go of meanwhile. */
-static void do_next(crew *c)
+static bool is_in_use(const char *key)
 {
-    tw_work *work = TW_CONTAINER(tw_list_shift(&c->queue), tw_work, link);
+    tw_list_each (link, &keys_in_use)
+        if (strcmp(TW_CONTAINER(link, tw_work, key_link)->key, key) == 0)
+            return true;
+    return false;
+}
+
+/* Work that is passed over is found again by the thread that had its key. */
+static tw_work *first_runnable(crew *c)
+{
+    tw_list_each (link, &c->queue) {
+        tw_work *work = TW_CONTAINER(link, tw_work, link);
+        if (!work->key || !is_in_use(work->key))
+            return work;
+    }
+    return NULL;
+}
+
+/* Called with the lock, which it lets go of meanwhile. */
+static void do_work(crew *c, tw_work *work)
+{
+    tw_unlink(&work->link);
+    if (work->key)
+        tw_list_append(&keys_in_use, &work->key_link);
     work->state = TW_RUNNING;
     bool has_more = --c->queued > 0;
     c->busy++;
@@ -50,6 +73,7 @@ static void do_next(crew *c)
     work->run(work);
     pthread_mutex_lock(&lock);
     c->busy--;
+    tw_unlink(&work->key_link);
     if (work->state == TW_ABANDONED) {
         work->discard(work);
         return;
@@ -65,8 +89,9 @@ static void *thread_main(void *argument)
     in_pool = true;
     pthread_mutex_lock(&lock);
     while (!stopping) {
-        if (c->queued > 0)
-            do_next(c);
+        tw_work *work = first_runnable(c);
+        if (work)
+            do_work(c, work);
         else
             pthread_cond_wait(&c->has_work, &lock);
     }

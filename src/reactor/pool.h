@@ -13,6 +13,8 @@ typedef enum tw_pool { TW_COMPUTE, TW_DISK, TW_LOOKUP, TW_POOLS } tw_pool;
 typedef struct tw_work {
     tw_link link;
     tw_pool pool;
+    const char *key;  /* if set, it waits for earlier work with an equal key, even if abandoned */
+    tw_link key_link; /* while it runs */
     enum {
         TW_UNSUBMITTED,
         TW_QUEUED,

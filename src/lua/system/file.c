@@ -185,6 +185,7 @@ static int l_write(lua_State *L)
     int mode = lua_isnoneornil(L, 3) ? -1 : (int)(luaL_checkinteger(L, 3) & PERMISSIONS);
     bool syncs = lua_toboolean(L, 4);
     file_call *call = tw_errand_new(L, &kind, sizeof *call, 2);
+    call->errand.work.key = call->errand.texts[PATH].data;
     call->mode = mode;
     call->syncs = syncs;
     return tw_errand_await(L);
