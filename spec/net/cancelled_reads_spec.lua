@@ -1,5 +1,6 @@
 --- A read that is cancelled consumes nothing: every kind of read, cancelled at every split of its
 --- input and then tried again, gives what it would have given undisturbed.
+local certs = require "spec.support.certs"
 local client = require "tidewheel.http.client"
 local frames = require "spec.support.websocket"
 local http = require "tidewheel.http"
@@ -94,6 +95,8 @@ local function writer_to(far)
   return function(bytes) assert(far:write(bytes)) end
 end
 
+local function halves(body) return body:sub(1, #body // 2), body:sub(#body // 2 + 1) end
+
 local function both(first, second)
   return {
     close = function()
@@ -101,6 +104,29 @@ local function both(first, second)
       second:close()
     end,
   }
+end
+
+---Two ends of a TLS session, and the two sockets between them, which pass nothing on by themselves.
+local function tapped_tls(t)
+  local near, to_near = tw.socket_pair()
+  local from_far, far = tw.socket_pair()
+  for _, conn in ipairs { near, to_near, from_far, far } do
+    t:own(conn)
+  end
+  local function relay(from, to)
+    while to:write((from:read_some())) do
+    end
+  end
+  local identity = certs.server()
+  tw.nursery(function(n)
+    n:spawn(relay, to_near, from_far)
+    n:spawn(relay, from_far, to_near)
+    n:spawn(function() assert(far:start_tls(identity) and far:write "ready\n") end)
+    assert(near:start_tls { ca = certs.ca(), host = "localhost" })
+    assert.equal("ready", near:read_line())
+    n.token:cancel()
+  end)
+  return near, to_near, from_far, far
 end
 
 describe("a cancelled read of", function()
@@ -134,6 +160,39 @@ describe("a cancelled read of", function()
       end, WIRE, consume, EXPECTED)
     end)
   end
+
+  it("a TLS connection loses nothing, wherever its records are cut", function(t)
+    local near, to_near, from_far, far = tapped_tls(t)
+    local function encrypted()
+      for _, record in ipairs { WIRE:sub(1, 12), WIRE:sub(13) } do
+        assert(far:write(record) and far:flush())
+      end
+      return from_far:read_some()
+    end
+    local sample = encrypted()
+    to_near:write(sample)
+    assert.equal(WIRE, near:read(#WIRE))
+
+    check(function(start)
+      local unsent = encrypted() -- as long as the sample, but never the same bytes
+      assert.equal(#sample, #unsent)
+      tw.fiber(start, near)
+      local function send(bytes)
+        assert(to_near:write(unsent:sub(1, #bytes)))
+        unsent = unsent:sub(#bytes + 1)
+      end
+      return send, { close = tw.pace }
+    end, sample, consume, EXPECTED)
+  end)
+
+  it("a compressed connection loses nothing #optional", function()
+    check(function(start)
+      local near, far = tw.socket_pair()
+      assert(near:start_deflate())
+      tw.fiber(start, near)
+      return writer_to(far), both(near, far)
+    end, zlib.deflate(9, -15)(WIRE, "sync"), consume, EXPECTED)
+  end)
 
   it("a child's output loses nothing", function(t)
     local cat = t:own(tw.child({ "cat" }, { stdin = "pipe", stdout = "pipe" }))
@@ -177,6 +236,44 @@ describe("a cancelled read of", function()
   end
 end)
 
+describe("a wait that has no splits, cancelled after any number of turns, loses", function()
+  ---Calls `read` until it gets through, giving it one more turn at each try.
+  local function harried(read, ...)
+    cancelled = 0
+    local reader, turns = tw.fiber(insist, read, ...), 0
+    while not reader:is_done() do
+      turns = turns + 1
+      for _ = 1, turns do
+        tw.yield()
+      end
+      if token then token:cancel() end
+    end
+    assert.is_true(cancelled > 0)
+    return reader:await()
+  end
+
+  it("nothing of a file", function(t)
+    local content = ("tide"):rep(1 << 20)
+    assert.is_true(content == harried(tw.read_file, t:file(content)))
+  end)
+
+  it("no child's status", function(t)
+    local child = t:own(tw.child({ "sh", "-c", "read line; exit 3" }, { stdin = "pipe" }))
+    local status = harried(function()
+      if cancelled > 0 then child.stdin:close() end
+      return child:await()
+    end)
+    assert.equal(3, status.code)
+  end)
+
+  it("no signal", function(t)
+    local signal = t:own(tw.signal "USR1")
+    local sender = tw.fiber(tw.execute, { "sh", "-c", "kill -USR1 $PPID" })
+    assert.equal("USR1", harried(signal.await, signal))
+    sender:await()
+  end)
+end)
+
 describe("a cancelled receive on a WebSocket loses nothing,", function()
   local function wire_of(frame)
     return frame(0x01, "hi") .. frame(0x89, "?") .. frame(0x80, "gh") .. frame(0x82, "water")
@@ -191,6 +288,21 @@ describe("a cancelled receive on a WebSocket loses nothing,", function()
       local far = frames.open(t:connect(listener))
       return writer_to(far), far
     end, wire_of(frames.frame), consume, { "high", "water" })
+  end)
+
+  it("of a compressed message #optional", function(t)
+    local start
+    local listener = t:own(http.listen("127.0.0.1:0", http.websocket(function(ws) start(ws) end)))
+    local first, second = halves(zlib.deflate(9, -15)("high", "sync"):sub(1, -5))
+    local wire = frames.frame(0x41, first)
+      .. frames.frame(0x80, second)
+      .. frames.frame(0x81, "sea")
+    local OFFER = "Sec-WebSocket-Extensions: permessage-deflate"
+    check(function(given)
+      start = given
+      local far = frames.open(t:connect(listener), "/", OFFER)
+      return writer_to(far), far
+    end, wire, consume, { "high", "sea" })
   end)
 
   it("on a client", function(t)
@@ -214,8 +326,6 @@ describe("a cancelled receive on a WebSocket loses nothing,", function()
     end, wire_of(frames.unmasked), consume, { "high", "water" })
   end)
 end)
-
-local function halves(body) return body:sub(1, #body // 2), body:sub(#body // 2 + 1) end
 
 local function chunked(body)
   local first, second = halves(body)
