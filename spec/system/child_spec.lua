@@ -127,6 +127,27 @@ describe("tw.child", function()
     await_dead(grandchild)
   end)
 
+  it("takes its commands along only if it is cut short, when there is no terminal", function(t)
+    local script = t:file [[
+      local tw = require "tidewheel"
+      local function start(rest)
+        local argv = { "sh", "-c", "sleep 600 >&- 2>&- & echo $!;" .. rest }
+        local child = tw.child(argv, { stdout = "pipe" })
+        print(child.stdout:read_line())
+        return child
+      end
+      tw.run(function()
+        start("exit"):await()
+        start("wait"):close()
+      end)
+    ]]
+    local pids = process.output { "setsid", "--wait", process.TIDEWHEEL, "run", script }
+    local left, ended = pids:match "(%d+)\n(%d+)"
+    local _left <close> = loop.on_exit(function() signals.send(tonumber(left), 9) end)
+    await_dead(ended)
+    assert.not_matches("%) Z", files.read("/proc/" .. left .. "/stat"))
+  end)
+
   it("ends with tw.run, well or badly, unless it is detached", function(t)
     local script = t:file [[
       local tw, pids = require "tidewheel", {}

@@ -17,7 +17,7 @@ local PROGRAM = assert(daemon.real_path "/proc/self/exe")
 ---@return integer link # our end
 function launch.start(args)
   local ours, theirs = assert(system.socket_pair())
-  local options = { fds = { [LINK_FD] = theirs }, env = { [MARK] = 1 } }
+  local options = { fds = { [LINK_FD] = theirs }, env = { [MARK] = 1 }, group = false }
   local child, problem = tw.child({ PROGRAM, table.unpack(args) }, options)
   system.close(theirs)
   if not child then

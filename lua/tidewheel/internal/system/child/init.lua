@@ -23,7 +23,7 @@ local child = {}
 ---@field stdout? tw.ChildStream # "inherit"
 ---@field stderr? tw.ChildStream # "inherit"
 ---@field fds? table<integer, tw.ChildStream> # from 3 up
----@field group? boolean # lead a process group, which is signalled and ends with the child
+---@field group? boolean # true: its process group shares its signals and its end; false: it has none
 ---@field grace? number|string # 1 s, from TERM to KILL
 ---@field handler? tw.Stepper # `event_step(self, status)` runs when it has exited
 
@@ -174,7 +174,10 @@ local function dismiss(self)
   local state = self[STATE]
   if state.dismissed then return end
   state.dismissed = true
-  if not state.detached then Child.kill(self, "TERM") end
+  if not state.detached then
+    state.group = state.leads -- a shell that is ended would leave its commands running
+    Child.kill(self, "TERM")
+  end
   for _, conn in pairs(state.connections) do
     (state.detached and Connection.close or Connection.abort)(conn)
   end
@@ -264,7 +267,8 @@ function child.start(argv, options)
     object = false,
     connections = {},
     has_place = true,
-    group = plan.group,
+    leads = plan.group,
+    group = options.group, -- whether the group is signalled too
     grace = options.grace or math.huge,
   }
   if running < cap then

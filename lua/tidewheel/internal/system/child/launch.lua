@@ -72,11 +72,17 @@ local function streams(options)
   return wanted
 end
 
+---Outside a terminal's foreground group, a child could neither prompt nor hear Ctrl-C.
+local function has_terminal()
+  local terminal <close> = io.open "/dev/tty"
+  return terminal ~= nil
+end
+
 ---@class tw.LaunchPlan
 ---@field argv string[]
 ---@field env? string[]
 ---@field cwd? string
----@field group? boolean
+---@field group boolean # it leads a process group
 ---@field streams table<integer, tw.ChildStream>
 
 ---Raises on a mistake.
@@ -88,7 +94,7 @@ function launch.plan(argv, options)
     argv = arguments(argv),
     env = environment(options.env, options.clear_env),
     cwd = options.cwd,
-    group = options.group,
+    group = options.group or options.group == nil and not has_terminal(),
     streams = streams(options),
   }
 end
