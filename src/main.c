@@ -4,6 +4,7 @@
 
 #include <limits.h>
 #include <lualib.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -61,6 +62,7 @@ static int l_main(lua_State *L)
 
 int main(int argc, char **argv)
 {
+    signal(SIGXFSZ, SIG_IGN); /* a limit on file size then fails a write, as a full disk does */
     lua_State *L = argc > 0 ? tw_heap_new_state() : NULL;
     if (!L)
         return EXIT_FAILURE;

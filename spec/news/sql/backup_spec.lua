@@ -210,7 +210,7 @@ describe("a store on a full disk", function()
     kill(site)
     site:write("reader.lua", READER)
     shell(site, "rm news.db-shm; mkfifo go")
-    local script = [[trap "" XFSZ; (ulimit -f 0; exec "$0" run reader.lua 2>&1 <>go) | cat]]
+    local script = [[(ulimit -f 0; exec "$0" run reader.lua 2>&1 <>go) | cat]]
     local reader <close> =
       process.start { "sh", "-c", script, process.TIDEWHEEL, cwd = site.folder.path }
     wait.till("the first read", function() return reader:stdout():find "\n.*\n" end)

@@ -193,7 +193,7 @@ describe("a store's file", function()
 
   it("acknowledges only what fits when it cannot grow", function()
     local site <close> = support.site({ ["post.lua"] = POSTER }, "list")
-    local limited = 'trap "" XFSZ; ulimit -f 400; exec "$@"'
+    local limited = 'ulimit -f 400; exec "$@"'
     local output = process.output {
       cwd = site.folder.path,
       "bash",
