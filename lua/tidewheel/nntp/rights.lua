@@ -16,7 +16,7 @@ local wildmat = require "tidewheel.core.wildmat"
 
 ---@class tw.nntp.Rights
 ---@field hides boolean # whether any rule limits reading
----@field private grants table<tw.nntp.Action, { groups: string?, who: any }[]>
+---@field grants table<tw.nntp.Action, { groups: string?, who: any }[]>
 local Rights = {}
 Rights.__index = Rights
 

@@ -13,7 +13,8 @@ local reads = { { "article", "list", 300, "article" }, { "overview", "list", 1, 
   { "find", "<500@example.org>" } }
 local function answer(store, read)
   local first, second, third = store[read[1]](store, table.unpack(read, 2))
-  return table.concat { type(first) == "table" and first[1].number or first, second or "", third or "" }
+  if type(first) == "table" then first = first[1].number end
+  return table.concat { first, second or "", third or "" }
 end
 local warm <close> = assert(news.open(arg[1]))
 for _, read in ipairs(reads) do read.expected = answer(warm, read) end

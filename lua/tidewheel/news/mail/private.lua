@@ -15,8 +15,10 @@ local NAMES = {
   "delivered-to x-delivered-to x-original-delivered-to x-original-to x-orig-to x-real-to",
   "envelope-to x-envelope-to apparently-to x-apparently-to original-recipient x-rcpt-to",
   "x-original-rcpt-to x-resolved-to x-forwarded-to x-forwarded-for x-mdaemon-deliver-to",
+  "x-spam-envelope-to x-envelope-recipient x-original-recipient",
   -- The envelope's sender, into which a list writes the subscriber's address to track bounces
   "return-path x-return-path envelope-from x-envelope-from x-original-mailfrom x-mail-from",
+  "x-envelope-sender x-spam-envelope-from x-original-envelope-from x-original-return-path",
   "received-spf authentication-results arc-authentication-results x-original-authentication-results",
   -- Passwords for Mailman and Majordomo. Approved, which news has too, is left to mend.lua.
   "approve x-approve x-approved urgent",
@@ -46,6 +48,12 @@ private["list-unsubscribe"] = function(text, value)
   return text
 end
 
+-- A list may copy the envelope's sender to these, with the subscriber's address as "name=domain@".
+local function unless_personal(text, value) return value:find "=[%w.-]+@" and "" or text end
+for name in ("sender x-sender x-original-sender errors-to x-errors-to"):gmatch "%S+" do
+  private[name] = unless_personal
+end
+
 ---Replaces each clause that starts with a word. A plain search costs far less than a pattern's.
 local function withhold(text, word, clause)
   local lower, pieces, done, at = text:lower(), nil, 0, 2
@@ -67,6 +75,7 @@ function private.received(text)
   if not text:find("@", 1, true) then return text end
   text = withhold(text, "for", "^%f[%S]for%s+[^%s;@]+@[^;]*()")
   if not text:find("@", 1, true) then return text end
+  text = withhold(text, "(for", "^%(for%s[^()@]*@[^()]*%)()")
   return withhold(text, "(envelope-", "^%([^()]*%)()")
 end
 private["x-received"] = private.received

@@ -1,6 +1,6 @@
---- Puts a backup in the place of a store's content, in one transaction that running servers see like
---- any other. What must never go back stays: the numbers that have been given out, the removals,
---- the positions of feeds, and which groups are private.
+--- Puts a backup in the place of a store's content, in one transaction that running servers see
+--- like any other. What must never go back stays: the numbers that have been given out, the
+--- removals, the positions of feeds, and which groups are private.
 local attempt = require "tidewheel.news.attempt"
 local changes = require "tidewheel.news.sql.changes"
 local copy = require "tidewheel.news.sql.tables"

@@ -23,14 +23,15 @@ local store = {}
 local function first_read(file)
   local ok, db = pcall(sqlite_file.connect, file, "SELECT count(*) FROM sqlite_master")
   if ok then return db end
-  if db.code ~= "io" and db.code ~= "full" then error(db, 0) end
+  local failure = db --[[@as { code: string, message: string }]]
+  if failure.code ~= "io" and failure.code ~= "full" then error(failure, 0) end
   file.parameters = "mode=ro&readonly_shm=1"
   local is_readable, reader = pcall(sqlite_file.connect, file, "SELECT count(*) FROM sqlite_master")
-  if not is_readable then error(db, 0) end
+  if not is_readable then error(failure, 0) end
   log.warn(
     "%s is open for reading only, since its disk seems to be full: %s",
     file.path,
-    db.message
+    failure.message
   )
   return reader
 end
@@ -39,6 +40,9 @@ end
 local function prepare(file)
   local db <close> = first_read(file)
   local is_current, is_read_only = schema.version(db) == #schema.STEPS, db:is_read_only()
+  if file.parameters and not is_current then
+    error { code = "full", message = "its disk has no room to upgrade it from an older format" }
+  end
   -- Some ways of making a backup leave it without a write-ahead log.
   if not is_current or not is_read_only and db:row "PRAGMA journal_mode" ~= "wal" then
     sqlite_file.write(file, changes.apply, {})

@@ -83,7 +83,7 @@ end
 ---Before 3.51.3, SQLite can lose a commit when two connections write or checkpoint at once. So the
 ---lock covers the checkpoint that follows a commit, which SQLite's own write lock does not.
 ---@param file tw.news.SqliteFile
----@return userdata lock # to be closed
+---@return any lock # to be closed
 function sqlite_file.lock(file)
   sqlite_file.make(file.path .. "-lock", file.path)
   local lock, problem = disk.lock(file.path .. "-lock", file.timeout)

@@ -34,7 +34,8 @@ local MAX_NUMBER = changes.MAX_NUMBER
 ---@field files table<string, true> # its own, by the identities that kind_of gives
 ---@field private db tw.news.Database
 ---@field private queue tw.news.CommitQueue
----@field private bases table<string, integer>
+---@field bases table<string, integer> # by group, where its places begin
+---@field release_log? fun() # before an SQLite store is closed
 local SqlStore = {}
 SqlStore.__index = SqlStore
 SqlStore.attempt = require "tidewheel.news.attempt"

@@ -14,7 +14,8 @@ local record = require "tidewheel.news.mail.record"
 ---@alias tw.news.Fault fun(format: string, ...)
 
 local PLACE = [[
-  SELECT overview.article, xref, bytes, lines, tab_field(fields, 4) AS message_id, threads.id AS thread
+  SELECT overview.article, xref, bytes, lines, tab_field(fields, 4) AS message_id,
+    threads.id AS thread
   FROM overview
   LEFT JOIN members ON members.article = overview.article AND members.place = overview.place
   LEFT JOIN threads ON threads.id = thread WHERE overview.place = ?1]]
