@@ -166,6 +166,14 @@ describe("the proxy's reply", function()
     assert.is_nil(side.get(peer, "/").headers["content-type"])
   end)
 
+  it("is compressed though its type and ETag come twice", function(t)
+    local twice = ('\r\nContent-Type: text/html\r\nETag: "a"'):rep(2)
+    local url = upstream.scripted(t, { (ok(("ebb "):rep(1000)):gsub("200 OK", "%0" .. twice)) })
+    local peer = side.serve(t, http.gzip(http.proxy(url)))
+    local headers = side.get(peer, "/", "Accept-Encoding: gzip").headers
+    assert.same({ "gzip", '"a+gzip"' }, { headers["content-encoding"], headers.etag })
+  end)
+
   it("has no body for HEAD, 204 and 304, and one connection serves them all", function(t)
     local url, seen = upstream.scripted(t, {
       ok(("x"):rep(40)):sub(1, -41),

@@ -12,6 +12,7 @@ local wait = require "spec.support.wait"
 local it = loop.wrap(it)
 
 local CHUNKED = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+local EVENTS = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"
 local OLD = "GET / HTTP/1.0\r\n\r\n"
 
 ---Runs the cases side by side, since each spends its time waiting for a probe.
@@ -48,7 +49,7 @@ for name, tls in pairs { ["in clear"] = false, ["over TLS"] = true } do
   end
 
   it("ends the quiet work of a client that has left, " .. name, function(t)
-    local function proxied(start)
+    local function proxied(start, request)
       local asked, ended = tw.future(), tw.future()
       local url = upstream.scripted(t, {
         function(conn)
@@ -59,7 +60,7 @@ for name, tls in pairs { ["in clear"] = false, ["over TLS"] = true } do
         end,
       })
       local client = serve(t, http.proxy(url))
-      client:write(side.head "GET /")
+      client:write(request or side.head "GET /")
       asked:await()
       if start ~= "" then read_past(client, "first\r\n") end
       client:close()
@@ -96,6 +97,7 @@ for name, tls in pairs { ["in clear"] = false, ["over TLS"] = true } do
     together {
       ["a long poll"] = function() proxied "" end,
       ["a proxied stream"] = function() proxied(CHUNKED .. "5\r\nfirst\r\n") end,
+      ["proxied events for HTTP/1.0"] = function() proxied(EVENTS .. ":first\r\n", OLD) end,
       ["events"] = function() events(side.head "GET /") end,
       ["events for HTTP/1.0"] = function() events(OLD) end,
       ["a silent child"] = function() command "" end,

@@ -38,11 +38,18 @@ describe("a form from a client library", function()
       ['; boundary="a b;c"'] = "a b;c",
       [";charset=UTF-8;Boundary=--=_a"] = "--=_a",
       [", boundary=XX"] = "XX",
+      ["; boundary=XX, charset=UTF-8"] = "XX",
       ["; ; boundary = XX ;"] = "XX",
     } do
       local body = one_part("form-data; name=a", "v", boundary)
       assert.same({ a = { "v" } }, post(t, body, "multipart/form-data" .. parameters))
     end
+  end)
+
+  it("is told if its lines do not end in CRLF", function(t)
+    local body = one_part("form-data; name=a"):gsub("\r", "")
+    local request = client_of.post("/", body, "Content-Type: multipart/form-data; boundary=XX")
+    assert.matches("end in CRLF", client_of.exchange(client_of.serve(t, echo), request).body)
   end)
 
   it("may write a file's name in any way", function(t)

@@ -97,6 +97,20 @@ describe("no spelling of a path gets round a guard", function()
     assert.equal(400, get(peer, "/admin/..%2Fopen/x").status)
   end)
 
+  it("in front of a server that heeds neither letter case nor a last slash", function(t)
+    local url = upstream.app(t, upstream.mirror)
+    local function guarded(app) return serve(t, GUARDS.route(app):get("/Staff/:id", denied)) end
+    local peer = guarded(http.router():get("/inner", denied):get("/*", http.proxy(url)))
+    local trusting = guarded(http.proxy(url, { guard_paths = false }))
+    local lookalikes = "/ADMIN/x /%41dmin/x //Admin%2Fx /admin /Key /key/ /KEY;a /staff/7/ /Inner"
+    for path in lookalikes:gmatch "%S+" do
+      assert.same({ path, 400, 200 }, { path, get(peer, path).status, get(trusting, path).status })
+    end
+    for path in ("/ /Open/X/ /Admins /key/a /staff /100%25"):gmatch "%S+" do
+      assert.equal(path, json.decode(get(peer, path).body).target)
+    end
+  end)
+
   it("that lies beneath a proxied parameter", function(t)
     local app = http.router():get("/users/:id", http.proxy(upstream.app(t, upstream.mirror)))
     local peer = serve(t, app:get("/users/:id/keys", denied):get("/*", denied))

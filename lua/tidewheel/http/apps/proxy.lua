@@ -18,6 +18,7 @@ local wire = require "tidewheel.core.http"
 local SMALL_BODY = 64 * 1024 -- is read before the upstream is troubled
 local FAMILY, MAX_HOPS = "tidewheel%.", 16 -- how our names in CDN-Loop begin, and how many may
 local UPGRADE = "connection: Upgrade\r\nupgrade: websocket\r\n"
+local COMMENT = ":\n" -- means nothing between two lines of an event stream
 
 local SLASH = ("/"):byte()
 local byte, field, find, rawget = string.byte, wire.field, string.find, rawget
@@ -83,6 +84,7 @@ function Proxy:target_of(req)
     if target == "*" then return target end
     authority, target = target:match "^%a+://([^/?]*)", target:gsub("^%a+://[^/?]*/?", "/")
   end
+  if self.guards_paths and rawget(req, "tw.mount") then paths.refuse_lookalike(req) end
   if req["tw.escaped"] then
     local path, query = target:match "^([^?]*)(.*)"
     target = paths.pin(req, path, self.guards_paths) .. query
@@ -197,10 +199,17 @@ local Relay = { __name = "tw.Relay" }
 function Relay.__call(relay)
   local piece, problem = relay.call:read(math.huge)
   if problem then error(("proxy to %s: %s"):format(relay.origin, problem), 0) end
+  if piece and relay.is_events then relay.filler = piece:sub(-1) == "\n" and COMMENT end
   return piece
 end
 
 function Relay.__close(relay) relay.call:close() end
+
+---@param head string # a response's
+local function is_event_stream(head)
+  return find(field(head, "content-type") or "", "^text/event%-stream")
+    and not field(head, "content-encoding")
+end
 
 ---@async
 ---@param req tw.Request
@@ -246,6 +255,9 @@ function Proxy:forward(req)
   end
   call.arrived = whole
   local relay = { call = call:hand_over(), origin = self.url.origin, spools = true }
+  if is_event_stream(answer) then
+    relay.is_events, relay.filler = true, COMMENT
+  end
   return status, headers, setmetatable(relay, Relay)
 end
 

@@ -15,6 +15,7 @@ local LITERALS, PARAMETER, REST, ROUTES = 1, 2, 3, 4
 ---@field [integer] any
 ---@field app tw.App # as it was given
 ---@field pattern string
+---@field folded tw.RouteNode # its router's routes, by their patterns as `paths.fold` spells them
 
 ---@class tw.RouteNode
 ---@field [1] table<string, tw.RouteNode>
@@ -24,6 +25,7 @@ local LITERALS, PARAMETER, REST, ROUTES = 1, 2, 3, 4
 
 ---@class tw.Router
 ---@field package root tw.RouteNode
+---@field package folded tw.RouteNode
 ---@field package exact table<string, table<string, tw.App>> # by path, then method
 ---@field package dispatch async fun(router: tw.Router, req: tw.Request): integer
 ---@field package lead_to fun(app: tw.App) # puts an app at the inner end of the chain of middleware
@@ -42,6 +44,21 @@ local Router = {}
 local function is_more(argument) return argument ~= nil and type(argument) ~= "string" end
 
 local function new_node() return { {}, false, false, {} } end
+
+local KINDS = { [":"] = PARAMETER, ["*"] = REST }
+
+---The routes of a pattern, by method. Their place in the tree is made if it is missing.
+---@param node tw.RouteNode
+---@return table<string, tw.Route>
+local function routes_at(node, pattern)
+  for part in pattern:gmatch "/([^/]*)" do
+    local kind = KINDS[part:sub(1, 1)]
+    local children, key = kind and node or node[LITERALS], kind or part
+    children[key] = children[key] or new_node()
+    node = children[key]
+  end
+  return node[ROUTES]
+end
 
 local function refuse(method, allowed)
   if not next(allowed) then return reply.status(404) end
@@ -76,12 +93,14 @@ local function dispatcher(root, exact)
   end
 end
 
----Tells the app what the `*` matched, whatever the pattern calls it.
----@param app tw.App
-local function mounted(app, name)
+---Tells the app what the `*` matched, whatever the pattern calls it, and tells a proxy the route.
+---@param route tw.Route
+local function mounted(route)
+  local app, name = route.app, route[#route]
   ---@async
   return function(req)
     req.rest = req.params[name]
+    req["tw.mount"] = { route, rawget(req, "path"), rawget(req, "tw.mount") }
     return app(req)
   end
 end
@@ -106,19 +125,18 @@ function Router:route(method, pattern, app, extra)
     error("the route " .. pattern .. " takes one app: wrap it, as in middleware(app)", 2)
   end
 
-  ---@type tw.RouteNode, tw.Route
-  local node, route = self.root, { app, app = app, pattern = pattern }
-  for part in pattern:gmatch "/([^/]*)" do
-    local kind = ({ [":"] = PARAMETER, ["*"] = REST })[part:sub(1, 1)]
-    local children, key = kind and node or node[LITERALS], kind or part
-    if kind then route[#route + 1] = part == "*" and part or part:sub(2) end
-    if kind == REST then route[1] = mounted(app, route[#route]) end
-    children[key] = children[key] or new_node()
-    node = children[key]
+  ---@type tw.Route
+  local route = { app, app = app, pattern = pattern, folded = self.folded }
+  for sign, name in pattern:gmatch "/([:*])([^/]*)" do
+    route[#route + 1] = sign .. name == "*" and "*" or name
+    if sign == "*" then route[1] = mounted(route) end
   end
   method = method:upper()
-  if node[ROUTES][method] then error(("%s %s has a route already"):format(method, pattern), 2) end
-  node[ROUTES][method] = route
+  local routes = routes_at(self.root, pattern)
+  if routes[method] then error(("%s %s has a route already"):format(method, pattern), 2) end
+  routes[method] = route
+  local folded = pattern:find "/%*" and pattern:lower() or paths.fold(pattern)
+  routes_at(self.folded, folded)[method] = route
   if not route[2] then
     self.exact[pattern] = self.exact[pattern] or {}
     self.exact[pattern][method] = app
@@ -168,7 +186,7 @@ end
 ---@return tw.Router
 return function(options)
   if type(options) == "table" then error("http.router takes no options", 2) end
-  local router = { root = new_node(), exact = {} }
+  local router = { root = new_node(), folded = new_node(), exact = {} }
   router.dispatch = dispatcher(router.root, router.exact)
   local meta = { __name = "tw.Router", __index = Router, __call = router.dispatch }
   function router.lead_to(app)

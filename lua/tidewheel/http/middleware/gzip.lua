@@ -53,6 +53,9 @@ end
 
 local function joined(value) return type(value) == "table" and table.concat(value, ", ") or value end
 
+---An upstream may repeat a field that has one value. Browsers then take the last type.
+local function last_of(value) return type(value) == "table" and value[#value] or value end
+
 ---The app's table may be shared between replies, and may use capitals.
 local function own_copy(headers)
   local copy = {}
@@ -60,6 +63,7 @@ local function own_copy(headers)
     copy[tostring(name):lower()] = value
   end
   copy.vary, copy["cache-control"] = joined(copy.vary), joined(copy["cache-control"])
+  copy.etag, copy["content-type"] = last_of(copy.etag), last_of(copy["content-type"])
   return setmetatable(copy, wire.ANY_CASE)
 end
 

@@ -20,18 +20,21 @@ local departure = {}
 departure.bodies = setmetatable({}, { __mode = "k" })
 
 ---Chunks are written whole, so a size comes next, and it may have leading zeros. A body without
----chunks has no such byte, unless its source can be nudged into giving one, as an event stream can.
+---chunks has no such byte, unless it is an event stream: our own can be nudged into giving a
+---comment, and a proxied one has a `filler` whenever a comment may be put in.
 ---@param conn tw.Connection
 ---@param body tw.OwedBody
 local function probe_body(conn, body)
-  local zeros, source = body.zeros or 0, body.source
-  local nudge = type(source) == "table" and rawget(source, "nudge")
+  local zeros, source = body.zeros or 0, type(body.source) == "table" and body.source or {}
+  local nudge, filler = rawget(source, "nudge"), rawget(source, "filler")
   if body.framing == "chunks" and zeros < MAX_ZEROS then
     body.zeros = zeros + 1
     Connection.guard_end(conn)
     Connection.try_write(conn, "0")
   elseif nudge then
     nudge()
+  elseif filler and not body.framing then
+    Connection.try_write(conn, filler)
   end
 end
 

@@ -13,6 +13,7 @@ local wire = require "tidewheel.core.http"
 local ENCODED = "application/x-www-form-urlencoded"
 local MAX_PART_HEAD = 8 * 1024
 local MAX_BOUNDARY = 1024 -- RFC 2046 allows 70, but some clients send more
+local NO_PART = "The form has no part: check its boundary, and that its lines end in CRLF"
 
 local check_limits = rules.checker("form", {
   max_parts = schema.count { default = 1000 },
@@ -94,6 +95,7 @@ Parts.__index = Parts
 local function new_parts(form, boundary, name)
   if not boundary or boundary == "" then reply.fail(400, "The form has no boundary") end
   if #boundary > MAX_BOUNDARY then reply.fail(400, "The form's boundary is too long") end
+  boundary = assert(boundary):gsub(", *charset=.*", "") -- a comma was put for the semicolon
   local parts =
     { form = form, name = name, delimiter = "\r\n--" .. boundary, unscanned = "\r\n", skip = 0 }
   return setmetatable(parts, Parts)
@@ -209,7 +211,9 @@ local function read_parts(req, limits, boundary)
     end
     piece = request.read(req)
   until not piece
-  if form.has_begun and not form.parts.ended then reply.fail(400, "The form is cut short") end
+  if form.has_begun and not form.parts.ended then
+    reply.fail(400, form.parts.part and "The form is cut short" or NO_PART)
+  end
   return first_of_each(form.values)
 end
 

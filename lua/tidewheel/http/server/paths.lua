@@ -127,8 +127,8 @@ end
 ---The requests that have a rival route, but that were let through for their parameters' sake.
 local contested = setmetatable({}, { __mode = "k" })
 
----Routes a request, however its path is spelled. An encoded slash does not split a segment. What a `*` matches is
----decoded as a whole, though, so it must not stand for the path of another route.
+---Routes a request, however its path is spelled. An encoded slash does not split a segment. What a
+---`*` matches is decoded as a whole, though, so it must not stand for the path of another route.
 ---@param root tw.RouteNode
 ---@param req tw.Request
 ---@param allowed? table<string, any> # gets the path's methods, if the request's is not one
@@ -144,6 +144,35 @@ function paths.route(root, req, allowed)
     contested[req] = true
   end
   return app, params
+end
+
+---Express, ASP.NET and others heed neither letter case nor a last slash. This spells alike all the
+---paths that they serve alike.
+---@param path string
+---@return string
+function paths.fold(path) return path:sub(-1) == "/" and path:lower() or path:lower() .. "/" end
+
+---@param route tw.Route
+local function has_folded_rival(route, path, method)
+  local _, _, other = find_route(route.folded, paths.fold(path), true, method)
+  return other and other.app ~= route.app and literals(other) > literals(route)
+end
+
+---Fails a request that has matched a `*`, if such a server would take it for a more specific route.
+---@param req tw.Request
+function paths.refuse_lookalike(req)
+  local mount = rawget(req, "tw.mount")
+  while mount do
+    local route, path = mount[1], mount[2] -- the path as that router saw it, if it was decoded
+    if req["tw.escaped"] then
+      for _, reading in ipairs(readings(sent(req["tw.head"])) or refuse()) do
+        if has_folded_rival(route, resolve(reading), req.method) then refuse() end
+      end
+    elseif has_folded_rival(route, path:gsub("%%", "%%25"), req.method) then
+      refuse()
+    end
+    mount = mount[3] -- that of the router around this one
+  end
 end
 
 ---What a server may take for a slash, a dot or a letter where `req.path` shows none, and an
