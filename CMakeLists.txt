@@ -28,87 +28,41 @@ pkg_search_module(LUA REQUIRED lua5.4 lua-5.4 lua54)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.c)
 list(REMOVE_ITEM sources src/main.c)
+
+add_library(basics INTERFACE)
+target_include_directories(basics INTERFACE src)
+target_include_directories(basics SYSTEM INTERFACE ${LUA_INCLUDE_DIRS})
+target_compile_definitions(basics INTERFACE _GNU_SOURCE TW_VERSION="${PROJECT_VERSION}")
+target_link_libraries(basics INTERFACE OpenSSL::SSL Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_options(basics INTERFACE -Wl,--as-needed)
+
+# The core exports its functions to the optional bindings, and calls them directly itself.
 add_library(core OBJECT)
-target_include_directories(core PUBLIC src)
-target_include_directories(core SYSTEM PUBLIC ${LUA_INCLUDE_DIRS})
-target_compile_definitions(core PUBLIC _GNU_SOURCE TW_VERSION="${PROJECT_VERSION}")
-target_link_libraries(core PUBLIC OpenSSL::SSL Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_libraries(core PUBLIC basics)
+set_target_properties(core PROPERTIES C_VISIBILITY_PRESET default)
+target_compile_options(core PRIVATE -fno-semantic-interposition)
 
-macro(find_optional name package feature)
-  option(TW_WITH_${name} "Use ${package} for ${feature}" ${TW_OPTIONAL})
-  set(${name}_FOUND FALSE)
-  if(TW_WITH_${name})
-    unset(${name}_FOUND)
-    pkg_check_modules(${name} QUIET IMPORTED_TARGET ${package})
-  endif()
-  if(NOT ${name}_FOUND)
-    message(STATUS "Without ${package}: no ${feature}")
-  endif()
-endmacro()
+include(scripts/lib/optional.cmake)
+optional_module(CRYPT libxcrypt "password files" lua/system/crypt.c)
+optional_module(EDIT libedit "line editing at the prompt" lua/debug/editor.c)
+optional_module(GMIME gmime-3.0 "web archive" lua/mail/mime.c)
 
-function(explain_absence package feature)
-  foreach(source ${ARGN})
-    file(READ ${source} text)
-    if(text MATCHES "luaopen_[a-z0-9_]+")
-      set(opener ${CMAKE_MATCH_0})
-      configure_file(src/lua/runtime/absent.c.in ${opener}.c @ONLY)
-      target_sources(core PRIVATE ${PROJECT_BINARY_DIR}/${opener}.c)
-    endif()
-  endforeach()
-endfunction()
+optional_module(HIREDIS hiredis "Redis" lua/db/redis.c)
+optional_module(POSTGRES libpq>=14 "PostgreSQL" lua/db/postgres.c)
+optional_module(SQLITE sqlite3 "news store" lua/db/sqlite*.c)
 
-# optional_library(NAME PACKAGE FEATURE [SOURCE...]) links PACKAGE and defines TW_HAVE_<NAME>.
-# Without the package, or with -DTW_WITH_<NAME>=OFF, the sources are left out, and `require` of a
-# binding among them says why.
-function(optional_library name package feature)
-  find_optional(${name} ${package} ${feature})
-  if(${name}_FOUND)
-    target_link_libraries(core PUBLIC PkgConfig::${name})
-    target_compile_definitions(core PUBLIC TW_HAVE_${name})
-  else()
-    list(REMOVE_ITEM sources ${ARGN} "")
-    set(sources ${sources} PARENT_SCOPE)
-    explain_absence(${package} ${feature} ${ARGN})
-  endif()
-endfunction()
+optional_module(NGHTTP2 libnghttp2>=1.49 "HTTP/2" lua/http/http2*.c wire/http2/*.c)
 
-# loadable_module(NAME PACKAGE FEATURE BINDING [SOURCE...]) builds tidewheel_<name>.so. It alone
-# links PACKAGE, so that a process loads it only on `require "tidewheel_<name>"`.
-function(loadable_module name package feature binding)
-  list(REMOVE_ITEM sources ${binding})
-  set(sources ${sources} PARENT_SCOPE)
-  find_optional(${name} ${package} ${feature})
-  if(${name}_FOUND)
-    string(TOLOWER tidewheel_${name} target)
-    add_library(${target} MODULE ${binding} ${ARGN})
-    target_include_directories(${target} PRIVATE src)
-    target_include_directories(${target} SYSTEM PRIVATE ${LUA_INCLUDE_DIRS})
-    target_compile_definitions(${target} PRIVATE _GNU_SOURCE)
-    target_link_libraries(${target} PRIVATE PkgConfig::${name} OpenSSL::SSL m)
-    target_link_options(${target} PRIVATE -Wl,-z,nodelete)
-    set_target_properties(${target} PROPERTIES PREFIX "")
-    set(loadable_modules ${loadable_modules} ${target} PARENT_SCOPE)
-  endif()
-endfunction()
+optional_module(YAJL yajl "JSON" lua/codec/json*.c)
+optional_module(ZLIB zlib "compression" lua/codec/*deflate.c lua/codec/gzip.c lua/codec/zlib.c
+                stream/deflate.c)
 
-loadable_module(POSTGRES libpq>=14 "PostgreSQL" src/lua/db/postgres.c src/support/decimal.c
-                src/support/utf8.c)
-loadable_module(HIREDIS hiredis "Redis" src/lua/db/redis.c src/support/decimal.c)
-optional_library(URING liburing "batched system calls")
-optional_library(YAJL yajl "JSON" src/lua/codec/json.c src/lua/codec/json_decode.c src/lua/codec/json_encode.c)
-optional_library(SQLITE sqlite3 "news store" src/lua/db/sqlite.c src/lua/db/sqlite_nowait.c
-  src/lua/db/sqlite_query.c src/lua/db/sqlite_shelf.c src/lua/db/sqlite_snapshot.c)
-optional_library(NGHTTP2 libnghttp2>=1.49 "HTTP/2" src/lua/http/http2_session.c src/lua/http/http2_stream.c
-                 src/wire/http2/session.c src/wire/http2/guard.c src/wire/http2/head.c
-                 src/wire/http2/memory.c)
-optional_library(ZLIB zlib "compression" src/lua/codec/gzip.c src/lua/codec/deflate.c src/stream/deflate.c
-                 src/lua/codec/zlib.c src/lua/codec/message_deflate.c)
-optional_library(EDIT libedit "line editing at the prompt" src/lua/debug/editor.c)
-optional_library(CRYPT libxcrypt "password files" src/lua/system/crypt.c)
-optional_library(GMIME gmime-3.0 "web archive" src/lua/mail/mime.c)
-
-# GMime and libedit are opened on first use, and must not be loaded for being named here.
-target_link_options(core PUBLIC -Wl,--as-needed)
+# liburing has no binding. The loop itself uses it, from its first turn.
+find_optional(URING liburing "batched system calls")
+if(URING_FOUND)
+  target_link_libraries(core PUBLIC PkgConfig::URING)
+  target_compile_definitions(core PUBLIC TW_HAVE_URING)
+endif()
 target_sources(core PRIVATE ${sources})
 
 # The module takes Lua's symbols from whichever interpreter loads it.
@@ -116,7 +70,7 @@ add_library(module MODULE)
 target_link_libraries(module PRIVATE core)
 set_target_properties(module PROPERTIES OUTPUT_NAME tidewheel PREFIX "")
 # It stays loaded when Lua closes, since one of its threads may still be running.
-target_link_options(module PRIVATE -Wl,-z,nodelete)
+target_link_options(module PRIVATE -Wl,-z,nodelete -Wl,-Bsymbolic)
 
 # The command prefers the static interpreter, which is the faster one, and exports it to C modules.
 list(GET LUA_LIBRARIES 0 lua_name)
@@ -124,19 +78,8 @@ find_library(LUA_LIBRARY NAMES lib${lua_name}.a ${lua_name} HINTS ${LUA_LIBRARY_
 add_executable(tidewheel src/main.c)
 target_link_libraries(tidewheel PRIVATE core ${LUA_LIBRARY} m ${CMAKE_DL_LIBS})
 set_target_properties(tidewheel PROPERTIES ENABLE_EXPORTS ON)
+add_dependencies(tidewheel module ${optional_modules})
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/lua ${PROJECT_BINARY_DIR}/lua SYMBOLIC)
-
-# The command starts sooner with these, and works without them.
-file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/lua lua/tidewheel/*.lua)
-list(TRANSFORM modules PREPEND ${PROJECT_SOURCE_DIR}/lua/ OUTPUT_VARIABLE module_files)
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/compiled)
-if(NOT CMAKE_CROSSCOMPILING)
-  add_custom_command(OUTPUT compiled.stamp DEPENDS ${module_files} COMMENT ""
-                     COMMAND tidewheel run ${PROJECT_SOURCE_DIR}/scripts/lib/compile.lua lua
-                             compiled ${modules}
-                     COMMAND ${CMAKE_COMMAND} -E touch compiled.stamp)
-  add_custom_target(compiled_modules ALL DEPENDS compiled.stamp)
-endif()
 
 include(scripts/lib/install.cmake)
 if(EXISTS ${PROJECT_SOURCE_DIR}/spec/faults)

@@ -1,6 +1,7 @@
 /* The tidewheel command: a Lua state that can find our modules, and runs the command line. */
 #include "lua/runtime/heap.h"
 #include "lua/runtime/linked.h"
+#include "lua/runtime/optional.h"
 
 #include <limits.h>
 #include <lualib.h>
@@ -37,11 +38,7 @@ static void l_find_modules(lua_State *L, const char *argv0)
     lua_setfield(L, -2, "cpath");
     lua_pop(L, 1);
     tw_add_linked_searcher(L);
-
-    l_require(L, "tidewheel.internal.cli.compiled");
-    lua_getfield(L, -1, "use");
-    luaL_gsub(L, "@/compiled/?;@/../lib/tidewheel/?", "@", home);
-    lua_call(L, 1, 0);
+    tw_optional_set_home(home);
 }
 
 static int l_main(lua_State *L)

@@ -6,9 +6,8 @@ set(TW_MODULE_DIR lib/lua/5.4 CACHE STRING "Where the C module for stock Lua goe
 option(TW_INSTALL_SYSTEM_FILES "Install the man page, shell completion and systemd units" ON)
 
 install(TARGETS tidewheel DESTINATION bin)
-install(TARGETS module ${loadable_modules} DESTINATION ${TW_MODULE_DIR})
+install(TARGETS module ${optional_modules} DESTINATION ${TW_MODULE_DIR})
 install(DIRECTORY lua/tidewheel DESTINATION ${TW_LUA_DIR})
-install(DIRECTORY ${PROJECT_BINARY_DIR}/compiled/ DESTINATION lib/tidewheel)
 install(DIRECTORY lua/types DESTINATION share/tidewheel)
 install(DIRECTORY docs/ DESTINATION share/doc/tidewheel)
 install(DIRECTORY conf/ DESTINATION share/doc/tidewheel/examples
@@ -71,13 +70,6 @@ set(CPACK_DEBIAN_PACKAGE_SECTION httpd)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "lua-argparse (>= 0.7)")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ca-certificates)
-# dpkg-shlibdeps cannot see a library that is opened on first use.
-if(GMIME_FOUND)
-  string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libgmime-3.0-0")
-endif()
-if(EDIT_FOUND)
-  string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libedit2")
-endif()
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS lua5.4)
 set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
     OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)

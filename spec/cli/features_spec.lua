@@ -24,6 +24,34 @@ describe("a feature", function()
   end
 end)
 
+describe("an optional library #optional", function()
+  local LIBRARIES = { "libsqlite3", "libnghttp2", "libz%.", "libedit", "libgmime", "libcrypt%." }
+
+  it("is not loaded until it is used", function(t)
+    local script = t:file [[
+      require "tidewheel"
+      io.write(io.open("/proc/self/maps"):read "a")
+    ]]
+    local maps = process.output { process.TIDEWHEEL, "run", script }
+    assert.matches("libssl", maps)
+    for _, library in ipairs(LIBRARIES) do
+      assert.not_matches(library, maps)
+    end
+  end)
+
+  it("is found whatever package.cpath says", function(t)
+    local script = t:file [[package.cpath = "" print(type(require "tidewheel.core.sqlite"))]]
+    assert.equal("table\n", process.output { process.TIDEWHEEL, "run", script })
+  end)
+
+  it("is named if its binding was not installed", function(t)
+    local program = require("spec.support.daemon").install(t)
+    process.output { "sh", "-c", 'rm "$0"_sqlite-*.so', program }
+    local result = process.run { program, "run", t:file [[require "tidewheel.core.sqlite"]] }
+    assert.matches("cannot load sqlite3 for news store: .*tidewheel_sqlite", result.stderr)
+  end)
+end)
+
 describe("every build", function()
   it("serves HTTP/1.1 and files, reloads, and answers at the prompt", function(t)
     local server = t:server {

@@ -53,7 +53,7 @@ describe("a call with wrong arguments", function()
         "tidewheel.listen",
         "tidewheel.http.apps.static",
         "tidewheel.core.mail.split",
-        "tidewheel_postgres.parse",
+        "tidewheel.core.postgres.parse",
         "http2_stream:write",
         "deflater:__close",
       })

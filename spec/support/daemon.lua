@@ -123,7 +123,8 @@ end
 function daemon.install(t)
   local folder = t:folder().path
   local home = process.TIDEWHEEL:match "^(.*)/"
-  process.output { "cp", "-RL", process.TIDEWHEEL, home .. "/lua", folder }
+  local copy = 'cp -RL "$1"/tidewheel "$1"/tidewheel*.so "$1"/lua "$2"'
+  process.output { "sh", "-c", copy, "sh", home, folder }
   process.output { "chmod", "-R", "a+rX", folder }
   return folder .. "/tidewheel"
 end

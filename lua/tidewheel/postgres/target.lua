@@ -1,11 +1,9 @@
 --- Where a URL leads, and connecting there. No message made here quotes the URL.
 local core = require "tidewheel.core"
 local lookup = require "tidewheel.core.lookup"
+local pq = require "tidewheel.core.postgres"
 local schema = require "tidewheel.schema"
 local waits = require "tidewheel.postgres.waits"
-
-local found, pq = pcall(require, "tidewheel_postgres")
-if not found then error("PostgreSQL needs libpq, and a build that was made with it: " .. pq, 0) end
 
 local MALFORMED = "the URL is not of the form postgresql://user:password@host:port/database"
   .. " (with %40 for any other @, and %2F for /)"

@@ -1,4 +1,4 @@
----@meta tidewheel_postgres
+---@meta tidewheel.core.postgres
 
 ---src/lua/db/postgres.c describes each function.
 ---@class tw.postgres.Link

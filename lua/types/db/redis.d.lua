@@ -1,4 +1,4 @@
----@meta tidewheel_hiredis
+---@meta tidewheel.core.redis
 
 ---src/lua/db/redis.c describes each method.
 ---@class tw.RedisCodec

@@ -119,13 +119,13 @@ function kinds.dot_decoder() return binding("dot").decoder() end
 function kinds.wait_queue() return binding("wait_queue").new() end
 
 function kinds.pollset() return binding "pollset"() end
-function kinds.redis_codec() return require("tidewheel_hiredis").codec() end
+function kinds.redis_codec() return require("tidewheel.core.redis").codec() end
 function kinds.websocket_reader() return binding("websocket").reader(100, false, true) end
 function kinds.database() return binding("sqlite").open(":memory:", true) end
 function kinds.shelf() return (binding("sqlite").shelf()) end
 function kinds.log() return binding("log").file(binding("daemon").open_log "log", "log") end
 function kinds.postgres_link()
-  return require("tidewheel_postgres").start { host = lfs.currentdir() }
+  return require("tidewheel.core.postgres").start { host = lfs.currentdir() }
 end
 function kinds.store()
   return require("tidewheel.news").open("news.db", { create = true, lock_timeout = "1ms" })

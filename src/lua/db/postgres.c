@@ -1,5 +1,4 @@
-/* tidewheel_postgres: libpq's non-blocking calls, in pipeline mode. Lua does the waiting.
- * It is a library of its own, so that only those who use it load libpq and all that libpq needs. */
+/* tidewheel.core.postgres: libpq's non-blocking calls, in pipeline mode. Lua does the waiting. */
 #include "lua/db/number_text.h"
 #include "support/utf8.h"
 
@@ -475,7 +474,7 @@ static int l_state(lua_State *L)
     return 1;
 }
 
-TW_EXPORT int luaopen_tidewheel_postgres(lua_State *L)
+TW_EXPORT int luaopen_tidewheel_core_postgres(lua_State *L)
 {
     static const luaL_Reg methods[] = {
         {"connect", l_connect},   {"fileno", l_fileno}, {"poll", l_poll},   {"prepare", l_prepare},

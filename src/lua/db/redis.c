@@ -1,5 +1,4 @@
-/* tidewheel_hiredis: commands, and hiredis's reader of replies. The connections are ours.
- * It is a library of its own, so that only those who use Redis load hiredis. */
+/* tidewheel.core.redis: commands, and hiredis's reader of replies. The connections are ours. */
 #include "lua/db/number_text.h"
 
 #include <hiredis/hiredis.h>
@@ -129,7 +128,7 @@ static int l_codec(lua_State *L)
     return c->reader ? 1 : luaL_error(L, "not enough memory");
 }
 
-TW_EXPORT int luaopen_tidewheel_hiredis(lua_State *L)
+TW_EXPORT int luaopen_tidewheel_core_redis(lua_State *L)
 {
     static const luaL_Reg methods[] = {{"next", l_next}, {NULL, NULL}};
     static const luaL_Reg functions[] = {{"format", l_format}, {"codec", l_codec}, {NULL, NULL}};

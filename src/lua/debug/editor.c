@@ -1,10 +1,9 @@
 /*
  * tidewheel.core.editor: libedit on the terminal, one key at a time, so that the loop runs between
- * keys. The library is loaded here and not linked, since a server has no use for it.
+ * keys.
  */
 #include "lua/runtime/host.h"
 
-#include <dlfcn.h>
 #include <histedit.h>
 #include <locale.h>
 #include <poll.h>
@@ -13,32 +12,11 @@
 
 enum { HISTORY_SIZE = 1000, END_OF_INPUT = 4 };
 
-// clang-format off
-#define FUNCTIONS(F) \
-    F(el_init) F(el_set) F(el_gets) F(el_line) F(el_push) F(el_source) F(el_resize) \
-    F(history_init) F(history)
-// clang-format on
-#define DECLARE(name) __typeof__(name) *(name);
-#define FIND(name) found = found && (lib.name = dlsym(library, #name));
-
-static struct {
-    FUNCTIONS(DECLARE)
-} lib;
-
 static EditLine *editor;
 static History *past;
 static HistEvent event;
 static char prompt[128];
 static bool editing, wants_completion;
-
-static bool load_library(void)
-{
-    void *library = dlopen("libedit.so.2", RTLD_NOW); /* Debian's name, then upstream's */
-    library = library ? library : dlopen("libedit.so.0", RTLD_NOW);
-    bool found = library != NULL;
-    FUNCTIONS(FIND)
-    return found;
-}
 
 static char *get_prompt(EditLine *line)
 {
@@ -56,21 +34,21 @@ static unsigned char on_tab(EditLine *line, int key)
 static bool open_editor(void)
 {
     setlocale(LC_CTYPE, "");
-    past = load_library() ? lib.history_init() : NULL;
-    editor = past ? lib.el_init("tidewheel", stdin, stdout, stderr) : NULL;
+    past = history_init();
+    editor = past ? el_init("tidewheel", stdin, stdout, stderr) : NULL;
     if (!editor)
         return false;
-    lib.history(past, &event, H_SETSIZE, HISTORY_SIZE);
-    lib.history(past, &event, H_SETUNIQUE, 1);
-    lib.el_set(editor, EL_HIST, lib.history, past);
-    lib.el_set(editor, EL_PROMPT, get_prompt);
-    lib.el_set(editor, EL_EDITOR, "emacs");
-    lib.el_set(editor, EL_ADDFN, "complete", "Complete the word", on_tab);
-    lib.el_set(editor, EL_BIND, "^R", "em-inc-search-prev", NULL);
-    lib.el_set(editor, EL_BIND, "^W", "ed-delete-prev-word", NULL);
-    lib.el_set(editor, EL_BIND, "\033[3~", "ed-delete-next-char", NULL);
-    lib.el_source(editor, NULL);
-    lib.el_set(editor, EL_BIND, "^I", "complete", NULL);
+    history(past, &event, H_SETSIZE, HISTORY_SIZE);
+    history(past, &event, H_SETUNIQUE, 1);
+    el_set(editor, EL_HIST, history, past);
+    el_set(editor, EL_PROMPT, get_prompt);
+    el_set(editor, EL_EDITOR, "emacs");
+    el_set(editor, EL_ADDFN, "complete", "Complete the word", on_tab);
+    el_set(editor, EL_BIND, "^R", "em-inc-search-prev", NULL);
+    el_set(editor, EL_BIND, "^W", "ed-delete-prev-word", NULL);
+    el_set(editor, EL_BIND, "\033[3~", "ed-delete-next-char", NULL);
+    el_source(editor, NULL);
+    el_set(editor, EL_BIND, "^I", "complete", NULL);
     return true;
 }
 
@@ -79,7 +57,7 @@ static int l_finish(lua_State *L)
 {
     (void)L;
     if (editing)
-        lib.el_set(editor, EL_UNBUFFERED, 0);
+        el_set(editor, EL_UNBUFFERED, 0);
     editing = false;
     return 0;
 }
@@ -89,8 +67,8 @@ static int l_begin(lua_State *L)
 {
     snprintf(prompt, sizeof prompt, "%s", tw_check_text(L, 1));
     l_finish(L);
-    lib.el_resize(editor);
-    lib.el_set(editor, EL_UNBUFFERED, 1);
+    el_resize(editor);
+    el_set(editor, EL_UNBUFFERED, 1);
     editing = true;
     return 0;
 }
@@ -112,9 +90,9 @@ static int l_key(lua_State *L)
         return l_push_outcome(L, "end", prompt, prompt);
     int count;
     wants_completion = false;
-    lib.el_gets(editor, &count);
+    el_gets(editor, &count);
     fflush(stdout);
-    const LineInfo *line = lib.el_line(editor);
+    const LineInfo *line = el_line(editor);
     int last = line->lastchar > line->buffer ? line->lastchar[-1] : 0;
     if (last == '\n' || last == END_OF_INPUT)
         return l_push_outcome(L, last == '\n' ? "line" : "end", line->buffer, line->lastchar - 1);
@@ -126,8 +104,8 @@ static int l_type(lua_State *L)
 {
     int count;
     for (const char *next = tw_check_text(L, 1); editing && *next >= ' ' && *next <= '~'; next++) {
-        lib.el_push(editor, (char[]){*next, '\0'});
-        lib.el_gets(editor, &count);
+        el_push(editor, (char[]){*next, '\0'});
+        el_gets(editor, &count);
     }
     fflush(stdout);
     return 0;
@@ -138,8 +116,8 @@ static int l_redraw(lua_State *L)
 {
     snprintf(prompt, sizeof prompt, "%s", tw_check_text(L, 1));
     if (editing) {
-        lib.el_resize(editor);
-        lib.el_set(editor, EL_REFRESH);
+        el_resize(editor);
+        el_set(editor, EL_REFRESH);
     }
     return 0;
 }
@@ -147,20 +125,20 @@ static int l_redraw(lua_State *L)
 /* editor.remember(line) */
 static int l_remember(lua_State *L)
 {
-    lib.history(past, &event, H_ENTER, tw_check_text(L, 1));
+    history(past, &event, H_ENTER, tw_check_text(L, 1));
     return 0;
 }
 
 /* editor.load(path) and editor.save(path): the history. The file is for its owner alone. */
 static int l_load(lua_State *L)
 {
-    lib.history(past, &event, H_LOAD, tw_check_text(L, 1));
+    history(past, &event, H_LOAD, tw_check_text(L, 1));
     return 0;
 }
 
 static int l_save(lua_State *L)
 {
-    lib.history(past, &event, H_SAVE, tw_check_text(L, 1));
+    history(past, &event, H_SAVE, tw_check_text(L, 1));
     return 0;
 }
 
@@ -173,7 +151,7 @@ TW_EXPORT int luaopen_tidewheel_core_editor(lua_State *L)
     };
     tw_host_claim(L);
     if (!editor && !open_editor())
-        return luaL_error(L, "cannot load libedit");
+        return luaL_error(L, "cannot start libedit");
     luaL_newlib(L, functions);
     return 1;
 }

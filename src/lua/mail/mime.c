@@ -1,10 +1,6 @@
-/*
- * tidewheel.core.mime: decoding mail with GMime. The library brings in GLib, GnuPG's and a dozen
- * more, which every server would pay for at its start, so it is opened when this module is.
- */
+/* tidewheel.core.mime: decoding mail with GMime. */
 #include "lua/http/http.h"
 
-#include <dlfcn.h>
 #include <gmime/gmime.h>
 #include <pthread.h>
 
@@ -15,36 +11,9 @@
 #define LEAKS_EXCUSED(call) (call)
 #endif
 
-#define LIBRARY "libgmime-3.0.so.0"
 #define HELD_TYPE "tidewheel.mime"
 
 enum { MAX_DEPTH = 20, MAX_PARTS = 1000 };
-
-// clang-format off
-#define SYMBOLS(X) \
-    X(g_free) X(g_object_unref) X(g_type_check_instance_is_a) X(g_mime_init) \
-    X(g_mime_content_type_get_media_subtype) X(g_mime_content_type_get_media_type) \
-    X(g_mime_content_type_get_parameter) X(g_mime_data_wrapper_write_to_stream) \
-    X(g_mime_multipart_get_count) X(g_mime_multipart_get_part) X(g_mime_multipart_get_type) \
-    X(g_mime_object_get_content_type) X(g_mime_object_get_headers) X(g_mime_object_register_type) \
-    X(g_mime_parser_construct_part) X(g_mime_parser_new_with_stream) \
-    X(g_mime_parser_options_free) X(g_mime_parser_options_new) \
-    X(g_mime_parser_options_set_fallback_charsets) X(g_mime_part_get_content) \
-    X(g_mime_part_get_filename) X(g_mime_part_get_type) X(g_mime_part_is_attachment) \
-    X(g_mime_stream_mem_get_byte_array) X(g_mime_stream_mem_new) \
-    X(g_mime_stream_mem_new_with_buffer) X(g_mime_utils_decode_8bit) \
-    X(g_mime_utils_header_decode_text)
-// clang-format on
-
-#define DECLARE(name) __typeof__(name) *(name);
-#define RESOLVE(name) complete &= (lib.name = (__typeof__(name) *)dlsym(handle, #name)) != NULL;
-#define IS_A(object, kind) \
-    (lib.g_type_check_instance_is_a)((GTypeInstance *)(object), lib.g_mime_##kind##_get_type())
-
-static struct {
-    SYMBOLS(DECLARE)
-    bool loaded;
-} lib;
 
 /*
  * GMime reads the addresses of whatever it takes for a message, by a recursion that nested groups
@@ -53,21 +22,9 @@ static struct {
 static void start_library(void)
 {
     static const char *const enclosed[] = {"rfc822", "rfc2822", "news", "global"};
-    LEAKS_EXCUSED(lib.g_mime_init()); /* it never frees the entries that we replace */
+    LEAKS_EXCUSED(g_mime_init()); /* it never frees the entries that we replace */
     for (size_t i = 0; i < sizeof enclosed / sizeof *enclosed; i++)
-        lib.g_mime_object_register_type("message", enclosed[i], lib.g_mime_part_get_type());
-}
-
-static void load_library(void)
-{
-    void *handle = dlopen(LIBRARY, RTLD_LAZY);
-    bool complete = handle != NULL;
-    if (handle) {
-        SYMBOLS(RESOLVE)
-    }
-    if (complete)
-        start_library();
-    lib.loaded = complete;
+        g_mime_object_register_type("message", enclosed[i], g_mime_part_get_type());
 }
 
 /* What the library has allocated, where a Lua error cannot lose it. */
@@ -81,8 +38,8 @@ typedef struct held {
 static void release_part(held *h)
 {
     if (h->bytes)
-        lib.g_object_unref(h->bytes);
-    (lib.g_free)(h->text);
+        g_object_unref(h->bytes);
+    g_free(h->text);
     h->bytes = NULL;
     h->text = NULL;
 }
@@ -92,7 +49,7 @@ static int l_release(lua_State *L)
     held *h = luaL_checkudata(L, 1, HELD_TYPE);
     release_part(h);
     if (h->top)
-        lib.g_object_unref(h->top);
+        g_object_unref(h->top);
     h->top = NULL;
     return 0;
 }
@@ -111,7 +68,7 @@ static int l_header(lua_State *L)
 {
     const char *value = luaL_checkstring(L, 1);
     held *h = l_new_held(L);
-    h->text = lib.g_mime_utils_header_decode_text(NULL, value);
+    h->text = g_mime_utils_header_decode_text(NULL, value);
     lua_pushstring(L, h->text);
     return 1;
 }
@@ -122,11 +79,11 @@ static int l_text(lua_State *L)
     tw_slice bytes = tw_check_slice(L, 1);
     const char *charsets[] = {luaL_optstring(L, 2, NULL), "utf-8", NULL};
     held *h = l_new_held(L);
-    GMimeParserOptions *options = lib.g_mime_parser_options_new();
+    GMimeParserOptions *options = g_mime_parser_options_new();
     if (charsets[0])
-        lib.g_mime_parser_options_set_fallback_charsets(options, charsets);
-    h->text = lib.g_mime_utils_decode_8bit(options, bytes.data, bytes.len);
-    lib.g_mime_parser_options_free(options);
+        g_mime_parser_options_set_fallback_charsets(options, charsets);
+    h->text = g_mime_utils_decode_8bit(options, bytes.data, bytes.len);
+    g_mime_parser_options_free(options);
     lua_pushstring(L, h->text);
     return 1;
 }
@@ -139,17 +96,17 @@ static void l_set_text(lua_State *L, const char *name, const char *text)
 
 static void l_describe_leaf(lua_State *L, held *h, GMimePart *part)
 {
-    h->text = lib.g_mime_object_get_headers((GMimeObject *)part, NULL);
+    h->text = g_mime_object_get_headers((GMimeObject *)part, NULL);
     l_set_text(L, "head", h->text);
-    l_set_text(L, "name", lib.g_mime_part_get_filename(part));
-    lua_pushboolean(L, lib.g_mime_part_is_attachment(part));
+    l_set_text(L, "name", g_mime_part_get_filename(part));
+    lua_pushboolean(L, g_mime_part_is_attachment(part));
     lua_setfield(L, -2, "attached");
 
-    GMimeDataWrapper *encoded = lib.g_mime_part_get_content(part);
-    h->bytes = lib.g_mime_stream_mem_new();
+    GMimeDataWrapper *encoded = g_mime_part_get_content(part);
+    h->bytes = g_mime_stream_mem_new();
     if (encoded)
-        lib.g_mime_data_wrapper_write_to_stream(encoded, h->bytes);
-    const GByteArray *array = lib.g_mime_stream_mem_get_byte_array((GMimeStreamMem *)h->bytes);
+        g_mime_data_wrapper_write_to_stream(encoded, h->bytes);
+    const GByteArray *array = g_mime_stream_mem_get_byte_array((GMimeStreamMem *)h->bytes);
     lua_pushlstring(L, (const char *)array->data, array->len);
     lua_setfield(L, -2, "content");
     release_part(h);
@@ -158,17 +115,17 @@ static void l_describe_leaf(lua_State *L, held *h, GMimePart *part)
 static void l_push_part(lua_State *L, held *h, GMimeObject *part, int depth)
 {
     luaL_checkstack(L, 4, NULL);
-    GMimeContentType *type = lib.g_mime_object_get_content_type(part);
+    GMimeContentType *type = g_mime_object_get_content_type(part);
     lua_newtable(L);
-    lua_pushfstring(L, "%s/%s", lib.g_mime_content_type_get_media_type(type),
-                    lib.g_mime_content_type_get_media_subtype(type));
+    lua_pushfstring(L, "%s/%s", g_mime_content_type_get_media_type(type),
+                    g_mime_content_type_get_media_subtype(type));
     lua_setfield(L, -2, "type");
-    l_set_text(L, "charset", lib.g_mime_content_type_get_parameter(type, "charset"));
-    if (IS_A(part, part))
+    l_set_text(L, "charset", g_mime_content_type_get_parameter(type, "charset"));
+    if (GMIME_IS_PART(part))
         l_describe_leaf(L, h, (GMimePart *)part);
 
     GMimeMultipart *multipart = (GMimeMultipart *)part;
-    int count = IS_A(part, multipart) ? lib.g_mime_multipart_get_count(multipart) : 0;
+    int count = GMIME_IS_MULTIPART(part) ? g_mime_multipart_get_count(multipart) : 0;
     for (int i = 0; i < count; i++) {
         if (depth >= MAX_DEPTH || h->parts >= MAX_PARTS) {
             lua_pushboolean(L, 1);
@@ -176,7 +133,7 @@ static void l_push_part(lua_State *L, held *h, GMimeObject *part, int depth)
             break;
         }
         h->parts++;
-        l_push_part(L, h, lib.g_mime_multipart_get_part(multipart, i), depth + 1);
+        l_push_part(L, h, g_mime_multipart_get_part(multipart, i), depth + 1);
         lua_rawseti(L, -2, i + 1);
     }
 }
@@ -186,11 +143,11 @@ static int l_parse(lua_State *L)
 {
     tw_slice text = tw_check_slice(L, 1);
     held *h = l_new_held(L);
-    GMimeStream *stream = lib.g_mime_stream_mem_new_with_buffer(text.data, text.len);
-    GMimeParser *parser = lib.g_mime_parser_new_with_stream(stream);
-    h->top = lib.g_mime_parser_construct_part(parser, NULL);
-    lib.g_object_unref(parser);
-    lib.g_object_unref(stream);
+    GMimeStream *stream = g_mime_stream_mem_new_with_buffer(text.data, text.len);
+    GMimeParser *parser = g_mime_parser_new_with_stream(stream);
+    h->top = g_mime_parser_construct_part(parser, NULL);
+    g_object_unref(parser);
+    g_object_unref(stream);
     if (h->top)
         l_push_part(L, h, h->top, 0);
     return h->top != NULL;
@@ -203,9 +160,7 @@ TW_EXPORT int luaopen_tidewheel_core_mime(lua_State *L)
     static const luaL_Reg metamethods[] = {
         {"__close", l_release}, {"__gc", l_release}, {NULL, NULL}};
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_library);
-    if (!lib.loaded)
-        return luaL_error(L, "cannot load " LIBRARY " (install GMime 3)");
+    pthread_once(&once, start_library);
     luaL_newmetatable(L, HELD_TYPE);
     luaL_setfuncs(L, metamethods, 0);
     luaL_newlib(L, functions);

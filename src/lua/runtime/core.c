@@ -4,6 +4,7 @@
 #include "lua/fiber/wait.h"
 #include "lua/net/conn.h"
 #include "lua/runtime/loop.h"
+#include "lua/runtime/optional.h"
 #include "platform/poller.h"
 #include "stream/output.h"
 #include "stream/transfer.h"
@@ -70,6 +71,7 @@ TW_EXPORT int luaopen_tidewheel_core(lua_State *L)
         {"set_max_total_spool", l_set_max_total_spool},
         {NULL, NULL},
     };
+    tw_export_core();
     luaL_newlib(L, functions);
     tw_open_host(L);
     tw_open_loop(L);

@@ -78,7 +78,6 @@ end
 ---A library that is no longer on disk is loaded from memory, whose descriptor then stays open: the
 ---loader would take another library under the same number for this one.
 local function search_library(name)
-  if name:find "^tidewheel_" then return nil end -- a binding of ours that is loaded on first use
   local path, bytes = find("library", name, package.cpath)
   if not bytes or source.read(path) == bytes then return nil end
   local copy = "/proc/self/fd/" .. assert(daemon.memory(name, 0))
