@@ -44,6 +44,7 @@ describe("a ready-made reply", function()
       function() return http.json({}, 200, given) end,
       function() return http.html("<p>", nil, given) end,
       function() return http.status(401, nil, given) end,
+      function() http.fail(401, nil, given) end,
       function() return http.redirect("/", 302, given) end,
     } do
       local headers = client_of.get(client_of.serve(t, app), "/").headers
@@ -85,6 +86,8 @@ describe("an argument that would be dropped", function()
     } do
       assert.matches("inside tw.with_timeout", raised(object[name], object, "5s"))
     end
+    local fiber = tw.fiber(type, 1)
+    assert.matches("tw.with_timeout", raised(fiber.await, fiber, "5s"))
   end)
 end)
 
@@ -98,6 +101,7 @@ describe("another server's variable", function()
       ["%{HTTP_HOST}"] = { redirect = "https://%{HTTP_HOST}" },
       ["${BACKEND}"] = { proxy = { url = "http://${BACKEND}" } },
       ["$uri"] = { proxy = "http://127.0.0.1:1/$uri" },
+      ["$remote_addr"] = { proxy = { url = "http://a", headers = { ["x-ip"] = "$remote_addr" } } },
       ["$server_name"] = { root = ".", access_log = "$server_name.log" },
     } do
       local message = raised(net.prepare, http.protocol, options)
