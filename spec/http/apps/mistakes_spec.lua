@@ -52,9 +52,22 @@ describe("a ready-made reply", function()
     end
     assert.same({ ["X-Id"] = "7", ["Content-Type"] = "text/x-mine" }, given)
   end)
+
+  it("gives a 500 if it is raised with a header that cannot be sent", function(t)
+    local client = client_of.serve(t, function() http.fail(401, nil, { a = "b\r\nc: d" }) end)
+    assert.equal(500, client_of.get(client, "/").status)
+    t:expect_log "header"
+  end)
 end)
 
 describe("an argument that would be dropped", function()
+  it(
+    "is shown, if it is the message of a call that failed",
+    function()
+      assert.matches("a failure: no such table", raised(http.json, nil, "no such table", "42P01"))
+    end
+  )
+
   it("is refused", function()
     local app = http.router()
     for _, call in ipairs {

@@ -78,6 +78,13 @@ local function answer_with_body(conn, out, req, flags)
 end
 
 ---@async
+---@param failure tw.HttpFailure
+local function respond_as_raised(out, req, source, flags, failure)
+  local status, headers, body = reply.status(failure.status, failure.message, failure.headers)
+  return respond(out, req, source, flags, status, headers, body)
+end
+
+---@async
 ---@param out tw.Outlet
 ---@param req tw.Request
 local function answer_failure(out, req, source, flags, err, started)
@@ -89,11 +96,14 @@ local function answer_failure(out, req, source, flags, err, started)
     end
     error(err, 0)
   end
-  local expected = reply.is_failure(err)
-  if not expected then errors.report(err, traceback, conn, access.describe(req)) end
-  local status = expected and err.status or errors.is_outage(err) and 503 or 500
-  local message = expected and err.message or nil
-  return status, respond(out, req, source, flags, reply.status(status, message))
+  if reply.is_failure(err) then
+    local ok, sent, more = xpcall(respond_as_raised, trace, out, req, source, flags, err)
+    if ok then return err.status, sent, more end
+    return answer_failure(out, req, source, flags, sent, started) -- as for a malformed header
+  end
+  errors.report(err, traceback, conn, access.describe(req))
+  local status = errors.is_outage(err) and 503 or 500
+  return status, respond(out, req, source, flags, reply.status(status))
 end
 
 ---@async

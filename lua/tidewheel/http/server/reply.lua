@@ -65,6 +65,9 @@ function reply.json(value, status, given)
   if type(status) == "table" then
     error("http.json takes the value first, then the status, then the headers", 2)
   end
+  if value == nil and type(status) == "string" then
+    error("http.json was given a failure: " .. status, 2) -- as by http.json(db:query(...))
+  end
   encode = encode or require("tidewheel.json").encode_lossy
   local headers = setmetatable({ ["content-type"] = "application/json" }, ANY_CASE)
   return status or 200, given and with(headers, given) or headers, encode(value)
