@@ -21,7 +21,7 @@ describe("a bare number as a duration", function()
       assert_refused("limits.idle_timeout", number, limits.resolve, {}, { idle_timeout = number })
       assert_refused("limits.idle_timeout", number, limits.resolve, { idle_timeout = number })
     end
-    for _, age in ipairs { 1, 60, 500, 3600, 4321, 86400, 2592000, 31536000 } do
+    for _, age in ipairs { 1, 60, 500, 3600, 4321, 36000, 86400, 864000, 2592000, 31536000 } do
       assert_refused("cookie.max_age", age, cookie, age)
     end
     assert_refused("limits.first_timeout", 10, limits.resolve, {}, { first_timeout = 10 })
@@ -47,6 +47,7 @@ describe("a bare number as a duration", function()
     assert.equal(5, schema.check(schema.duration { default = "10ms" }, 5))
     assert.equal(5, schema.check(schema.duration(), 5, "pause"))
     assert.matches("Max-Age=86400;", cookie(86400000), 1, true)
+    assert.matches("Max-Age=3600;", cookie(3600000), 1, true)
     assert.matches("Max-Age=0;", cookie(0), 1, true)
   end)
 

@@ -84,7 +84,8 @@ local function is_seconds(number, usual)
   if math.type(number) == "float" then
     return number < 10 and number % 1 ~= 0 and number * 100 % 5 == 0
   end
-  if usual >= DAY and number % SECOND ~= 0 then return true end
+  local is_whole_hours = number % 3600 == 0 and number % MINUTE ~= 0 -- as 36000, for ten
+  if usual >= DAY and (number % SECOND ~= 0 or is_whole_hours) then return true end
   if number < 100 then return number > 0 and number * 100 < usual end
   return ROUND_SECONDS[number] and (number >= 1800 or usual >= 30 * SECOND)
 end
