@@ -145,6 +145,7 @@ describe("a handler that exhausts", function()
     server:expect_log "app.lua:4: stack overflow"
     server:expect_log "stack overflow.-app.lua:4: in function 'dive'.-over 5000 calls deep"
     assert.is_true(server:status().workers[1].lua_bytes < 8 << 20)
+    assert.is_nil((server:log():find "__gc"))
   end)
 
   it("the Lua stack under its own pcall leaves the stack to the collector", function(t)

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <string.h>
 
 /* A cycle begins at this percentage of what is live, and so ends near Lua's own 200. */
 enum { USUAL_PAUSE = 176, LEAST_PAUSE = 108 };
@@ -81,13 +82,22 @@ static int l_panic(lua_State *L)
     return 0;
 }
 
-/* Such as an error in a finalizer. "@on" and "@off" are for stock Lua. */
+/*
+ * Such as an error in a finalizer. "@on" and "@off" are for stock Lua. On a full stack any
+ * finalizer fails through no fault of its own, and the recursion gets its own report.
+ */
 static void warn(void *data, const char *piece, int more)
 {
+    static char line[4096];
     (void)data;
-    cycle_watcher = NULL; /* on a full stack any finalizer fails, and it may have been that one */
-    if (more || piece[0] != '@')
-        fprintf(stderr, "%s%s", piece, more ? "" : "\n");
+    size_t len = strlen(line);
+    snprintf(line + len, sizeof line - len, "%s", piece);
+    if (more)
+        return;
+    cycle_watcher = NULL; /* it may be the finalizer that failed */
+    if (line[0] != '@' && !(strstr(line, "error in __gc") && strstr(line, "stack overflow)")))
+        fprintf(stderr, "%s\n", line);
+    line[0] = '\0';
 }
 
 /* The finalizer of an object that nothing holds, and that asks to be finalized again. */
