@@ -19,6 +19,8 @@ local function napper(t, server)
   return client, await_row(server, ':connections where wait == "await_sleep"')
 end
 
+local AGE_GRAIN = 68 -- a connection's age is rounded up by as many milliseconds
+
 describe("looking", function()
   it("lists connections with what they hold and wait for", function(t)
     local server = support.shop(t)
@@ -26,7 +28,7 @@ describe("looking", function()
     local quiet, slow, partial = t:connect(server[2]), t:connect(server[3]), t:connect(server[3])
     slow:write "flood\n"
     partial:write "12"
-    await_row(server, ':connections where protocol ~= "shop" and age >= 100')
+    await_row(server, ':connections where protocol ~= "shop" and age >= 200')
     assert.equal("x", quiet:ask "x")
 
     local stuck = await_row(server, ":connections where spooled > 0")
@@ -35,7 +37,7 @@ describe("looking", function()
     assert.is_true(stuck.unsent > 1 << 20)
     local reading = await_row(server, ':connections where wait == "read_line" and idle >= 100')
     assert.equal(2, reading.buffered)
-    assert.is_true(reading.age >= reading.idle and reading.age <= tw.now() - began + 1)
+    assert.is_true(reading.age >= reading.idle and reading.age <= tw.now() - began + AGE_GRAIN)
     local fresh = await_row(server, ':connections where wait == "input"')
     assert.is_true(fresh.idle < fresh.age - 50)
 
