@@ -8,6 +8,8 @@ option(TW_INSTALL_SYSTEM_FILES "Install the man page, shell completion and syste
 install(TARGETS tidewheel DESTINATION bin)
 install(TARGETS module ${optional_modules} DESTINATION ${TW_MODULE_DIR})
 install(DIRECTORY lua/tidewheel DESTINATION ${TW_LUA_DIR})
+install(FILES src/tidewheel.h DESTINATION include/tidewheel)
+install(FILES src/support/slice.h DESTINATION include/tidewheel/support)
 install(DIRECTORY lua/types DESTINATION share/tidewheel)
 install(DIRECTORY docs/ DESTINATION share/doc/tidewheel)
 install(DIRECTORY conf/ DESTINATION share/doc/tidewheel/examples

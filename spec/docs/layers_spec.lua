@@ -30,7 +30,7 @@ describe("a layer", function()
     for _, path in ipairs(files.beneath(folder)) do
       for used in files.read(path):gmatch(pattern) do
         seen = seen + 1
-        if path ~= "src/main.c" and layer_of(prefix .. used:gsub("%.", "/")) > layer_of(path) then
+        if not path:find "^src/[^/]*$" and layer_of(prefix .. used:gsub("%.", "/")) > layer_of(path) then
           found[#found + 1] = path .. " uses " .. used
         end
       end

@@ -1,6 +1,6 @@
 /* Runs mbox.lua, which has the properties, on the real modules that import and export mail. */
 #include "fuzz.h"
-#include "lua/net/conn.h"
+#include "tidewheel.h"
 
 #include <lualib.h>
 #include <openssl/sha.h>

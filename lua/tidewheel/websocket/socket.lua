@@ -221,7 +221,7 @@ end
 ---Only those who work for this peer alone may be held up by it.
 ---@param ws tw.WebSocket
 local function may_wait(ws)
-  if wire.is_own(ws["tw.conn"]) then return true end
+  if ws["tw.conn"]:in_own_fiber() then return true end
   local current = core.current()
   return current and (ws["tw.is_client"] or current == ws["tw.fiber"])
 end

@@ -5,7 +5,6 @@
 ---@field UNTIL_CLOSE integer
 ---@field read_response async fun(conn: tw.Connection, max_head: integer, answers_head: boolean): integer|false|nil, any, any, boolean|"limited", string?
 ---@field parse_response fun(head: string, answers_head: boolean): integer?, any, any, boolean|"limited"
----@field is_quiet fun(conn: tw.Connection): boolean
 ---@field is_token fun(text: string): boolean
 ---@field is_field_value fun(text: string): boolean
 local wire = {}

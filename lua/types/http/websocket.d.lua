@@ -11,7 +11,6 @@
 ---@field scan fun(bytes: string, reader: tw.WebSocketReader, offset: integer): integer?, string|false, integer
 ---@field frame fun(opcode: integer, payload: string, masked?: boolean): string?, string
 ---@field is_text fun(bytes: string): boolean
----@field is_own fun(conn: tw.Connection): boolean
 ---@field nonce fun(): string
 ---@field sha1 fun(bytes: string): string
 local wire = {}

@@ -65,6 +65,14 @@ function Connection:peek(max) end
 ---@return integer
 function Connection:unread() end
 
+---Whether it is open in both directions, with nothing unread or unsent.
+---@return boolean
+function Connection:is_quiet() end
+
+---Whether the running fiber is its step, one of its queued calls or one that it spawned.
+---@return boolean
+function Connection:in_own_fiber() end
+
 ---Queues strings, whole and in order; or one function, called once all earlier output has left.
 ---@async
 ---@param ... string|number|async fun(conn: tw.Connection)

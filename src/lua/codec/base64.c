@@ -1,5 +1,5 @@
 /* tidewheel.core.base64 (RFC 4648 section 4). */
-#include "lua/runtime/module.h"
+#include "tidewheel.h"
 
 #include <limits.h>
 #include <openssl/evp.h>

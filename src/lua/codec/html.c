@@ -1,7 +1,7 @@
 /* tidewheel.core.html: any bytes as text in HTML or XML. */
-#include "lua/http/http.h"
 #include "support/decimal.h"
 #include "support/utf8.h"
+#include "tidewheel.h"
 
 #define REPLACEMENT "\xEF\xBF\xBD"
 

@@ -2,8 +2,8 @@
  * tidewheel.core.message_deflate: compressing WebSocket messages (RFC 7692 section 7.2). Each
  * stands alone, so all connections share zlib's state and an idle one holds none.
  */
-#include "lua/fiber/fiber.h"
-#include "lua/http/http.h"
+#include "stream/buf.h"
+#include "tidewheel.h"
 
 #include <limits.h>
 
@@ -20,7 +20,7 @@ static tw_slice l_check_message(lua_State *L)
 {
     tw_slice message = tw_check_slice(L, 1);
     luaL_argcheck(L, message.len <= INT_MAX, 1, "too long");
-    tw_fiber_over_budget(TW_LARGE_COST); /* a short read can bring long work */
+    tw_turn_is_over(); /* a short read can bring long work */
     return message;
 }
 
@@ -104,7 +104,7 @@ static int l_inflate(lua_State *L)
         if (rc == Z_OK && z.total_in > 0 && !(z.data_type & BETWEEN_BLOCKS))
             rc = Z_DATA_ERROR;
     }
-    tw_fiber_over_budget(TW_LARGE_COST);
+    tw_turn_is_over();
     bool too_long = tw_buf_len(&out) > max || rc == Z_MEM_ERROR;
     if (too_long || rc != Z_OK) {
         tw_buf_clear(&out);

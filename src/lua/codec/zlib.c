@@ -1,5 +1,5 @@
 /* tidewheel.core.zlib: making and reading gzip data in pieces. */
-#include "lua/http/http.h"
+#include "tidewheel.h"
 
 #include <limits.h>
 

@@ -93,9 +93,6 @@ void tw_object_run_waiters(tw_object *object);
 /* A descriptor number, which need not be open. */
 int tw_check_descriptor(lua_State *L, int arg);
 
-/* Begins the opening of a module that works on the loop. In an offload state it raises. */
-void tw_require_loop(lua_State *L);
-
 void tw_open_objects(lua_State *L);
 
 #endif

@@ -99,6 +99,23 @@ int tw_yield(lua_State *L, lua_KFunction continuation, lua_KContext ctx)
     return l_suspend(L, continuation, ctx);
 }
 
+int tw_start_over(lua_State *L, int status, lua_KContext ctx)
+{
+    (void)status;
+    return ((lua_CFunction)ctx)(L); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+bool tw_turn_is_over(void)
+{
+    return tw_current && tw_fiber_over_budget(TW_LARGE_COST);
+}
+
+int tw_pace(lua_State *L, const char *name, lua_CFunction next)
+{
+    tw_check_can_wait(L, name);
+    return tw_yield(L, tw_start_over, (lua_KContext)next);
+}
+
 bool tw_wake(tw_fiber *fiber, int how)
 {
     if (!fiber->parked)

@@ -43,6 +43,9 @@ int tw_wait(lua_State *L, tw_ring *ring, tw_time deadline, lua_KFunction continu
 /* The same, but the fiber goes straight to the back of the queue. */
 int tw_yield(lua_State *L, lua_KFunction continuation, lua_KContext ctx);
 
+/* A continuation that calls the lua_CFunction in `ctx`. */
+int tw_start_over(lua_State *L, int status, lua_KContext ctx);
+
 /* Queues the fiber if it is parked, and says whether it was. */
 bool tw_wake(tw_fiber *fiber, int how);
 void tw_wake_all(tw_ring *ring);

@@ -61,14 +61,6 @@ static int l_parse_response(lua_State *L)
     return refusal ? tw_push_refusal(L, refusal) : l_push_response(L, head, &response);
 }
 
-/* http_client.is_quiet(conn) -> whether it is open, with nothing unread or unsent */
-static int l_is_quiet(lua_State *L)
-{
-    const tw_stream *s = &tw_conn_check(L, 1)->stream;
-    lua_pushboolean(L, !s->over && !s->shutting && !s->eof && !s->in.block && !s->out);
-    return 1;
-}
-
 /* http_client.is_token(text) -> boolean */
 static int l_is_token(lua_State *L)
 {
@@ -88,7 +80,6 @@ TW_EXPORT int luaopen_tidewheel_core_http_client(lua_State *L)
     static const luaL_Reg functions[] = {
         {"read_response", l_read_response},
         {"parse_response", l_parse_response},
-        {"is_quiet", l_is_quiet},
         {"is_token", l_is_token},
         {"is_field_value", l_is_field_value},
         {NULL, NULL},

@@ -2,7 +2,7 @@
 #ifndef TW_LUA_HTTP_HTTP_H
 #define TW_LUA_HTTP_HTTP_H
 
-#include "lua/net/conn.h"
+#include "tidewheel.h"
 #include "wire/http/http1.h"
 
 /* What the reply must know of its request, and what came of it. One integer, to cost nothing. */
@@ -15,18 +15,6 @@ enum {
     TW_HTTP_ESCAPED = 32,  /* the path is ambiguous, and is left for Lua to make */
     TW_HTTP_SWITCHED = 64, /* the reply was a 101 */
 };
-
-static inline tw_slice tw_check_slice(lua_State *L, int arg)
-{
-    tw_slice slice;
-    slice.data = luaL_checklstring(L, arg, &slice.len);
-    return slice;
-}
-
-static inline void tw_push_slice(lua_State *L, tw_slice slice)
-{
-    lua_pushlstring(L, slice.data, slice.len);
-}
 
 /* Pushes the text as tw_http_unescape decodes it, or nil. */
 bool tw_push_unescaped(lua_State *L, tw_slice text, bool form);

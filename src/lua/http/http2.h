@@ -6,6 +6,7 @@
 #define TW_LUA_HTTP_HTTP2_H
 
 #include "lua/http/http.h"
+#include "lua/net/conn.h"
 #include "stream/output_queue.h"
 #include "wire/http2/session.h"
 

@@ -1,6 +1,6 @@
 /* tidewheel.core.multipart: the scanner for uploads. */
 #include "wire/http/multipart.h"
-#include "lua/http/http.h"
+#include "tidewheel.h"
 
 /* multipart.next(text, offset, delimiter, max_head) -> kind, length | nil if more must come */
 static int l_next(lua_State *L)

@@ -1,7 +1,6 @@
 /* Making the head of a reply, for either version, and writing it to an HTTP/1.1 connection. */
 #include "lua/http/http.h"
 
-#include "lua/fiber/wait.h"
 #include "stream/counters.h"
 #include "support/decimal.h"
 
@@ -208,27 +207,6 @@ int tw_push_reply_outcome(lua_State *L, const tw_reply *reply)
     return 2;
 }
 
-static int l_write_response_step(lua_State *L, int status, lua_KContext ctx)
-{
-    (void)status, (void)ctx;
-    tw_conn *conn = tw_conn_check(L, TW_REPLY_TO);
-    tw_check_can_wait(L, "write_response");
-    tw_reply reply = tw_make_reply(L);
-    if (!tw_conn_can_write(conn, reply.head.len + (reply.has_body ? (size_t)reply.length : 0)))
-        return tw_conn_await_room(L, conn, l_write_response_step);
-    if (reply.has_body && reply.length <= SHORT_BODY) { /* a copy costs less than a write */
-        memcpy(head + reply.head.len, lua_tostring(L, TW_REPLY_BODY), (size_t)reply.length);
-        reply.head.len += (size_t)reply.length;
-        reply.has_body = false;
-    }
-    if (reply.length == UNKNOWN && !(reply.flags & (TW_HTTP_CHUNKS | TW_HTTP_HEAD_ONLY)))
-        tw_stream_guard_end(&conn->stream); /* only the close will mark the end of this body */
-    tw_conn_write_bytes(L, conn, reply.head);
-    if (reply.has_body)
-        tw_conn_write_string(L, conn, TW_REPLY_BODY);
-    return tw_push_reply_outcome(L, &reply);
-}
-
 /*
  * http.write_response(conn, flags, status, headers, body) -> flags, [length] | nil, message, code
  * `body` is the whole of it, or the length of what the caller will write, or nil if that is not
@@ -237,7 +215,22 @@ static int l_write_response_step(lua_State *L, int status, lua_KContext ctx)
 static int l_write_response(lua_State *L)
 {
     lua_settop(L, TW_REPLY_BODY);
-    return l_write_response_step(L, LUA_OK, 0);
+    tw_conn *conn = tw_conn_check(L, TW_REPLY_TO);
+    tw_reply reply = tw_make_reply(L);
+    size_t len = reply.head.len + (reply.has_body ? (size_t)reply.length : 0);
+    if (!tw_conn_begin_write(L, conn, "write_response", len))
+        return tw_conn_await_room(L, conn, l_write_response);
+    if (reply.has_body && reply.length <= SHORT_BODY) { /* a copy costs less than a write */
+        memcpy(head + reply.head.len, lua_tostring(L, TW_REPLY_BODY), (size_t)reply.length);
+        reply.head.len += (size_t)reply.length;
+        reply.has_body = false;
+    }
+    if (reply.length == UNKNOWN && !(reply.flags & (TW_HTTP_CHUNKS | TW_HTTP_HEAD_ONLY)))
+        tw_conn_guard_end(conn); /* only the close will mark the end of this body */
+    tw_conn_write_bytes(L, conn, reply.head);
+    if (reply.has_body)
+        tw_conn_write_string(L, conn, TW_REPLY_BODY);
+    return tw_push_reply_outcome(L, &reply);
 }
 
 /* http.reason(status) -> phrase */

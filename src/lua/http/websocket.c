@@ -1,8 +1,6 @@
 /* tidewheel.core.websocket: reading and making frames. */
-#include "lua/fiber/wait.h"
-#include "lua/http/http.h"
-#include "stream/input.h"
 #include "support/utf8.h"
+#include "tidewheel.h"
 #include "wire/websocket/frame.h"
 
 #include <openssl/rand.h>
@@ -26,7 +24,7 @@ static tw_ws_reader *l_check_reader(lua_State *L, int arg)
 static int l_reader(lua_State *L)
 {
     lua_Integer max = luaL_checkinteger(L, 1);
-    luaL_argcheck(L, max >= 0 && max <= TW_BUF_MAX / 2, 1, "out of range");
+    luaL_argcheck(L, max >= 0 && max <= TW_MAX_INPUT / 2, 1, "out of range");
     tw_ws_reader settings = {.max_message = (uint32_t)max,
                              .expects_masks = lua_toboolean(L, 2),
                              .allows_compressed = lua_toboolean(L, 3)};
@@ -74,6 +72,8 @@ static int l_scan_frames(lua_State *L, tw_scan *scan)
     return 2;
 }
 
+static const tw_scanner frame_scanner = {"receive", l_scan_frames, false};
+
 /*
  * websocket.read(conn, reader). May wait.
  *   -> payload, opcode      a control frame or a whole message, which may have COMPRESSED set
@@ -83,10 +83,9 @@ static int l_scan_frames(lua_State *L, tw_scan *scan)
  */
 static int l_read(lua_State *L)
 {
-    static const tw_scanner scanner = {"receive", l_scan_frames, false};
     l_check_reader(L, READER);
     lua_settop(L, READER);
-    return tw_conn_scan(L, &scanner);
+    return tw_conn_scan(L, &frame_scanner);
 }
 
 /*
@@ -95,15 +94,8 @@ static int l_read(lua_State *L)
  */
 static int l_poll(lua_State *L)
 {
-    tw_conn *conn = tw_conn_check(L, CONN);
     l_check_reader(L, READER);
-    if (conn->stream.over || conn->stream.closing)
-        return 0;
-    tw_scan scan = {.conn = conn, .in = tw_buf_bytes(&conn->stream.in)};
-    int results = l_scan_frames(L, &scan);
-    if (scan.used)
-        tw_input_consume(&conn->stream, scan.used);
-    return results == TW_NEED_MORE ? 0 : results;
+    return tw_conn_try_scan(L, &frame_scanner);
 }
 
 /* websocket.scan(bytes, reader, offset) -> the offset after what it took, then as poll */
@@ -181,14 +173,6 @@ static int l_is_text(lua_State *L)
     return 1;
 }
 
-/* websocket.is_own(conn) -> whether the running fiber is one of the connection's */
-static int l_is_own(lua_State *L)
-{
-    const tw_conn *conn = tw_conn_check(L, CONN);
-    lua_pushboolean(L, tw_current && tw_current->owner == &conn->object);
-    return 1;
-}
-
 /* websocket.nonce() -> 16 random bytes */
 static int l_nonce(lua_State *L)
 {
@@ -212,9 +196,9 @@ static int l_sha1(lua_State *L)
 TW_EXPORT int luaopen_tidewheel_core_websocket(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"reader", l_reader}, {"forget", l_forget},   {"read", l_read},     {"poll", l_poll},
-        {"frame", l_frame},   {"is_text", l_is_text}, {"is_own", l_is_own}, {"nonce", l_nonce},
-        {"sha1", l_sha1},     {"scan", l_scan},       {NULL, NULL},
+        {"reader", l_reader}, {"forget", l_forget},   {"read", l_read},   {"poll", l_poll},
+        {"frame", l_frame},   {"is_text", l_is_text}, {"nonce", l_nonce}, {"sha1", l_sha1},
+        {"scan", l_scan},     {NULL, NULL},
     };
     tw_require_loop(L);
     luaL_newlibtable(L, functions);

@@ -1,6 +1,6 @@
 /* tidewheel.core.dot: dot-stuffing and its reverse. */
 #include "wire/mail/dot.h"
-#include "lua/net/conn.h"
+#include "tidewheel.h"
 
 #define ENCODER_TYPE "tidewheel.dot.encoder"
 #define DECODER_TYPE "tidewheel.dot.decoder"
@@ -99,7 +99,7 @@ static int l_scan_whole(lua_State *L, tw_scan *scan)
         size += tw_dot_decode(&state, rest.data, len, scratch, &used);
         scan->seen += used;
     }
-    if ((lua_Number)size > lua_tonumber(L, MAX) || scan->seen >= TW_BUF_MAX) {
+    if ((lua_Number)size > lua_tonumber(L, MAX) || scan->seen >= TW_MAX_INPUT) {
         lua_pushboolean(L, 0);
         return 1;
     }

@@ -1,5 +1,5 @@
 /* tidewheel.core.mail: looks into a message's header, which stays one string. */
-#include "lua/runtime/module.h"
+#include "tidewheel.h"
 #include "wire/mail/header.h"
 
 #include <openssl/sha.h>

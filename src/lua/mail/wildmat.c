@@ -1,6 +1,6 @@
 /* tidewheel.core.wildmat */
 #include "wire/mail/wildmat.h"
-#include "lua/fiber/wait.h"
+#include "tidewheel.h"
 
 enum { PATTERN = 1, TEXT, PATTERN_LEFT, TEXT_LEFT }; /* the stack of match_one */
 
@@ -21,20 +21,18 @@ static tw_slice l_check_tail(lua_State *L, int arg, int count)
     return lua_isnone(L, count) ? all : tw_slice_from(all, all.len - lua_tointeger(L, count));
 }
 
-static int l_match_rest(lua_State *L, int status, lua_KContext ctx)
+static int l_match_rest(lua_State *L)
 {
-    (void)status, (void)ctx;
     tw_slice pattern = l_check_tail(L, PATTERN, PATTERN_LEFT);
     tw_slice text = l_check_tail(L, TEXT, TEXT_LEFT);
     tw_wildmat_verdict verdict;
     while ((verdict = tw_wildmat_step(&pattern, &text)) == TW_WILDMAT_UNDECIDED) {
-        tw_host_claim(L); /* no other thread may look at the fibers */
-        if (tw_current && tw_fiber_over_budget(TW_LARGE_COST)) {
-            tw_check_can_wait(L, "match_one");
+        tw_require_loop(L);
+        if (tw_turn_is_over()) {
             lua_settop(L, TEXT);
             lua_pushinteger(L, (lua_Integer)pattern.len);
             lua_pushinteger(L, (lua_Integer)text.len);
-            return tw_yield(L, l_match_rest, 0);
+            return tw_pace(L, "match_one", l_match_rest);
         }
     }
     lua_pushboolean(L, verdict == TW_WILDMAT_YES);
@@ -45,7 +43,7 @@ static int l_match_rest(lua_State *L, int status, lua_KContext ctx)
 static int l_match_one(lua_State *L)
 {
     lua_settop(L, TEXT);
-    return l_match_rest(L, LUA_OK, 0);
+    return l_match_rest(L);
 }
 
 static int l_is_valid(lua_State *L)

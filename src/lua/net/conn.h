@@ -8,10 +8,10 @@
 
 #define TW_POLICY_TYPE "tw.Policy"
 
-typedef struct tw_conn {
+struct tw_conn {
     tw_object object;
     tw_stream stream;
-} tw_conn;
+};
 
 _Static_assert(sizeof(tw_conn) <= 144, "this is most of what an idle connection costs");
 
@@ -23,11 +23,6 @@ typedef struct tw_conn_policy {
     int64_t max_per_address;
     const struct tw_conn_policy *origin; /* the one that its connections began with */
 } tw_conn_policy;
-
-static inline tw_conn *tw_conn_check(lua_State *L, int arg)
-{
-    return tw_object_check(L, arg, TW_CONNECTION);
-}
 
 static inline const tw_conn_policy *tw_conn_policy_of(const tw_conn *conn)
 {
@@ -64,43 +59,6 @@ int tw_conn_push_failure(lua_State *L, const tw_conn *conn, const char *what);
 /* The stream's callbacks, for policies. */
 void tw_conn_on_event(tw_stream *stream);
 bool tw_conn_is_working(tw_stream *stream);
-
-/*
- * Reading is scanning. A scanner looks at the unread input and either pushes its results and
- * returns how many, or returns TW_NEED_MORE. Its arguments are on the stack as they were given.
- */
-enum { TW_NEED_MORE = -1 };
-
-typedef struct tw_scan {
-    tw_conn *conn;
-    tw_slice in;
-    size_t seen; /* the scanner's own; it starts at 0 and lasts for this read */
-    size_t used; /* set it to consume that much along with the results */
-    size_t need; /* set it to the length that will do, if that is known */
-} tw_scan;
-
-typedef struct tw_scanner {
-    const char *name;
-    int (*scan)(lua_State *L, tw_scan *scan);
-    bool hurries; /* once it has begun, line_timeout limits the wait for the rest */
-} tw_scanner;
-
-/* `return tw_conn_scan(...)` reads from the connection at index 1. May wait. */
-int tw_conn_scan(lua_State *L, const tw_scanner *scanner);
-
-/*
- * A writer's opening: `if (!tw_conn_can_write(conn, len)) return tw_conn_await_room(...)`. That
- * returns the failure, or waits and then calls `retry`, which starts over. It raises if the wait
- * could never end.
- */
-bool tw_conn_can_write(tw_conn *conn, size_t len);
-int tw_conn_await_room(lua_State *L, tw_conn *conn, lua_KFunction retry);
-
-/* Queues the string at `index`, given room. */
-void tw_conn_write_string(lua_State *L, tw_conn *conn, int index);
-
-/* Queues bytes that Lua does not own, given room. */
-void tw_conn_write_bytes(lua_State *L, tw_conn *conn, tw_slice bytes);
 
 /* A descriptor of our own for the path or Lua file at `arg`, or a negative errno. */
 int tw_open_file(lua_State *L, int arg);

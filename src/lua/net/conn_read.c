@@ -8,6 +8,8 @@
 
 enum { LARGE_READ = 16 * 1024, MAX_FUTILE_READS = 1000 };
 
+_Static_assert((int)TW_MAX_INPUT == (int)TW_BUF_MAX, "the public header states this limit");
+
 typedef struct read_state {
     const tw_scanner *scanner;
     size_t seen;
@@ -15,7 +17,12 @@ typedef struct read_state {
 
 static int l_read_continued(lua_State *L, int status, lua_KContext ctx);
 
-/* The state crosses a wait on the Lua stack, which needs no allocation. */
+tw_conn *tw_conn_check(lua_State *L, int arg)
+{
+    return tw_object_check(L, arg, TW_CONNECTION);
+}
+
+/* The state crosses a wait on the Lua stack, above whatever the scanner has left there. */
 static void l_save(lua_State *L, const read_state *state)
 {
     lua_pushlightuserdata(L, (void *)state->scanner);
@@ -57,7 +64,8 @@ static int l_push_end(lua_State *L, tw_conn *conn, const char *name)
 static int l_await_input(lua_State *L, tw_conn *conn, const read_state *state)
 {
     tw_stream *s = &conn->stream;
-    tw_time deadline = state->scanner->hurries && !s->over ? tw_input_line_deadline(s) : TW_NEVER;
+    tw_time deadline =
+        state->scanner->has_deadline && !s->over ? tw_input_line_deadline(s) : TW_NEVER;
     if (tw_recently() >= deadline) {
         tw_stream_fail(s, -ETIMEDOUT);
         return tw_conn_push_failure(L, conn, state->scanner->name);
@@ -82,6 +90,8 @@ static int l_read(lua_State *L, tw_conn *conn, read_state state)
         if (s->over && (s->resets || !s->policy->keeps_input))
             return tw_conn_push_failure(L, conn, name);
         tw_scan scan = {.conn = conn, .in = tw_buf_bytes(&s->in), .seen = state.seen};
+        if (scan.seen > scan.in.len) /* another fiber has read in the meantime */
+            scan.seen = 0;
         int results = state.scanner->scan(L, &scan);
         if (results != TW_NEED_MORE) {
             tw_current->futile_reads = 0;
@@ -90,6 +100,7 @@ static int l_read(lua_State *L, tw_conn *conn, read_state state)
             tw_fiber_over_budget(scan.used >= LARGE_READ ? TW_LARGE_COST : 0);
             return results;
         }
+        luaL_checkstack(L, LUA_MINSTACK, name); /* the scanner may have filled the stack */
         /* A reset can come to light only while its last bytes are being rescued. */
         if (s->eof || tw_stream_gone(s))
             return l_push_end(L, conn, name);
@@ -125,6 +136,21 @@ int tw_conn_scan(lua_State *L, const tw_scanner *scanner)
     return tw_yield(L, l_read_continued, 0);
 }
 
+int tw_conn_try_scan(lua_State *L, const tw_scanner *scanner)
+{
+    tw_conn *conn = tw_conn_check(L, 1);
+    tw_stream *s = &conn->stream;
+    if (s->over || s->closing)
+        return 0;
+    tw_scan scan = {.conn = conn, .in = tw_buf_bytes(&s->in)};
+    int results = scanner->scan(L, &scan);
+    if (results == TW_NEED_MORE)
+        return 0;
+    if (scan.used)
+        tw_input_consume(s, scan.used);
+    return results;
+}
+
 /* Leaves the size at index 2, for the scanner. */
 static void l_check_size(lua_State *L, lua_Integer fallback, lua_Integer least)
 {
@@ -138,8 +164,7 @@ static int l_scan_line(lua_State *L, tw_scan *scan)
 {
     size_t max = (size_t)lua_tointeger(L, 2);
     const char *start = scan->in.data;
-    size_t seen = scan->seen <= scan->in.len ? scan->seen : 0;
-    const char *end = memchr(start + seen, '\n', scan->in.len - seen);
+    const char *end = memchr(start + scan->seen, '\n', scan->in.len - scan->seen);
     size_t len = end ? (size_t)(end - start) : scan->in.len;
     len -= len > 0 && start[len - 1] == '\r';
     if (len > max) {
@@ -224,11 +249,33 @@ static int l_unread(lua_State *L)
     return 1;
 }
 
+/* conn:is_quiet() -> whether it is open in both directions, with nothing unread or unsent */
+static int l_is_quiet(lua_State *L)
+{
+    const tw_stream *s = &tw_conn_check(L, 1)->stream;
+    lua_pushboolean(L, !s->over && !s->shutting && !s->eof && !s->in.block && !s->out);
+    return 1;
+}
+
+/* conn:in_own_fiber() -> whether the running fiber is its step, a queued call or one it spawned */
+static int l_in_own_fiber(lua_State *L)
+{
+    const tw_conn *conn = tw_conn_check(L, 1);
+    lua_pushboolean(L, tw_current && tw_current->owner == &conn->object);
+    return 1;
+}
+
 void tw_open_conn_reads(lua_State *L)
 {
     static const luaL_Reg methods[] = {
-        {"read_line", l_read_line}, {"read", l_read_exactly}, {"read_some", l_read_some},
-        {"peek", l_peek},           {"unread", l_unread},     {NULL, NULL},
+        {"read_line", l_read_line},
+        {"read", l_read_exactly},
+        {"read_some", l_read_some},
+        {"peek", l_peek},
+        {"unread", l_unread},
+        {"is_quiet", l_is_quiet},
+        {"in_own_fiber", l_in_own_fiber},
+        {NULL, NULL},
     };
     luaL_setfuncs(L, methods, 0);
 }

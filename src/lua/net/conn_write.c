@@ -35,7 +35,7 @@ static bool has_room(tw_conn *conn, size_t len)
 }
 
 /* Small writes never give up the turn, so a broadcast is not interleaved with other fibers. */
-bool tw_conn_can_write(tw_conn *conn, size_t len)
+static bool can_write(tw_conn *conn, size_t len)
 {
     const tw_stream *s = &conn->stream;
     bool overflows =
@@ -45,24 +45,34 @@ bool tw_conn_can_write(tw_conn *conn, size_t len)
     return has_room(conn, len);
 }
 
-static int l_await_progress(lua_State *L, tw_conn *conn, lua_KFunction retry)
+bool tw_conn_begin_write(lua_State *L, tw_conn *conn, const char *name, size_t len)
 {
-    conn->stream.wants_drain = true;
-    return tw_wait(L, &conn->object.waiters, TW_NEVER, retry, 0);
+    tw_check_can_wait(L, name);
+    if (!can_write(conn, len ? len : 1)) /* to the queue, 0 stands for a file or a call */
+        return false;
+    tw_conn_note_reply(conn);
+    return true;
 }
 
-int tw_conn_await_room(lua_State *L, tw_conn *conn, lua_KFunction retry)
+static int l_await_progress(lua_State *L, tw_conn *conn, lua_CFunction retry)
 {
+    conn->stream.wants_drain = true;
+    return tw_wait(L, &conn->object.waiters, TW_NEVER, tw_start_over, (lua_KContext)retry);
+}
+
+int tw_conn_await_room(lua_State *L, tw_conn *conn, lua_CFunction writer)
+{
+    const char *name = tw_current->wait_name;
     if (!writable(conn))
-        return l_push_unwritable(L, conn, tw_current->wait_name);
+        return l_push_unwritable(L, conn, name);
     if (tw_fiber_over_budget(0))
-        return tw_yield(L, retry, 0);
+        return tw_pace(L, name, writer);
     if (tw_output_behind_own_call(&conn->stream, tw_conn_in_call(conn)))
         return luaL_error(L,
                           "%s: the output quota is full behind a call that cannot start until this "
                           "one returns (queue the next call last)",
-                          tw_current->wait_name);
-    return l_await_progress(L, conn, retry);
+                          name);
+    return l_await_progress(L, conn, writer);
 }
 
 /* A spool that fails costs only speed: writers wait for their peers, as they do at the quota. */
@@ -114,6 +124,16 @@ static int l_push_outcome(lua_State *L, const tw_conn *conn, const char *name)
     return 1;
 }
 
+int tw_conn_end_write(lua_State *L, tw_conn *conn)
+{
+    return l_push_outcome(L, conn, tw_current->wait_name);
+}
+
+void tw_conn_guard_end(tw_conn *conn)
+{
+    tw_stream_guard_end(&conn->stream);
+}
+
 static bool l_is_call(lua_State *L)
 {
     return lua_gettop(L) == 2 && lua_isfunction(L, 2);
@@ -144,21 +164,15 @@ static int l_queue_arguments(lua_State *L, tw_conn *conn, size_t len, const char
     return l_push_outcome(L, conn, name);
 }
 
-static int l_write_step(lua_State *L, int status, lua_KContext ctx)
-{
-    (void)status, (void)ctx;
-    tw_conn *conn = tw_conn_check(L, 1);
-    size_t len = l_measure(L);
-    tw_check_can_wait(L, "write");
-    if (!tw_conn_can_write(conn, len))
-        return tw_conn_await_room(L, conn, l_write_step);
-    return l_queue_arguments(L, conn, len, "write");
-}
-
 /* conn:write(...) and conn:write(fn) -> true | nil, message, code. May wait. */
 static int l_write(lua_State *L)
 {
-    return l_write_step(L, LUA_OK, 0);
+    tw_conn *conn = tw_conn_check(L, 1);
+    size_t len = l_measure(L);
+    tw_check_can_wait(L, "write");
+    if (!can_write(conn, len))
+        return tw_conn_await_room(L, conn, l_write);
+    return l_queue_arguments(L, conn, len, "write");
 }
 
 /* conn:try_write(...) -> true | nil, message, code */
@@ -215,16 +229,16 @@ static void l_queue_range(lua_State *L, tw_conn *conn, int fd, int64_t offset, i
     }
 }
 
-static int l_write_file_step(lua_State *L, int status, lua_KContext ctx)
+/* conn:write_file(path | file, [offset, length]) -> true | nil, message, code. May wait. */
+static int l_write_file(lua_State *L)
 {
-    (void)status, (void)ctx;
     tw_conn *conn = tw_conn_check(L, 1);
     lua_Integer offset = luaL_optinteger(L, 3, 0), length = luaL_optinteger(L, 4, 0);
     luaL_argcheck(L, offset >= 0, 3, "cannot be negative");
     luaL_argcheck(L, length >= 0, 4, "cannot be negative");
     tw_check_can_wait(L, "write_file");
     if (tw_fiber_over_budget(TW_LARGE_COST) || !has_room(conn, 0))
-        return tw_conn_await_room(L, conn, l_write_file_step);
+        return tw_conn_await_room(L, conn, l_write_file);
 
     int fd = tw_open_file(L, 2);
     const char *name = lua_type(L, 2) == LUA_TSTRING ? lua_tostring(L, 2) : "write_file";
@@ -242,15 +256,8 @@ static int l_write_file_step(lua_State *L, int status, lua_KContext ctx)
     return l_push_outcome(L, conn, "write_file");
 }
 
-/* conn:write_file(path | file, [offset, length]) -> true | nil, message, code. May wait. */
-static int l_write_file(lua_State *L)
+static int l_flush_step(lua_State *L)
 {
-    return l_write_file_step(L, LUA_OK, 0);
-}
-
-static int l_flush_step(lua_State *L, int status, lua_KContext ctx)
-{
-    (void)status, (void)ctx;
     tw_conn *conn = lua_touserdata(L, 1);
     tw_stream *s = &conn->stream;
     tw_output_send(s);
@@ -266,9 +273,7 @@ static int l_flush(lua_State *L)
 {
     tw_conn_check(L, 1);
     tw_check_can_wait(L, "flush");
-    if (tw_fiber_over_budget(TW_LARGE_COST))
-        return tw_yield(L, l_flush_step, 0);
-    return l_flush_step(L, LUA_OK, 0);
+    return tw_turn_is_over() ? tw_pace(L, "flush", l_flush_step) : l_flush_step(L);
 }
 
 /* conn:unsent() -> bytes */

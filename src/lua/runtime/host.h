@@ -31,8 +31,7 @@ void tw_log(lua_State *L, const char *level, const char *format, ...)
 const char *tw_error_code(int error);
 const char *tw_error_text(int error);
 
-/* Pushes nil, "what: text" and `code`. Returns 3. */
-int tw_push_failure(lua_State *L, const char *what, const char *text, const char *code);
+/* As tw_push_failure, with the text and the code of a negative errno. */
 int tw_push_errno(lua_State *L, const char *what, int error);
 
 /* Replaces a string such as "5s" with its milliseconds. Any other is left as it is. */

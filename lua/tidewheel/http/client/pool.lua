@@ -4,12 +4,11 @@ local Connection = require "tidewheel.internal.net.connection"
 local core = require "tidewheel.core"
 local net = require "tidewheel.internal.net"
 local protocol = require "tidewheel.internal.net.protocol"
-local wire = require "tidewheel.core.http_client"
 
 local MAX_TOTAL = 1024 -- idle connections and places for them, in one worker
 local FORGOTTEN = 10 * 60 * 1000 -- for a streamed response that is neither read nor closed
 
-local hang_up, is_quiet, set_policy = Connection.hang_up, wire.is_quiet, core.set_policy
+local hang_up, is_quiet, set_policy = Connection.hang_up, Connection.is_quiet, core.set_policy
 
 local pool = {}
 
