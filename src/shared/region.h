@@ -16,7 +16,7 @@ enum {
     TW_SHARED_MAX_NAME = 1024,     /* a key or a topic */
     TW_SHARED_MAX_VALUE = 1 << 20, /* or a message */
     TW_SHARED_BLOCK = 64,
-    TW_SHARED_RING = 8 << 20,
+    TW_SHARED_BUS_SIZE = 8 << 20,
     TW_SHARED_SLEEPERS = 1024,
     TW_SHARED_JOURNAL = 32,
     TW_SHARED_FAN_OUT = 16, /* of the tree of expiries */
@@ -44,7 +44,7 @@ typedef struct tw_region_head {
 /* One process's view. */
 typedef struct tw_region {
     tw_region_head *head;
-    char *ring, *blocks;
+    char *messages, *blocks;
     int64_t *expiries; /* expiry.c's tree: its branches, then a leaf for each bucket */
     uint32_t *buckets;
     uint32_t branches;

@@ -31,8 +31,8 @@ typedef struct slab {
     uint32_t used;
 } slab;
 
-static tw_ring with_room[MAX_SMALL / GRAIN + 1]; /* by size in grains */
-static tw_ring spare, unbacked;                  /* empty, with and without their pages */
+static tw_thin_list with_room[MAX_SMALL / GRAIN + 1]; /* by size in grains */
+static tw_thin_list spare, unbacked;                  /* empty, with and without their pages */
 static size_t spare_count, used_count;
 
 static bool is_small(size_t size)
@@ -80,34 +80,34 @@ static bool add_region(void)
     madvise(region, size, MADV_NOHUGEPAGE); /* or the kernel refills slabs that were given back */
 #endif
     for (int i = 1; i < SLABS_PER_REGION; i++)
-        tw_ring_append(&unbacked, &region[i].link);
+        tw_thin_list_append(&unbacked, &region[i].link);
     return true;
 }
 
-static __attribute__((noinline)) bool add_slab(tw_ring *ring)
+static __attribute__((noinline)) bool add_slab(tw_thin_list *list)
 {
     if (!spare.first && !unbacked.first && !add_region())
         return false;
     tw_link *link = spare.first ? spare.first->prev : unbacked.first; /* the likeliest in cache */
     spare_count -= spare.first != NULL;
-    tw_ring_remove(spare.first ? &spare : &unbacked, link);
+    tw_thin_list_remove(spare.first ? &spare : &unbacked, link);
     *TW_CONTAINER(link, slab, link) = (slab){0};
-    tw_ring_append(ring, link);
+    tw_thin_list_append(list, link);
     used_count++;
     return true;
 }
 
 /* A heap doubles between collections, so as many slabs as are in use will soon be wanted again. */
-static __attribute__((noinline)) void retire(tw_ring *ring, slab *s)
+static __attribute__((noinline)) void retire(tw_thin_list *list, slab *s)
 {
-    tw_ring_remove(ring, &s->link);
-    tw_ring_append(&spare, &s->link);
+    tw_thin_list_remove(list, &s->link);
+    tw_thin_list_append(&spare, &s->link);
     used_count--;
     for (spare_count++; spare_count > used_count + MIN_SPARE_SLABS; spare_count--) {
         tw_link *oldest = spare.first;
-        tw_ring_remove(&spare, oldest);
+        tw_thin_list_remove(&spare, oldest);
         madvise(bytes_of(TW_CONTAINER(oldest, slab, link)), SLAB_SIZE, MADV_DONTNEED);
-        tw_ring_append(&unbacked, oldest);
+        tw_thin_list_append(&unbacked, oldest);
     }
 }
 
@@ -116,10 +116,10 @@ void *tw_block_take(size_t size)
     if (!is_small(size))
         return malloc(size);
     size_t grains = grains_in(size);
-    tw_ring *ring = &with_room[grains];
-    if (!ring->first && !add_slab(ring))
+    tw_thin_list *list = &with_room[grains];
+    if (!list->first && !add_slab(list))
         return NULL;
-    slab *s = TW_CONTAINER(ring->first, slab, link);
+    slab *s = TW_CONTAINER(list->first, slab, link);
     void *block = s->freed;
     if (block) {
         s->freed = *(void **)block;
@@ -130,7 +130,7 @@ void *tw_block_take(size_t size)
     }
     s->used++;
     if (is_full(s, grains))
-        tw_ring_remove(ring, &s->link);
+        tw_thin_list_remove(list, &s->link);
     return block;
 }
 
@@ -144,7 +144,7 @@ void tw_block_give_back(void *block, size_t size)
     *(void **)block = s->freed;
     s->freed = block;
     if (!tw_linked(&s->link))
-        tw_ring_append(&with_room[grains_in(size)], &s->link);
+        tw_thin_list_append(&with_room[grains_in(size)], &s->link);
     if (--s->used == 0 && s->link.next != &s->link) /* the last one would be wanted at once */
         retire(&with_room[grains_in(size)], s);
 }

@@ -77,27 +77,27 @@ static inline void tw_list_splice(tw_link *to, tw_link *from)
 }
 
 /* A list with a one-word head, for the ones that every connection carries. Zeroed is empty. */
-typedef struct tw_ring {
+typedef struct tw_thin_list {
     tw_link *first;
-} tw_ring;
+} tw_thin_list;
 
-static inline void tw_ring_append(tw_ring *ring, tw_link *link)
+static inline void tw_thin_list_append(tw_thin_list *list, tw_link *link)
 {
-    if (ring->first)
-        tw_list_append(ring->first, link);
+    if (list->first)
+        tw_list_append(list->first, link);
     else
-        tw_list_init(ring->first = link);
+        tw_list_init(list->first = link);
 }
 
-static inline tw_link *tw_ring_next(const tw_ring *ring, const tw_link *link)
+static inline tw_link *tw_thin_list_next(const tw_thin_list *list, const tw_link *link)
 {
-    return link->next == ring->first ? NULL : link->next;
+    return link->next == list->first ? NULL : link->next;
 }
 
-static inline void tw_ring_remove(tw_ring *ring, tw_link *link)
+static inline void tw_thin_list_remove(tw_thin_list *list, tw_link *link)
 {
-    if (ring->first == link)
-        ring->first = tw_ring_next(ring, link);
+    if (list->first == link)
+        list->first = tw_thin_list_next(list, link);
     tw_unlink(link);
 }
 

@@ -29,7 +29,7 @@ enum { TW_ERRAND_TEXTS = 4 };
 struct tw_errand {
     tw_work work;
     const tw_errand_kind *kind;
-    tw_ring waiters;
+    tw_thin_list waiters;
     tw_slice texts[TW_ERRAND_TEXTS]; /* copies of the first arguments, each followed by a NUL */
     int error;    /* a negative errno, from `run` or for want of a thread to call it */
     char *output; /* for `run` to set: from malloc, and freed with the errand */

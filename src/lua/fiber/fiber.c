@@ -237,7 +237,7 @@ static void end_fiber(tw_fiber *fiber, int status, int count)
     tw_unlink(&fiber->alive);
     fiber_count--;
     if (fiber->owner)
-        tw_ring_remove(&fiber->owner->fibers, &fiber->owned);
+        tw_thin_list_remove(&fiber->owner->fibers, &fiber->owned);
     if (fiber->job->on_end)
         fiber->job->on_end(fiber, failed);
     if (fiber->deep)

@@ -39,7 +39,7 @@ struct tw_fiber {
 
     struct tw_object *owner; /* NULL unless the fiber ends with an object */
     tw_link owned;
-    tw_ring awaiters;
+    tw_thin_list awaiters;
 
     struct tw_scope *scope; /* the innermost */
     uint64_t cancelled;     /* as a scope's `fired` */
@@ -54,7 +54,7 @@ struct tw_fiber {
     enum { TW_WOKEN, TW_CHOSEN, TW_TIMED_OUT, TW_INTERRUPTED } woke; /* chosen: alone of a queue */
     const char *wait_name;
     lua_KFunction continuation;
-    tw_ring *waiting_in;
+    tw_thin_list *waiting_in;
     tw_link waiting;
     struct tw_place *places; /* in wait queues, or NULL */
     int place_count, place_woken;

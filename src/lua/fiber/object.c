@@ -196,7 +196,7 @@ void *tw_object_check_slowly(lua_State *L, int arg, int kind)
 void tw_object_adopt(tw_object *object, tw_fiber *fiber)
 {
     fiber->owner = object;
-    tw_ring_append(&object->fibers, &fiber->owned);
+    tw_thin_list_append(&object->fibers, &fiber->owned);
 }
 
 void tw_object_spawn(lua_State *L, tw_object *object, const tw_job *job, const char *closed)
@@ -212,7 +212,8 @@ void tw_object_spawn(lua_State *L, tw_object *object, const tw_job *job, const c
 
 void tw_object_cancel(tw_object *object, const tw_job *job, const char *reason)
 {
-    for (tw_link *link = object->fibers.first; link; link = tw_ring_next(&object->fibers, link)) {
+    for (tw_link *link = object->fibers.first; link;
+         link = tw_thin_list_next(&object->fibers, link)) {
         tw_fiber *fiber = TW_CONTAINER(link, tw_fiber, owned);
         if (!job || ((fiber->job == job || fiber->dependent) && fiber != tw_current))
             tw_fiber_cancel(fiber, reason);
@@ -244,7 +245,8 @@ bool tw_object_end(tw_object *object)
 
 bool tw_object_has_reader(const tw_object *object)
 {
-    for (tw_link *link = object->waiters.first; link; link = tw_ring_next(&object->waiters, link))
+    for (tw_link *link = object->waiters.first; link;
+         link = tw_thin_list_next(&object->waiters, link))
         if (tw_waiter(link)->reading)
             return true;
     return false;

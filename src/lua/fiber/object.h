@@ -9,9 +9,9 @@
 
 /* The first member of each such userdata. */
 typedef struct tw_object {
-    tw_ring fibers;  /* that end with it */
-    tw_ring waiters; /* parked on it */
-    int ref;         /* into the table of open objects; 0 once released */
+    tw_thin_list fibers;  /* that end with it */
+    tw_thin_list waiters; /* parked on it */
+    int ref;              /* into the table of open objects; 0 once released */
     uint8_t kind;
     bool holds_loop : 1; /* tw.run does not return while it is open */
     bool has_deferred : 1;

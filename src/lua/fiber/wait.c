@@ -75,7 +75,7 @@ static void time_out(tw_timer *timer)
     tw_wake(TW_CONTAINER(timer, tw_fiber, timer), TW_TIMED_OUT);
 }
 
-int tw_wait(lua_State *L, tw_ring *ring, tw_time deadline, lua_KFunction continuation,
+int tw_wait(lua_State *L, tw_thin_list *list, tw_time deadline, lua_KFunction continuation,
             lua_KContext ctx)
 {
     tw_fiber *fiber = tw_current;
@@ -83,9 +83,9 @@ int tw_wait(lua_State *L, tw_ring *ring, tw_time deadline, lua_KFunction continu
         fiber->reading = false;
     } else {
         fiber->parked = true;
-        fiber->waiting_in = ring;
-        if (ring)
-            tw_ring_append(ring, &fiber->waiting);
+        fiber->waiting_in = list;
+        if (list)
+            tw_thin_list_append(list, &fiber->waiting);
         tw_timer_start(&fiber->timer, deadline, time_out);
     }
     return l_suspend(L, continuation, ctx);
@@ -121,7 +121,7 @@ bool tw_wake(tw_fiber *fiber, int how)
     if (!fiber->parked)
         return false;
     if (fiber->waiting_in)
-        tw_ring_remove(fiber->waiting_in, &fiber->waiting);
+        tw_thin_list_remove(fiber->waiting_in, &fiber->waiting);
     if (fiber->places)
         tw_leave_wait_queues(fiber);
     tw_timer_stop(&fiber->timer);
@@ -131,10 +131,10 @@ bool tw_wake(tw_fiber *fiber, int how)
     return true;
 }
 
-void tw_wake_all(tw_ring *ring)
+void tw_wake_all(tw_thin_list *list)
 {
-    while (ring->first)
-        tw_wake(tw_waiter(ring->first), TW_WOKEN);
+    while (list->first)
+        tw_wake(tw_waiter(list->first), TW_WOKEN);
 }
 
 int tw_push_not_ready(lua_State *L, const char *reason)

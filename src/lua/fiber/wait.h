@@ -34,10 +34,10 @@ static inline tw_fiber *tw_check_can_wait(lua_State *L, const char *name)
 }
 
 /*
- * `return tw_wait(...)` parks the running fiber, in `ring` if that is not NULL, until it is woken
+ * `return tw_wait(...)` parks the running fiber, in `list` if that is not NULL, until it is woken
  * or the clock reaches `deadline`. Then `continuation` runs, and `tw_current->woke` says which.
  */
-int tw_wait(lua_State *L, tw_ring *ring, tw_time deadline, lua_KFunction continuation,
+int tw_wait(lua_State *L, tw_thin_list *list, tw_time deadline, lua_KFunction continuation,
             lua_KContext ctx);
 
 /* The same, but the fiber goes straight to the back of the queue. */
@@ -48,7 +48,7 @@ int tw_start_over(lua_State *L, int status, lua_KContext ctx);
 
 /* Queues the fiber if it is parked, and says whether it was. */
 bool tw_wake(tw_fiber *fiber, int how);
-void tw_wake_all(tw_ring *ring);
+void tw_wake_all(tw_thin_list *list);
 
 /* Pushes what a wait for readiness returns when it ends otherwise: -1, reason. */
 int tw_push_not_ready(lua_State *L, const char *reason);

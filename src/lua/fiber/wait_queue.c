@@ -17,7 +17,7 @@ enum { OWNER = 1, PASS_ON = 2 };    /* a queue's user values */
 enum { NAME = 1, FIRST_QUEUE = 3 }; /* a waiting call's stack; each queue has its value above it */
 
 typedef struct wait_queue {
-    tw_ring places;
+    tw_thin_list places;
     lua_Integer count;
     int ref; /* while it has places, which a stack that was closed by hand would leave dangling */
 } wait_queue;
@@ -41,7 +41,7 @@ void tw_leave_wait_queues(tw_fiber *fiber)
 {
     for (int i = 0; i < fiber->place_count; i++) {
         wait_queue *q = fiber->places[i].in;
-        tw_ring_remove(&q->places, &fiber->places[i].link);
+        tw_thin_list_remove(&q->places, &fiber->places[i].link);
         if (--q->count == 0) {
             tw_unref(q->ref);
             q->ref = LUA_NOREF;
@@ -90,7 +90,7 @@ static int l_wait(lua_State *L)
     for (int i = 0; i < count; i++) {
         wait_queue *q = lua_touserdata(L, FIRST_QUEUE + 2 * i);
         places[i] = (place){.in = q, .fiber = fiber};
-        tw_ring_append(&q->places, &places[i].link);
+        tw_thin_list_append(&q->places, &places[i].link);
         q->count++;
     }
     fiber->places = places;

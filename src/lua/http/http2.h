@@ -42,7 +42,7 @@ typedef struct tw_exchange {
     int ref, refusal;
     tw_job job; /* one each, so that the fiber can find its way back here */
     tw_fiber *fiber;
-    tw_ring waiters;
+    tw_thin_list waiters;
     tw_output_queue body;
     tw_usage usage;
     int64_t held, spooled;

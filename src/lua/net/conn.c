@@ -205,8 +205,8 @@ void tw_conn_note_reply(tw_conn *conn)
 
 const tw_fiber *tw_conn_stepper(const tw_conn *conn)
 {
-    const tw_ring *fibers = &conn->object.fibers;
-    for (tw_link *link = fibers->first; link; link = tw_ring_next(fibers, link)) {
+    const tw_thin_list *fibers = &conn->object.fibers;
+    for (tw_link *link = fibers->first; link; link = tw_thin_list_next(fibers, link)) {
         const tw_fiber *fiber = TW_CONTAINER(link, tw_fiber, owned);
         if (fiber->job == &step_job)
             return fiber;

@@ -1,7 +1,7 @@
-/* tidewheel.core.log: outlets for log lines, and the access log's lines. Nothing here yields. */
+/* tidewheel.core.log: writers for log lines, and the access log's lines. Nothing here yields. */
 #include "lua/http/http.h"
 #include "lua/net/conn.h"
-#include "reactor/outlet.h"
+#include "reactor/log_writer.h"
 #include "wire/http/http1.h"
 #include "wire/log/access_line.h"
 #include "wire/log/printable.h"
@@ -13,7 +13,7 @@
 static const tw_time COMPLAINT_INTERVAL = 10000 * TW_MS;
 
 typedef struct log_file {
-    tw_outlet *outlet;
+    tw_log_writer *writer;
     bool json;
     uint64_t reported; /* of the dropped lines */
     tw_time next_complaint;
@@ -44,7 +44,7 @@ static const char *cause_of(int error)
 static void l_complain(lua_State *L, log_file *file)
 {
     int error;
-    file->reported = tw_outlet_dropped(file->outlet, &error);
+    file->reported = tw_log_writer_dropped(file->writer, &error);
     file->next_complaint = tw_recently() + COMPLAINT_INTERVAL;
     lua_getiuservalue(L, 1, 1);
     tw_log(L, "warn", "the access log %s has dropped %llu lines so far: %s", lua_tostring(L, -1),
@@ -86,7 +86,7 @@ static tw_access l_check_entry(lua_State *L)
 static int l_add_entry(lua_State *L, log_file *file, const tw_access *entry)
 {
     tw_slice line = tw_access_line(entry, file->json);
-    if (tw_outlet_add(file->outlet, line.data, line.len) > file->reported &&
+    if (tw_log_writer_add(file->writer, line.data, line.len) > file->reported &&
         tw_recently() >= file->next_complaint)
         l_complain(L, file);
     return 0;
@@ -188,7 +188,7 @@ static int l_send(lua_State *L)
 {
     log_file *file = l_check_log(L);
     tw_slice line = l_opt_slice(L, 2);
-    lua_pushboolean(L, tw_outlet_send(file->outlet, line.data, line.len));
+    lua_pushboolean(L, tw_log_writer_send(file->writer, line.data, line.len));
     return 1;
 }
 
@@ -196,7 +196,7 @@ static int l_send(lua_State *L)
 static int l_dropped(lua_State *L)
 {
     int error;
-    lua_pushinteger(L, (lua_Integer)tw_outlet_dropped(l_check_log(L)->outlet, &error));
+    lua_pushinteger(L, (lua_Integer)tw_log_writer_dropped(l_check_log(L)->writer, &error));
     lua_pushstring(L, error ? cause_of(error) : NULL);
     return 2;
 }
@@ -208,8 +208,8 @@ static int l_file(lua_State *L)
     luaL_checkstring(L, 2);
     bool json = lua_toboolean(L, 3);
     log_file *file = lua_newuserdatauv(L, sizeof *file, 1);
-    *file = (log_file){.outlet = tw_outlet_of(fd), .json = json};
-    if (!file->outlet)
+    *file = (log_file){.writer = tw_log_writer_of(fd), .json = json};
+    if (!file->writer)
         return luaL_error(L, "not enough memory");
     lua_pushvalue(L, 2);
     lua_setiuservalue(L, -2, 1);
@@ -242,7 +242,7 @@ static int l_mask(lua_State *L)
 static int l_flush(lua_State *L)
 {
     (void)L;
-    tw_outlet_flush_all();
+    tw_log_writer_flush_all();
     return 0;
 }
 

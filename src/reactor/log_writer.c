@@ -1,4 +1,4 @@
-#include "reactor/outlet.h"
+#include "reactor/log_writer.h"
 
 #include "reactor/thread.h"
 
@@ -23,8 +23,8 @@ typedef struct batch {
     size_t len, capacity;
 } batch;
 
-struct tw_outlet {
-    tw_outlet *next;
+struct tw_log_writer {
+    tw_log_writer *next;
     int fd, error;
     batch queued;
     bool running, writing, urgent;
@@ -35,7 +35,7 @@ struct tw_outlet {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static tw_outlet *outlets;
+static tw_log_writer *writers;
 
 /* The loop's clock belongs to the loop's thread. */
 static int64_t now(void)
@@ -83,27 +83,27 @@ static size_t take_back_part(int fd, const char *data, size_t len, size_t writte
 }
 
 /* Returns how much was written; if not all, errno says why. */
-static size_t write_lines(tw_outlet *o, const char *data, size_t len)
+static size_t write_lines(tw_log_writer *w, const char *data, size_t len)
 {
     struct stat info;
-    bool is_file = len > PIPE_BUF && fstat(o->fd, &info) == 0 && S_ISREG(info.st_mode);
+    bool is_file = len > PIPE_BUF && fstat(w->fd, &info) == 0 && S_ISREG(info.st_mode);
     size_t at = 0;
     while (at < len) {
         ssize_t count =
-            write(o->fd, data + at, is_file ? len - at : piece_length(data + at, len - at));
+            write(w->fd, data + at, is_file ? len - at : piece_length(data + at, len - at));
         if (count > 0)
             at += (size_t)count;
         else if (count < 0 && (errno == EAGAIN || errno == EINTR))
-            poll(&(struct pollfd){.fd = o->fd, .events = POLLOUT}, 1, -1);
+            poll(&(struct pollfd){.fd = w->fd, .events = POLLOUT}, 1, -1);
         else
             break;
     }
     int error = errno;
     if (at < len)
-        at = take_back_part(o->fd, data, len, at);
+        at = take_back_part(w->fd, data, len, at);
     errno = error;
     if (at > 0)
-        o->torn = data[at - 1] != '\n';
+        w->torn = data[at - 1] != '\n';
     return at;
 }
 
@@ -116,44 +116,44 @@ static uint64_t count_lines(const char *data, size_t len)
 }
 
 /* Called with the lock, which it gives up meanwhile. Leaves `spare` empty. */
-static void write_queued(tw_outlet *o, batch *spare)
+static void write_queued(tw_log_writer *w, batch *spare)
 {
-    batch lines = o->queued;
-    o->queued = *spare;
-    o->writing = true;
-    o->urgent = false;
+    batch lines = w->queued;
+    w->queued = *spare;
+    w->writing = true;
+    w->urgent = false;
     pthread_mutex_unlock(&lock);
 
-    bool at_line_start = !o->torn || write_lines(o, "\n", 1) == 1;
-    size_t written = at_line_start ? write_lines(o, lines.data, lines.len) : 0;
+    bool at_line_start = !w->torn || write_lines(w, "\n", 1) == 1;
+    size_t written = at_line_start ? write_lines(w, lines.data, lines.len) : 0;
     int error = -errno;
     uint64_t lost = count_lines(lines.data + written, lines.len - written);
     *spare = (batch){lines.data, 0, lines.capacity};
 
     pthread_mutex_lock(&lock);
-    o->writing = false;
-    o->dropped += lost;
-    o->error = lost ? error : o->error;
-    pthread_cond_broadcast(&o->done);
+    w->writing = false;
+    w->dropped += lost;
+    w->error = lost ? error : w->error;
+    pthread_cond_broadcast(&w->done);
 }
 
-static void *run_writer(void *outlet)
+static void *run_writer(void *writer)
 {
-    tw_outlet *o = outlet;
+    tw_log_writer *w = writer;
     batch spare = {0};
     pthread_mutex_lock(&lock);
     for (int idle = 0; idle < IDLE_ROUNDS;) {
         int64_t deadline = now() + GATHER;
-        while (!o->urgent && wait_until(&o->work, deadline))
+        while (!w->urgent && wait_until(&w->work, deadline))
             continue;
-        idle = o->queued.len == 0 ? idle + 1 : 0;
+        idle = w->queued.len == 0 ? idle + 1 : 0;
         if (idle == 0)
-            write_queued(o, &spare);
+            write_queued(w, &spare);
     }
     free(spare.data);
-    free(o->queued.data);
-    o->queued = (batch){0};
-    o->running = o->urgent = false;
+    free(w->queued.data);
+    w->queued = (batch){0};
+    w->running = w->urgent = false;
     pthread_mutex_unlock(&lock);
     return NULL;
 }
@@ -175,111 +175,111 @@ static int append(batch *b, const char *line, size_t len)
     return 0;
 }
 
-static void enqueue(tw_outlet *o, const char *line, size_t len)
+static void enqueue(tw_log_writer *w, const char *line, size_t len)
 {
-    int rc = append(&o->queued, line, len);
+    int rc = append(&w->queued, line, len);
     if (rc < 0) {
-        o->dropped++;
-        o->error = rc;
+        w->dropped++;
+        w->error = rc;
     }
-    if (!o->running)
-        o->running = tw_thread_start(run_writer, o, STACK) == 0;
+    if (!w->running)
+        w->running = tw_thread_start(run_writer, w, STACK) == 0;
 }
 
-static void hurry(tw_outlet *o)
+static void hurry(tw_log_writer *w)
 {
-    if (o->queued.len > 0 && !o->urgent)
-        pthread_cond_signal(&o->work);
-    o->urgent = o->queued.len > 0;
+    if (w->queued.len > 0 && !w->urgent)
+        pthread_cond_signal(&w->work);
+    w->urgent = w->queued.len > 0;
 }
 
-static bool is_empty(const tw_outlet *o)
+static bool is_empty(const tw_log_writer *w)
 {
-    return o->queued.len == 0 && !o->writing;
+    return w->queued.len == 0 && !w->writing;
 }
 
-static void await_empty(tw_outlet *o, int64_t deadline)
+static void await_empty(tw_log_writer *w, int64_t deadline)
 {
-    while (!is_empty(o) && wait_until(&o->done, deadline))
+    while (!is_empty(w) && wait_until(&w->done, deadline))
         continue;
 }
 
-uint64_t tw_outlet_add(tw_outlet *o, const char *line, size_t len)
+uint64_t tw_log_writer_add(tw_log_writer *w, const char *line, size_t len)
 {
     pthread_mutex_lock(&lock);
-    enqueue(o, line, len);
-    if (o->queued.len >= BATCH)
-        hurry(o);
-    uint64_t dropped = o->dropped;
+    enqueue(w, line, len);
+    if (w->queued.len >= BATCH)
+        hurry(w);
+    uint64_t dropped = w->dropped;
     pthread_mutex_unlock(&lock);
     return dropped;
 }
 
-bool tw_outlet_send(tw_outlet *o, const char *line, size_t len)
+bool tw_log_writer_send(tw_log_writer *w, const char *line, size_t len)
 {
     pthread_mutex_lock(&lock);
-    uint64_t dropped = o->dropped;
-    bool stalled = o->writing;
+    uint64_t dropped = w->dropped;
+    bool stalled = w->writing;
     int64_t start = now();
-    if (start >= o->second_ends) {
-        o->second_ends = start + SECOND;
-        o->patience = PATIENCE;
+    if (start >= w->second_ends) {
+        w->second_ends = start + SECOND;
+        w->patience = PATIENCE;
     }
-    enqueue(o, line, len);
-    if (o->patience > 0 || o->queued.len >= BATCH)
-        hurry(o);
-    if (!stalled && o->patience > 0) {
-        await_empty(o, start + o->patience);
-        o->patience -= now() - start;
+    enqueue(w, line, len);
+    if (w->patience > 0 || w->queued.len >= BATCH)
+        hurry(w);
+    if (!stalled && w->patience > 0) {
+        await_empty(w, start + w->patience);
+        w->patience -= now() - start;
     }
-    bool sent = is_empty(o) && o->dropped == dropped;
+    bool sent = is_empty(w) && w->dropped == dropped;
     pthread_mutex_unlock(&lock);
     return sent;
 }
 
-uint64_t tw_outlet_dropped(tw_outlet *o, int *error)
+uint64_t tw_log_writer_dropped(tw_log_writer *w, int *error)
 {
     pthread_mutex_lock(&lock);
-    uint64_t dropped = o->dropped;
-    *error = o->error;
+    uint64_t dropped = w->dropped;
+    *error = w->error;
     pthread_mutex_unlock(&lock);
     return dropped;
 }
 
-void tw_outlet_flush_all(void)
+void tw_log_writer_flush_all(void)
 {
     pthread_mutex_lock(&lock);
     int64_t deadline = now() + SECOND;
-    for (tw_outlet *o = outlets; o; o = o->next)
-        hurry(o);
-    for (tw_outlet *o = outlets; o; o = o->next)
-        await_empty(o, deadline);
+    for (tw_log_writer *w = writers; w; w = w->next)
+        hurry(w);
+    for (tw_log_writer *w = writers; w; w = w->next)
+        await_empty(w, deadline);
     pthread_mutex_unlock(&lock);
 }
 
-static void enlist(tw_outlet *o, int fd)
+static void enlist(tw_log_writer *w, int fd)
 {
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&o->work, &monotonic);
-    pthread_cond_init(&o->done, &monotonic);
+    pthread_cond_init(&w->work, &monotonic);
+    pthread_cond_init(&w->done, &monotonic);
     pthread_condattr_destroy(&monotonic);
-    if (!outlets)
-        atexit(tw_outlet_flush_all);
-    o->fd = fd;
-    o->next = outlets;
-    outlets = o;
+    if (!writers)
+        atexit(tw_log_writer_flush_all);
+    w->fd = fd;
+    w->next = writers;
+    writers = w;
 }
 
-tw_outlet *tw_outlet_of(int fd)
+tw_log_writer *tw_log_writer_of(int fd)
 {
     pthread_mutex_lock(&lock);
-    tw_outlet *o = outlets;
-    while (o && o->fd != fd)
-        o = o->next;
-    if (!o && (o = calloc(1, sizeof *o)))
-        enlist(o, fd);
+    tw_log_writer *w = writers;
+    while (w && w->fd != fd)
+        w = w->next;
+    if (!w && (w = calloc(1, sizeof *w)))
+        enlist(w, fd);
     pthread_mutex_unlock(&lock);
-    return o;
+    return w;
 }

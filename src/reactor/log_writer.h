@@ -3,31 +3,31 @@
  * never holds up the loop; it runs only while there are lines. What does not fit in the queue, or
  * cannot be written, is dropped and counted. Any thread may call these.
  */
-#ifndef TW_OUTLET_H
-#define TW_OUTLET_H
+#ifndef TW_LOG_WRITER_H
+#define TW_LOG_WRITER_H
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-typedef struct tw_outlet tw_outlet;
+typedef struct tw_log_writer tw_log_writer;
 
-/* The descriptor's one outlet, or NULL without memory. Both last as long as the process. */
-tw_outlet *tw_outlet_of(int fd);
+/* The descriptor's one writer, or NULL without memory. Both last as long as the process. */
+tw_log_writer *tw_log_writer_of(int fd);
 
 /* Queues a line, with its LF, to leave with others. Returns how many have been dropped so far. */
-uint64_t tw_outlet_add(tw_outlet *outlet, const char *line, size_t len);
+uint64_t tw_log_writer_add(tw_log_writer *writer, const char *line, size_t len);
 
 /*
  * Queues a line to leave at once, and returns whether it has. It waits for that, so that a crash
  * loses nothing, but for no more than a hundredth of the time. Past that, lines leave together.
  */
-bool tw_outlet_send(tw_outlet *outlet, const char *line, size_t len);
+bool tw_log_writer_send(tw_log_writer *writer, const char *line, size_t len);
 
 /* The lines dropped so far. `error` gets the last one's negative errno; -EAGAIN is a stall. */
-uint64_t tw_outlet_dropped(tw_outlet *outlet, int *error);
+uint64_t tw_log_writer_dropped(tw_log_writer *writer, int *error);
 
-/* Waits, for a second at most, until every outlet is empty. exit() does this too. */
-void tw_outlet_flush_all(void);
+/* Waits, for a second at most, until every writer is empty. exit() does this too. */
+void tw_log_writer_flush_all(void);
 
 #endif
