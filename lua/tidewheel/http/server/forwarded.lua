@@ -103,7 +103,7 @@ return function(class, options)
     end
     req.scheme = SCHEMES[scheme]
     if not peer then return app(req) end
-    req.peer, req.forwarded_for, req["tw.forwarded_for"] = peer, peer, peer
+    req.peer, req["tw.forwarded_for"] = peer, peer
     return limited(req)
   end
 end

@@ -23,7 +23,7 @@ local child = {}
 ---@field stdout? tw.ChildStream # "inherit"
 ---@field stderr? tw.ChildStream # "inherit"
 ---@field fds? table<integer, tw.ChildStream> # from 3 up
----@field group? boolean # true: its process group shares its signals and its end; false: it has none
+---@field group? boolean # true: its process group shares its signals and end; false: it is in ours
 ---@field grace? number|string # 1 s, from TERM to KILL
 ---@field handler? tw.Stepper # `event_step(self, status)` runs when it has exited
 
