@@ -39,7 +39,8 @@ local function flatten(path)
   return (path:gsub("%f[^/]%.%f[/\0]", ""):gsub("//+", "/"))
 end
 
-local function refuse() reply.fail(400, "The path can be read in more than one way") end
+---@return any # never: it raises
+local function refuse() return reply.fail(400, "The path can be read in more than one way") end
 
 ---Makes `req.path`.
 ---@param head string
