@@ -107,7 +107,8 @@ local REWRITERS = {
     return start .. public_url(passage, reference:sub(1, -1 - #quote)) .. quote
   end,
   link = function(passage, value)
-    return value:gsub("<([^<>]*)>", function(to) return "<" .. public_url(passage, to) .. ">" end)
+    local function bracketed(to) return "<" .. public_url(passage, to) .. ">" end
+    return (value:gsub("<([^<>]*)>", bracketed))
   end,
 }
 

@@ -103,6 +103,8 @@ end
 ---As `read_response`, for the head that follows any interim ones.
 ---@async
 ---@param conn tw.Connection
+---@return integer? status
+---@return any head, any length, any keep_alive, string? whole # or what describes the failure
 local function read_final(conn, max_head, answers_head)
   local skipped = 0
   repeat

@@ -116,13 +116,14 @@ local function has_rival(root, path, method, route)
     return other and other.app ~= route.app and literals(other) >= literals(route)
   end
   local list = readings(path)
-  for i = 2, list and #list or 0 do
+  if not list then return true end
+  for i = 2, #list do
     local reading = resolve(list[i])
     if is_rival(reading) then return true end
     -- Python's servers take "/file%2F" for "/file".
     if path:sub(-1) ~= "/" and is_rival(reading:match "^.*[^/]" or "/") then return true end
   end
-  return not list
+  return false
 end
 
 ---The requests that have a rival route, but that were let through for their parameters' sake.
@@ -137,10 +138,9 @@ local contested = setmetatable({}, { __mode = "k" })
 ---@return table<string, string>? params
 function paths.route(root, req, allowed)
   local path, method = encoded(req), req.method
-  if not path then return find_route(root, req.path, false, method, allowed) end
-  if not flatten(path) then refuse() end
-  local app, params, route = find_route(root, path, true, method, allowed)
-  if app and has_rival(root, path, method, route) then
+  if path and not flatten(path) then refuse() end
+  local app, params, route = find_route(root, path or req.path, path ~= nil, method, allowed)
+  if path and app and has_rival(root, path, method, route) then
     if route.pattern:find "/%*" then refuse() end
     contested[req] = true
   end
