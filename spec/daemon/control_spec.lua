@@ -45,10 +45,10 @@ describe("the control socket", function()
       stranger:write(bytes)
       assert.equal("", stranger:read_all())
     end
-    local link <close> = client.connect(server:path "control")
-    assert.equal("dance is not a command", loop.raised(link.call, link, "dance"))
-    link:post "reload"
-    link:close()
+    local rpc <close> = client.connect(server:path "control")
+    assert.equal("dance is not a command", loop.raised(rpc.call, rpc, "dance"))
+    rpc:post "reload"
+    rpc:close()
     server:expect_log "info reloaded"
   end)
 
@@ -92,18 +92,15 @@ describe("the control socket", function()
         conn:write(word, " ", conn:read_line(), " ", require("tidewheel.core.process").id(), "\n")
       end]],
     })
-    local link <close> = client.connect(server:path "control")
+    local rpc <close> = client.connect(server:path "control")
     local workers = server:workers(2)
     for _, pid in ipairs(workers) do
-      local conn <close> = tw.adopt(link:call("attach", pid, "who", "this"))
+      local conn <close> = tw.adopt(rpc:call("attach", pid, "who", "this"))
       conn:write "is\n"
       assert.equal("this is " .. pid, conn:read_line())
     end
-    assert.equal(
-      "what is not a service",
-      loop.raised(link.call, link, "attach", workers[1], "what")
-    )
-    assert.equal("there is no worker 1", loop.raised(link.call, link, "attach", 1, "who"))
+    assert.equal("what is not a service", loop.raised(rpc.call, rpc, "attach", workers[1], "what"))
+    assert.equal("there is no worker 1", loop.raised(rpc.call, rpc, "attach", 1, "who"))
   end)
 end)
 

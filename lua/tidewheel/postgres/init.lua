@@ -136,9 +136,9 @@ local function attach(lease, deadline)
     end
     session:close()
   end
-  local link, problem, code = pool.target:connect(deadline)
-  if not link then return nil, Session.describe(pool.label, problem), code end
-  local session = Session.new(link, pool.label)
+  local pgconn, problem, code = pool.target:connect(deadline)
+  if not pgconn then return nil, Session.describe(pool.label, problem), code end
+  local session = Session.new(pgconn, pool.label)
   lease.session, session.deadline = session, deadline
   lease.is_set_up, problem, code = session:set_up(pool.settings, pool.prepare)
   return lease.is_set_up, problem, code
@@ -160,7 +160,7 @@ end
 ---@async
 local function call_once(lease, method, ...)
   local result, problem, code = method(lease.session, ...)
-  if result and lease.session.link:state() == "open" then
+  if result and lease.session.pgconn:state() == "open" then
     error("the next statement may go to another connection: use transaction(), not BEGIN", 0)
   end
   return result, problem, code
@@ -192,7 +192,7 @@ function Transaction:call(method, ...)
     session:close()
     self.failure = { message = self.pool.label .. ": a statement was cut short", code = "closed" }
   end
-  local state = session.link:state()
+  local state = session.pgconn:state()
   if state == "broken" then return nil, self.failure.message, self.failure.code end
 
   session.deadline, self.busy = core.now() + self.pool.timeout, true
@@ -201,7 +201,7 @@ function Transaction:call(method, ...)
   if not ok then error(result, 0) end
   if result then
     -- Only ROLLBACK TO a savepoint succeeds once the server has seen a statement fail.
-    if state == "failed" and session.link:state() == "open" then self.failure = nil end
+    if state == "failed" and session.pgconn:state() == "open" then self.failure = nil end
   elseif code ~= "25P02" then -- that one says only that an earlier statement failed
     self.failure = { message = problem, code = code }
   end

@@ -17,7 +17,7 @@ local SETTINGS_LAPSE = "behind a pooler, `settings` last only until a script com
 local Socket = object.kind "tw.postgres.Socket"
 
 ---@class tw.postgres.Session
----@field link tw.postgres.Link
+---@field pgconn tw.postgres.Pgconn
 ---@field deadline number # of the call under way
 ---@field owed "sync"|"end"|"rows"|false # the result that ends the reply under way
 ---@field queued integer # statements whose replies have not been asked for yet
@@ -37,18 +37,18 @@ local Socket = object.kind "tw.postgres.Socket"
 local Session = {}
 Session.__index = Session
 
----@param link tw.postgres.Link
+---@param pgconn tw.postgres.Pgconn
 ---@param label string
 ---@return tw.postgres.Session
-function Session.new(link, label)
-  local session = { link = link, label = label, owed = false, queued = 0, named = 0 }
+function Session.new(pgconn, label)
+  local session = { pgconn = pgconn, label = label, owed = false, queued = 0, named = 0 }
   session.statements, session.kept, session.stand_ins = {}, 0, {}
   return setmetatable(session, Session)
 end
 
 function Session:close()
   if self.socket then self.socket:close() end
-  self.link:close()
+  self.pgconn:close()
   self.owed, self.queued, self.is_midway, self.socket = false, 0, false, nil
 end
 
@@ -69,50 +69,50 @@ end
 
 ---An idle connection that has input has been told to go away.
 ---@return boolean
-function Session:is_usable() return self.link:state() == "idle" and not self.link:poll("r", 0) end
+function Session:is_usable() return self.pgconn:state() == "idle" and not self.pgconn:poll("r", 0) end
 
 ---The watch is kept between waits, and made again if the end of a `tw.run` has closed it.
 ---@async
 ---@private
 ---@return boolean in_time
 function Session:wait(events)
-  if not core.current() then return waits.blocking(self.link, events, self.deadline) end
+  if not core.current() then return waits.blocking(self.pgconn, events, self.deadline) end
   if not watch.is_open(self.socket) then
-    self.socket = assert(object.new(Socket, nil, { fd = self.link:fileno() }))
-    self.socket.link = self.link -- or the collector could close a descriptor that is watched
+    self.socket = assert(object.new(Socket, nil, { fd = self.pgconn:fileno() }))
+    self.socket.pgconn = self.pgconn -- or the collector could close a descriptor that is watched
   end
   return watch.await(self.socket, "query", events, waits.left(self.deadline), true) == 1
 end
 
 ---Reads the reply that is owed. Gives the first error, or what `take` makes of the last result.
 ---@async
----@param take? fun(link: tw.postgres.Link, argument: any): any, any
+---@param take? fun(pgconn: tw.postgres.Pgconn, argument: any): any, any
 ---@param ignored? integer # results that come after the one for `take`
 ---@return any first, any second, string? code
 function Session:collect(take, argument, ignored)
-  local link, first, second, code = self.link, true, nil, nil ---@type any, any, any, string?
+  local pgconn, first, second, code = self.pgconn, true, nil, nil ---@type any, any, any, string?
   local skip = self.queued - 1 - (ignored or 0)
   while self.owed do
-    local kind, detail = link:advance()
+    local kind, detail = pgconn:advance()
     if kind == "wait" then
       if not self:wait(detail) then return self:lose("no reply in time", "timeout") end
-      local received, problem = link:receive()
+      local received, problem = pgconn:receive()
       if not received then return self:lose(problem) end
     elseif kind == "rows" then
       if take and skip == 0 and not code then
-        first, second = take(link, argument)
+        first, second = take(pgconn, argument)
       end
       if skip == 0 and self.owed == "rows" then
         self.owed, self.queued, self.is_midway = false, 0, true
       end
       skip = skip - 1
     elseif kind == "error" then
-      local problem, state, severity = link:error()
+      local problem, state, severity = pgconn:error()
       if severity ~= "ERROR" or not state then return self:lose(problem) end
       self.is_stale = self.kept > 0 and STALE_STATEMENT[state] or self.is_stale
       if self.owed == "rows" then
         self.owed = "sync" -- the server ignores all else after an error
-        if not link:sync() then return self:lose(problem) end
+        if not pgconn:sync() then return self:lose(problem) end
       end
       if not code then
         first, second, code = nil, Session.describe(self.label, problem), state
@@ -133,12 +133,12 @@ end
 ---@return any first, any second, string? code
 function Session:exchange(take, argument, ignored)
   self.owed = "sync"
-  local sent, problem = self.link:sync()
+  local sent, problem = self.pgconn:sync()
   if not sent then return self:lose(problem) end
   return self:collect(take, argument, ignored)
 end
 
----Counts what the link has queued, or passes on its failure.
+---Counts what libpq has queued, or passes on its failure.
 ---@private
 ---@return true? ok, string? message, string? code
 function Session:count(sent, problem)
@@ -153,7 +153,7 @@ end
 ---@private
 ---@return any first, any second, string? code
 function Session:peek(take)
-  local sent, problem = self.link:flush()
+  local sent, problem = self.pgconn:flush()
   if not sent then return self:lose(problem) end
   self.owed = "rows"
   return self:collect(take)
@@ -163,9 +163,9 @@ end
 ---@private
 ---@return any stand_in, string? message, string? code
 function Session:look_up(type)
-  local rows, problem, code = self:count(self.link:query(values.UNDERLYING, type)) ---@type any
+  local rows, problem, code = self:count(self.pgconn:query(values.UNDERLYING, type)) ---@type any
   if rows then
-    rows, problem, code = self:peek(self.link.rows)
+    rows, problem, code = self:peek(self.pgconn.rows)
   end
   if not rows then return nil, problem, code end
   self.stand_ins[type] = values.stand_in(rows[1][1], rows[1][2])
@@ -177,13 +177,13 @@ end
 ---@private
 ---@return tw.postgres.Statement? statement, string? message, string? code
 function Session:describe_statement(name, sql)
-  local link = self.link
-  local parameters, columns, code = self:count(link:prepare(name, sql)) ---@type any, any, string?
+  local pgconn = self.pgconn
+  local parameters, columns, code = self:count(pgconn:prepare(name, sql)) ---@type any, any, string?
   if parameters then
-    parameters, columns, code = self:count(link:describe(name))
+    parameters, columns, code = self:count(pgconn:describe(name))
   end
   if parameters then
-    parameters, columns, code = self:peek(link.types)
+    parameters, columns, code = self:peek(pgconn.types)
   end
   if not parameters then return nil, columns, code end
   local is_displaced = false -- a look-up takes the place of the unnamed statement
@@ -203,13 +203,14 @@ end
 ---@param statement tw.postgres.Statement
 ---@return true? ok, string? message, string? code
 function Session:bind(statement, ...)
-  local link, name, formats = self.link, statement.name, statement.formats
+  local pgconn, name, formats = self.pgconn, statement.name, statement.formats
   if select("#", ...) ~= #formats then
     error(("the statement takes %d values, not %d"):format(#formats, select("#", ...)), 0)
   end
-  local sent, problem = link:send(name, formats, statement.binary_rows, ...)
+  local sent, problem = pgconn:send(name, formats, statement.binary_rows, ...)
   if sent == false then
-    sent, problem = link:send(name, formats, statement.binary_rows, values.flatten(statement, ...))
+    sent, problem =
+      pgconn:send(name, formats, statement.binary_rows, values.flatten(statement, ...))
   end
   if sent == false then
     return nil, ("$%d holds a NUL byte, which only bytea can"):format(problem), "22021"
@@ -230,7 +231,7 @@ function Session:queue(sql, ...)
   if self.prefix and facts.can_be_kept and self.kept < MAX_STATEMENTS then
     name, self.named = self.prefix .. self.named, self.named + 1
   elseif facts.values == select("#", ...) then
-    local sent, problem = self.link:query(sql, ...)
+    local sent, problem = self.pgconn:query(sql, ...)
     if sent ~= false then return self:count(sent, problem) end
   end
   local described, problem, code = self:describe_statement(name, sql)
@@ -246,7 +247,7 @@ end
 ---@return true? ok, string? message, string? code
 function Session:queue_all(statements)
   for _, sql in ipairs(statements) do
-    local ok, problem, code = self:count(self.link:query(sql))
+    local ok, problem, code = self:count(self.pgconn:query(sql))
     if not ok then return nil, problem, code end
   end
   return true
@@ -260,7 +261,7 @@ function Session:begin() return self:queue_all(self.opening) end
 ---@private
 ---@return true? ok, string? message, string? code
 function Session:queue_commit()
-  local ok, problem, code = self:count(self.link:query "COMMIT")
+  local ok, problem, code = self:count(self.pgconn:query "COMMIT")
   if not (ok and self.is_pooled and self.is_marked) then return ok, problem, code end
   self.is_marked = false
   return self:queue_all(self.resetting)
@@ -285,7 +286,7 @@ function Session:attempt(commits, by_name, sql, ...)
   end
   if not ok then return nil, problem, code end
   local rows
-  rows, problem, code = self:exchange(self.link.rows, by_name, self.queued - place)
+  rows, problem, code = self:exchange(self.pgconn.rows, by_name, self.queued - place)
   if rows then return rows end
   self.is_marked = was_marked -- a reset that came after the failure was skipped
   return nil, problem, code
@@ -297,7 +298,7 @@ end
 ---@private
 ---@param statement tw.postgres.Statement
 function Session:is_refused(statement)
-  if not self:count(self.link:describe(statement.name)) then return false end
+  if not self:count(self.pgconn:describe(statement.name)) then return false end
   local _, _, code = self:exchange()
   return STALE_STATEMENT[code]
 end
@@ -341,7 +342,7 @@ function Session:send_script(sql)
     local ok, problem, code = self:exchange()
     if not ok then return nil, problem, code end
   end
-  local sent, problem = self.link:script(sql)
+  local sent, problem = self.pgconn:script(sql)
   if not sent then return self:lose(problem) end
   self.owed = "end"
   return self:collect()
@@ -385,10 +386,10 @@ function Session:set_up(wanted, keeps_statements)
   local rows, problem, code = self:run(false, "SELECT pg_catalog.pg_backend_pid()")
   if not rows then return nil, problem, code end
   local pid = rows[1][1]
-  self.is_pooled = pid ~= self.link:pid()
+  self.is_pooled = pid ~= self.pgconn:pid()
   if self.is_pooled then
     self.opening = { "BEGIN", table.unpack(settings.for_transaction(wanted)) }
-    self.resetting = settings.reset(settings.of_pooler(self.link))
+    self.resetting = settings.reset(settings.of_pooler(self.pgconn))
     return true
   end
   local own = settings.for_session(wanted)
@@ -404,7 +405,7 @@ function Session:is_clean() return not self.is_marked and self:is_idle() end
 
 ---@return boolean
 function Session:is_idle()
-  return not (self.owed or self.is_midway) and self.queued == 0 and self.link:state() == "idle"
+  return not (self.owed or self.is_midway) and self.queued == 0 and self.pgconn:state() == "idle"
 end
 
 ---Makes it clean after a call that was cut short or has left something, if that can be done.
@@ -412,7 +413,7 @@ end
 function Session:settle()
   if self.owed then self:collect() end
   if self.queued > 0 or self.is_midway then self:exchange() end
-  local state = self.link:state()
+  local state = self.pgconn:state()
   if state == "broken" then return end
   local steps = state == "idle" and {} or { "ROLLBACK" }
   if self.is_marked then

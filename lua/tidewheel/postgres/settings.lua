@@ -69,12 +69,12 @@ function settings.for_transaction(wanted)
   return statements
 end
 
----@param link tw.postgres.Link # to a pooler, just after the login
+---@param pgconn tw.postgres.Pgconn # to a pooler, just after the login
 ---@return string[]
-function settings.of_pooler(link)
+function settings.of_pooler(pgconn)
   local statements = {}
   for _, name in ipairs(FOLLOWED) do
-    local value = link:setting(name)
+    local value = pgconn:setting(name)
     statements[#statements + 1] = value and set("SESSION", name, value)
   end
   return statements

@@ -73,31 +73,31 @@ end
 local Attempt = {}
 
 function Attempt:__close()
-  if self.link then self.link:close() end
+  if self.pgconn then self.pgconn:close() end
 end
 
 ---@async
----@return tw.postgres.Link? link, string? message, string? code
+---@return tw.postgres.Pgconn? pgconn, string? message, string? code
 local function dial(options, deadline)
-  local link = pq.start(options)
-  local attempt <close> = setmetatable({ link = link }, Attempt)
+  local pgconn = pq.start(options)
+  local attempt <close> = setmetatable({ pgconn = pgconn }, Attempt)
   local state, problem = "w", nil ---@type any, string?
   while state and state ~= true do
-    if not waits.connecting(link, state, deadline) then return nil, "timed out", "timeout" end
-    state, problem = link:connect()
+    if not waits.connecting(pgconn, state, deadline) then return nil, "timed out", "timeout" end
+    state, problem = pgconn:connect()
   end
   if not state then return nil, problem, "unavailable" end
-  attempt.link = nil
-  return link
+  attempt.pgconn = nil
+  return pgconn
 end
 
 ---Each address gets its share of the time that is left, so a silent one cannot use it all.
 ---@async
 ---@private
 ---@param problems string[] # gains one for each failure
----@return tw.postgres.Link? link, string? code
+---@return tw.postgres.Pgconn? pgconn, string? code
 function Target:try_each(deadline, wanted, problems)
-  local link, problem, code
+  local pgconn, problem, code
   for i, server in ipairs(self.servers) do
     local its_deadline = waits.share(deadline, #self.servers - i + 1)
     local addresses, why = addresses_of(server, its_deadline)
@@ -108,8 +108,8 @@ function Target:try_each(deadline, wanted, problems)
       local choices = { hostaddr = address or nil, target_session_attrs = wanted }
       local share = waits.share(its_deadline, #addresses - j + 1)
       local options = schema.merge(self.options, server, choices)
-      link, problem, code = dial(options, math.min(share, core.now() + self.connect_timeout))
-      if link then return link end
+      pgconn, problem, code = dial(options, math.min(share, core.now() + self.connect_timeout))
+      if pgconn then return pgconn end
       problems[#problems + 1] = problem
     end
   end
@@ -119,13 +119,13 @@ end
 ---The message has every host's failure, since the last need not be the one that matters.
 ---@async
 ---@param deadline number
----@return tw.postgres.Link? link, string? message, string? code
+---@return tw.postgres.Pgconn? pgconn, string? message, string? code
 function Target:connect(deadline)
   local standby = self.prefers_standby and self:try_each(waits.share(deadline, 2), "standby", {})
   if standby then return standby end
   local problems = {}
-  local link, code = self:try_each(deadline, self.prefers_standby and "any" or nil, problems)
-  return link, table.concat(problems, " "), code
+  local pgconn, code = self:try_each(deadline, self.prefers_standby and "any" or nil, problems)
+  return pgconn, table.concat(problems, " "), code
 end
 
 return Target

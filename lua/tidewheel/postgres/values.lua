@@ -38,7 +38,7 @@ end
 ---@class tw.postgres.Statement
 ---@field name string
 ---@field types integer[] # of its parameters
----@field formats string # as `link:send` takes them
+---@field formats string # as `pgconn:send` takes them
 ---@field binary_rows boolean
 
 ---@param name string

@@ -27,27 +27,29 @@ function waits.before(deadline, fn, ...)
   return false
 end
 
----@param link tw.postgres.Link
+---@param pgconn tw.postgres.Pgconn
 ---@param events string
 ---@param deadline number
 ---@return boolean in_time
-function waits.blocking(link, events, deadline)
+function waits.blocking(pgconn, events, deadline)
   repeat
-    if link:poll(events, left(deadline)) then return true end
+    if pgconn:poll(events, left(deadline)) then return true end
   until left(deadline) == 0
   return false
 end
 
 ---The socket is watched for one wait only, since libpq may replace it at each step.
 ---@async
----@param link tw.postgres.Link
+---@param pgconn tw.postgres.Pgconn
 ---@param events "r"|"w"
 ---@param deadline number
 ---@return boolean in_time
-function waits.connecting(link, events, deadline)
-  if not (core.current() and link:fileno()) then return waits.blocking(link, events, deadline) end
+function waits.connecting(pgconn, events, deadline)
+  if not (core.current() and pgconn:fileno()) then
+    return waits.blocking(pgconn, events, deadline)
+  end
   local await = events == "r" and readiness.await_read or readiness.await_write
-  return await(link, left(deadline)) == 1
+  return await(pgconn, left(deadline)) == 1
 end
 
 return waits

@@ -1,7 +1,7 @@
 ---@meta tidewheel.core.postgres
 
 ---src/lua/db/postgres.c describes each function.
----@class tw.postgres.Link
+---@class tw.postgres.Pgconn
 ---@field connect fun(self): "r"|"w"|true|nil, string?
 ---@field fileno fun(self): integer?
 ---@field poll fun(self, events: string, ms: number): boolean
@@ -24,7 +24,7 @@
 
 ---@class tw.postgres.Library
 ---@field parse fun(url: string): table<string, string>?, table<string, string>
----@field start fun(options: table<string, string>): tw.postgres.Link
+---@field start fun(options: table<string, string>): tw.postgres.Pgconn
 local pq = {}
 
 return pq

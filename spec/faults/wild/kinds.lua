@@ -124,9 +124,7 @@ function kinds.websocket_reader() return binding("websocket").reader(100, false,
 function kinds.database() return binding("sqlite").open(":memory:", true) end
 function kinds.shelf() return (binding("sqlite").shelf()) end
 function kinds.log() return binding("log").file(binding("daemon").open_log "log", "log") end
-function kinds.postgres_link()
-  return require("tidewheel.core.postgres").start { host = lfs.currentdir() }
-end
+function kinds.pgconn() return require("tidewheel.core.postgres").start { host = lfs.currentdir() } end
 function kinds.store()
   return require("tidewheel.news").open("news.db", { create = true, lock_timeout = "1ms" })
 end

@@ -12,21 +12,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LINK_TYPE "tidewheel.postgres"
+#define PGCONN_TYPE "tidewheel.postgres"
 
 enum { BOOL = 16, BYTEA = 17, INT8 = 20, INT2 = 21, INT4 = 23, FLOAT4 = 700, FLOAT8 = 701 };
 enum { MAX_OPTIONS = 128, USUAL_PARAMETERS = 16 };
 enum { MAX_COLUMNS = 1664 }; /* the server's own limit */
 
 /* What libpq has allocated is kept here, where a Lua error cannot lose it. */
-typedef struct pq_link {
+typedef struct pgconn {
     PGconn *conn;
     PGresult *result;
     unsigned char *bytes;
     PQconninfoOption *options;
-} pq_link;
+} pgconn;
 
-static void drop_result(pq_link *l)
+static void drop_result(pgconn *l)
 {
     PQclear(l->result);
     PQfreemem(l->bytes);
@@ -36,30 +36,30 @@ static void drop_result(pq_link *l)
 
 static int l_release(lua_State *L)
 {
-    pq_link *l = luaL_checkudata(L, 1, LINK_TYPE);
+    pgconn *l = luaL_checkudata(L, 1, PGCONN_TYPE);
     drop_result(l);
     PQconninfoFree(l->options);
     PQfinish(l->conn);
-    *l = (pq_link){0};
+    *l = (pgconn){0};
     return 0;
 }
 
-static pq_link *l_new_link(lua_State *L)
+static pgconn *l_new_pgconn(lua_State *L)
 {
-    pq_link *l = lua_newuserdatauv(L, sizeof *l, 0);
-    *l = (pq_link){0};
-    luaL_setmetatable(L, LINK_TYPE);
+    pgconn *l = lua_newuserdatauv(L, sizeof *l, 0);
+    *l = (pgconn){0};
+    luaL_setmetatable(L, PGCONN_TYPE);
     return l;
 }
 
-static pq_link *l_check_link(lua_State *L)
+static pgconn *l_check_pgconn(lua_State *L)
 {
-    pq_link *l = luaL_checkudata(L, 1, LINK_TYPE);
+    pgconn *l = luaL_checkudata(L, 1, PGCONN_TYPE);
     luaL_argcheck(L, l->conn, 1, "the connection is closed");
     return l;
 }
 
-static int l_push_outcome(lua_State *L, pq_link *l, bool succeeded)
+static int l_push_outcome(lua_State *L, pgconn *l, bool succeeded)
 {
     if (succeeded) {
         lua_pushboolean(L, 1);
@@ -70,7 +70,7 @@ static int l_push_outcome(lua_State *L, pq_link *l, bool succeeded)
     return 2;
 }
 
-static void l_add_options(lua_State *L, pq_link *l)
+static void l_add_options(lua_State *L, pgconn *l)
 {
     for (const PQconninfoOption *option = l->options; option && option->keyword; option++) {
         if (!option->val)
@@ -87,7 +87,7 @@ static void l_add_options(lua_State *L, pq_link *l)
 static int l_parse(lua_State *L)
 {
     const char *url = luaL_checkstring(L, 1);
-    pq_link *l = l_new_link(L);
+    pgconn *l = l_new_pgconn(L);
     lua_newtable(L);
     l->options = PQconninfoParse(url, NULL);
     if (!l->options)
@@ -105,12 +105,12 @@ static void ignore_notice(void *context, const PGresult *notice)
     (void)notice;
 }
 
-/* pq.start(options) -> link. It blocks only to look up a `host` that has no `hostaddr`. */
+/* pq.start(options) -> pgconn. It blocks only to look up a `host` that has no `hostaddr`. */
 static int l_start(lua_State *L)
 {
     const char *names[MAX_OPTIONS + 1] = {0}, *values[MAX_OPTIONS + 1] = {0};
     luaL_checktype(L, 1, LUA_TTABLE);
-    pq_link *l = l_new_link(L);
+    pgconn *l = l_new_pgconn(L);
     lua_pushnil(L);
     for (int i = 0; lua_next(L, 1); i++) {
         bool is_text = lua_type(L, -2) == LUA_TSTRING && lua_type(L, -1) == LUA_TSTRING;
@@ -126,10 +126,10 @@ static int l_start(lua_State *L)
     return 1;
 }
 
-/* link:connect() -> "r" | "w" to wait for | true once it is open | nil, message */
+/* pgconn:connect() -> "r" | "w" to wait for | true once it is open | nil, message */
 static int l_connect(lua_State *L)
 {
-    pq_link *l = l_check_link(L);
+    pgconn *l = l_check_pgconn(L);
     PostgresPollingStatusType state = PQconnectPoll(l->conn);
     if (state == PGRES_POLLING_READING || state == PGRES_POLLING_WRITING) {
         lua_pushstring(L, state == PGRES_POLLING_READING ? "r" : "w");
@@ -138,66 +138,66 @@ static int l_connect(lua_State *L)
     return l_push_outcome(L, l, state == PGRES_POLLING_OK && PQsetnonblocking(l->conn, 1) == 0);
 }
 
-/* link:fileno() -> descriptor | nil. It may change while connecting. */
+/* pgconn:fileno() -> descriptor | nil. It may change while connecting. */
 static int l_fileno(lua_State *L)
 {
-    int fd = PQsocket(l_check_link(L)->conn);
+    int fd = PQsocket(l_check_pgconn(L)->conn);
     if (fd < 0)
         return 0;
     lua_pushinteger(L, fd);
     return 1;
 }
 
-/* link:poll("r" | "w" | "rw", ms) -> whether it is ready. Blocks for that long. */
+/* pgconn:poll("r" | "w" | "rw", ms) -> whether it is ready. Blocks for that long. */
 static int l_poll(lua_State *L)
 {
     static const char *const names[] = {"r", "w", "rw", NULL};
     static const short events[] = {POLLIN, POLLOUT, POLLIN | POLLOUT};
-    struct pollfd entry = {.fd = PQsocket(l_check_link(L)->conn),
+    struct pollfd entry = {.fd = PQsocket(l_check_pgconn(L)->conn),
                            .events = events[luaL_checkoption(L, 2, NULL, names)]};
     int ms = (int)fmin(fmax(ceil(luaL_checknumber(L, 3)), 0), INT_MAX);
     lua_pushboolean(L, entry.fd < 0 || poll(&entry, 1, ms) > 0);
     return 1;
 }
 
-/* link:pid() -> the process id that came with the login. A pooler makes one up. */
+/* pgconn:pid() -> the process id that came with the login. A pooler makes one up. */
 static int l_pid(lua_State *L)
 {
-    lua_pushinteger(L, PQbackendPID(l_check_link(L)->conn));
+    lua_pushinteger(L, PQbackendPID(l_check_pgconn(L)->conn));
     return 1;
 }
 
-/* link:setting(name) -> value | nil, for the few settings that the server reports unasked */
+/* pgconn:setting(name) -> value | nil, for the few settings that the server reports unasked */
 static int l_setting(lua_State *L)
 {
     const char *name = luaL_checkstring(L, 2);
-    lua_pushstring(L, PQparameterStatus(l_check_link(L)->conn, name));
+    lua_pushstring(L, PQparameterStatus(l_check_pgconn(L)->conn, name));
     return 1;
 }
 
-/* link:prepare(name, sql) -> true | nil, message. Queues it. */
+/* pgconn:prepare(name, sql) -> true | nil, message. Queues it. */
 static int l_prepare(lua_State *L)
 {
     const char *name = luaL_checkstring(L, 2), *sql = luaL_checkstring(L, 3);
-    pq_link *l = l_check_link(L);
+    pgconn *l = l_check_pgconn(L);
     return l_push_outcome(
         L, l, PQenterPipelineMode(l->conn) && PQsendPrepare(l->conn, name, sql, 0, NULL));
 }
 
-/* link:describe(name) -> true | nil, message. Queues a request for a statement's types. */
+/* pgconn:describe(name) -> true | nil, message. Queues a request for a statement's types. */
 static int l_describe(lua_State *L)
 {
     const char *name = luaL_checkstring(L, 2);
-    pq_link *l = l_check_link(L);
+    pgconn *l = l_check_pgconn(L);
     return l_push_outcome(L, l,
                           PQenterPipelineMode(l->conn) && PQsendDescribePrepared(l->conn, name));
 }
 
-/* link:script(sql) -> true | nil, message. Several statements cannot go in a pipeline. */
+/* pgconn:script(sql) -> true | nil, message. Several statements cannot go in a pipeline. */
 static int l_script(lua_State *L)
 {
     const char *sql = luaL_checkstring(L, 2);
-    pq_link *l = l_check_link(L);
+    pgconn *l = l_check_pgconn(L);
     return l_push_outcome(L, l, PQexitPipelineMode(l->conn) && PQsendQuery(l->conn, sql));
 }
 
@@ -232,7 +232,7 @@ static int l_queue(lua_State *L, const char *what, const char *kinds, bool binar
         count <= USUAL_PARAMETERS ? usual : lua_newuserdatauv(L, (size_t)count * EACH, 0);
     int *lengths = (int *)(values + count), *formats = lengths + count;
     tw_digits *rooms = (tw_digits *)(formats + count);
-    pq_link *l = l_check_link(L);
+    pgconn *l = l_check_pgconn(L);
     for (int i = 0; i < count; i++) {
         size_t len = 0;
         int type = lua_type(L, first + i);
@@ -264,38 +264,38 @@ static int l_queue(lua_State *L, const char *what, const char *kinds, bool binar
     return l_push_outcome(L, l, sent);
 }
 
-/* link:send(name, formats, binary_rows, ...) -> true | nil, message | false, a value's position.
+/* pgconn:send(name, formats, binary_rows, ...) -> true | nil, message | false, a value's position.
  * `formats` has a "b" for each parameter that takes bytes, and a "t" for each other one. */
 static int l_send(lua_State *L)
 {
     return l_queue(L, luaL_checkstring(L, 2), luaL_checkstring(L, 3), lua_toboolean(L, 4), 5);
 }
 
-/* link:query(sql, ...) -> as `send`. It refuses a value whose form depends on its parameter's
+/* pgconn:query(sql, ...) -> as `send`. It refuses a value whose form depends on its parameter's
  * type, since that is not known. */
 static int l_query(lua_State *L)
 {
     return l_queue(L, luaL_checkstring(L, 2), NULL, false, 3);
 }
 
-/* link:flush() -> true | nil, message. Asks for the results so far, and ends no transaction. */
+/* pgconn:flush() -> true | nil, message. Asks for the results so far, and ends no transaction. */
 static int l_flush(lua_State *L)
 {
-    pq_link *l = l_check_link(L);
+    pgconn *l = l_check_pgconn(L);
     return l_push_outcome(L, l, PQsendFlushRequest(l->conn));
 }
 
-/* link:sync() -> true | nil, message. Ends what has been queued, and starts to send it. */
+/* pgconn:sync() -> true | nil, message. Ends what has been queued, and starts to send it. */
 static int l_sync(lua_State *L)
 {
-    pq_link *l = l_check_link(L);
+    pgconn *l = l_check_pgconn(L);
     return l_push_outcome(L, l, PQpipelineSync(l->conn));
 }
 
-/* link:receive() -> true | nil, message. No event announces what TLS has already decrypted. */
+/* pgconn:receive() -> true | nil, message. No event announces what TLS has already decrypted. */
 static int l_receive(lua_State *L)
 {
-    pq_link *l = l_check_link(L);
+    pgconn *l = l_check_pgconn(L);
     for (;;) {
         bool received = PQconsumeInput(l->conn);
         const SSL *tls = received ? PQsslStruct(l->conn, "OpenSSL") : NULL;
@@ -304,10 +304,10 @@ static int l_receive(lua_State *L)
     }
 }
 
-/* link:advance() -> "wait", events | a result's kind | nil, message */
+/* pgconn:advance() -> "wait", events | a result's kind | nil, message */
 static int l_advance(lua_State *L)
 {
-    pq_link *l = l_check_link(L);
+    pgconn *l = l_check_pgconn(L);
     drop_result(l);
     int unsent = PQflush(l->conn);
     if (unsent < 0 || PQstatus(l->conn) != CONNECTION_OK)
@@ -360,7 +360,7 @@ static double float_from_big_endian(const char *bytes, int len)
     return number;
 }
 
-static void l_push_bytea(lua_State *L, pq_link *l, const char *escaped)
+static void l_push_bytea(lua_State *L, pgconn *l, const char *escaped)
 {
     size_t len;
     PQfreemem(l->bytes);
@@ -370,9 +370,9 @@ static void l_push_bytea(lua_State *L, pq_link *l, const char *escaped)
     lua_pushlstring(L, (const char *)l->bytes, len);
 }
 
-static void l_push_value(lua_State *L, pq_link *l, int row, int column, Oid type, bool binary)
+static void l_push_value(lua_State *L, pgconn *l, int row, int column, Oid type, bool binary)
 {
-    luaL_argcheck(L, l->result, 1, "the result has gone"); /* a finalizer may close the link */
+    luaL_argcheck(L, l->result, 1, "the result has gone"); /* a finalizer may close the pgconn */
     const char *value = PQgetvalue(l->result, row, column);
     int len = PQgetlength(l->result, row, column);
     if (len == 0 && PQgetisnull(l->result, row, column))
@@ -391,11 +391,11 @@ static void l_push_value(lua_State *L, pq_link *l, int row, int column, Oid type
         lua_pushlstring(L, value, (size_t)len);
 }
 
-/* link:rows(by_name) -> the result's rows, with `affected`, and for lists their `width` */
+/* pgconn:rows(by_name) -> the result's rows, with `affected`, and for lists their `width` */
 static int l_rows(lua_State *L)
 {
     enum { NAMES = 3 };
-    pq_link *l = l_check_link(L);
+    pgconn *l = l_check_pgconn(L);
     int by_name = lua_toboolean(L, 2), count = PQntuples(l->result), width = PQnfields(l->result);
     bool binary = PQbinaryTuples(l->result);
     Oid types[MAX_COLUMNS];
@@ -431,7 +431,7 @@ static int l_rows(lua_State *L)
     return 1;
 }
 
-static void l_push_types(lua_State *L, const pq_link *l, int count,
+static void l_push_types(lua_State *L, const pgconn *l, int count,
                          Oid (*type)(const PGresult *, int))
 {
     lua_createtable(L, count, 0);
@@ -441,19 +441,19 @@ static void l_push_types(lua_State *L, const pq_link *l, int count,
     }
 }
 
-/* link:types() -> the type numbers of a description's parameters, and of its columns */
+/* pgconn:types() -> the type numbers of a description's parameters, and of its columns */
 static int l_types(lua_State *L)
 {
-    const pq_link *l = l_check_link(L);
+    const pgconn *l = l_check_pgconn(L);
     l_push_types(L, l, PQnparams(l->result), PQparamtype);
     l_push_types(L, l, PQnfields(l->result), PQftype);
     return 2;
 }
 
-/* link:error() -> message, SQLSTATE, severity. The detail is left out, since it quotes values. */
+/* pgconn:error() -> message, SQLSTATE, severity. The detail is left out, since it quotes values. */
 static int l_error(lua_State *L)
 {
-    const pq_link *l = l_check_link(L);
+    const pgconn *l = l_check_pgconn(L);
     const char *message = PQresultErrorField(l->result, PG_DIAG_MESSAGE_PRIMARY);
     lua_pushstring(L, message ? message : PQerrorMessage(l->conn));
     lua_pushstring(L, PQresultErrorField(l->result, PG_DIAG_SQLSTATE));
@@ -461,7 +461,7 @@ static int l_error(lua_State *L)
     return 3;
 }
 
-/* link:state() -> "idle" | "busy" | "open" | "failed" | "broken", of its transaction */
+/* pgconn:state() -> "idle" | "busy" | "open" | "failed" | "broken", of its transaction */
 static int l_state(lua_State *L)
 {
     static const char *const names[] = {[PQTRANS_IDLE] = "idle",
@@ -469,7 +469,7 @@ static int l_state(lua_State *L)
                                         [PQTRANS_INTRANS] = "open",
                                         [PQTRANS_INERROR] = "failed",
                                         [PQTRANS_UNKNOWN] = "broken"};
-    const pq_link *l = luaL_checkudata(L, 1, LINK_TYPE);
+    const pgconn *l = luaL_checkudata(L, 1, PGCONN_TYPE);
     lua_pushstring(L, names[PQtransactionStatus(l->conn)]);
     return 1;
 }
@@ -483,7 +483,7 @@ TW_EXPORT int luaopen_tidewheel_core_postgres(lua_State *L)
         {"state", l_state},       {"close", l_release}, {"pid", l_pid},     {"setting", l_setting},
         {"describe", l_describe}, {"query", l_query},   {"flush", l_flush}, {NULL, NULL}};
     static const luaL_Reg functions[] = {{"parse", l_parse}, {"start", l_start}, {NULL, NULL}};
-    luaL_newmetatable(L, LINK_TYPE);
+    luaL_newmetatable(L, PGCONN_TYPE);
     lua_pushcfunction(L, l_release);
     lua_setfield(L, -2, "__gc");
     luaL_newlib(L, methods);

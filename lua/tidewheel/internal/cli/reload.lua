@@ -1,7 +1,7 @@
 --- `tidewheel reload SOCKET`
 
 ---@async
-local function reload(link) return link:call "reload" end
+local function reload(rpc) return rpc:call "reload" end
 
 ---@type tw.Command
 return {

@@ -21,8 +21,8 @@ local function print_status(status)
 end
 
 ---@async
-local function ask(link)
-  local ok, status = link:try(PATIENCE, "status")
+local function ask(rpc)
+  local ok, status = rpc:try(PATIENCE, "status")
   return ok and status or error(("the master gave no answer: %s"):format(status), 0)
 end
 

@@ -1,9 +1,9 @@
 --- `tidewheel stop SOCKET`
 
 ---@async
-local function stop(link)
-  link:call "stop"
-  link.ended:await()
+local function stop(rpc)
+  rpc:call "stop"
+  rpc.ended:await()
 end
 
 ---@type tw.Command

@@ -1,6 +1,6 @@
 --- The other end of the control socket. control.lua has the commands.
-local Link = require "tidewheel.internal.daemon.link"
-local socket = require "tidewheel.core.link"
+local Rpc = require "tidewheel.internal.daemon.rpc"
+local socket = require "tidewheel.core.unix_socket"
 
 local client = {}
 
@@ -10,9 +10,9 @@ local HINTS = {
   denied = " (only the server's owner may use it)",
 }
 
----Raises if there is no master to talk to. Close the link after use.
+---Raises if there is no master to talk to. Close the RPC channel after use.
 ---@param path string
----@return tw.Link
+---@return tw.Rpc
 function client.connect(path)
   local fd, problem, code = socket.connect(path)
   local file = not fd and require("tidewheel.core.system").stat(path)
@@ -20,17 +20,17 @@ function client.connect(path)
     error(path .. " is not a socket (give the path that the configuration has as `control`)", 0)
   end
   if not fd then error(problem .. (HINTS[code] or ""), 0) end
-  return Link.open(fd, { takes_descriptors = true })
+  return Rpc.open(fd, { takes_descriptors = true })
 end
 
----Runs a loop for the length of `fn(link)`, and returns its results.
+---Runs a loop for the length of `fn(rpc)`, and returns its results.
 ---@param path string
----@param fn async fun(link: tw.Link): ...
+---@param fn async fun(rpc: tw.Rpc): ...
 ---@return any ...
 function client.run(path, fn)
   return require "tidewheel.internal.fiber.run"(function()
-    local link <close> = client.connect(path)
-    return fn(link)
+    local rpc <close> = client.connect(path)
+    return fn(rpc)
   end)
 end
 

@@ -1,11 +1,11 @@
 --- The control socket, through which the other commands reach a master.
-local Link = require "tidewheel.internal.daemon.link"
-local Worker = require "tidewheel.internal.daemon.child"
+local Rpc = require "tidewheel.internal.daemon.rpc"
+local WorkerHandle = require "tidewheel.internal.daemon.worker_handle"
 local core = require "tidewheel.core"
 local daemon = require "tidewheel.core.daemon"
 local log = require "tidewheel.log"
 local process = require "tidewheel.core.process"
-local socket = require "tidewheel.core.link"
+local socket = require "tidewheel.core.unix_socket"
 local system = require "tidewheel.core.system"
 local tw = require "tidewheel"
 
@@ -23,7 +23,7 @@ function commands.reload(master)
   return generation.number, generation.size
 end
 
----The link's end then tells the client that the master has gone.
+---The RPC channel's end then tells the client that the master has gone.
 ---@async
 function commands.stop(master)
   if not master.stopping then log.info "stopping on `tidewheel stop`" end
@@ -41,8 +41,8 @@ local function seconds_since(time) return math.floor((tw.now() - time) / 1000) e
 
 ---@async
 function commands.status(master)
-  local answers, workers = Worker.ask_all "status", {}
-  for i, worker in ipairs(Worker.all) do
+  local answers, workers = WorkerHandle.ask_all "status", {}
+  for i, worker in ipairs(WorkerHandle.all) do
     local row = answers[worker] or {}
     row.state = (answers[worker] or worker.state == "starting") and worker.state or "stuck"
     if row.state == "serving" and worker.problem then row.state = "partial" end
@@ -72,14 +72,14 @@ end
 ---module that `supervisor.streams` has under `service`.
 ---@async
 function commands.attach(_, pid, service, ...)
-  for _, worker in ipairs(Worker.all) do
+  for _, worker in ipairs(WorkerHandle.all) do
     if worker.pid == pid and worker.state ~= "starting" then
       local near, far = assert(system.socket_pair())
       local ok, problem =
-        pcall(worker.link.call, worker.link, "attach", Link.descriptor(far), service, ...)
+        pcall(worker.rpc.call, worker.rpc, "attach", Rpc.descriptor(far), service, ...)
       system.close(far)
       tw.fiber(system.close, near) -- once the reply has taken its copy
-      return ok and Link.descriptor(near) or error(problem, 0)
+      return ok and Rpc.descriptor(near) or error(problem, 0)
     end
   end
   error(("there is no worker %s"):format(pid), 0)
@@ -89,7 +89,7 @@ end
 local function admit(master, fd)
   local uid, pid = socket.peer(fd)
   if uid == 0 or uid == daemon.uid() then
-    return Link.open(fd, { commands = commands, owner = master })
+    return Rpc.open(fd, { commands = commands, owner = master })
   end
   log.warn("refused a control connection from user %s (process %s)", uid, pid)
   system.close(fd)

@@ -1,7 +1,7 @@
 --- One version of the configuration and the code, and the workers that run it. The first of them
 --- reads the files; every later one is given the same texts, whatever is on disk by then.
-local Link = require "tidewheel.internal.daemon.link"
-local Worker = require "tidewheel.internal.daemon.child"
+local Rpc = require "tidewheel.internal.daemon.rpc"
+local WorkerHandle = require "tidewheel.internal.daemon.worker_handle"
 local core = require "tidewheel.core"
 local daemon = require "tidewheel.core.daemon"
 local log = require "tidewheel.log"
@@ -31,8 +31,8 @@ local STDERR = assert(system.duplicate(2))
 ---@field package start_timeout number|false
 ---@field package trusted tw.Snapshot # read before privileges were dropped
 ---@field package untrusted tw.Snapshot
----@field package slots tw.Worker[]
----@field package stand_ins table<integer, tw.Worker> # each lacks some server
+---@field package slots tw.WorkerHandle[]
+---@field package stand_ins table<integer, tw.WorkerHandle> # each lacks some server
 ---@field package hurried table<integer, boolean> # the last attempt had little time, and failed
 ---@field package keepers tw.Fiber[]
 ---@field package retired? boolean
@@ -99,12 +99,12 @@ end
 
 ---@async
 ---@param generation tw.Generation
----@param worker tw.Worker
+---@param worker tw.WorkerHandle
 local function load(generation, worker, patience)
-  local link = worker.link
+  local rpc = worker.rpc
   ---@async
   local function call(...)
-    return tw.with_timeout(generation.start_timeout or nil, link.call, link, ...)
+    return tw.with_timeout(generation.start_timeout or nil, rpc.call, rpc, ...)
   end
   local settings = call("read", generation.path, worker.slot, generation.trusted)
   worker.privileged = false
@@ -112,7 +112,7 @@ local function load(generation, worker, patience)
   if table.concat(settings.addresses, " ") ~= table.concat(generation.settings.addresses, " ") then
     error(generation.path .. " lists other servers than when it was loaded; reload it", 0)
   end
-  link:post("stderr", Link.descriptor(generation:stderr()))
+  rpc:post("stderr", Rpc.descriptor(generation:stderr()))
   worker.problem = call("prepare", generation.untrusted, patience)
 end
 
@@ -120,15 +120,15 @@ end
 ---@async
 ---@param generation tw.Generation
 ---@param patience? number # as for `config.prepare`
----@return tw.Worker
+---@return tw.WorkerHandle
 local function prepare_worker(generation, slot, patience)
   check_wanted(generation)
-  local worker = Worker.start(generation, slot)
+  local worker = WorkerHandle.start(generation, slot)
   generation.slots[slot] = worker
   local ok, problem = pcall(load, generation, worker, patience)
   if ok then return worker end
 
-  local died = worker.link:is_closed()
+  local died = worker.rpc:is_closed()
   if not died then worker:kill() end
   check_wanted(generation)
   if tw.is_cancellation(problem) and not core.interrupted() then
@@ -246,7 +246,7 @@ end
 
 function Generation:grow()
   self.size = self.size + 1
-  Worker.tell_all "take_turns"
+  WorkerHandle.tell_all "take_turns"
   self.keepers[self.size] = tw.fiber(keep, self, self.size)
 end
 

@@ -1,23 +1,23 @@
---- Starts another copy of this program, and links to it.
+--- Starts another copy of this program, with an RPC channel to it.
 local daemon = require "tidewheel.core.daemon"
 local system = require "tidewheel.core.system"
 local tw = require "tidewheel"
 
 local launch = {}
 
-local LINK_FD, MARK = 3, "TIDEWHEEL_LINK"
+local RPC_FD, MARK = 3, "TIDEWHEEL_LINK"
 
 ---The path and not the running image: our Lua modules are read from beside the file on disk.
 local PROGRAM = assert(daemon.real_path "/proc/self/exe")
 
----The child outlives us, and learns of our end from the link. Raises if it cannot be started.
+---The child outlives us, and sees the channel close when we end. Raises if it cannot be started.
 ---@async
 ---@param args string[]
 ---@return tw.Child child
----@return integer link # our end
+---@return integer rpc # our end
 function launch.start(args)
   local ours, theirs = assert(system.socket_pair())
-  local options = { fds = { [LINK_FD] = theirs }, env = { [MARK] = 1 }, group = false }
+  local options = { fds = { [RPC_FD] = theirs }, env = { [MARK] = 1 }, group = false }
   local child, problem = tw.child({ PROGRAM, table.unpack(args) }, options)
   system.close(theirs)
   if not child then
@@ -28,8 +28,8 @@ function launch.start(args)
   return child, ours
 end
 
----In a process that `launch.start` started, its end of the link.
+---In a process that `launch.start` started, its end of the RPC channel.
 ---@return integer?
-function launch.parent() return daemon.take_env(MARK) and LINK_FD end
+function launch.parent() return daemon.take_env(MARK) and RPC_FD end
 
 return launch

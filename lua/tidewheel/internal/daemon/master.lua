@@ -1,7 +1,7 @@
 --- The master: it holds the sockets and directs the workers, and never runs the configuration.
 local Generation = require "tidewheel.internal.daemon.generation"
-local Link = require "tidewheel.internal.daemon.link"
-local Worker = require "tidewheel.internal.daemon.child"
+local Rpc = require "tidewheel.internal.daemon.rpc"
+local WorkerHandle = require "tidewheel.internal.daemon.worker_handle"
 local control = require "tidewheel.internal.daemon.control"
 local core = require "tidewheel.core"
 local daemon = require "tidewheel.core.daemon"
@@ -13,7 +13,7 @@ local other_master = require "tidewheel.internal.daemon.other_master"
 local pid_file = require "tidewheel.internal.daemon.pid_file"
 local printable = require("tidewheel.core.log").printable
 local resources = require "tidewheel.internal.daemon.resources"
-local socket = require "tidewheel.core.link"
+local socket = require "tidewheel.core.unix_socket"
 local systemd = require "tidewheel.internal.daemon.systemd"
 local tickets = require "tidewheel.internal.daemon.tickets"
 local totals = require "tidewheel.internal.daemon.totals"
@@ -144,7 +144,7 @@ local function advance(master)
   use_control(master, generation.control)
   resources.keep_only(generation.claims)
   announce(generation, previous)
-  if previous then Worker.ask_all "ping" end -- after which no old worker takes a client
+  if previous then WorkerHandle.ask_all "ping" end -- after which no old worker takes a client
 end
 
 ---Returns once only new workers accept. Raises the cause if nothing has changed.
@@ -169,7 +169,7 @@ local function stop_serving(master)
   if master.stop_asked:is_done() then return end
   if master.pending then master.pending:retire "stop" end
   if master.current then master.current:retire "stop" end
-  for _, worker in ipairs(Worker.all) do
+  for _, worker in ipairs(WorkerHandle.all) do
     worker:dismiss "stop"
   end
   resources.release(function(resource) return resource.kind == "listener" end)
@@ -189,8 +189,8 @@ function Master:stop()
   end
   if not delay then return stop_serving(self) end
   if self.pending then self.pending:retire "stop" end
-  Worker.stop_is_near = true
-  Worker.tell_all "stop_is_near"
+  WorkerHandle.stop_is_near = true
+  WorkerHandle.tell_all "stop_is_near"
   ---@async
   tw.fiber(function()
     tw.await_sleep(delay)
@@ -203,13 +203,13 @@ local function reopen_logs(master)
   for _, resource in ipairs(resources.held) do
     if resource.kind == "log" and not resources.is_stream(resource) then
       local fd, problem = resources.reopen(resource)
-      if fd then Worker.tell_all("reopened", resource.name, Link.descriptor(fd)) end
+      if fd then WorkerHandle.tell_all("reopened", resource.name, Rpc.descriptor(fd)) end
       if not fd then log.error("%s", problem) end
     end
   end
   if master.current.log then
     socket.replace(2, master.current:stderr())
-    Worker.tell_all("stderr", Link.descriptor(master.current:stderr()))
+    WorkerHandle.tell_all("stderr", Rpc.descriptor(master.current:stderr()))
   end
   log.info "reopened the logs"
 end
@@ -229,7 +229,7 @@ end
 local function stop_at_once(master, name)
   log.warn("stopping at once on SIG%s", name)
   stop_serving(master)
-  for _, worker in ipairs(Worker.all) do
+  for _, worker in ipairs(WorkerHandle.all) do
     worker:kill()
   end
 end
@@ -259,7 +259,7 @@ local function rotate_tickets()
   while true do
     tw.await_sleep(tickets.ROTATION)
     tickets.rotate()
-    Worker.tell_all("tickets", tickets.keys)
+    WorkerHandle.tell_all("tickets", tickets.keys)
   end
 end
 
@@ -282,8 +282,8 @@ end
 ---@async
 ---@param master tw.Master
 local function finish(master)
-  while Worker.all[1] do
-    Worker.all[1].ended:await()
+  while WorkerHandle.all[1] do
+    WorkerHandle.all[1].ended:await()
   end
   other_master.leave_tally()
   use_control(master, nil)

@@ -7,7 +7,7 @@ local PATIENCE = 2000 -- the other waits half of this for a worker that is stuck
 
 local other_master = {}
 
----@type tw.Link?
+---@type tw.Rpc?
 local current
 
 ---Adds to `commands` what the other master calls.
@@ -16,35 +16,35 @@ local current
 ---@return table<string, function> commands
 function other_master.answer(commands, collect_tallies)
   ---@async
-  function commands.totals(link)
+  function commands.totals(rpc)
     collect_tallies()
-    return totals.sum(link)
+    return totals.sum(rpc)
   end
 
-  function commands.tally(link, tally)
-    if not link:is_closed() then totals.note(link, tally) end
+  function commands.tally(rpc, tally)
+    if not rpc:is_closed() then totals.note(rpc, tally) end
   end
 
   return commands
 end
 
----@param link tw.Link
-function other_master.follow(link)
-  current = link
+---@param rpc tw.Rpc
+function other_master.follow(rpc)
+  current = rpc
   ---@async
   tw.fiber(function()
-    link.ended:await()
-    totals.settle(link)
+    rpc.ended:await()
+    totals.settle(rpc)
   end)
 end
 
 ---If the other does not answer, its last figures stand.
 ---@async
 function other_master.collect_tally()
-  local link = current
-  if not link then return end
-  local answered, tally = link:try(PATIENCE, "totals")
-  if answered and not link:is_closed() then totals.note(link, tally) end
+  local rpc = current
+  if not rpc then return end
+  local answered, tally = rpc:try(PATIENCE, "totals")
+  if answered and not rpc:is_closed() then totals.note(rpc, tally) end
 end
 
 ---For a master whose workers have all ended.

@@ -3,7 +3,7 @@ local core = require "tidewheel.core"
 local daemon = require "tidewheel.core.daemon"
 local log = require "tidewheel.log"
 local process = require "tidewheel.core.process"
-local socket = require "tidewheel.core.link"
+local socket = require "tidewheel.core.unix_socket"
 
 local systemd = {}
 

@@ -1,7 +1,7 @@
 --- Replacing the program itself. A new master takes over everything that this one holds, and both
 --- serve until one of them is stopped, so that going back is as easy as going on.
-local Link = require "tidewheel.internal.daemon.link"
-local Worker = require "tidewheel.internal.daemon.child"
+local Rpc = require "tidewheel.internal.daemon.rpc"
+local WorkerHandle = require "tidewheel.internal.daemon.worker_handle"
 local launch = require "tidewheel.internal.daemon.launch"
 local log = require "tidewheel.log"
 local other_master = require "tidewheel.internal.daemon.other_master"
@@ -18,12 +18,12 @@ local upgrade = {
 }
 
 ---@async
----@param link tw.Link
-local function hand_over(link)
+---@param rpc tw.Rpc
+local function hand_over(rpc)
   for _, resource in ipairs(resources.held) do
-    link:post("resource", resource, Link.descriptor(resource.fd))
+    rpc:post("resource", resource, Rpc.descriptor(resource.fd))
   end
-  link:call("take_over", tickets.keys, systemd.NOTIFY_SOCKET, systemd.watchdog)
+  rpc:call("take_over", tickets.keys, systemd.NOTIFY_SOCKET, systemd.watchdog)
 end
 
 ---Starts the new master, and returns only if that ends before we do.
@@ -37,18 +37,19 @@ function upgrade.start(master)
   resources.shared = true
   master:step_aside()
 
-  local link <close> = Link.open(fd, { commands = other_master.answer({}, Worker.collect_tallies) })
-  other_master.follow(link)
-  local started, problem = pcall(hand_over, link)
+  local rpc <close> =
+    Rpc.open(fd, { commands = other_master.answer({}, WorkerHandle.collect_tallies) })
+  other_master.follow(rpc)
+  local started, problem = pcall(hand_over, rpc)
   if started then
     upgrade.successor = child.pid
     log.info("master %d is serving too; stop %d to finish the upgrade", child.pid, process.id())
-    link.ended:await()
+    rpc.ended:await()
     log.warn("master %d has stopped, so the upgrade is off", child.pid)
   else
     log.error("upgrade failed: %s", problem)
   end
-  link:close()
+  rpc:close()
   upgrade.successor, resources.shared = nil, false
   master:step_in()
   child:await()
@@ -76,11 +77,11 @@ function upgrade.take_over(fd, start)
   end
 
   resources.shared = true
-  other_master.answer(commands, Worker.collect_tallies)
-  local link = Link.open(fd, { commands = commands, takes_descriptors = true })
-  other_master.follow(link)
+  other_master.answer(commands, WorkerHandle.collect_tallies)
+  local rpc = Rpc.open(fd, { commands = commands, takes_descriptors = true })
+  other_master.follow(rpc)
   tw.fiber(function()
-    link.ended:await()
+    rpc.ended:await()
     resources.shared = false
     if not begun then outcome:resolve(false, "the old master went away") end
   end)

@@ -1,5 +1,5 @@
 --- A worker's life. The master calls `read`, `prepare`, `accept` and `drain`, in that order.
-local Link = require "tidewheel.internal.daemon.link"
+local Rpc = require "tidewheel.internal.daemon.rpc"
 local config = require "tidewheel.internal.daemon.config"
 local core = require "tidewheel.core"
 local counters = require "tidewheel.core.counters"
@@ -12,7 +12,7 @@ local on_stop_signals = require "tidewheel.internal.daemon.stop_signals"
 local privileges = require "tidewheel.internal.daemon.privileges"
 local runaway = require "tidewheel.internal.daemon.runaway"
 local snapshot = require "tidewheel.internal.daemon.snapshot"
-local socket = require "tidewheel.core.link"
+local socket = require "tidewheel.core.unix_socket"
 local supervisor = require "tidewheel.internal.system.supervisor"
 local system = require "tidewheel.core.system"
 local tw = require "tidewheel"
@@ -52,7 +52,7 @@ end
 ---The master starts another at once, unless this one was full before any client came.
 local function make_way()
   if leaving:is_done() then return end
-  supervisor.link:post("leaving", counters().accepted > 0)
+  supervisor.rpc:post("leaving", counters().accepted > 0)
   leave("stop", settings.stop_timeout)
 end
 
@@ -66,7 +66,7 @@ local function beat()
     local lag = tw.now() - due
     memory.check()
     lags[count % LAG_SAMPLES + 1] = lag
-    supervisor.link:post "beat"
+    supervisor.rpc:post "beat"
   end
 end
 
@@ -78,15 +78,15 @@ local FLUSH = setmetatable({}, {
   end,
 })
 
----@type table<string, fun(link: tw.Link, ...): ...>
+---@type table<string, fun(rpc: tw.Rpc, ...): ...>
 local commands = {}
 
 ---Runs the configuration file and reads the keys: all that is done with the master's privileges.
 ---@async
-function commands.read(link, path, slot, files)
+function commands.read(rpc, path, slot, files)
   local _flush <close> = FLUSH
   supervisor.slot = slot
-  snapshot.install(path:match "^(.*)/", function(...) link:post("loaded", ...) end)
+  snapshot.install(path:match "^(.*)/", function(...) rpc:post("loaded", ...) end)
   snapshot.add(files)
   settings = config.read(path)
   if settings.workers == "auto" then settings.workers = daemon.cores() end
@@ -183,12 +183,12 @@ end
 ---A terminal sends its signals to every process of ours, and most are for the master alone.
 local function handle_signals()
   assert(tw.signal({ "HUP", "USR1", "USR2" }, function() end))
-  on_stop_signals(function() supervisor.link:post "leaving" end, function() os.exit(0) end)
+  on_stop_signals(function() supervisor.rpc:post "leaving" end, function() os.exit(0) end)
 end
 
 ---@async
 local function await_master()
-  supervisor.link.ended:await()
+  supervisor.rpc.ended:await()
   if serving and not leaving:is_done() then log.warn "the master has gone; draining" end
   leave("stop", settings and settings.stop_timeout)
 end
@@ -198,13 +198,13 @@ local function work()
   local fd = launch.parent() or error("a worker can only be started by `tidewheel serve`", 0)
   watchdog.outlive_parent_by(CLEANUP_TIME)
   supervisor.active = true
-  supervisor.link = Link.open(fd, { commands = commands, takes_descriptors = true })
+  supervisor.rpc = Rpc.open(fd, { commands = commands, takes_descriptors = true })
   handle_signals()
   tw.fiber(await_master)
   leaving:await()
   drain.await()
-  supervisor.link:post("tally", supervisor.tally())
-  supervisor.link:flush()
+  supervisor.rpc:post("tally", supervisor.tally())
+  supervisor.rpc:flush()
   core.stop() -- what still runs, such as the application's own loops, is cancelled and cleans up
 end
 

@@ -30,7 +30,7 @@ function Prompt:call(...)
   local calls, worst, problem = {}, "ok", nil
   for i, target in ipairs(self.targets.chosen) do
     target.data = {}
-    calls[i] = tw.fiber(pcall, target.link.call, target.link, ...)
+    calls[i] = tw.fiber(pcall, target.rpc.call, target.rpc, ...)
   end
   self.running = true
   for i, call in ipairs(calls) do
@@ -141,7 +141,7 @@ end
 
 ---@async
 function Prompt:complete(text)
-  local ok, matches, word = self.targets.chosen[1].link:try(2000, "complete", text)
+  local ok, matches, word = self.targets.chosen[1].rpc:try(2000, "complete", text)
   return ok and matches or {}, word
 end
 
@@ -151,7 +151,7 @@ end
 function Prompt:leave_ended_workers()
   local targets = self.targets
   for _, target in ipairs(targets.master and targets.chosen or {}) do
-    if target.link:is_closed() then
+    if target.rpc:is_closed() then
       local moved, problem = pcall(targets.choose, targets, targets.all and "all" or nil)
       if not moved then return complain(problem) end
       local place = targets.all and "the workers that remain" or "worker " .. targets.chosen[1].pid
@@ -182,7 +182,7 @@ function Prompt:loop(read, is_script)
       return EXIT_STATUS[outcome]
     end
     if outcome == "failed" then self:interruptibly(self.leave_ended_workers, self) end
-    if self.targets.child and self.targets.chosen[1].link:is_closed() then
+    if self.targets.child and self.targets.chosen[1].rpc:is_closed() then
       return EXIT_STATUS.failed
     end
   end

@@ -176,7 +176,7 @@ command("wait", "Wait until a fiber has stopped; for scripts", function(session)
     error("there is no breakpoint", 0)
   end
   session:await_stop()
-  if session.debugger.stop then session.link:post "stopped" end
+  if session.debugger.stop then session.rpc:post "stopped" end
 end)
 
 ---With all workers chosen, what concerns a stopped fiber is for those that have one.

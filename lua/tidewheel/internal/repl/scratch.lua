@@ -8,7 +8,7 @@ local session = require "tidewheel.internal.repl.session"
 local tw = require "tidewheel"
 local units = require "tidewheel.schema.units"
 
-local LINK = 3
+local RPC_FD = 3
 
 local function default(name) return units.duration(options.KNOWN[name].default) end
 
@@ -19,7 +19,7 @@ return function(argv)
   io.stdout:setvbuf "no"
   ---@async
   tw.run(function()
-    session(LINK, { client = "local", json = argv[2] == "json" })
+    session(RPC_FD, { client = "local", json = argv[2] == "json" })
     core.stop()
   end)
 end

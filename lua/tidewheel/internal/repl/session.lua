@@ -1,7 +1,7 @@
---- One prompt's stay in a worker. When its link ends, so does all that it had set up.
+--- One prompt's stay in a worker. When its RPC channel ends, so does all that it had set up.
 local Debugger = require "tidewheel.internal.repl.debugger"
 local Line = require "tidewheel.internal.repl.line"
-local Link = require "tidewheel.internal.daemon.link"
+local Rpc = require "tidewheel.internal.daemon.rpc"
 local commands = require "tidewheel.internal.repl.commands"
 local complete = require "tidewheel.internal.repl.complete"
 local core = require "tidewheel.core"
@@ -19,7 +19,7 @@ local watch = require "tidewheel.internal.repl.watch"
 local PIECE = 64 * 1024
 
 ---@class tw.Session
----@field link tw.Link
+---@field rpc tw.Rpc
 ---@field debugger tw.Debugger
 ---@field variables table
 ---@field env table
@@ -37,29 +37,29 @@ local PIECE = 64 * 1024
 local Session = {}
 Session.__index = Session
 
-function Session:has_input() return self.link:is_closed() or hook.has_input(self.fd) end
+function Session:has_input() return self.rpc:is_closed() or hook.has_input(self.fd) end
 
 ---@async
 function Session:own_up()
-  self.link:flush()
+  self.rpc:flush()
   local text = ("%d messages were dropped, as the prompt could not keep up"):format(self.dropped)
   self.dropped = 0
-  self.link:post("output", text, "notice")
+  self.rpc:post("output", text, "notice")
 end
 
 ---Never waits: while the prompt is behind, this is dropped and counted.
 ---@param text string
 ---@param style? string
 function Session:say(text, style)
-  if not self.link:is_behind() then return self.link:post("output", text, style) end
+  if not self.rpc:is_behind() then return self.rpc:post("output", text, style) end
   self.dropped = self.dropped + 1
   if self.dropped == 1 then core.fiber(self.own_up, self) end
 end
 
 ---@async
 function Session:say_patiently(text, style)
-  self.link:flush()
-  self.link:post("output", text, style)
+  self.rpc:flush()
+  self.rpc:post("output", text, style)
   core.pace()
 end
 
@@ -70,8 +70,8 @@ function Session:print(...)
     words[i] = tostring(words[i])
   end
   local line = Line.current:get()
-  if self.link:is_behind() and line and line.fiber == core.current() then
-    pcall(self.link.flush, self.link)
+  if self.rpc:is_behind() and line and line.fiber == core.current() then
+    pcall(self.rpc.flush, self.rpc)
   end
   self:say(table.concat(words, "\t"))
 end
@@ -98,7 +98,7 @@ function Session:select(fiber, number)
   local frame = fiber and self:frames(fiber)[number]
   if fiber and not frame and number ~= 1 then error(("there is no frame %d"):format(number), 0) end
   self.selected = fiber and { fiber = fiber, number = number, func = frame and frame.func }
-  self.link:post("context", fiber and frame and ("fiber %d #%d"):format(fiber.id, number))
+  self.rpc:post("context", fiber and frame and ("fiber %d #%d"):format(fiber.id, number))
   return frame
 end
 
@@ -118,7 +118,7 @@ end
 function Session:announce(stop)
   if self.debugger.stop ~= stop then return end
   local frame = assert(self:select(stop.fiber, 1))
-  self.link:post("output", stack.describe_stop(frame, stop), "notice")
+  self.rpc:post("output", stack.describe_stop(frame, stop), "notice")
   self.announced = stop
   self.changed:broadcast()
 end
@@ -195,7 +195,7 @@ function Session:on_line_end(line, err, trace)
     local text = show.error(err)
     if line.interrupted and tw.is_cancellation(err) then text = "interrupted" end
     if trace[1] then text = text .. "\n  " .. table.concat(trace, "\n  ") end
-    self.link:post("output", text, "error")
+    self.rpc:post("output", text, "error")
   end
   self.changed:broadcast()
 end
@@ -289,12 +289,12 @@ local sessions, usual_print = 0, print
 ---The server's own functions print to the prompt too, when a line has called them.
 local function routed_print(...)
   local line = Line.current:get()
-  if line and not line.session.link:is_closed() then return line.session:print(...) end
+  if line and not line.session.rpc:is_closed() then return line.session:print(...) end
   return usual_print(...)
 end
 
 function Session:__close()
-  self.link:close()
+  self.rpc:close()
   for line in pairs(self.lines) do
     line:interrupt()
   end
@@ -330,7 +330,7 @@ local function helpers(session)
   end
   function repl.stack(fiber) return stack.copy(session:frames(look.fiber(fiber))) end
   local function own_print(...)
-    if session.link:is_closed() then return print(...) end
+    if session.rpc:is_closed() then return print(...) end
     session:print(...)
   end
   local variables = { tw = tw, repl = repl, print = own_print }
@@ -350,7 +350,7 @@ return function(fd, options)
   local session = { fd = fd, options = options, lines = {}, taps = {}, dropped = 0 }
   session.changed, session.variables = tw.event(), helpers(session)
   session.env = environment(session)
-  session.link = Link.open(fd, { commands = requests, owner = session })
+  session.rpc = Rpc.open(fd, { commands = requests, owner = session })
   session.debugger = Debugger.new(
     function(stop) core.fiber(session.announce, session, stop) end,
     function(text) session:say(text, "notice") end
@@ -360,5 +360,5 @@ return function(fd, options)
     usual_print, _G.print = print, routed_print
   end
   local _session <close> = setmetatable(session, Session)
-  session.link.ended:await()
+  session.rpc.ended:await()
 end

@@ -1,5 +1,5 @@
---- The workers that a prompt talks to: which are chosen, and a link to each that has been.
-local Link = require "tidewheel.internal.daemon.link"
+--- The workers that a prompt talks to: which are chosen, and an RPC channel to each that has been.
+local Rpc = require "tidewheel.internal.daemon.rpc"
 local client = require "tidewheel.internal.daemon.client"
 local daemon = require "tidewheel.core.daemon"
 local process = require "tidewheel.core.process"
@@ -11,7 +11,7 @@ local PATIENCE = 30000
 
 ---@class tw.Target
 ---@field pid integer
----@field link tw.Link
+---@field rpc tw.Rpc
 ---@field context? string # the frame in which its lines run
 ---@field data string[] # what the current line has sent for a file or a program
 ---@field format? "json"|"folded"
@@ -19,7 +19,7 @@ local PATIENCE = 30000
 ---@class tw.Targets
 ---@field chosen tw.Target[]
 ---@field all boolean
----@field master? tw.Link
+---@field master? tw.Rpc
 ---@field private attached table<integer, tw.Target>
 ---@field private json boolean
 ---@field child? tw.Child
@@ -44,7 +44,7 @@ function Targets:open(pid, fd)
     terminal.redraw()
   end
   function posts.stopped() self:post "stopped_elsewhere" end
-  target.link = Link.open(fd, { commands = posts })
+  target.rpc = Rpc.open(fd, { commands = posts })
   self.attached[pid] = target
   return target
 end
@@ -59,7 +59,7 @@ end
 ---@async
 function Targets:attach(pid)
   local known = self.attached[pid]
-  if known and not known.link:is_closed() then return known end
+  if known and not known.rpc:is_closed() then return known end
   local who = ("user %d, process %d"):format(daemon.uid(), process.id())
   return self:open(pid, self:ask_master("attach", pid, "repl", { client = who, json = self.json }))
 end
@@ -104,14 +104,14 @@ end
 ---@param name string
 function Targets:post(name)
   for _, target in ipairs(self.chosen) do
-    target.link:post(name)
+    target.rpc:post(name)
   end
 end
 
 ---@async
 function Targets:__close()
   for _, target in pairs(self.attached) do
-    target.link:close()
+    target.rpc:close()
   end
   if self.master then self.master:close() end
   if self.child then pcall(tw.with_timeout, PATIENCE / 10, self.child.await, self.child) end

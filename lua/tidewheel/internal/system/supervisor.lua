@@ -6,7 +6,7 @@ local system = require "tidewheel.core.system"
 ---@field slot? integer # from 1; a replacement has the slot of the worker that it replaces
 ---@field is_partial? boolean # some server of the configuration could not be loaded here
 ---@field config_path? string # in full
----@field link tw.Link
+---@field rpc tw.Rpc
 ---@field status? fun(): table # this worker's row in `tidewheel status`
 ---@field logs table<string, integer> # descriptors, by the master's name for the file
 ---@field streams table<string, string> # modules that return `fun(fd, ...)`, for control clients
@@ -18,7 +18,7 @@ local supervisor = { active = false, logs = {}, streams = {} }
 ---@param path string
 ---@return integer fd
 function supervisor.log_file(path)
-  local fd, name = supervisor.link:call("log_file", path)
+  local fd, name = supervisor.rpc:call("log_file", path)
   if supervisor.logs[name] then system.close(fd) end
   supervisor.logs[name] = supervisor.logs[name] or fd
   return supervisor.logs[name]
@@ -29,7 +29,7 @@ end
 ---@param name string
 ---@param size integer # of that first request
 ---@return integer fd # to be mapped
-function supervisor.memory(name, size) return supervisor.link:call("memory", name, size) end
+function supervisor.memory(name, size) return supervisor.rpc:call("memory", name, size) end
 
 ---This process's own figures. The metrics replace it, if anything loads them.
 ---@return tw.Tally
@@ -39,7 +39,7 @@ function supervisor.tally() return { counters = {}, gauges = {} } end
 ---@async
 ---@return tw.Tally
 function supervisor.totals()
-  if supervisor.active then return supervisor.link:call "totals" end
+  if supervisor.active then return supervisor.rpc:call "totals" end
   return supervisor.tally()
 end
 

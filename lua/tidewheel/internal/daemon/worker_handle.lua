@@ -1,5 +1,5 @@
 --- A worker as the master sees it. The other side is worker.lua.
-local Link = require "tidewheel.internal.daemon.link"
+local Rpc = require "tidewheel.internal.daemon.rpc"
 local launch = require "tidewheel.internal.daemon.launch"
 local log = require "tidewheel.log"
 local other_master = require "tidewheel.internal.daemon.other_master"
@@ -10,14 +10,14 @@ local tw = require "tidewheel"
 local PATIENCE = 1000 -- for an answer that takes no work
 local CLEANUP_TIME = 5000 -- past a drain's deadline, for cancelled fibers to unwind
 
----@class tw.Worker
+---@class tw.WorkerHandle
 ---@field pid integer
 ---@field slot integer
 ---@field generation tw.Generation
 ---@field state "starting"|"serving"|"draining"|"ended"
 ---@field started number # by `tw.now`
 ---@field served? number # when it began to
----@field link tw.Link
+---@field rpc tw.Rpc
 ---@field left tw.Future # once it takes no more connections, for whatever reason
 ---@field ended tw.Future # with how it did
 ---@field privileged boolean # has run nothing but the configuration yet
@@ -28,23 +28,23 @@ local CLEANUP_TIME = 5000 -- past a drain's deadline, for cancelled fibers to un
 ---@field package lost? boolean # it went without being dismissed
 ---@field package silence number
 ---@field package helpers tw.Fiber[]
-local Worker = { __name = "tw.Worker" }
-Worker.__index = Worker
+local WorkerHandle = { __name = "tw.WorkerHandle" }
+WorkerHandle.__index = WorkerHandle
 
 ---Every worker that has not ended, oldest first.
----@type tw.Worker[]
-Worker.all = {}
+---@type tw.WorkerHandle[]
+WorkerHandle.all = {}
 
 ---True through `stop_delay`, when a replacement must fail its health checks too.
-Worker.stop_is_near = false
+WorkerHandle.stop_is_near = false
 
 ---@param state "draining"|"ended"
-function Worker:leave(state)
+function WorkerHandle:leave(state)
   self.state = state
   if not self.left:is_done() then self.left:resolve() end
 end
 
-function Worker:kill()
+function WorkerHandle:kill()
   self.killed = true
   self.process:kill "KILL"
 end
@@ -54,19 +54,19 @@ end
 ---@param name string
 ---@param ... any
 ---@return any
-function Worker:ask(name, ...)
-  local ok, answer = self.link:try(PATIENCE, name, ...)
+function WorkerHandle:ask(name, ...)
+  local ok, answer = self.rpc:try(PATIENCE, name, ...)
   return ok and answer or nil
 end
 
 ---Asks all the workers at once.
 ---@async
 ---@param name string
----@return table<tw.Worker, any> answers
-function Worker.ask_all(name)
+---@return table<tw.WorkerHandle, any> answers
+function WorkerHandle.ask_all(name)
   local answers = {}
   tw.nursery(function(nursery)
-    for _, worker in ipairs(Worker.all) do
+    for _, worker in ipairs(WorkerHandle.all) do
       if worker.state ~= "starting" then
         nursery:spawn(function() answers[worker] = worker:ask(name) end)
       end
@@ -77,23 +77,23 @@ end
 
 ---Brings the totals up to date.
 ---@async
-function Worker.collect_tallies()
-  for worker, tally in pairs(Worker.ask_all "tally") do
+function WorkerHandle.collect_tallies()
+  for worker, tally in pairs(WorkerHandle.ask_all "tally") do
     if worker.state ~= "ended" then totals.note(worker, tally) end
   end
 end
 
 ---@param name string
 ---@param ... any
-function Worker.tell_all(name, ...)
-  for _, worker in ipairs(Worker.all) do
-    worker.link:post(name, ...)
+function WorkerHandle.tell_all(name, ...)
+  for _, worker in ipairs(WorkerHandle.all) do
+    worker.rpc:post(name, ...)
   end
 end
 
 ---What a worker may ask of the master. It may have lost its privileges, so nothing here lets it
 ---name a file once it has run application code.
----@type table<string, fun(worker: tw.Worker, ...): ...>
+---@type table<string, fun(worker: tw.WorkerHandle, ...): ...>
 local commands = {}
 
 function commands.beat(worker) worker.silence = 0 end
@@ -103,11 +103,11 @@ function commands.loaded(worker, key, file) worker.generation:remember(key, file
 function commands.log_file(worker, path)
   if not worker.privileged then error("a log must be named by the configuration", 0) end
   local resource = worker.generation:claim("log", path)
-  return Link.descriptor(resource.fd), resource.name
+  return Rpc.descriptor(resource.fd), resource.name
 end
 
 function commands.memory(worker, name, size)
-  return Link.descriptor(worker.generation:claim("memory", name, size).fd)
+  return Rpc.descriptor(worker.generation:claim("memory", name, size).fd)
 end
 
 function commands.tally(worker, tally) totals.note(worker, tally) end
@@ -115,7 +115,7 @@ function commands.tally(worker, tally) totals.note(worker, tally) end
 ---@async
 function commands.totals()
   other_master.collect_tally()
-  Worker.collect_tallies()
+  WorkerHandle.collect_tallies()
   return totals.sum()
 end
 
@@ -124,12 +124,12 @@ function commands.leaving(worker, worn_out)
   worker:dismiss "stop"
 end
 
----@param worker tw.Worker
+---@param worker tw.WorkerHandle
 local function add_helper(worker, fn, ...) table.insert(worker.helpers, tw.fiber(fn, worker, ...)) end
 
 ---Silence is counted in our own steps, so that a machine that was suspended loses no worker.
 ---@async
----@param worker tw.Worker
+---@param worker tw.WorkerHandle
 local function kill_if_hung(worker, limit)
   local step = math.min(limit / 4, 1000)
   repeat
@@ -141,18 +141,18 @@ local function kill_if_hung(worker, limit)
 end
 
 ---@async
----@param worker tw.Worker
+---@param worker tw.WorkerHandle
 local function kill_if_late(worker, ms)
   tw.await_sleep(ms + CLEANUP_TIME)
   log.warn("worker %d is still there after its deadline; killing it", worker.pid)
   worker:kill()
 end
 
----Without its link a worker drains, as it would if we had died.
+---Without its RPC channel a worker drains, as it would if we had died.
 ---@async
----@param worker tw.Worker
-local function notice_broken_link(worker)
-  worker.link.ended:await()
+---@param worker tw.WorkerHandle
+local function notice_broken_rpc(worker)
+  worker.rpc.ended:await()
   if worker.state ~= "serving" then return end
   worker.lost = true
   worker:dismiss "stop"
@@ -161,37 +161,37 @@ end
 ---Hands over the listeners, and returns once the worker accepts on them.
 ---@async
 ---@return string[] labels # of its servers
-function Worker:serve()
+function WorkerHandle:serve()
   local generation = self.generation
   for i, listener in ipairs(generation.listeners) do
-    self.link:post("listener", i, Link.descriptor(listener.fd))
+    self.rpc:post("listener", i, Rpc.descriptor(listener.fd))
   end
-  if Worker.stop_is_near then self.link:post "stop_is_near" end
+  if WorkerHandle.stop_is_near then self.rpc:post "stop_is_near" end
   self.state, self.served = "serving", tw.now()
   local limit = generation.settings.hang_timeout
   if limit then add_helper(self, kill_if_hung, limit) end
-  add_helper(self, notice_broken_link)
-  return self.link:call("accept", generation.size > 1)
+  add_helper(self, notice_broken_rpc)
+  return self.rpc:call("accept", generation.size > 1)
 end
 
 ---Has the worker finish what it has and exit. One that never served is just killed.
 ---@param reason "reload"|"stop"
-function Worker:dismiss(reason)
+function WorkerHandle:dismiss(reason)
   if self.state == "starting" or self.state == "ended" then return self:kill() end
   local settings = self.generation.settings
   local ms = settings[reason == "stop" and "stop_timeout" or "drain_timeout"]
-  self.link:post("drain", reason, ms)
+  self.rpc:post("drain", reason, ms)
   self:leave "draining"
   if ms then add_helper(self, kill_if_late, ms) end
 end
 
 ---@async
----@param worker tw.Worker
+---@param worker tw.WorkerHandle
 local function reap(worker)
   local status = worker.process:await()
-  pcall(tw.with_timeout, PATIENCE, worker.link.ended.await, worker.link.ended) -- its last words
+  pcall(tw.with_timeout, PATIENCE, worker.rpc.ended.await, worker.rpc.ended) -- its last words
   tw.yield()
-  worker.link:close()
+  worker.rpc:close()
 
   local how = status.signal and "was killed by SIG" .. status.signal
     or ("exited with status %s"):format(status.code)
@@ -200,8 +200,8 @@ local function reap(worker)
   for _, helper in ipairs(worker.helpers) do
     helper:cancel()
   end
-  for i, other in ipairs(Worker.all) do
-    if other == worker then table.remove(Worker.all, i) end
+  for i, other in ipairs(WorkerHandle.all) do
+    if other == worker then table.remove(WorkerHandle.all, i) end
   end
   totals.settle(worker)
   worker:leave "ended"
@@ -212,8 +212,8 @@ end
 ---@async
 ---@param generation tw.Generation
 ---@param slot integer
----@return tw.Worker
-function Worker.start(generation, slot)
+---@return tw.WorkerHandle
+function WorkerHandle.start(generation, slot)
   local process, fd = launch.start { "worker" }
   local worker = setmetatable({
     process = process,
@@ -227,12 +227,12 @@ function Worker.start(generation, slot)
     ended = tw.future(),
     silence = 0,
     helpers = {},
-  }, Worker)
-  worker.link = Link.open(fd, { commands = commands, owner = worker })
-  worker.link:post("tickets", tickets.keys)
-  table.insert(Worker.all, worker)
+  }, WorkerHandle)
+  worker.rpc = Rpc.open(fd, { commands = commands, owner = worker })
+  worker.rpc:post("tickets", tickets.keys)
+  table.insert(WorkerHandle.all, worker)
   tw.fiber(reap, worker)
   return worker
 end
 
-return Worker
+return WorkerHandle

@@ -1,4 +1,4 @@
-local Link = require "tidewheel.internal.daemon.link"
+local Rpc = require "tidewheel.internal.daemon.rpc"
 local bytes = require "spec.support.bytes"
 local loop = require "spec.support.loop"
 local system = require "tidewheel.core.system"
@@ -22,16 +22,16 @@ end
 
 function commands.lend(_, ms)
   tw.await_sleep(ms)
-  return Link.descriptor(2)
+  return Rpc.descriptor(2)
 end
 
 local function pair(t, trusting)
   local near, far = system.socket_pair()
-  return t:own(Link.open(near, { takes_descriptors = true })),
-    t:own(Link.open(far, { commands = commands, takes_descriptors = trusting }))
+  return t:own(Rpc.open(near, { takes_descriptors = true })),
+    t:own(Rpc.open(far, { commands = commands, takes_descriptors = trusting }))
 end
 
-describe("a link", function()
+describe("an RPC channel", function()
   it("carries values whole, however large, with their nils", function(t)
     local big = bytes.noise(3 << 20)
     assert.same(
@@ -41,32 +41,32 @@ describe("a link", function()
   end)
 
   it("answers each call as soon as it is done", function(t)
-    local link = pair(t)
-    local slow = tw.fiber(link.call, link, "late", 50, "slow")
-    assert.equal("quick", link:call("echo", "quick"))
+    local rpc = pair(t)
+    local slow = tw.fiber(rpc.call, rpc, "late", 50, "slow")
+    assert.equal("quick", rpc:call("echo", "quick"))
     assert.equal("slow", slow:await())
   end)
 
   it(
     "passes a descriptor that waits behind a large message, though its sender closed it",
     function(t)
-      local link, ours, theirs = pair(t, true), system.socket_pair()
-      link:post("echo", bytes.noise(3 << 20))
-      link:post("greet", Link.descriptor(theirs))
+      local rpc, ours, theirs = pair(t, true), system.socket_pair()
+      rpc:post("echo", bytes.noise(3 << 20))
+      rpc:post("greet", Rpc.descriptor(theirs))
       system.close(theirs)
       assert.equal("hello", t:own(tw.adopt(ours)):read_line())
     end
   )
 
   it("closes a descriptor that comes after its caller gave up", function(t)
-    local link = pair(t)
-    assert.is_false((link:try(1, "lend", 20)))
-    link:call("late", 40)
+    local rpc = pair(t)
+    assert.is_false((rpc:try(1, "lend", 20)))
+    rpc:call("late", 40)
   end)
 
   it("takes no descriptor from a process that it does not trust", function(t)
-    local link = pair(t, false)
-    assert.matches("went away", loop.raised(link.call, link, "greet", Link.descriptor(2)))
+    local rpc = pair(t, false)
+    assert.matches("went away", loop.raised(rpc.call, rpc, "greet", Rpc.descriptor(2)))
     t:expect_log "a descriptor is missing"
   end)
 

@@ -1,4 +1,5 @@
-/* tidewheel.core.link: Unix sockets that carry descriptors and credentials. Nothing here waits. */
+/* tidewheel.core.unix_socket: Unix sockets that carry descriptors and credentials. Nothing here
+ * waits. */
 #include "lua/runtime/host.h"
 #include "stream/socket.h"
 
@@ -32,7 +33,7 @@ static int l_push_outcome(lua_State *L, const char *what, ssize_t result)
     return 1;
 }
 
-/* link.connect(path) -> descriptor | nil, message, code */
+/* socket.connect(path) -> descriptor | nil, message, code */
 static int l_connect(lua_State *L)
 {
     const char *path = tw_check_text(L, 1);
@@ -46,14 +47,14 @@ static int l_connect(lua_State *L)
     return 1;
 }
 
-/* link.accept(listener) -> descriptor | false | nil, message, code */
+/* socket.accept(listener) -> descriptor | false | nil, message, code */
 static int l_accept(lua_State *L)
 {
     return l_push_outcome(L, "accept",
                           accept4(l_check_fd(L, 1), NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 }
 
-/* link.peer(descriptor) -> uid, pid | nil, message, code */
+/* socket.peer(descriptor) -> uid, pid | nil, message, code */
 static int l_peer(lua_State *L)
 {
     struct ucred peer;
@@ -65,7 +66,7 @@ static int l_peer(lua_State *L)
     return 2;
 }
 
-/* link.send(descriptor, bytes, offset, descriptors...) -> sent | false | nil, message, code */
+/* socket.send(descriptor, bytes, offset, descriptors...) -> sent | false | nil, message, code */
 static int l_send(lua_State *L)
 {
     size_t len;
@@ -93,7 +94,7 @@ static int l_send(lua_State *L)
 }
 
 /*
- * link.receive(descriptor, max, [takes_descriptors]) -> bytes, descriptors... | false | nil, ...
+ * socket.receive(descriptor, max, [takes_descriptors]) -> bytes, descriptors... | false | nil, ...
  * The bytes are empty at the end of input. The kernel closes descriptors that are not taken.
  */
 static int l_receive(lua_State *L)
@@ -124,7 +125,7 @@ static int l_receive(lua_State *L)
     return 1 + count;
 }
 
-/* link.send_datagram(path, bytes) -> sent | false | nil, message, code. "@name" is abstract. */
+/* socket.send_datagram(path, bytes) -> sent | false | nil, message, code. "@name" is abstract. */
 static int l_send_datagram(lua_State *L)
 {
     size_t len;
@@ -148,14 +149,14 @@ static int l_send_datagram(lua_State *L)
     return l_push_outcome(L, path, sent);
 }
 
-/* link.replace(descriptor, with) -> descriptor | nil, message, code. `with` stays open. */
+/* socket.replace(descriptor, with) -> descriptor | nil, message, code. `with` stays open. */
 static int l_replace(lua_State *L)
 {
     int fd = l_check_fd(L, 1);
     return l_push_outcome(L, "dup", dup3(l_check_fd(L, 2), fd, fd > STDERR_FILENO ? O_CLOEXEC : 0));
 }
 
-TW_EXPORT int luaopen_tidewheel_core_link(lua_State *L)
+TW_EXPORT int luaopen_tidewheel_core_unix_socket(lua_State *L)
 {
     static const luaL_Reg functions[] = {
         {"connect", l_connect}, {"accept", l_accept},   {"peer", l_peer},
