@@ -53,7 +53,12 @@ optional_module(SQLITE sqlite3 "news store" lua/db/sqlite*.c)
 
 optional_module(NGHTTP2 libnghttp2>=1.49 "HTTP/2" lua/http/http2*.c wire/http2/*.c)
 
-optional_module(YAJL yajl "JSON" lua/codec/json*.c)
+optional_module(SIMDJSON simdjson>=3 "JSON" lua/codec/json*.c wire/json/json.cpp)
+if(SIMDJSON_FOUND)
+  enable_language(CXX)
+  set_target_properties(tidewheel_simdjson PROPERTIES CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden)
+endif()
+
 optional_module(ZLIB zlib "compression" lua/codec/*deflate.c lua/codec/gzip.c lua/codec/zlib.c
                 stream/deflate.c)
 

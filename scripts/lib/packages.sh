@@ -3,6 +3,7 @@
 
 BUILD_PACKAGES=(
   cmake
+  g++
   gcc
   libc6-dev
   libcrypt-dev
@@ -12,10 +13,10 @@ BUILD_PACKAGES=(
   liblua5.4-dev
   libnghttp2-dev
   libpq-dev
+  libsimdjson-dev
   libsqlite3-dev
   libssl-dev
   liburing-dev
-  libyajl-dev
   lua-argparse
   make
   openssl
@@ -84,6 +85,7 @@ FUZZ_PACKAGES=(
   clang
   libclang-rt-dev
   liblua5.4-dev
+  libsimdjson-dev
   pkg-config
 )
 
@@ -122,6 +124,7 @@ fi
 # Whether this machine has what the package provides, as far as that can be told without dpkg.
 is_provided() {
   case $1 in
+    g++) command -v "${CXX:-c++}" ;;
     gcc | libc6-dev) command -v "${CC:-cc}" ;;
     liblua5.4-dev) pkg-config lua5.4 || pkg-config lua-5.4 || pkg-config lua54 ;;
     libssl-dev) pkg-config openssl ;;

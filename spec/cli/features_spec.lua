@@ -8,7 +8,7 @@ local IS_BARE = os.getenv "TIDEWHEEL_BARE" ~= nil
 
 describe("a feature", function()
   for library, code in pairs {
-    yajl = [[require "tidewheel.json"]],
+    simdjson = [[require "tidewheel.json"]],
     sqlite3 = [[require "tidewheel.news.sql.sqlite"]],
     zlib = [[require "tidewheel.http.middleware.gzip"]],
     hiredis = [[require "tidewheel.redis"]],

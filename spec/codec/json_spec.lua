@@ -1,4 +1,6 @@
 local json = require "tidewheel.json"
+local loop = require "spec.support.loop"
+local tw = require "tidewheel"
 
 local function nested(depth)
   local value = json.array()
@@ -61,6 +63,8 @@ describe("json.encode", function()
       "100000000000000.0",
       "9007199254740992.0",
       "1e+21",
+      "1.2345678901234568e-05",
+      "0.00012345678901234567",
       "5e-324",
       "1.7976931348623157e+308",
     } do
@@ -186,7 +190,14 @@ describe("json.decode", function()
       ["9223372036854775808"] = 2.0 ^ 63,
       ["1e2"] = 100.0,
       ["3.0"] = 3.0,
+      ["18446744073709551616"] = 2.0 ^ 64,
+      ["-9223372036854775809"] = -2.0 ^ 63,
+      ["1" .. ("0"):rep(30)] = 1e30,
+      ["-0"] = 0,
+      ["-0.0"] = -0.0,
       ["1e-999"] = 0.0,
+      ["1e-" .. ("9"):rep(30)] = 0.0,
+      ["1.000000000000000000005e" .. ("0"):rep(30) .. "1"] = 10.0,
       ["0." .. ("0"):rep(300) .. "1e301"] = 1.0,
     } do
       assert.equal(("%q"):format(value), ("%q"):format(json.decode(text)))
@@ -202,6 +213,8 @@ describe("json.decode", function()
         math.random(0) >> math.random(1, 63), math.random(0) >> math.random(1, 63)
       local text = ("%s%d.%d"):format(whole % 2 == 0 and "-" or "", whole, places)
       assert.equal(tonumber(text), json.decode(text), text)
+      text = ("0.%d%de-3"):format(whole, places)
+      assert.equal(tonumber(text), json.decode(text), text)
     end
   end)
 
@@ -209,6 +222,13 @@ describe("json.decode", function()
     assert_refused("[1, 2 3]", "near byte 7: after array element, I expect ',' or ']'")
     assert_refused('{"a": "b', "near byte 8: unexpected end of input")
     assert_refused('["\xff"]', "near byte 3: invalid UTF-8")
+    assert_refused("\u{feff}[[1] 2]", "near byte 9: after array element")
+    assert_refused('{"a":1 "b":2}', "near byte 8: after an object's member, I expect ',' or '}'")
+    assert_refused('{"a":1,}', "near byte 7: I expect a key in quotes")
+    assert_refused("[1,tru]", "near byte 4: I expect a value")
+    assert_refused("[1.e]", "near byte 2: malformed number")
+    assert_refused('[\n"\\"\n"]', "near byte 6: unescaped control character")
+    assert_refused("1],[2", "near byte 2: more text after the value")
   end)
 
   it("refuses what is not JSON", function()
@@ -250,6 +270,37 @@ describe("json.decode", function()
   end)
 end)
 
+describe("json.decode_paced", function()
+  local it = loop.wrap(it)
+  local LONG = "[" .. ('{"a":[1,2.5,"x"]}'):rep(50000, ",") .. "]"
+
+  it("lets others run and decode, which json.decode never does", function()
+    local other
+    tw.fiber(function() other = json.decode_paced(LONG) end)
+    tw.fiber(function() other = json.decode '["other"]' end)
+    json.decode(LONG)
+    assert.is_nil(other)
+    local value = json.decode_paced(LONG)
+    assert.is_table(other)
+    assert.is_true(json.encode(value) == LONG)
+  end)
+
+  it("reports a fault as json.decode does", function()
+    local text = LONG:sub(1, -2) .. " 1]"
+    assert.same({ json.decode(text) }, { json.decode_paced(text) })
+    assert.equal("bad_json", select(3, json.decode_paced(text)))
+  end)
+
+  it("can be cancelled", function()
+    local finished = false
+    local fiber = tw.fiber(function() finished = json.decode_paced(LONG) ~= nil end)
+    tw.yield()
+    fiber:cancel()
+    pcall(fiber.await, fiber)
+    assert.is_false(finished)
+  end)
+end)
+
 describe("json.array", function()
   it("marks a table in place, and spares another's metatable", function()
     local list = {}
@@ -287,7 +338,7 @@ describe("a JSON round trip", function()
   end)
 
   it("keeps arrays and objects of any width", function()
-    for _, width in ipairs { 1, 63, 64, 65, 127, 128, 129, 256, 1000 } do
+    for _, width in ipairs { 1, 169, 170, 171, 255, 256, 257, 511, 512, 1000 } do
       local array, object = {}, {}
       for i = 1, width do
         array[i], object["k" .. i] = { i }, { n = ("\n"):rep(i) }

@@ -35,5 +35,7 @@ describe("the HTTP guide", function()
 
   it("has JSON that comes back as it was", function() page:run "values.lua" end)
 
+  it("encodes a list in slices", function() page:run "rows.lua" end)
+
   it("has no other example", function() page:check_all_used() end)
 end)

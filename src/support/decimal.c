@@ -58,7 +58,7 @@ static size_t print_float(char *text, double value)
     return (size_t)len;
 }
 
-size_t tw_decimal_from_float(char *text, double value)
+size_t tw_decimal_from_short_float(char *text, double value)
 {
     /* Prices and measurements have few places, and printf takes ten times as long to find that out.
      * Both operands of the division are exact, so it rounds just as a reader of the text will. */
@@ -69,7 +69,13 @@ size_t tw_decimal_from_float(char *text, double value)
             return write_digits(text, signbit(value), (uint64_t)digits, places);
         scale *= 10;
     }
-    return print_float(text, value);
+    return 0;
+}
+
+size_t tw_decimal_from_float(char *text, double value)
+{
+    size_t len = tw_decimal_from_short_float(text, value);
+    return len > 0 ? len : print_float(text, value);
 }
 
 bool tw_decimal_to_integer(const char *text, size_t len, int64_t *value)

@@ -1,6 +1,6 @@
 ---@meta tidewheel.core.json
 
----@class tw.Json
+---@class tw.JsonCodec
 ---@field null lightuserdata # JSON's null, where a nil would leave no trace in a table
 local json = {}
 
@@ -23,6 +23,14 @@ function json.encode_lossy(value) end
 ---@return string? message
 ---@return "bad_json"? code
 function json.decode(text) end
+
+---As `decode`, but it calls `pause`, which may wait, after every few hundred values.
+---@param text string
+---@param pause? function
+---@return any value
+---@return string? message
+---@return "bad_json"? code
+function json.decode_pausing(text, pause) end
 
 ---Marks a table as an array, so that it is `[]` and not `{}` when empty.
 ---@generic T: table

@@ -21,12 +21,14 @@ TW_EXPORT int luaopen_tidewheel_core_json(lua_State *L)
 {
     static const luaL_Reg functions[] = {{"array", l_array},
                                          {"decode", tw_json_decode},
+                                         {"decode_pausing", tw_json_decode_pausing},
                                          {"encode", tw_json_encode},
                                          {"encode_lossy", tw_json_encode_lossy},
                                          {NULL, NULL}};
     lua_newtable(L);
     luaL_newmetatable(L, "tidewheel.json.array");
-    luaL_setfuncs(L, functions, 1);
+    lua_pushnil(L);
+    luaL_setfuncs(L, functions, 2);
     lua_pushlightuserdata(L, NULL);
     lua_setfield(L, -2, "null");
     return 1;

@@ -150,7 +150,7 @@ static void l_encode_number(encoder *enc, int slot)
     }
     double value = lua_tonumber(enc->L, slot);
     if (isfinite(value))
-        enc->len += tw_decimal_from_float(end, value);
+        enc->len += tw_json_write_float(end, value);
     else
         l_refuse(enc, enc->depth, isnan(value) ? "NaN" : "an infinite number");
 }

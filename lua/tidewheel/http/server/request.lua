@@ -130,7 +130,7 @@ local decode -- loaded when first used, as a build may lack the library
 ---@return any
 function methods:json()
   if not (self and self["tw.head"]) then misuse("req", "json") end
-  decode = decode or require("tidewheel.json").decode
+  decode = decode or require("tidewheel.json").decode_paced
   local value, problem = decode(methods.body(self))
   if value == nil then reply.fail(400, problem) end
   return value
