@@ -25,11 +25,6 @@ void tw_after_pass(tw_task *task)
         tw_list_append(&after_pass, &task->link);
 }
 
-tw_task *tw_next_task(void)
-{
-    return tw_list_empty(&pass) ? NULL : TW_CONTAINER(pass.next, tw_task, link);
-}
-
 bool tw_reactor_busy(void)
 {
     return !tw_list_empty(&queue) || !tw_list_empty(&pass) || !tw_list_empty(&after_pass);

@@ -23,9 +23,6 @@ void tw_after_pass(tw_task *task);
 /* Polls, fires timers and steps the queue as it then stands. Blocks only if nothing is queued. */
 void tw_turn(void);
 
-/* The task that this pass will step next, as it stands, or NULL. */
-tw_task *tw_next_task(void);
-
 /* True if a task is queued. */
 bool tw_reactor_busy(void);
 

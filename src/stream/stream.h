@@ -79,8 +79,6 @@ struct tw_stream {
     bool mid_reply : 1;    /* and so it must if the stream fails now; the owner keeps this */
     bool held : 1;         /* its deadline does not strike */
     bool guarded : 1;      /* until the sending side has ended, any close is a reset */
-    bool accepted : 1;     /* by a listener; the owner keeps this */
-    bool half_closed : 1;  /* the peer stopped sending during a step; the owner keeps this too */
     uint32_t opened : 30;  /* the clock then, coarsely; it wraps after two years */
 };
 

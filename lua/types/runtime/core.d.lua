@@ -218,7 +218,6 @@ function Connection:tls_info() end
 ---@field is_dispensable fun(conn: tw.Connection): boolean
 ---@field activity fun(conn: tw.Connection): string, integer?
 ---@field listener table # its methods
----@field close_listener fun(listener: tw.Listener): boolean
 ---@field connect fun(address: string, policy: tw.Policy, what: string): tw.Connection?, string?, string?
 ---@field adopt fun(fd: integer, policy: tw.Policy): tw.Connection?, string?, string?
 ---@field await_open async fun(conn: tw.Connection, name: string, what: string): true?, string?, string?

@@ -5,6 +5,8 @@
 #include "lua/debug/hook.h"
 
 #include "lua/fiber/object.h"
+#include "lua/fiber/scheduler.h"
+#include "lua/fiber/wait.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -16,7 +18,7 @@
 #define WANTED "tw.hook.wanted"
 #define ON_TICK "tw.hook.on_tick"
 
-bool tw_hook_follows_lines, tw_hook_has_yielded;
+bool tw_hook_follows_lines;
 
 static bool ticking;
 static timer_t timer;

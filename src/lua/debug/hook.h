@@ -10,9 +10,6 @@
 /* True while there is a breakpoint or a step to look out for. */
 extern bool tw_hook_follows_lines;
 
-/* True once any thread has been suspended from the hook. */
-extern bool tw_hook_has_yielded;
-
 /*
  * Sets a hook that counts every instruction, if `mask` counts any. Lua visits every call on the
  * thread's stack to set one, so a hook that is there already is left alone.

@@ -1,8 +1,5 @@
 #include "lua/fiber/object.h"
 
-#include "lua/fiber/scope.h"
-#include "lua/fiber/wait.h"
-
 #include <limits.h>
 #include <string.h>
 
@@ -46,7 +43,7 @@ static int l_set_field(lua_State *L)
     return 0;
 }
 
-/* For a class whose own code calls its methods on objects that it has handed to other code. */
+/* A sealed class calls its own methods on objects that users hold, so no field may hide one. */
 static int l_set_field_sealed(lua_State *L)
 {
     lua_pushvalue(L, 2);
@@ -59,7 +56,7 @@ static int l_set_field_sealed(lua_State *L)
 
 static void l_new_metatable(lua_State *L, int class, const char *name, const luaL_Reg *metamethods)
 {
-    lua_createtable(L, MARK, 8); /* with room for all, so that those keys stay in the array */
+    lua_createtable(L, MARK, 8); /* sized so that the integer keys stay in the array part */
     luaL_setfuncs(L, metamethods, 0);
     lua_pushlightuserdata(L, &is_object);
     lua_rawseti(L, -2, MARK);
@@ -193,56 +190,6 @@ void *tw_object_check_slowly(lua_State *L, int arg, int kind)
     return object;
 }
 
-void tw_object_adopt(tw_object *object, tw_fiber *fiber)
-{
-    fiber->owner = object;
-    tw_thin_list_append(&object->fibers, &fiber->owned);
-}
-
-void tw_object_spawn(lua_State *L, tw_object *object, const tw_job *job, const char *closed)
-{
-    static const tw_job orphan_job = {.next_call = tw_fiber_spawned_call};
-    bool ended = object->ended || object->ref == 0;
-    tw_fiber *fiber = tw_fiber_spawn(L, 2, ended ? &orphan_job : job);
-    if (!ended)
-        tw_object_adopt(object, fiber);
-    if (closed)
-        tw_fiber_cancel(fiber, closed);
-}
-
-void tw_object_cancel(tw_object *object, const tw_job *job, const char *reason)
-{
-    for (tw_link *link = object->fibers.first; link;
-         link = tw_thin_list_next(&object->fibers, link)) {
-        tw_fiber *fiber = TW_CONTAINER(link, tw_fiber, owned);
-        if (!job || ((fiber->job == job || fiber->dependent) && fiber != tw_current))
-            tw_fiber_cancel(fiber, reason);
-    }
-}
-
-static int l_queue_deferred(lua_State *L)
-{
-    static const tw_job job = {.next_call = tw_fiber_spawned_call};
-    tw_push_hook(L, "run_deferred");
-    tw_object_push(L, lua_touserdata(L, 1));
-    tw_fiber_spawn(L, 2, &job);
-    return 0;
-}
-
-bool tw_object_end(tw_object *object)
-{
-    if (object->has_deferred && !object->ended) {
-        lua_pushcfunction(tw_host, l_queue_deferred);
-        lua_pushlightuserdata(tw_host, object);
-        if (lua_pcall(tw_host, 1, 0, 0) != LUA_OK) {
-            lua_pop(tw_host, 1);
-            return false;
-        }
-    }
-    object->ended = true;
-    return true;
-}
-
 bool tw_object_has_reader(const tw_object *object)
 {
     for (tw_link *link = object->waiters.first; link;
@@ -256,15 +203,6 @@ void tw_object_check_no_reader(lua_State *L, const tw_object *object, const char
 {
     if (tw_object_has_reader(object))
         luaL_error(L, "%s: another fiber is already reading from this object", name);
-}
-
-void tw_object_run_waiters(tw_object *object)
-{
-    tw_link *first = object->waiters.first;
-    tw_fiber *lone = first && first->next == first ? tw_waiter(first) : NULL;
-    tw_wake_all(&object->waiters);
-    if (lone)
-        tw_fiber_resume(lone);
 }
 
 int tw_check_descriptor(lua_State *L, int arg)
@@ -298,22 +236,12 @@ static int l_objects(lua_State *L)
     return 1;
 }
 
-/* core.expect_deferred(object) -> false if it has ended already */
-static int l_expect_deferred(lua_State *L)
-{
-    tw_object *object = tw_object_check(L, 1, TW_ANY_OBJECT);
-    object->has_deferred = true;
-    lua_pushboolean(L, !object->ended);
-    return 1;
-}
-
 void tw_open_objects(lua_State *L)
 {
-    static const luaL_Reg functions[] = {
-        {"objects", l_objects}, {"expect_deferred", l_expect_deferred}, {NULL, NULL}};
     if (open_objects == LUA_NOREF) {
         lua_newtable(L);
         open_objects = luaL_ref(L, LUA_REGISTRYINDEX);
     }
-    luaL_setfuncs(L, functions, 0);
+    lua_pushcfunction(L, l_objects);
+    lua_setfield(L, -2, "objects");
 }

@@ -7,26 +7,28 @@
 
 #include "lua/fiber/fiber.h"
 
-/* The first member of each such userdata. */
+/* The first member of each such userdata. The second is the tw_watch whose task steps it. */
 typedef struct tw_object {
-    tw_thin_list fibers;  /* that end with it */
-    tw_thin_list waiters; /* parked on it */
+    tw_thin_list fibers;  /* the fibers that end with it */
+    tw_thin_list waiters; /* the fibers that are parked on it */
     int ref;              /* into the table of open objects; 0 once released */
     uint8_t kind;
     bool holds_loop : 1; /* tw.run does not return while it is open */
     bool has_deferred : 1;
     bool has_fields : 1;
-    bool ended : 1; /* closed, and its fibers are over */
-    /* Where its event_step stands. */
-    bool started : 1;
-    bool stepping : 1;
-    bool requeued : 1;
-    bool saw_eof : 1;
-    bool failure_known : 1;
-    bool counted : 1; /* against its address */
+    bool started : 1;  /* its first step has begun */
+    bool stepping : 1; /* a fiber is running its step */
+    bool requeued : 1; /* it is to be stepped even without an event */
+    bool ended : 1;    /* it is closed, and its fibers are over */
+    /* The rest are a connection's own, kept here because these bits would otherwise be padding. */
+    bool saw_eof : 1;       /* its handler has been told that the input has ended */
+    bool failure_known : 1; /* its failure has been logged, and its fibers cancelled */
+    bool counted : 1;       /* towards max_per_address */
+    bool accepted : 1;      /* by a listener, so it counts towards max_connections */
+    bool half_closed : 1;   /* on_half_close has been spawned */
 } tw_object;
 
-enum { TW_ANY_OBJECT, TW_CONNECTION, TW_LISTENER, TW_DESCRIPTOR, TW_WATCHED };
+enum { TW_ANY_OBJECT, TW_CONNECTION, TW_LISTENER, TW_DESCRIPTOR, TW_WATCHED, TW_OBJECT_KINDS };
 
 /*
  * Replaces the class table on top of the stack with a metatable for objects of that class. If the
@@ -48,7 +50,7 @@ void tw_object_release(tw_object *object);
 
 void tw_object_push(lua_State *L, const tw_object *object);
 
-/* With the object on top of the stack, pushes that member of its class, whatever its fields are. */
+/* Pushes a member of the class of the object on top of the stack. No field can hide it. */
 int tw_object_push_member(lua_State *L, const tw_object *object, const char *name);
 
 void tw_object_hold_loop(tw_object *object);
@@ -57,7 +59,7 @@ size_t tw_object_holds(void);
 /* How many open objects have a table of fields. */
 size_t tw_object_field_tables(void);
 
-/* The object at `arg`. If it is not one of that kind, the first gives NULL and the others raise. */
+/* The object at `arg`. If it is not of that kind, `test` gives NULL and `check` raises. */
 void *tw_object_test(lua_State *L, int arg, int kind);
 void *tw_object_check_slowly(lua_State *L, int arg, int kind);
 
@@ -69,26 +71,9 @@ static inline void *tw_object_check(lua_State *L, int arg, int kind)
     return tw_object_check_slowly(L, arg, kind);
 }
 
-void tw_object_adopt(tw_object *object, tw_fiber *fiber);
-
-/*
- * Queues the call at index 2 and up as a fiber of the object, and pushes its handle. With a reason
- * in `closed`, it starts out cancelled.
- */
-void tw_object_spawn(lua_State *L, tw_object *object, const tw_job *job, const char *closed);
-
-/* Cancels the object's fibers: all of them, or those with the given job. */
-void tw_object_cancel(tw_object *object, const tw_job *job, const char *reason);
-
-/* Marks the object as ended and queues its deferred calls. False if it must be tried again. */
-bool tw_object_end(tw_object *object);
-
 /* Raises if another fiber is parked as the object's reader. */
 void tw_object_check_no_reader(lua_State *L, const tw_object *object, const char *name);
 bool tw_object_has_reader(const tw_object *object);
-
-/* Wakes the waiters. Only a task's step may call it, as a lone waiter runs on the spot. */
-void tw_object_run_waiters(tw_object *object);
 
 /* A descriptor number, which need not be open. */
 int tw_check_descriptor(lua_State *L, int arg);

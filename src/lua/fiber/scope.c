@@ -1,7 +1,5 @@
 #include "lua/fiber/scope.h"
 
-#include "lua/fiber/wait.h"
-
 #define SCOPE_TYPE "tw.Scope"
 
 static uint64_t firings;
@@ -246,7 +244,7 @@ static int l_scope(lua_State *L)
     tw_time length = tw_opt_duration(L, 2);
     bool shields = lua_toboolean(L, 4);
     if (!tw_current)
-        return tw_refuse_wait(L, name);
+        return luaL_error(L, TW_NEEDS_FIBER, name);
 
     tw_scope *scope = lua_newuserdatauv(L, sizeof *scope, 0);
     *scope = (tw_scope){.thread = L, .deadline = tw_after(length), .shields = shields};

@@ -5,7 +5,7 @@
 #ifndef TW_LUA_FIBER_SCOPE_H
 #define TW_LUA_FIBER_SCOPE_H
 
-#include "lua/fiber/fiber.h"
+#include "lua/fiber/handle.h"
 
 typedef struct tw_scope {
     struct tw_scope *outer;

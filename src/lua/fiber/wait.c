@@ -1,14 +1,12 @@
 #include "lua/fiber/wait.h"
 
-#include "lua/debug/hook.h"
 #include "lua/fiber/scope.h"
-#include "lua/fiber/wait_queue.h"
 
 int tw_refuse_wait(lua_State *L, const char *name)
 {
     tw_fiber *fiber = tw_current;
     if (!fiber)
-        return luaL_error(L, "%s needs a fiber: call it inside tw.run", name);
+        return luaL_error(L, TW_NEEDS_FIBER, name);
     if (!lua_isyieldable(L))
         return luaL_error(L, "%s cannot wait here: Lua cannot yield across a C function", name);
     if (fiber->inner != L)
@@ -21,7 +19,9 @@ int tw_refuse_wait(lua_State *L, const char *name)
     return tw_raise_interruption(L, fiber);
 }
 
-/* The mark points here, where Lua code cannot. */
+bool tw_hook_has_yielded;
+
+/* The mark is this address, which Lua code cannot forge. */
 static char mark;
 
 void tw_thread_mark(lua_State *L)
@@ -114,27 +114,6 @@ int tw_pace(lua_State *L, const char *name, lua_CFunction next)
 {
     tw_check_can_wait(L, name);
     return tw_yield(L, tw_start_over, (lua_KContext)next);
-}
-
-bool tw_wake(tw_fiber *fiber, int how)
-{
-    if (!fiber->parked)
-        return false;
-    if (fiber->waiting_in)
-        tw_thin_list_remove(fiber->waiting_in, &fiber->waiting);
-    if (fiber->places)
-        tw_leave_wait_queues(fiber);
-    tw_timer_stop(&fiber->timer);
-    fiber->parked = fiber->reading = false;
-    fiber->woke = how;
-    tw_requeue(&fiber->task);
-    return true;
-}
-
-void tw_wake_all(tw_thin_list *list)
-{
-    while (list->first)
-        tw_wake(tw_waiter(list->first), TW_WOKEN);
 }
 
 int tw_push_not_ready(lua_State *L, const char *reason)

@@ -8,7 +8,7 @@
 #ifndef TW_LUA_FIBER_WAIT_H
 #define TW_LUA_FIBER_WAIT_H
 
-#include "lua/fiber/fiber.h"
+#include "lua/fiber/handle.h"
 
 int tw_refuse_wait(lua_State *L, const char *name);
 
@@ -46,17 +46,8 @@ int tw_yield(lua_State *L, lua_KFunction continuation, lua_KContext ctx);
 /* A continuation that calls the lua_CFunction in `ctx`. */
 int tw_start_over(lua_State *L, int status, lua_KContext ctx);
 
-/* Queues the fiber if it is parked, and says whether it was. */
-bool tw_wake(tw_fiber *fiber, int how);
-void tw_wake_all(tw_thin_list *list);
-
 /* Pushes what a wait for readiness returns when it ends otherwise: -1, reason. */
 int tw_push_not_ready(lua_State *L, const char *reason);
-
-static inline tw_fiber *tw_waiter(tw_link *link)
-{
-    return TW_CONTAINER(link, tw_fiber, waiting);
-}
 
 /*
  * A thread that has yielded for a wait, its own or one it relays, has a mark on top of its stack.
@@ -65,6 +56,9 @@ static inline tw_fiber *tw_waiter(tw_link *link)
 void tw_thread_mark(lua_State *L);
 tw_fiber *tw_thread_unmark(lua_State *L);
 bool tw_thread_waits(lua_State *thread);
+
+/* True once the debugger has suspended any thread from its hook, which cannot leave a mark. */
+extern bool tw_hook_has_yielded;
 
 void tw_open_waits(lua_State *L);
 

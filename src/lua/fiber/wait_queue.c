@@ -1,11 +1,10 @@
 /*
  * tidewheel.core.wait_queue: first come, first served queues of parked fibers.
  *
- * A fiber may wait in several at once, and whatever wakes it takes it out of them all. What it
- * brings along stays on its own stack. Only waiting needs the loop, so any Lua state may load this.
+ * A fiber may wait in several at once, and whatever wakes it takes it out of them all. The value
+ * that it brings to a queue stays on its own stack. Only waiting needs the loop, so any Lua state
+ * may load this module.
  */
-#include "lua/fiber/wait_queue.h"
-
 #include "lua/fiber/scope.h"
 #include "lua/fiber/wait.h"
 #include "support/blocks.h"
@@ -19,7 +18,7 @@ enum { NAME = 1, FIRST_QUEUE = 3 }; /* a waiting call's stack; each queue has it
 typedef struct wait_queue {
     tw_thin_list places;
     lua_Integer count;
-    int ref; /* while it has places, which a stack that was closed by hand would leave dangling */
+    int ref; /* keeps it alive while it has places, even if a waiter's coroutine is closed */
 } wait_queue;
 
 typedef struct tw_place {
@@ -37,7 +36,7 @@ static wait_queue *l_check_queue(lua_State *L, int arg)
     return q;
 }
 
-void tw_leave_wait_queues(tw_fiber *fiber)
+static void leave_places(tw_fiber *fiber)
 {
     for (int i = 0; i < fiber->place_count; i++) {
         wait_queue *q = fiber->places[i].in;
@@ -94,6 +93,7 @@ static int l_wait(lua_State *L)
         q->count++;
     }
     fiber->places = places;
+    fiber->leave_places = leave_places;
     fiber->place_count = count;
     return tw_wait(L, NULL, deadline, l_woken, 0);
 }

@@ -140,7 +140,7 @@ static void start_fibers(tw_session *s)
         }
         s->running++;
         x->fiber->dependent = true;
-        tw_object_adopt(&s->conn->object, x->fiber);
+        tw_life_adopt(&s->conn->object, x->fiber);
         tw_fiber_resume(x->fiber);
     }
 }

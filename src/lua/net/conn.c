@@ -10,13 +10,14 @@
 #include <stdio.h>
 
 enum {
-    HEAP_PER_CONNECTION = sizeof(tw_conn) + 88, /* its header, and its anchor with room to grow */
+    HEAP_PER_CONNECTION = sizeof(tw_conn) + 88, /* with Lua's header and its slot among the open */
     HEAP_PER_FIELD_TABLE = 80,                  /* the least that one takes */
     DISCOUNT_EVERY = 128,
 };
 
 static size_t open_count, accepted_count;
 
+/* The heap is told how much of it is connections, so that the collector's pace leaves them out. */
 static void count(int change)
 {
     open_count += (size_t)change;
@@ -32,7 +33,7 @@ size_t tw_conn_count(void)
 
 void tw_conn_note_accepted(tw_conn *conn)
 {
-    conn->stream.accepted = true;
+    conn->object.accepted = true;
     accepted_count++;
 }
 
@@ -51,12 +52,10 @@ static bool usable(const tw_stream *s)
     return !s->over && !s->closing;
 }
 
-static void spawned_ended(tw_fiber *fiber, bool failed);
-static const tw_job spawned_job = {tw_fiber_spawned_call, spawned_ended};
-
 /*
- * Frees what a passive connection kept past its failure. A finalizer, in which lua_gc gives -1, may
- * have interrupted a read of those very bytes, so it leaves them to the connection's own.
+ * A passive connection keeps its unread input after a failure, and this frees it. Inside a
+ * finalizer (where lua_gc gives -1) a read of those bytes may be under way, so they are left for
+ * its __gc.
  */
 static void free_kept_input(tw_conn *conn)
 {
@@ -64,42 +63,37 @@ static void free_kept_input(tw_conn *conn)
         tw_buf_clear(&conn->stream.in);
 }
 
-/* Waiters are woken first, so that a read in a spawned fiber still gets its "closed". */
-static void close_conn(tw_conn *conn)
+static bool is_closed(const tw_object *object)
 {
-    tw_stream_close(&conn->stream);
-    if (conn->object.ref == 0) {
-        free_kept_input(conn);
-        return;
-    }
-    tw_stream_requeue(&conn->stream);
-    tw_object_hold_loop(&conn->object);
-    tw_wake_all(&conn->object.waiters);
-    tw_object_cancel(&conn->object, &spawned_job, "connection closed");
+    return !usable(&((const tw_conn *)object)->stream);
 }
 
-/* The peer gets what the socket will take now, so that it may see how far things went. */
+/* tw.run goes on until what is queued has been sent. */
+static void shut(tw_object *object)
+{
+    tw_conn *conn = (tw_conn *)object;
+    tw_stream_close(&conn->stream);
+    if (object->ref == 0)
+        free_kept_input(conn);
+    else
+        tw_object_hold_loop(object);
+}
+
+/* Resets the connection, after sending what the socket will take now. */
 static void cut_off(tw_conn *conn)
 {
     tw_output_send(&conn->stream);
     tw_stream_abort(&conn->stream, -ECONNABORTED);
-    close_conn(conn);
+    tw_life_close(&conn->object);
 }
 
-static void close_after_error(tw_conn *conn)
+static void close_after_error(tw_object *object)
 {
+    tw_conn *conn = (tw_conn *)object;
     if (conn->stream.mid_reply && !conn->stream.shutting)
         cut_off(conn);
     else
-        close_conn(conn);
-}
-
-static void spawned_ended(tw_fiber *fiber, bool failed)
-{
-    tw_conn *conn = conn_of(fiber);
-    if (failed && !fiber->cancelled)
-        close_after_error(conn);
-    tw_stream_requeue(&conn->stream);
+        tw_life_close(object);
 }
 
 static bool has_news(const tw_conn *conn)
@@ -130,7 +124,10 @@ static bool steps_over(const tw_conn *conn)
                            : mode == TW_STEPPED && conn->object.saw_eof && !has_news(conn);
 }
 
-/* One fiber takes step after step while input lasts, unless Lua has taken hold of it. */
+/*
+ * One fiber takes step after step while input lasts. If Lua has a handle to it, it ends instead, so
+ * that cancelling or awaiting that handle concerns only the one step.
+ */
 static int l_next_step(lua_State *L, tw_fiber *fiber)
 {
     tw_conn *conn = conn_of(fiber);
@@ -162,9 +159,9 @@ static void steps_ended(tw_fiber *fiber, bool failed)
     tw_conn *conn = conn_of(fiber);
     conn->object.stepping = false;
     if (failed)
-        close_after_error(conn);
+        close_after_error(&conn->object);
     else if (steps_over(conn))
-        close_conn(conn);
+        tw_life_close(&conn->object);
     else if (!usable(&conn->stream) || step_due(conn))
         tw_stream_requeue(&conn->stream);
     tw_buf_trim(&conn->stream.in);
@@ -214,18 +211,6 @@ const tw_fiber *tw_conn_stepper(const tw_conn *conn)
     return NULL;
 }
 
-static void run(tw_conn *conn, const tw_job *job)
-{
-    tw_fiber *fiber = tw_fiber_new(job);
-    if (!fiber) {
-        tw_stream_fail(&conn->stream, -ENOMEM);
-        return;
-    }
-    conn->object.stepping |= job == &step_job;
-    tw_object_adopt(&conn->object, fiber);
-    tw_fiber_resume(fiber);
-}
-
 /* The text lasts until the next call. */
 static const char *explain(const tw_stream *s, int error)
 {
@@ -245,7 +230,7 @@ int tw_conn_push_failure(lua_State *L, const tw_conn *conn, const char *what)
     return tw_push_failure(L, what, explain(&conn->stream, error), tw_error_code(error));
 }
 
-/* Peers vanish all the time. What an operator can do something about is a warning. */
+/* Peers vanish all the time, so only a failure that an operator can mend is logged as a warning. */
 static void announce_failure(tw_conn *conn)
 {
     const tw_stream *s = &conn->stream;
@@ -255,7 +240,7 @@ static void announce_failure(tw_conn *conn)
                 error == EFBIG || error == EDQUOT || error == ENOENT || error == EACCES ||
                 error == EROFS;
     conn->object.failure_known = true;
-    tw_object_cancel(&conn->object, NULL, "connection lost");
+    tw_life_cancel(&conn->object, "connection lost");
 
     char peer[TW_PEER_TEXT];
     tw_peer_format(&s->peer, peer);
@@ -267,19 +252,14 @@ static void announce_failure(tw_conn *conn)
 static void end_if_over(tw_conn *conn)
 {
     tw_stream *s = &conn->stream;
-    if (conn->object.fibers.first || (s->out && s->out->usage.calls > 0))
+    if ((s->out && s->out->usage.calls > 0) || !tw_life_end(&conn->object) || !tw_stream_gone(s))
         return;
-    if (!tw_object_end(&conn->object)) {
-        tw_stream_requeue(s);
-    } else if (tw_stream_gone(s)) {
-        if (!s->policy->keeps_input || s->closing || s->resets)
-            tw_buf_clear(&s->in);
-        tw_conn_count_peer(tw_host, conn, -1);
-        accepted_count -= s->accepted;
-        count(-1);
-        tw_unlink(&s->watch.task.link);
-        tw_object_release(&conn->object);
-    }
+    if (!s->policy->keeps_input || s->closing || s->resets)
+        tw_buf_clear(&s->in);
+    tw_conn_count_peer(tw_host, conn, -1);
+    accepted_count -= conn->object.accepted;
+    count(-1);
+    tw_life_release(&conn->object);
 }
 
 static int l_spawn_on_half_close(lua_State *L)
@@ -289,20 +269,27 @@ static int l_spawn_on_half_close(lua_State *L)
     if (tw_object_push_member(L, &conn->object, "on_half_close") == LUA_TNIL)
         return 0;
     lua_insert(L, 2);
-    tw_object_spawn(L, &conn->object, &spawned_job, NULL);
+    tw_life_spawn(L, &conn->object);
     return 0;
 }
 
 /* Without the memory for that fiber, the step just goes on until it writes. */
 __attribute__((cold, noinline)) static void announce_half_close(tw_conn *conn)
 {
-    if (conn->stream.half_closed || !usable(&conn->stream))
+    if (conn->object.half_closed || !usable(&conn->stream))
         return;
-    conn->stream.half_closed = true;
-    lua_pushcfunction(tw_host, l_spawn_on_half_close);
-    lua_pushlightuserdata(tw_host, conn);
-    if (lua_pcall(tw_host, 1, 0, 0) != LUA_OK)
-        lua_pop(tw_host, 1);
+    conn->object.half_closed = true;
+    tw_try(l_spawn_on_half_close, conn);
+}
+
+static void step_or_close(tw_conn *conn)
+{
+    if (step_due(conn)) {
+        if (!tw_life_step(&conn->object, &step_job))
+            tw_stream_fail(&conn->stream, -ENOMEM);
+    } else if (usable(&conn->stream) && steps_over(conn)) {
+        tw_life_close(&conn->object);
+    }
 }
 
 void tw_conn_on_event(tw_stream *s)
@@ -311,13 +298,11 @@ void tw_conn_on_event(tw_stream *s)
     if (s->error && !conn->object.failure_known)
         announce_failure(conn);
     if (conn->object.waiters.first)
-        tw_object_run_waiters(&conn->object);
-    if (s->out && tw_output_due_call(s))
-        run(conn, &call_job);
-    if (!conn->object.stepping && step_due(conn))
-        run(conn, &step_job);
-    else if (!conn->object.stepping && usable(s) && steps_over(conn))
-        close_conn(conn);
+        tw_life_run_waiters(&conn->object);
+    if (s->out && tw_output_due_call(s) && !tw_life_run(&conn->object, &call_job))
+        tw_stream_fail(s, -ENOMEM);
+    if (!conn->object.stepping)
+        step_or_close(conn);
     if (conn->object.stepping && (s->eof || s->watch.ready & TW_HANGUP))
         announce_half_close(conn);
     if (usable(s))
@@ -359,19 +344,12 @@ int tw_conn_open(tw_conn *conn, int fd, int origin)
     return 0;
 }
 
-/* conn:close() */
-static int l_close(lua_State *L)
-{
-    close_conn(tw_conn_check(L, 1));
-    return 0;
-}
-
 /* conn:hang_up(): as close, for a peer that has said it will send nothing more */
 static int l_hang_up(lua_State *L)
 {
     tw_conn *conn = tw_conn_check(L, 1);
     conn->stream.skips_linger = !conn->stream.in.block && !(conn->stream.watch.ready & TW_READ);
-    close_conn(conn);
+    tw_life_close(&conn->object);
     return 0;
 }
 
@@ -400,33 +378,6 @@ static int l_guard_end(lua_State *L)
     return 0;
 }
 
-/* conn:requeue() */
-static int l_requeue(lua_State *L)
-{
-    tw_conn *conn = tw_conn_check(L, 1);
-    if (!usable(&conn->stream))
-        return 0;
-    conn->object.requeued = true;
-    tw_stream_requeue(&conn->stream);
-    return 0;
-}
-
-/* conn:spawn(fn, ...) -> fiber. On a closed connection it starts out cancelled. */
-static int l_spawn(lua_State *L)
-{
-    tw_conn *conn = tw_conn_check(L, 1);
-    tw_object_spawn(L, &conn->object, &spawned_job,
-                    usable(&conn->stream) ? NULL : "connection closed");
-    return 1;
-}
-
-/* conn:is_closed() -> boolean */
-static int l_is_closed(lua_State *L)
-{
-    lua_pushboolean(L, !usable(&tw_conn_check(L, 1)->stream));
-    return 1;
-}
-
 /* conn:peer() -> "host:port" | "unix:" */
 static int l_peer(lua_State *L)
 {
@@ -438,12 +389,11 @@ static int l_peer(lua_State *L)
 
 void tw_open_conn_life(lua_State *L)
 {
+    static const tw_life life = {"connection closed", is_closed, shut, close_after_error};
     static const luaL_Reg methods[] = {
-        {"close", l_close},         {"hang_up", l_hang_up},
-        {"abort", l_abort},         {"shutdown", l_shutdown},
-        {"requeue", l_requeue},     {"spawn", l_spawn},
-        {"is_closed", l_is_closed}, {"peer", l_peer},
-        {"guard_end", l_guard_end}, {NULL, NULL},
+        {"hang_up", l_hang_up}, {"abort", l_abort},         {"shutdown", l_shutdown},
+        {"peer", l_peer},       {"guard_end", l_guard_end}, {NULL, NULL},
     };
+    tw_life_define(L, TW_CONNECTION, &life);
     luaL_setfuncs(L, methods, 0);
 }

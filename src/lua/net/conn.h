@@ -2,7 +2,7 @@
 #ifndef TW_LUA_NET_CONN_H
 #define TW_LUA_NET_CONN_H
 
-#include "lua/fiber/object.h"
+#include "lua/net/life.h"
 #include "stream/stream.h"
 #include "stream/tls_context.h"
 
@@ -13,6 +13,7 @@ struct tw_conn {
     tw_stream stream;
 };
 
+_Static_assert(offsetof(tw_conn, stream.watch) == sizeof(tw_object), "life.c finds it there");
 _Static_assert(sizeof(tw_conn) <= 144, "this is most of what an idle connection costs");
 
 /* A stream policy, and how its connections are run. Its user value is their metatable. */

@@ -11,8 +11,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#define CLOSED "listener closed"
-
 enum { ACCEPTS_PER_STEP = 16 };
 enum { POLICY = 2 }; /* where accept_some has it on the stack */
 
@@ -39,7 +37,7 @@ static size_t descriptor_cap(void)
     return files.rlim_cur - (files.rlim_cur < 256 ? files.rlim_cur / 4 : files.rlim_cur / 8 + 32);
 }
 
-/* `max_connections` counts only clients. Without it descriptors are the limit, whoever has them. */
+/* max_connections counts only clients. If it is not set, all connections share the descriptors. */
 static bool has_place(void)
 {
     static size_t cap;
@@ -50,7 +48,7 @@ static bool has_place(void)
     return tw_conn_count() < cap;
 }
 
-/* A client that waits comes before connections that are only kept in case they are needed. */
+/* Asks for idle pooled connections to be closed, so that a waiting client gets a descriptor. */
 static void l_spare_descriptors(lua_State *L)
 {
     tw_push_hook(L, "spare_descriptors");
@@ -82,7 +80,7 @@ static void pause_accepting(listener *l, const char *reason)
            reason);
 }
 
-/* The client's own trouble, as accept(2) lists it. */
+/* True for the errors of accept(2) that concern only one client, and not the listener. */
 static bool is_passing(int error)
 {
     return error == -ECONNABORTED || error == -EINTR || error == -EPROTO || error == -EPERM ||
@@ -110,7 +108,8 @@ static bool l_accept(lua_State *L, listener *l)
     return rc == 0;
 }
 
-/* The kernel wakes the first idle process in the socket's line, so we go to the back of it. */
+/* The kernel wakes the first idle worker that watches the socket. Watching anew makes us the last.
+ */
 static void pass_turn(listener *l)
 {
     tw_watch_stop(&l->watch);
@@ -138,31 +137,16 @@ static int l_accept_some(lua_State *L)
     return 0;
 }
 
-static void end_listener(listener *l)
-{
-    if (l->object.fibers.first)
-        return;
-    if (!tw_object_end(&l->object)) {
-        tw_requeue(&l->watch.task);
-        return;
-    }
-    tw_tls_context_release(l->tls);
-    tw_unref(l->policy_ref);
-    tw_object_release(&l->object);
-}
-
 static void listener_step(tw_task *task)
 {
     listener *l = TW_CONTAINER(task, listener, watch.task);
-    if (l->fd < 0) {
-        end_listener(l);
-        return;
-    }
-    lua_pushcfunction(tw_host, l_accept_some);
-    lua_pushlightuserdata(tw_host, l);
-    if (lua_pcall(tw_host, 1, 0, 0) != LUA_OK) {
-        lua_pop(tw_host, 1);
-        pause_accepting(l, "not enough memory");
+    if (l->fd >= 0) {
+        if (!tw_try(l_accept_some, l))
+            pause_accepting(l, "not enough memory");
+    } else if (tw_life_end(&l->object)) {
+        tw_tls_context_release(l->tls);
+        tw_unref(l->policy_ref);
+        tw_life_release(&l->object);
     }
     if (l->watch.fd >= 0)
         tw_watch_want(&l->watch, TW_READ);
@@ -251,54 +235,20 @@ static int l_listen(lua_State *L)
     return 1;
 }
 
-/* A failure is only logged: one background job is no reason to turn every client away. */
-static void spawned_ended(tw_fiber *fiber, bool failed)
+static bool is_closed(const tw_object *object)
 {
-    (void)failed;
-    tw_requeue(&TW_CONTAINER(fiber->owner, listener, object)->watch.task);
+    return ((const listener *)object)->fd < 0;
 }
 
-static const tw_job spawned_job = {tw_fiber_spawned_call, spawned_ended};
-
-/* listener:spawn(fn, ...) -> fiber. On a closed listener it starts out cancelled. */
-static int l_spawn(lua_State *L)
+static void shut(tw_object *object)
 {
-    listener *l = tw_object_check(L, 1, TW_LISTENER);
-    tw_object_spawn(L, &l->object, &spawned_job, l->fd < 0 ? CLOSED : NULL);
-    return 1;
-}
-
-/* listener:requeue(): its step is to accept */
-static int l_requeue(lua_State *L)
-{
-    listener *l = tw_object_check(L, 1, TW_LISTENER);
-    if (l->fd >= 0)
-        tw_requeue(&l->watch.task);
-    return 0;
-}
-
-/* listener:is_closed() -> boolean */
-static int l_is_closed(lua_State *L)
-{
-    const listener *l = tw_object_check(L, 1, TW_LISTENER);
-    lua_pushboolean(L, l->fd < 0);
-    return 1;
-}
-
-/* core.close_listener(listener) -> false if it was closed already */
-static int l_close_listener(lua_State *L)
-{
-    listener *l = tw_object_check(L, 1, TW_LISTENER);
-    lua_pushboolean(L, l->fd >= 0);
+    listener *l = (listener *)object;
     if (l->fd < 0)
-        return 1;
+        return;
     tw_timer_stop(&l->pause);
     tw_watch_stop(&l->watch);
     close(l->fd);
     l->fd = -1;
-    tw_object_cancel(&l->object, &spawned_job, CLOSED);
-    tw_requeue(&l->watch.task);
-    return 1;
 }
 
 /* core.connect(address, policy, what) -> connection | nil, message, code. Then await_open. */
@@ -386,7 +336,6 @@ void tw_open_sockets(lua_State *L)
         {"check_address", l_check_bindable},
         {"bound_address", l_bound_address},
         {"listen", l_listen},
-        {"close_listener", l_close_listener},
         {"connect", l_connect},
         {"adopt", l_adopt},
         {"await_open", l_await_open},
@@ -394,9 +343,10 @@ void tw_open_sockets(lua_State *L)
         {"set_max_connections", l_set_max_connections},
         {NULL, NULL},
     };
-    static const luaL_Reg methods[] = {
-        {"spawn", l_spawn}, {"requeue", l_requeue}, {"is_closed", l_is_closed}, {NULL, NULL}};
+    /* A fiber that fails is only logged: a background job is no reason to turn clients away. */
+    static const tw_life life = {"listener closed", is_closed, shut, NULL};
     luaL_setfuncs(L, functions, 0);
-    luaL_newlib(L, methods);
+    lua_newtable(L);
+    tw_life_define(L, TW_LISTENER, &life);
     lua_setfield(L, -2, "listener");
 }

@@ -4,9 +4,9 @@
  */
 #include "lua/net/watch.h"
 
-#include "lua/fiber/object.h"
 #include "lua/fiber/scope.h"
 #include "lua/fiber/wait.h"
+#include "lua/net/life.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -18,7 +18,7 @@ typedef struct watched {
     tw_watch watch;
     tw_scope tether;
     int step_ref;       /* LUA_REFNIL if it is never stepped */
-    uint8_t directions; /* that step it */
+    uint8_t directions; /* in which readiness steps it */
     uint8_t armed;      /* the same, or 0 once a one-shot has fired */
     enum { LEVEL, EDGE, ONESHOT } mode;
     bool owns_fd, closed;
@@ -32,31 +32,23 @@ static watched *watched_of(const tw_fiber *fiber)
     return TW_CONTAINER(fiber->owner, watched, object);
 }
 
-static void spawned_ended(tw_fiber *fiber, bool failed);
-static const tw_job spawned_job = {tw_fiber_spawned_call, spawned_ended};
-
-static void close_watched(watched *w)
+static bool is_closed(const tw_object *object)
 {
-    if (w->closed)
-        return;
+    return ((const watched *)object)->closed;
+}
+
+static void shut(tw_object *object)
+{
+    watched *w = (watched *)object;
     int fd = w->watch.fd;
     w->closed = true;
     tw_untether(&w->tether);
     tw_watch_stop(&w->watch);
     if (w->owns_fd && fd >= 0)
         close(fd);
-    tw_wake_all(&w->object.waiters);
-    tw_object_cancel(&w->object, &spawned_job, "its owner was closed");
-    tw_requeue(&w->watch.task);
 }
 
-static void spawned_ended(tw_fiber *fiber, bool failed)
-{
-    watched *w = watched_of(fiber);
-    if (failed && !fiber->cancelled)
-        close_watched(w);
-    tw_requeue(&w->watch.task);
-}
+static const tw_life life = {"its owner was closed", is_closed, shut, tw_life_close};
 
 static bool step_due(const watched *w)
 {
@@ -65,7 +57,7 @@ static bool step_due(const watched *w)
             (w->watch.ready & w->armed && !tw_object_has_reader(&w->object)));
 }
 
-/* An edge that came during the step is kept; a level is looked at afresh. */
+/* Watches for the next step. An edge that came during this one is kept; a level is polled anew. */
 static void carry_on(watched *w)
 {
     unsigned directions = w->mode == EDGE ? w->armed & ~w->watch.ready : w->armed;
@@ -104,48 +96,32 @@ static void step_ended(tw_fiber *fiber, bool failed)
     watched *w = watched_of(fiber);
     w->object.stepping = false;
     if (failed)
-        close_watched(w);
+        tw_life_close(&w->object);
     carry_on(w);
 }
 
-static void run_step(watched *w)
-{
-    static const tw_job step_job = {l_next_step, step_ended};
-    tw_fiber *fiber = tw_fiber_new(&step_job);
-    if (!fiber) {
-        tw_requeue(&w->watch.task);
-        return;
-    }
-    w->object.stepping = true;
-    tw_object_adopt(&w->object, fiber);
-    tw_fiber_resume(fiber);
-}
+static const tw_job step_job = {l_next_step, step_ended};
 
 static void release(watched *w)
 {
     tw_unref(w->step_ref);
-    tw_unlink(&w->watch.task.link);
-    tw_object_release(&w->object);
+    tw_life_release(&w->object);
 }
 
 static void watched_step(tw_task *task)
 {
     watched *w = TW_CONTAINER(task, watched, watch.task);
     if (w->tether.cut)
-        close_watched(w);
+        tw_life_close(&w->object);
     if (w->object.waiters.first)
-        tw_object_run_waiters(&w->object);
-    if (step_due(w))
-        run_step(w);
-    if (!w->closed || w->object.fibers.first)
-        return;
-    if (tw_object_end(&w->object))
-        release(w);
-    else
+        tw_life_run_waiters(&w->object);
+    if (step_due(w) && !tw_life_step(&w->object, &step_job))
         tw_requeue(task);
+    if (w->closed && tw_life_end(&w->object))
+        release(w);
 }
 
-/* The function's upvalue has the metatables by class. */
+/* Each class has one metatable, kept in a weak table that is the function's upvalue. */
 static void l_push_metatable(lua_State *L, int class)
 {
     lua_pushvalue(L, class);
@@ -222,7 +198,7 @@ static int l_await_step(lua_State *L, int status, lua_KContext direction)
     return tw_wait(L, &w->object.waiters, lua_tointeger(L, -1), l_await_step, direction);
 }
 
-/* No edge will announce what is there already. */
+/* An edge-triggered poller says nothing of a descriptor that was ready already. */
 static bool is_ready_now(const watched *w, unsigned direction)
 {
     struct pollfd entry = {.fd = w->watch.fd, .events = direction == TW_READ ? POLLIN : POLLOUT};
@@ -291,45 +267,13 @@ static int l_rearm(lua_State *L)
     return 0;
 }
 
-/* object:close(). A step that is under way goes on. */
-static int l_close(lua_State *L)
-{
-    close_watched(l_check(L));
-    return 0;
-}
-
 /* object:abort(): as close, and cancels the step too */
 static int l_abort(lua_State *L)
 {
     watched *w = l_check(L);
-    close_watched(w);
-    tw_object_cancel(&w->object, NULL, "its owner was closed");
+    tw_life_close(&w->object);
+    tw_life_cancel(&w->object, life.cancel_reason);
     return 0;
-}
-
-/* object:requeue() */
-static int l_requeue(lua_State *L)
-{
-    watched *w = l_check(L);
-    w->object.requeued = true;
-    if (!w->closed)
-        tw_requeue(&w->watch.task);
-    return 0;
-}
-
-/* object:spawn(fn, ...) -> fiber. On a closed object it starts out cancelled. */
-static int l_spawn(lua_State *L)
-{
-    watched *w = l_check(L);
-    tw_object_spawn(L, &w->object, &spawned_job, w->closed ? "its owner was closed" : NULL);
-    return 1;
-}
-
-/* object:is_closed() -> boolean */
-static int l_is_closed(lua_State *L)
-{
-    lua_pushboolean(L, l_check(L)->closed);
-    return 1;
 }
 
 /* watch.is_open(value) -> true if it is such an object, and open */
@@ -353,10 +297,7 @@ static int l_fileno(lua_State *L)
 
 TW_EXPORT int luaopen_tidewheel_core_watch(lua_State *L)
 {
-    static const luaL_Reg methods[] = {
-        {"close", l_close}, {"abort", l_abort},         {"requeue", l_requeue},
-        {"spawn", l_spawn}, {"is_closed", l_is_closed}, {NULL, NULL},
-    };
+    static const luaL_Reg methods[] = {{"abort", l_abort}, {NULL, NULL}};
     static const luaL_Reg functions[] = {
         {"new", l_new},         {"await", l_await},
         {"wake", l_wake},       {"hold_loop", l_hold_loop},
@@ -373,6 +314,7 @@ TW_EXPORT int luaopen_tidewheel_core_watch(lua_State *L)
     lua_setmetatable(L, -2);
     luaL_setfuncs(L, functions, 1);
     luaL_newlib(L, methods);
+    tw_life_define(L, TW_WATCHED, &life);
     lua_setfield(L, -2, "methods");
     return 1;
 }

@@ -16,7 +16,7 @@
 static int l_stats(lua_State *L)
 {
     lua_createtable(L, 0, 6);
-    tw_set_integer(L, "fibers", (lua_Integer)tw_fiber_count());
+    tw_set_integer(L, "fibers", (lua_Integer)tw_fiber_count);
     tw_set_integer(L, "timers", (lua_Integer)tw_loop_timer_count());
     tw_set_integer(L, "watches", (lua_Integer)tw_watch_count());
     tw_set_integer(L, "connections", (lua_Integer)tw_conn_count());
@@ -76,10 +76,11 @@ TW_EXPORT int luaopen_tidewheel_core(lua_State *L)
     tw_open_host(L);
     tw_open_loop(L);
     tw_open_inspection(L);
-    tw_open_handles(L);
+    tw_open_spawn(L);
     tw_open_waits(L);
     tw_open_scopes(L);
     tw_open_objects(L);
+    tw_open_life(L);
     tw_open_policies(L);
     tw_open_dispensable(L);
     tw_open_sockets(L);

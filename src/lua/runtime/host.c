@@ -24,6 +24,16 @@ void tw_host_claim(lua_State *L)
         luaL_error(L, "the event loop belongs to another Lua state");
 }
 
+bool tw_try(lua_CFunction fn, void *arg)
+{
+    lua_pushcfunction(tw_host, fn);
+    lua_pushlightuserdata(tw_host, arg);
+    if (lua_pcall(tw_host, 1, 0, 0) == LUA_OK)
+        return true;
+    lua_pop(tw_host, 1);
+    return false;
+}
+
 void tw_unref(int ref)
 {
     luaL_unref(tw_host, LUA_REGISTRYINDEX, ref);

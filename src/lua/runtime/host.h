@@ -14,6 +14,9 @@ extern lua_State *tw_host;
 /* Ties the loop to this Lua state, or raises if it is tied to another. */
 void tw_host_claim(lua_State *L);
 
+/* Calls `fn` in the host, with `arg` as light userdata. False if it raised, for lack of memory. */
+bool tw_try(lua_CFunction fn, void *arg);
+
 /* Drops a reference into the registry. It neither raises nor collects garbage. */
 void tw_unref(int ref);
 

@@ -2,6 +2,7 @@
 #include "lua/runtime/loop.h"
 
 #include "lua/fiber/object.h"
+#include "lua/fiber/scheduler.h"
 #include "lua/fiber/scope.h"
 #include "lua/runtime/heap.h"
 #include "platform/poller.h"
@@ -23,7 +24,7 @@ size_t tw_loop_timer_count(void)
 
 static bool has_work(void)
 {
-    return tw_fiber_count() > 0 || tw_object_holds() > 0 || tw_output_count() > 0 ||
+    return tw_fiber_count > 0 || tw_object_holds() > 0 || tw_output_count() > 0 ||
            tw_reactor_busy();
 }
 

@@ -31,10 +31,13 @@ end
 ---@field spawn fun(self: tw.Listener, fn: function, ...): tw.Fiber # a fiber that ends with it
 ---@field ["tw.path"]? string # a socket file to remove
 local Listener = core.listener
+local stop_accepting, is_closed = Listener.close, Listener.is_closed
 
 ---Stops accepting. Open connections go on.
 function Listener:close()
-  if core.close_listener(self) and self["tw.path"] then os.remove(self["tw.path"]) end
+  if is_closed(self) then return end
+  stop_accepting(self)
+  if self["tw.path"] then os.remove(self["tw.path"]) end
 end
 
 Listener.abort = Listener.close
