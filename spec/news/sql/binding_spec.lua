@@ -1,3 +1,6 @@
+local lfs = require "lfs"
+local loop = require "spec.support.loop"
+local process = require "spec.support.process"
 local sqlite = require "tidewheel.core.sqlite"
 
 describe("the SQLite binding", function()
@@ -48,5 +51,34 @@ describe("the SQLite binding", function()
     assert.error_matches(function() db:row "SELECT 1; SELECT 2" end, "text follows")
     db:close()
     assert.error_matches(function() db:row "SELECT 1" end, "is closed")
+  end)
+end)
+
+describe("connections to one file", function()
+  local it = loop.wrap(it)
+
+  local function descriptors_of(path)
+    local count = 0
+    for name in lfs.dir "/proc/self/fd" do
+      if lfs.symlinkattributes("/proc/self/fd/" .. name, "target") == path then count = count + 1 end
+    end
+    return count
+  end
+
+  it("keep their locks when another closes, and leave no descriptor", function(t)
+    local path = t:folder().path .. "/locked.db"
+    local intruder = t:file [[
+      local db = require("tidewheel.core.sqlite").open(arg[1])
+      local ok, failure = pcall(db.script, db, "BEGIN IMMEDIATE")
+      io.write(ok and "free" or failure.code)
+    ]]
+    local first, second = sqlite.open(path, true), sqlite.open(path)
+    second:script "CREATE TABLE t (x); BEGIN IMMEDIATE"
+    first:close()
+    assert.equal("busy", process.output { process.TIDEWHEEL, "run", intruder, path })
+    assert.is_true(descriptors_of(path) > 0)
+    second:close()
+    assert.equal("free", process.output { process.TIDEWHEEL, "run", intruder, path })
+    assert.equal(0, descriptors_of(path))
   end)
 end)
