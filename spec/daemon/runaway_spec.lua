@@ -2,6 +2,7 @@ local bystander = require "spec.support.bystander"
 local daemon = require "spec.support.daemon"
 local http = require "spec.support.http"
 local loop = require "spec.support.loop"
+local process = require "spec.support.process"
 local wait = require "spec.support.wait"
 
 local it = loop.wrap(it)
@@ -56,6 +57,19 @@ describe("a handler that never waits", function()
     assert.equal(500, http.read(client).status)
     assert.equal("caught", http.read(client).body)
     server:expect_log "stopped after"
+  end)
+
+  it("is stopped during a profile and after it, though the two share a timer", function(t)
+    local server = start(t, LIMITS .. 'control = "control",', "while true do end")
+    local prompt = { process.TIDEWHEEL, "repl", server:path "control", "-e", ":profile 600ms" }
+    local profile = require("tidewheel").fiber(process.output, prompt)
+    repeat
+      assert.equal(500, http.get(t:connect(server[1]), "/run").status)
+      server:expect_log "app.lua:[45]: stopped after running for 0.12 s"
+    until profile:is_done()
+    assert.matches("app.lua", profile:await())
+    assert.equal(500, http.get(t:connect(server[1]), "/run").status)
+    server:expect_log "app.lua:[45]: stopped after running for 0.12 s"
   end)
 
   it("is only reported if it ends in time", function(t)

@@ -9,15 +9,13 @@
 #include "lua/debug/hook.h"
 #include "lua/fiber/fiber.h"
 #include "lua/runtime/heap.h"
+#include "platform/cpu_timer.h"
 
-#include <errno.h>
 #include <sys/prctl.h>
-#include <time.h>
 #include <unistd.h>
 
 #define DECIDE "tw.watchdog"
 #define ON_FULL "tw.watchdog.on_full"
-#define TICK_SIGNAL SIGVTALRM
 #define ORPHAN_SIGNAL SIGRTMAX
 
 static volatile sig_atomic_t first_hooked_tick, unreported;
@@ -57,14 +55,13 @@ void tw_watchdog_follow(lua_State *resumer, lua_State *failed)
         tw_hook_set(resumer, l_hook, lua_gethookmask(failed));
 }
 
-static void on_tick(int number, siginfo_t *info, void *context)
+static void on_tick(int ticks)
 {
-    (void)number, (void)context;
     const tw_fiber *fiber = tw_current;
     if (!fiber)
         return;
     sig_atomic_t before = tw_fiber_ticks;
-    tw_fiber_ticks = before + 1 + (info->si_code == SI_TIMER ? info->si_overrun : 0);
+    tw_fiber_ticks = before + ticks;
     if (tw_fiber_ticks < first_hooked_tick)
         return;
     if (before < first_hooked_tick)
@@ -94,15 +91,11 @@ static int l_start(lua_State *L)
     tick_ms = lua_tonumber(L, 1);
     first_hooked_tick = ticks < INT32_MAX ? (sig_atomic_t)ticks : INT32_MAX;
 
-    struct sigaction action = {.sa_sigaction = on_tick, .sa_flags = SA_SIGINFO | SA_RESTART};
-    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = TICK_SIGNAL};
-    event._sigev_un._tid = gettid(); /* older C libraries have no public name for it */
-    struct timespec period = {tick / (1000 * TW_MS), tick % (1000 * TW_MS)};
-    timer_t timer;
-    if (sigaction(TICK_SIGNAL, &action, NULL) < 0 ||
-        timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer) < 0 ||
-        timer_settime(timer, 0, &(struct itimerspec){period, period}, NULL) < 0)
-        return tw_push_errno(L, "cannot start the watchdog", -errno);
+    static tw_cpu_listener listener = {.on_tick = on_tick};
+    listener.period = tick;
+    int rc = tw_cpu_timer_add(&listener);
+    if (rc < 0)
+        return tw_push_errno(L, "cannot start the watchdog", rc);
     lua_pushboolean(L, 1);
     return 1;
 }

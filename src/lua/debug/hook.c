@@ -7,8 +7,8 @@
 #include "lua/fiber/object.h"
 #include "lua/fiber/scheduler.h"
 #include "lua/fiber/wait.h"
+#include "platform/cpu_timer.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <time.h>
@@ -21,7 +21,6 @@
 bool tw_hook_follows_lines;
 
 static bool ticking;
-static timer_t timer;
 static atomic_int fiber_ticks, loop_ticks; /* not yet handed to Lua; a tick is a millisecond */
 
 static void l_hook(lua_State *L, lua_Debug *event);
@@ -190,29 +189,13 @@ static int l_resume(lua_State *L)
 }
 
 /* The hook on returns finds a C function that took the time while it is still on the stack. */
-static void on_signal(int number, siginfo_t *info, void *context)
+static void on_cpu_tick(int ticks)
 {
-    (void)number, (void)context;
     static int64_t next;
     const tw_fiber *fiber = tw_current;
-    int ticks = 1 + (info->si_code == SI_TIMER ? info->si_overrun : 0);
     atomic_fetch_add(fiber ? &fiber_ticks : &loop_ticks, ticks);
     if (fiber && is_free(fiber->inner))
         tw_hook_interrupt(fiber->inner, l_hook, with_lines(LUA_MASKCOUNT | LUA_MASKRET), &next);
-}
-
-static int start_timer(void)
-{
-    struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
-    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGPROF};
-    event._sigev_un._tid = gettid();
-    struct timespec period = {0, TW_MS};
-    if (sigaction(SIGPROF, &action, NULL) < 0 ||
-        timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer) < 0)
-        return -errno;
-    fiber_ticks = loop_ticks = 0;
-    timer_settime(timer, 0, &(struct itimerspec){period, period}, NULL);
-    return 0;
 }
 
 /*
@@ -227,11 +210,15 @@ static int l_tick(lua_State *L)
         luaL_checktype(L, 1, LUA_TFUNCTION);
     lua_settop(L, 1);
     lua_setfield(L, LUA_REGISTRYINDEX, ON_TICK);
-    int rc = wanted && !ticking ? start_timer() : 0;
-    if (rc < 0)
-        return tw_push_errno(L, "cannot start a timer", rc);
-    if (ticking && !wanted)
-        timer_delete(timer);
+    static tw_cpu_listener listener = {.period = TW_MS, .on_tick = on_cpu_tick};
+    if (!wanted) {
+        tw_cpu_timer_remove(&listener);
+    } else if (!ticking) {
+        fiber_ticks = loop_ticks = 0;
+        int rc = tw_cpu_timer_add(&listener);
+        if (rc < 0)
+            return tw_push_errno(L, "cannot start a timer", rc);
+    }
     ticking = wanted;
     lua_pushboolean(L, 1);
     return 1;
