@@ -8,13 +8,6 @@ static tw_timer *earliest;
 static size_t running;
 static uint64_t started;
 
-/*
- * Timers of one length are started in the order they will fire. Hung one below the other, they
- * leave the heap with no more to sort than there are lengths in use.
- */
-enum { LENGTH_CLASSES = 61 };
-static tw_timer *latest[LENGTH_CLASSES]; /* the last one started, while it runs */
-
 tw_time tw_real_now(void)
 {
     struct timespec now;
@@ -78,8 +71,6 @@ void tw_timer_stop(tw_timer *timer)
 {
     if (!tw_timer_running(timer))
         return;
-    if (latest[timer->length_class] == timer)
-        latest[timer->length_class] = NULL;
     if (timer == earliest) {
         earliest = NULL;
     } else {
@@ -98,13 +89,8 @@ void tw_timer_start(tw_timer *timer, tw_time at, void (*fire)(tw_timer *timer))
     tw_timer_stop(timer);
     if (at == TW_NEVER)
         return;
-    uint8_t class = (uint64_t)(at - last_reading + TW_MS / 2) / TW_MS % LENGTH_CLASSES;
-    *timer = (tw_timer){.at = at, .order = ++started, .fire = fire, .length_class = class};
-    if (latest[class] && latest[class]->at <= at)
-        meld(latest[class], timer);
-    else
-        earliest = meld(earliest, timer);
-    latest[class] = timer;
+    *timer = (tw_timer){.at = at, .order = ++started, .fire = fire};
+    earliest = meld(earliest, timer);
     running++;
 }
 

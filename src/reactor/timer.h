@@ -36,7 +36,6 @@ typedef struct tw_timer {
     tw_time at;
     uint64_t order; /* breaks ties in the order of starting; 0 while stopped */
     void (*fire)(struct tw_timer *timer);
-    uint8_t length_class;
 } tw_timer;
 
 /* Starts or moves a timer; TW_NEVER stops it. `fire` only marks and queues: it runs no Lua. */
