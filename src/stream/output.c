@@ -1,27 +1,16 @@
 #include "stream/send.h"
+#include "stream/spool.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 enum {
-    SPOOL_FILE_SIZE = 8 << 20,
     MAX_FILES = 32, /* each is a descriptor */
     MAX_CALLS = 4096,
     DIRECT_SEND_BUDGET = 8 << 20,
 };
 
-static int64_t total_quota = 1 << 30;
 static size_t output_count;
-
-void tw_output_set_total_quota(int64_t bytes)
-{
-    total_quota = bytes;
-}
-
-bool tw_output_fits_total_quota(int64_t bytes)
-{
-    return tw_spool_total() + bytes <= total_quota;
-}
 
 size_t tw_output_count(void)
 {
@@ -68,8 +57,7 @@ static tw_output_queue *queue_for(tw_output *out, bool in_call)
 
 static int64_t quota_of(const tw_stream *s)
 {
-    int64_t own = s->policy->limits.max_spool;
-    return own < total_quota ? own : total_quota;
+    return tw_spool_quota(s->policy->limits.max_spool);
 }
 
 static bool fits_memory(const tw_stream *s, size_t len)
@@ -79,7 +67,7 @@ static bool fits_memory(const tw_stream *s, size_t len)
 
 static bool fits_quota(const tw_stream *s, const tw_output_queue *queue, size_t len)
 {
-    return s->out->usage.disk + (int64_t)(tw_buf_len(&queue->tail) + len) <= quota_of(s);
+    return tw_output_queue_fits_quota(queue, len, s->policy->limits.max_spool);
 }
 
 bool tw_output_behind_own_call(const tw_stream *s, bool in_call)
@@ -116,7 +104,7 @@ bool tw_output_has_room(tw_stream *s, size_t len, bool in_call)
 /* Drops streams that have been stalled longer than `s` until the worker's quota has room. */
 static bool make_spool_room(const tw_stream *s, size_t len)
 {
-    while (!tw_output_fits_total_quota((int64_t)len)) {
+    while (!tw_spool_has_room((int64_t)len)) {
         tw_stream *victim = tw_send_longest_stalled();
         if (!victim || victim == s)
             return false;
@@ -134,11 +122,8 @@ static int store(tw_stream *s, tw_output_queue *queue, tw_slice *bytes)
         bytes->len = 0;
         return tw_output_queue_append(queue, all);
     }
-    if (fits_quota(s, queue, all.len) && make_spool_room(s, tw_buf_len(&queue->tail) + all.len)) {
-        /* Several files to a quota, so that a waiting writer need not see all of it drain. */
-        int64_t size = quota_of(s) / 4 + 1;
-        tw_output_queue_spill(queue, bytes, size < SPOOL_FILE_SIZE ? size : SPOOL_FILE_SIZE);
-    }
+    if (fits_quota(s, queue, all.len) && make_spool_room(s, tw_buf_len(&queue->tail) + all.len))
+        tw_output_queue_spill(queue, bytes, s->policy->limits.max_spool);
     return 0;
 }
 

@@ -71,7 +71,4 @@ void tw_output_discard(tw_stream *stream);
 /* How many streams have output. */
 size_t tw_output_count(void);
 
-void tw_output_set_total_quota(int64_t bytes);
-bool tw_output_fits_total_quota(int64_t bytes);
-
 #endif

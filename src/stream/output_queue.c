@@ -5,50 +5,11 @@
  */
 #include "stream/output_queue.h"
 
+#include "stream/spool.h"
+
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-#define SPOOL_NAME "/tidewheel-XXXXXX"
-
-static char spool_directory[PATH_MAX - sizeof SPOOL_NAME] = "/var/tmp";
-static int64_t spool_total;
-static int spool_error;
-
-int tw_spool_set_directory(const char *path)
-{
-    char absolute[PATH_MAX];
-    if (!realpath(path, absolute) || access(absolute, W_OK | X_OK) < 0)
-        return -errno;
-    int len = snprintf(spool_directory, sizeof spool_directory, "%s", absolute);
-    return len < (int)sizeof spool_directory ? 0 : -ENAMETOOLONG;
-}
-
-int64_t tw_spool_total(void)
-{
-    return spool_total;
-}
-
-int tw_spool_take_error(void)
-{
-    int error = spool_error;
-    spool_error = 0;
-    return error;
-}
-
-int tw_spool_open_file(void)
-{
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s" SPOOL_NAME, spool_directory);
-    int fd = mkostemp(path, O_CLOEXEC);
-    if (fd < 0)
-        return -errno;
-    unlink(path);
-    return fd;
-}
 
 static int64_t bytes_left(const tw_chunk *chunk)
 {
@@ -68,7 +29,7 @@ static void account(tw_usage *usage, const tw_chunk *chunk, int sign)
         usage->overdraft += sign * (chunk->end + (int64_t)sizeof *chunk);
     if (chunk->kind == TW_SPOOL) {
         usage->disk += sign * chunk->end;
-        spool_total += sign * chunk->end;
+        tw_spool_count(sign * chunk->end);
     }
 }
 
@@ -209,14 +170,17 @@ static ssize_t spool_some(tw_output_queue *queue, tw_slice bytes, int64_t file_s
     return written;
 }
 
-int tw_output_queue_spill(tw_output_queue *queue, tw_slice *bytes, int64_t file_size)
+int tw_output_queue_spill(tw_output_queue *queue, tw_slice *bytes, int64_t max_spool)
 {
+    int64_t file_size = tw_spool_file_size(max_spool);
     while (queue->tail.block || bytes->len > 0) {
         bool from_tail = queue->tail.block;
         ssize_t taken =
             spool_some(queue, from_tail ? tw_buf_bytes(&queue->tail) : *bytes, file_size);
-        if (taken < 0)
-            return spool_error = (int)taken;
+        if (taken < 0) {
+            tw_spool_note_error((int)taken);
+            return (int)taken;
+        }
         if (from_tail) {
             tw_buf_consume(&queue->tail, (size_t)taken);
             queue->usage->unsent -= taken;
@@ -226,6 +190,30 @@ int tw_output_queue_spill(tw_output_queue *queue, tw_slice *bytes, int64_t file_
         }
     }
     return 0;
+}
+
+bool tw_output_queue_fits_quota(const tw_output_queue *queue, size_t len, int64_t max_spool)
+{
+    return queue->usage->disk + (int64_t)(tw_buf_len(&queue->tail) + len) <=
+           tw_spool_quota(max_spool);
+}
+
+void tw_output_queue_spill_pinned(tw_output_queue *queue, int64_t max_memory, int64_t max_spool)
+{
+    const tw_chunk *first = tw_output_queue_first(queue);
+    if (!first || first->kind != TW_PINNED || bytes_left(first) <= max_memory)
+        return;
+    tw_output_queue files;
+    tw_output_queue_init(&files, queue->usage);
+    tw_slice bytes = {first->pinned + first->offset, (size_t)bytes_left(first)};
+    if (tw_output_queue_fits_quota(&files, bytes.len, max_spool) &&
+        tw_spool_has_room((int64_t)bytes.len) &&
+        tw_output_queue_spill(&files, &bytes, max_spool) == 0) {
+        drop_first(queue);
+        tw_list_splice(&files.chunks, &queue->chunks);
+        tw_list_splice(&queue->chunks, &files.chunks);
+    }
+    tw_output_queue_clear(&files);
 }
 
 int tw_output_queue_join(tw_output_queue *queue, tw_output_queue *from)

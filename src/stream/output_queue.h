@@ -77,23 +77,18 @@ int tw_output_queue_append(tw_output_queue *queue, tw_slice bytes);
 int tw_output_queue_add(tw_output_queue *queue, tw_chunk chunk);
 
 /*
- * Moves `tail` and then `bytes` to spool files of at most `file_size`. A failure loses nothing:
- * what the files did not take is left where it was.
+ * Moves `tail` and then `bytes` to spool files. `max_spool` is the connection's limit. A failure
+ * loses nothing: what the files did not take is left where it was.
  */
-int tw_output_queue_spill(tw_output_queue *queue, tw_slice *bytes, int64_t file_size);
+int tw_output_queue_spill(tw_output_queue *queue, tw_slice *bytes, int64_t max_spool);
 
 /* Moves all of `from` to the end of `queue`. */
 int tw_output_queue_join(tw_output_queue *queue, tw_output_queue *from);
 
-/* The worker's spool files. */
-int tw_spool_set_directory(const char *path);
+/* True if the connection's quota allows `tail` and `len` more bytes to be spilled. */
+bool tw_output_queue_fits_quota(const tw_output_queue *queue, size_t len, int64_t max_spool);
 
-/* A new file there that has no name: its descriptor, or a negative errno. */
-int tw_spool_open_file(void);
-
-int64_t tw_spool_total(void);
-
-/* The error of the latest spill that has failed since the last call, or 0. */
-int tw_spool_take_error(void);
+/* Spills the pinned bytes at the front, if they are over `max_memory` and the quotas allow. */
+void tw_output_queue_spill_pinned(tw_output_queue *queue, int64_t max_memory, int64_t max_spool);
 
 #endif

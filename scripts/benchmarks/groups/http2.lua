@@ -131,7 +131,7 @@ return {
   case(
     "idle",
     "HTTP/2, each of 2,000 idle connections",
-    1,
+    nil,
     idle_memory {
       path = "/hello",
       reply = HELLO,

@@ -19,10 +19,11 @@ typedef struct tw_session {
     tw_timer timer;
     tw_link waiting, started; /* its exchanges */
     uint32_t running;         /* a fiber counts even when its stream has been reset */
-    int64_t held, spooled;    /* bytes of replies */
+    int64_t held;             /* bytes of replies */
+    tw_usage usage;           /* of all its streams, which share the connection's spool quota */
 
     tw_time idle_timeout, head_timeout, send_timeout;
-    tw_time idle_deadline, head_deadline, warning_deadline, stall_check, rest_at;
+    tw_time idle_deadline, head_deadline, warning_deadline, stall_check, end_check;
     tw_time last_data; /* when any stream last sent some */
     bool in_task, input_ended;
     bool was_asked;   /* a request has come since it was last idle */
@@ -44,8 +45,7 @@ typedef struct tw_exchange {
     tw_fiber *fiber;
     tw_thin_list waiters;
     tw_output_queue body;
-    tw_usage usage;
-    int64_t held, spooled;
+    int64_t held;
     tw_time last_data;
     bool replied;
     bool body_is_due; /* the request has a length, and did not ask to be invited */
@@ -67,14 +67,11 @@ void tw_session_schedule(tw_session *session);
 bool tw_session_is_usable(const tw_session *session);
 
 /* Pushes a blank exchange, which lives until it is given back. */
-tw_exchange *tw_exchange_push(lua_State *L);
+tw_exchange *tw_exchange_push(lua_State *L, tw_session *session);
 void tw_exchange_give_back(tw_exchange *x);
 
 /* The session's `fill`. */
 bool tw_exchange_fill(tw_h2_stream *stream, char *out, size_t len);
-
-/* Moves a large string that is being sent slowly to the spool, if the quotas allow. */
-void tw_exchange_spool(tw_exchange *x);
 
 void tw_open_exchanges(lua_State *L);
 

@@ -18,7 +18,12 @@ enum {
 };
 
 static const tw_time WARNING_TIME = 1000 * TW_MS, STALL_CHECK = 500 * TW_MS;
-static const tw_time REST_AFTER = 1000 * TW_MS; /* without a request */
+
+/*
+ * If Lua has no memory to close the session when its connection ends, the session's own task does
+ * that. Many clients leave just after their last reply, so the task runs once this long after it.
+ */
+static const tw_time END_CHECK = 1000 * TW_MS;
 
 static tw_exchange *exchange_at(tw_link *link)
 {
@@ -49,8 +54,7 @@ void tw_session_schedule(tw_session *s)
 static void drop_reply(tw_exchange *x)
 {
     x->session->held -= x->held;
-    x->session->spooled -= x->spooled;
-    x->held = x->spooled = 0;
+    x->held = 0;
     tw_output_queue_clear(&x->body);
 }
 
@@ -197,6 +201,7 @@ static void check_linger(tw_session *s, tw_exchange *x, tw_time now)
 /* A stuck socket is the connection's to time. A window that stays shut is ours. */
 static void check_stall(tw_session *s, tw_exchange *x, tw_time now)
 {
+    const tw_limits *limits = &s->conn->stream.policy->limits;
     if (tw_h2_window(&s->wire, &x->wire) > 0)
         x->last_data = tw_h2_window(&s->wire, NULL) > 0 ? now
                        : s->last_data > x->last_data    ? s->last_data
@@ -206,7 +211,7 @@ static void check_stall(tw_session *s, tw_exchange *x, tw_time now)
     if (now - x->last_data >= s->send_timeout)
         tw_h2_abandon(&s->wire, &x->wire, NGHTTP2_CANCEL);
     else
-        tw_exchange_spool(x);
+        tw_output_queue_spill_pinned(&x->body, limits->memory_buffer, limits->max_spool);
 }
 
 static void check_deadlines(tw_session *s)
@@ -220,10 +225,8 @@ static void check_deadlines(tw_session *s)
         s->idle_deadline = s->warning_deadline = TW_NEVER;
         tw_h2_refuse_more(&s->wire);
     }
-    if (now >= s->rest_at) {
-        s->rest_at = TW_NEVER;
-        tw_h2_rest(&s->wire);
-    }
+    if (now >= s->end_check)
+        s->end_check = TW_NEVER;
     if (now < s->stall_check)
         return;
     s->stall_check = TW_NEVER;
@@ -246,7 +249,7 @@ static void set_deadlines(tw_session *s)
     if (s->was_asked && tw_list_empty(&s->started) && tw_list_empty(&s->waiting)) {
         s->was_asked = false;
         s->idle_deadline = from_now(s->idle_timeout);
-        s->rest_at = from_now(REST_AFTER);
+        s->end_check = from_now(END_CHECK);
     }
     if (tw_h2_in_block(&s->wire) && s->head_deadline == TW_NEVER)
         s->head_deadline = from_now(s->head_timeout);
@@ -255,7 +258,7 @@ static void set_deadlines(tw_session *s)
         if (awaits_client(exchange_at(link)))
             s->stall_check = from_now(earlier(STALL_CHECK, s->send_timeout / 4 + TW_MS));
 
-    tw_time next = earlier(earlier(earlier(s->idle_deadline, s->rest_at), s->head_deadline),
+    tw_time next = earlier(earlier(earlier(s->idle_deadline, s->end_check), s->head_deadline),
                            earlier(s->warning_deadline, s->stall_check));
     if (!tw_timer_running(&s->timer) || next < s->timer.at)
         tw_timer_start(&s->timer, next, on_timer);
@@ -270,15 +273,14 @@ static bool is_over(const tw_session *s)
 static void l_accept(lua_State *L, tw_session *s)
 {
     tw_push_slice(L, tw_buf_bytes(&s->wire.head.text));
-    tw_exchange *x = tw_exchange_push(L);
+    tw_exchange *x = tw_exchange_push(L, s);
     lua_pushvalue(L, -2);
     lua_setiuservalue(L, -2, 1);
     lua_pop(L, 2);
-    x->session = s;
     x->refusal = s->wire.head.refusal;
     tw_list_append(&s->waiting, &x->link);
     tw_h2_accept(&s->wire, &x->wire);
-    s->idle_deadline = s->head_deadline = s->rest_at = TW_NEVER;
+    s->idle_deadline = s->head_deadline = s->end_check = TW_NEVER;
     s->was_asked = true;
 }
 
@@ -473,6 +475,7 @@ static int l_session(lua_State *L)
     tw_session *s = lua_newuserdatauv(L, sizeof *s, 1);
     *s = (tw_session){
         .task.event_step = run,
+        .usage.release = tw_unref,
         .waiting = TW_LIST(s->waiting),
         .started = TW_LIST(s->started),
         .idle_timeout = tw_duration_field(L, 2, "idle_timeout"),
@@ -482,7 +485,7 @@ static int l_session(lua_State *L)
         .head_deadline = TW_NEVER,
         .warning_deadline = TW_NEVER,
         .stall_check = TW_NEVER,
-        .rest_at = TW_NEVER,
+        .end_check = TW_NEVER,
     };
     luaL_setmetatable(L, SESSION_TYPE);
     lua_pushvalue(L, 1);

@@ -19,7 +19,7 @@ enum {
 static tw_exchange *spare[MAX_SPARE];
 static size_t spare_count;
 
-tw_exchange *tw_exchange_push(lua_State *L)
+tw_exchange *tw_exchange_push(lua_State *L, tw_session *session)
 {
     tw_exchange *x;
     int ref;
@@ -33,8 +33,8 @@ tw_exchange *tw_exchange_push(lua_State *L)
         lua_pushvalue(L, -1);
         ref = luaL_ref(L, LUA_REGISTRYINDEX);
     }
-    *x = (tw_exchange){.ref = ref, .usage.release = tw_unref};
-    tw_output_queue_init(&x->body, &x->usage);
+    *x = (tw_exchange){.ref = ref, .session = session};
+    tw_output_queue_init(&x->body, &session->usage);
     return x;
 }
 
@@ -105,29 +105,6 @@ bool tw_exchange_fill(tw_h2_stream *stream, char *out, size_t len)
     if (stream->unsent == 0 && x->waiters.first)
         tw_wake_all(&x->waiters);
     return true;
-}
-
-void tw_exchange_spool(tw_exchange *x)
-{
-    const tw_limits *limits = &x->session->conn->stream.policy->limits;
-    const tw_chunk *first = tw_output_queue_first(&x->body);
-    int64_t len = first && first->kind == TW_PINNED ? first->end - first->offset : 0;
-    if (len <= limits->memory_buffer || x->session->spooled + len > limits->max_spool ||
-        !tw_output_fits_total_quota(len))
-        return;
-
-    bool more;
-    tw_output_queue spooled;
-    tw_output_queue_init(&spooled, &x->usage);
-    tw_slice bytes = tw_output_queue_front(&x->body, &more);
-    if (tw_output_queue_spill(&spooled, &bytes, len) == 0) {
-        tw_output_queue_consume(&x->body, (size_t)len);
-        tw_list_splice(&spooled.chunks, &x->body.chunks);
-        tw_list_splice(&x->body.chunks, &spooled.chunks);
-        x->session->spooled += len - x->spooled;
-        x->spooled = len;
-    }
-    tw_output_queue_clear(&spooled);
 }
 
 /* `rc` is what came of queueing `len` bytes. */

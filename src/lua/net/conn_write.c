@@ -2,6 +2,7 @@
 
 #include "lua/fiber/wait.h"
 #include "stream/output.h"
+#include "stream/spool.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -6,7 +6,7 @@
 #include "lua/runtime/loop.h"
 #include "lua/runtime/optional.h"
 #include "platform/poller.h"
-#include "stream/output.h"
+#include "stream/spool.h"
 #include "stream/transfer.h"
 
 #include <stdlib.h>
@@ -58,7 +58,7 @@ static int l_set_spool_dir(lua_State *L)
 /* core.set_max_total_spool(bytes) */
 static int l_set_max_total_spool(lua_State *L)
 {
-    tw_output_set_total_quota(luaL_checkinteger(L, 1));
+    tw_spool_set_total_quota(luaL_checkinteger(L, 1));
     return 0;
 }
 

@@ -1,7 +1,7 @@
 /* tidewheel.core.open: Lua files that io.open cannot give. No call waits for another process. */
 #include "lua/runtime/host.h"
 #include "reactor/reactor.h"
-#include "stream/output_queue.h"
+#include "stream/spool.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,7 @@
 #include "wire/http2/session.h"
 
+#include <stdlib.h>
+
 enum {
     CONNECTION_WINDOW = 16 << 20, /* given back on receipt: only the streams' own hold a client */
     MAX_WIDENED = 4,
@@ -186,7 +188,6 @@ static ssize_t copy_frame(nghttp2_session *library, const uint8_t *bytes, size_t
 {
     (void)library, (void)flags;
     tw_h2 *h2 = data;
-    tw_h2_memory_note_frame(&h2->memory, bytes);
     len = len < h2->out_room ? len : h2->out_room;
     memcpy(claim_room(h2, len), bytes, len);
     return len > 0 ? (ssize_t)len : NGHTTP2_ERR_WOULDBLOCK;
@@ -262,6 +263,38 @@ static const nghttp2_option *options(void)
     return all;
 }
 
+static void *allocate(size_t size, void *data)
+{
+    (void)data;
+    return malloc(size);
+}
+
+static void *allocate_zeroed(size_t count, size_t size, void *data)
+{
+    (void)data;
+    return calloc(count, size);
+}
+
+static void *reallocate(void *block, size_t size, void *data)
+{
+    void *moved = realloc(block, size);
+    ((tw_h2 *)data)->realloc_failed |= !moved;
+    return moved;
+}
+
+/*
+ * When memory runs out as it queues a DATA frame, nghttp2 1.52 frees the frame, but later reads and
+ * frees it again. So the first block that it frees after a failed realloc is kept until the end.
+ */
+static void deallocate(void *block, void *data)
+{
+    tw_h2 *h2 = data;
+    if (h2->realloc_failed && !h2->late_free)
+        h2->late_free = block;
+    if (block != h2->late_free)
+        free(block);
+}
+
 void tw_h2_open(tw_h2 *h2, const tw_h2_settings *settings)
 {
     h2->settings = *settings;
@@ -272,11 +305,9 @@ void tw_h2_open(tw_h2 *h2, const tw_h2_settings *settings)
     const nghttp2_settings_entry ours[] = {
         {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, settings->max_streams},
         {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 1}};
-    nghttp2_mem hooks = tw_h2_memory_hooks(&h2->memory);
-    h2->memory.opening = true;
+    nghttp2_mem hooks = {h2, allocate, deallocate, allocate_zeroed, reallocate};
     bool made = callbacks() && options() &&
                 nghttp2_session_server_new3(&h2->library, callbacks(), h2, options(), &hooks) == 0;
-    h2->memory.opening = false;
     if (!made) {
         h2->library = NULL;
         check(h2, NGHTTP2_ERR_NOMEM);
@@ -290,7 +321,8 @@ void tw_h2_close(tw_h2 *h2)
 {
     tw_h2_head_clear(&h2->head);
     nghttp2_session_del(h2->library);
-    tw_h2_memory_close(&h2->memory);
+    free(h2->late_free);
+    h2->late_free = NULL;
     h2->library = NULL;
     h2->state = TW_H2_BROKEN;
 }
@@ -429,12 +461,6 @@ void tw_h2_refuse_more(tw_h2 *h2)
     h2->state = TW_H2_CLOSING;
     int32_t last = nghttp2_session_get_last_proc_stream_id(h2->library);
     check(h2, nghttp2_submit_goaway(h2->library, 0, last, NGHTTP2_NO_ERROR, NULL, 0));
-}
-
-void tw_h2_rest(const tw_h2 *h2)
-{
-    if (h2->state == TW_H2_OPEN && !nghttp2_session_want_write(h2->library))
-        tw_h2_memory_rest(&h2->memory);
 }
 
 bool tw_h2_is_over(const tw_h2 *h2)

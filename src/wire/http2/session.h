@@ -4,7 +4,6 @@
 
 #include "wire/http2/guard.h"
 #include "wire/http2/head.h"
-#include "wire/http2/memory.h"
 
 /* Its owner keeps it, zeroed at first, from tw_h2_accept until it is `closed`. */
 typedef struct tw_h2_stream {
@@ -34,7 +33,8 @@ typedef struct tw_h2_settings {
 
 typedef struct tw_h2 {
     nghttp2_session *library;
-    tw_h2_memory memory;
+    void *late_free; /* a block that is kept until the session ends: see `deallocate` */
+    bool realloc_failed;
     tw_h2_settings settings;
     tw_h2_guard guard;
     size_t frame_left; /* of the frame, or the preface, that is being received */
@@ -81,9 +81,6 @@ void tw_h2_refuse_more(tw_h2 *h2);
 
 /* Ends the session with a GOAWAY, whatever its streams are doing. */
 void tw_h2_fail(tw_h2 *h2, uint32_t code, const char *problem);
-
-/* Gives back the memory that a session without streams has no use for. */
-void tw_h2_rest(const tw_h2 *h2);
 
 /* True if there is nothing more to send or to wait for. */
 bool tw_h2_is_over(const tw_h2 *h2);
