@@ -28,6 +28,22 @@ describe("a tap", function()
     assert.is_nil(prompt.raw:find "unseen" or prompt.raw:find "\27%]")
   end)
 
+  it("shows the frames that a handler reads and writes as values", function(t)
+    local entry = '{ listen = "127.0.0.1:0", protocol = "kv.lua" }'
+    local server = daemon.start(t, nil, {
+      ["config.lua"] = daemon.config(nil, entry),
+      ["kv.lua"] = require("spec.support.files").read "conf/kv/protocol.lua",
+    })
+    local client, prompt = t:connect(server[3]), support.prompt(t, server)
+    prompt:run ":tap 1"
+    client:write "*2\r\n$4\r\nINCR\r\n$1\r\n\27\r\n*1\r\n$4\r\nPING\r\n"
+    prompt:expect '1 < { "INCR", "\\x1b" }\n1 < { "PING" }\n.-1 > 1\n.-1 > "PONG"'
+    client:write "*1\r\n$4\r\nPI"
+    prompt:expect "1 < PI\n"
+    client:write "NG\r\n"
+    prompt:expect '1 < { "PING" }'
+  end)
+
   it("shows HTTP in clear, files too, and ends when it is told to", function(t)
     local route =
       'app:get("/file", function() return 200, {}, require("tidewheel.http").file "big" end)'

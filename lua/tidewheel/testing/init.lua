@@ -2,6 +2,7 @@
 --- fails, hangs, logs an error that it did not expect, or leaves something open or running.
 local Test = require "tidewheel.testing.test"
 local core = require "tidewheel.core"
+local fuzz = require "tidewheel.testing.fuzz"
 local spelling = require "tidewheel.schema.spelling"
 local tw = require "tidewheel"
 
@@ -69,6 +70,22 @@ function testing.replay(handler, input, options)
   ---@async
   local function body(t) return t:serve(handler, for_listener):replay(input) end
   return Test.run(body, for_test)
+end
+
+---Feeds `handler` seeded conversations of valid and broken frames. Raises with the first that makes
+---it fail, and if it hangs or leaks.
+---@param handler tw.Handler
+---@param frame tw.Frame # what the handler reads
+---@param options? tw.FuzzOptions|tw.ServedTestOptions # `virtual` is on unless it is turned off
+function testing.fuzz(handler, frame, options)
+  local for_test, for_listener = divide(options)
+  for_test.virtual = for_test.virtual ~= false
+  local for_fuzz = {}
+  for name in pairs(fuzz.OPTIONS.fields) do
+    for_fuzz[name], for_listener[name] = for_listener[name], nil
+  end
+  ---@async
+  Test.run(function(t) t:serve(handler, for_listener):fuzz(frame, for_fuzz) end, for_test)
 end
 
 return testing

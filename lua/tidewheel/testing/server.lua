@@ -1,4 +1,5 @@
 --- A protocol under test. It listens on a Unix socket of its own, so it takes no port.
+local fuzz = require "tidewheel.testing.fuzz"
 local http = require "tidewheel.testing.http"
 local tw = require "tidewheel"
 
@@ -95,6 +96,13 @@ function Server:replay(input, normalize)
   check_same(expected, normalize(self:converse(bytes)), "sent a byte at a time")
   return expected
 end
+
+---Sends seeded conversations of valid and broken frames. Raises with the first that makes the
+---handler log an error.
+---@async
+---@param frame tw.Frame
+---@param options? tw.FuzzOptions
+function Server:fuzz(frame, options) fuzz.run(self.test, self, frame, options) end
 
 ---Makes one HTTP request, on a connection of its own.
 ---@async

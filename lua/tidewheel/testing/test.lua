@@ -89,14 +89,17 @@ function Test:expect_log(pattern)
   return entry.message
 end
 
----@param test tw.Test
-local function check_log(test)
-  for _, entry in ipairs(test.log) do
+---The first error in the log, from an entry on, that `expect_log` has not asked for.
+---@param first integer
+---@return string?
+function Test:unexpected_error(first)
+  for i = first, #self.log do
+    local entry = self.log[i]
     local excused = entry.level ~= "error"
-    for _, pattern in ipairs(test.expected) do
+    for _, pattern in ipairs(self.expected) do
       excused = excused or entry.message:find(pattern) ~= nil
     end
-    if not excused then error("unexpected error in the log: " .. entry.message, 0) end
+    if not excused then return entry.message end
   end
 end
 
@@ -169,7 +172,8 @@ function Test.run(body, options)
     pcall(clean_up, test)
     error(explain(test, outcome), 0)
   end
-  check_log(test)
+  local unexpected = test:unexpected_error(1)
+  if unexpected then error("unexpected error in the log: " .. unexpected, 0) end
   return table.unpack(outcome, 1, outcome.n)
 end
 

@@ -21,7 +21,7 @@ typedef struct tw_conn_policy {
     tw_policy stream;
     enum { TW_PASSIVE, TW_ONCE, TW_STEPPED } mode;
     bool patient; /* time in event_step is not idle time, except while it reads */
-    int64_t max_per_address;
+    int64_t max_per_address, max_frame;
     const struct tw_conn_policy *origin; /* the one that its connections began with */
 } tw_conn_policy;
 

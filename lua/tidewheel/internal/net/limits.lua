@@ -12,6 +12,7 @@ local limits = {}
 ---@type tw.Fields
 limits.CONNECTION = {
   max_line = size { "What `read_line` takes unless told otherwise", default = "64KiB" },
+  max_frame = size { "What `read_frame` takes unless told otherwise", default = "1MiB" },
   max_skip = size { "How much of a longer line is discarded before giving up", default = "1MiB" },
   memory_buffer = size { "Unsent output kept in memory", default = "64KiB" },
   max_spool = size { "Unsent output kept on disk, before the writer waits", default = "64MiB" },

@@ -15,6 +15,8 @@ local WIDTH = 96
 local FULL = { depth = 5, entries = 100, values = 1000, bytes = 4000, counted = 20000 }
 local BRIEF = { depth = 2, entries = 6, values = 12, bytes = 60, counted = 100 }
 
+local LINE = { depth = 5, entries = 20, values = 60, bytes = 100, counted = 100 }
+
 local ESCAPES = { ["\n"] = "\\n", ["\r"] = "\\r", ["\t"] = "\\t", ['"'] = '\\"', ["\\"] = "\\\\" }
 
 ---Bytes as they would be written between double quotes.
@@ -151,6 +153,11 @@ end
 ---@param value any
 ---@return string
 function show.brief(value) return with(BRIEF, value, true) end
+
+---One line, with room for a protocol's message.
+---@param value any
+---@return string
+function show.line(value) return with(LINE, value, true) end
 
 ---What was raised: a message as it is, and a bare table by its contents.
 ---@param err any

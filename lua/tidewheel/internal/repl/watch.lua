@@ -1,5 +1,6 @@
 --- Taps and the log, as they come. Neither ever waits for the prompt: what it misses is counted.
 local core = require "tidewheel.core"
+local frames = require "tidewheel.core.frame"
 local log = require "tidewheel.log"
 local look = require "tidewheel.internal.repl.look"
 local printable = require("tidewheel.core.log").printable
@@ -39,10 +40,39 @@ local function describe_messages(prefix, record, ws)
   return lines
 end
 
+local function prefix_of(id, passed) return ("%d %s "):format(id, passed.outgoing and ">" or "<") end
+
+---@param note tw.FrameNote
+local function describe_frame(prefix, note)
+  note.is_shown = true
+  return prefix .. show.line((note.frame:decode(note.bytes)))
+end
+
+---A line for each frame that the handler has read or written.
+---@param notes tw.FrameNote[]
+---@return string[]? # nil unless the record is just a run of those frames
+local function describe_frames(prefix, record, notes)
+  local run, offset = {}, 0
+  for _, note in ipairs(notes) do
+    if note.outgoing == record.outgoing and not note.is_shown and offset < record.size then
+      if record.bytes:sub(offset + 1, offset + #note.bytes) == note.bytes then
+        run[#run + 1], offset = note, offset + #note.bytes
+      end
+    end
+  end
+  if offset < record.size then return nil end
+  for i, note in ipairs(run) do
+    run[i] = describe_frame(prefix, note)
+  end
+  return run
+end
+
 ---@param ws? tw.WebSocket
-local function describe(id, record, ws)
-  local prefix, lines, shown = ("%d %s "):format(id, record.outgoing and ">" or "<"), {}, 0
+---@param notes tw.FrameNote[]
+local function describe(id, record, ws, notes)
+  local prefix, lines, shown = prefix_of(id, record), {}, 0
   local messages = ws and describe_messages(prefix, record, ws)
+    or describe_frames(prefix, record, notes)
   if messages then return table.concat(messages, "\n") end
   for line in record.bytes:gmatch "[^\n]*\n?" do
     if #lines == MAX_LINES then break end
@@ -56,16 +86,29 @@ end
 
 ---@async
 ---@param session tw.Session
+local function say(session, passed, text)
+  session:say_patiently(text, passed.outgoing and "sent" or "received")
+end
+
+---@async
+---@param session tw.Session
 local function relay(session, conn, id, tap)
   local _tap <close> = tap
-  local ws = look.websocket(conn)
+  local ws, pending = look.websocket(conn), {}
+  frames.follow(conn, pending)
+  local _frames <close> = setmetatable({}, { __close = function() frames.follow(conn, nil) end })
   repeat
     core.await_sleep(TAP_INTERVAL)
     local is_open = probe.connection(conn)
     ws = ws or look.websocket(conn)
     local records, dropped = tap:take()
+    local notes = table.move(pending, 1, #pending, 1, {})
+    table.move({}, 1, #notes, 1, pending)
     for _, record in ipairs(records) do
-      session:say_patiently(describe(id, record, ws), record.outgoing and "sent" or "received")
+      say(session, record, describe(id, record, ws, notes))
+    end
+    for _, note in ipairs(notes) do -- those that came in pieces, or among other bytes
+      if not note.is_shown then say(session, note, describe_frame(prefix_of(id, note), note)) end
     end
     if dropped > 0 then
       local text = "%d: the tap dropped %d bytes, as the prompt could not keep up"

@@ -100,6 +100,8 @@ function Connection:start_tls(options)
 end
 
 Connection.read_block = require "tidewheel.internal.net.connection.read_block"
+Connection.read_frame = require("tidewheel.core.frame").read
+Connection.write_frame = require("tidewheel.core.frame").write
 Connection.start_deflate = require "tidewheel.internal.net.connection.start_deflate"
 Connection.write_steps = require "tidewheel.internal.net.connection.write_steps"
 

@@ -1,0 +1,120 @@
+--- A store that speaks Redis's protocol: GET, SET, DEL, INCR, MGET, PING, PUBLISH and SUBSCRIBE.
+--- Its keys and channels are one worker's. To share them among workers, use tidewheel.shared.
+local frame = require "tidewheel.frame"
+local tw = require "tidewheel"
+
+local function count(mark) return frame.sequence { mark, frame.decimal, "\r\n" } end
+local function line(mark) return frame.sequence { mark, frame.upto "\r\n" } end
+
+local Integer, Status, Error = count ":", line "+", line "-ERR "
+local Bulk = frame.sequence { frame.bytes(count "$"), "\r\n" }
+local Words = frame.list(count "*", Bulk)
+local Value = frame.nullable(Bulk, "$-1\r\n")
+local Values = frame.list(count "*", Value)
+local Notice = frame.sequence { "*3\r\n", Bulk, Value, Integer }
+
+local Kv = tw.protocol "kv"
+Kv.limits = { idle_timeout = false, max_frame = "16MiB" }
+
+local values, expiries, channels = {}, {}, {}
+
+local function get(key)
+  local expiry = expiries[key]
+  if expiry and expiry <= tw.now() then
+    values[key], expiries[key] = nil, nil
+  end
+  return values[key]
+end
+
+local function integer(text) return text:find "^%-?%d+$" and math.tointeger(tonumber(text)) end
+
+-- A command returns the frame of its reply, and the value.
+local commands = {}
+local FEWEST = { PING = 1, GET = 2, SET = 3, DEL = 2, INCR = 2, MGET = 2, PUBLISH = 3, SUBSCRIBE = 2 }
+local MOST = { PING = 2, GET = 2, SET = 5, INCR = 2, PUBLISH = 3 }
+local MILLISECONDS = { EX = 1000, PX = 1 }
+
+function commands.PING(words) return words[2] and Bulk or Status, words[2] or "PONG" end
+
+function commands.GET(words) return Value, get(words[2]) end
+
+function commands.SET(words)
+  local key, expiry = words[2], nil
+  if words[4] then
+    local unit, amount = MILLISECONDS[words[4]:upper()], #words == 5 and integer(words[5])
+    if not (unit and amount and amount > 0) then return Error, "syntax error" end
+    expiry = tw.now() + 1.0 * amount * unit
+  end
+  values[key], expiries[key] = words[3], expiry
+  return Status, "OK"
+end
+
+function commands.DEL(words)
+  local deleted = 0
+  for i = 2, #words do
+    if get(words[i]) then deleted = deleted + 1 end
+    values[words[i]], expiries[words[i]] = nil, nil
+  end
+  return Integer, deleted
+end
+
+function commands.INCR(words)
+  local number = integer(get(words[2]) or "0")
+  if not number or number == math.maxinteger then return Error, "value is not an integer in range" end
+  values[words[2]] = tostring(number + 1)
+  return Integer, number + 1
+end
+
+function commands.MGET(words)
+  local found = {}
+  for i = 2, #words do
+    found[i - 1] = get(words[i]) or false
+  end
+  return Values, found
+end
+
+function commands.PUBLISH(words)
+  local message, receivers = Words:encode { "message", words[2], words[3] }, 0
+  for conn in pairs(channels[words[2]] or {}) do
+    if not conn:try_write(message) then conn:abort() end -- nobody waits for a slow subscriber
+    receivers = receivers + 1
+  end
+  return Integer, receivers
+end
+
+local function leave_channels(conn)
+  for _, name in ipairs(conn.channels) do
+    channels[name][conn] = nil
+    if not next(channels[name]) then channels[name] = nil end
+  end
+end
+
+function commands.SUBSCRIBE(words, conn)
+  if not conn.channels then conn:defer(leave_channels) end
+  conn.channels = conn.channels or {}
+  for i = 2, #words do
+    local name = words[i]
+    channels[name] = channels[name] or {}
+    if not channels[name][conn] then table.insert(conn.channels, name) end
+    channels[name][conn] = true
+    conn:write_frame(Notice, { "subscribe", name, #conn.channels })
+  end
+  return frame.nothing
+end
+
+function Kv:event_step()
+  local words, problem, code = self:read_frame(Words)
+  if not words then
+    if code ~= "eof" then self:write_frame(Error, problem) end
+    return self:close()
+  end
+  local name, length = words[1] or "", #words
+  if not commands[name] then name = name:upper() end
+  if not commands[name] then return self:write_frame(Error, "unknown command") end
+  if length < FEWEST[name] or length > (MOST[name] or length) then
+    return self:write_frame(Error, "wrong number of arguments")
+  end
+  self:write_frame(commands[name](words, self))
+end
+
+return Kv
