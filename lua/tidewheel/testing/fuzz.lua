@@ -52,7 +52,7 @@ end
 ---Bytes as a Lua string that can be pasted into a test.
 local function literal(bytes)
   local function escape(byte) return ("\\x%02X"):format(byte:byte()) end
-  return '"' .. bytes:gsub('[^ !#-[%]-~]', escape) .. '"'
+  return '"' .. bytes:gsub('[%c"\\\128-\255]', escape) .. '"'
 end
 
 ---@async

@@ -80,6 +80,7 @@ static int l_policy(lua_State *L)
         .patient = lua_toboolean(L, 5),
         .origin = policy,
     };
+    policy->max_frame = tw_size_field(L, 4, "max_frame");
     lua_getfield(L, 4, "max_per_address");
     policy->max_per_address = lua_tointeger(L, -1);
     lua_pop(L, 1);
