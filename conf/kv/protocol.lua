@@ -30,7 +30,8 @@ local function integer(text) return text:find "^%-?%d+$" and math.tointeger(tonu
 
 -- A command returns the frame of its reply, and the value.
 local commands = {}
-local FEWEST = { PING = 1, GET = 2, SET = 3, DEL = 2, INCR = 2, MGET = 2, PUBLISH = 3, SUBSCRIBE = 2 }
+local FEWEST =
+  { PING = 1, GET = 2, SET = 3, DEL = 2, INCR = 2, MGET = 2, PUBLISH = 3, SUBSCRIBE = 2 }
 local MOST = { PING = 2, GET = 2, SET = 5, INCR = 2, PUBLISH = 3 }
 local MILLISECONDS = { EX = 1000, PX = 1 }
 
@@ -60,7 +61,9 @@ end
 
 function commands.INCR(words)
   local number = integer(get(words[2]) or "0")
-  if not number or number == math.maxinteger then return Error, "value is not an integer in range" end
+  if not number or number == math.maxinteger then
+    return Error, "value is not an integer in range"
+  end
   values[words[2]] = tostring(number + 1)
   return Integer, number + 1
 end

@@ -43,7 +43,8 @@ describe("the example store, with Redis's clients,", function()
 
   it("carries a message to a subscriber, and forgets one that has left", function(t)
     local cli, port = serve(t)
-    local subscriber <close> = process.start { "stdbuf", "-oL", "redis-cli", "-p", port, "subscribe", "a" }
+    local subscriber <close> =
+      process.start { "stdbuf", "-oL", "redis-cli", "-p", port, "subscribe", "a" }
     wait.till("the subscription", function() return subscriber:stdout():find "1\n" end)
     assert.equal("(integer) 1\n", cli("publish", "a", "ebb"))
     wait.till("the message", function() return subscriber:stdout():find "message\na\nebb\n" end)

@@ -38,7 +38,10 @@ for name, protocol in pairs(protocols) do
         assert.equal(#text + 1, position)
         assert_holds(value, decoded)
         assert.equal(text, Message:encode(decoded))
-        assert.equal("incomplete", loop.code(Message:decode(text:sub(1, sampler:random(0, #text - 1)))))
+        assert.equal(
+          "incomplete",
+          loop.code(Message:decode(text:sub(1, sampler:random(0, #text - 1))))
+        )
       end
     end)
 
@@ -108,7 +111,8 @@ describe("an earlier field", function()
   end)
 
   it("is the nearest of its name, even where that is absent", function()
-    local Inner = record { { "on", u8 }, { "n", frame.when("on", u8) }, { "x", frame.when("n", u8) } }
+    local Inner =
+      record { { "on", u8 }, { "n", frame.when("on", u8) }, { "x", frame.when("n", u8) } }
     local Outer = record { { "n", u8 }, { "inner", Inner }, { "text", bytes "n" } }
     assert_both_ways(Outer, "\2\0hi", { n = 2, inner = { on = 0 }, text = "hi" })
     assert_both_ways(Outer, "\1\1\5\6h", { n = 1, inner = { on = 1, n = 5, x = 6 }, text = "h" })
@@ -174,7 +178,10 @@ describe("a value that does not fit raises", function()
     ["on must be a boolean, not 0"] = { frame.bits { { "on", frame.flag }, 7 }, { on = 0 } },
     ["within the range of a 32-bit float, not 1e+39"] = { frame.f32, 1e39 },
   } do
-    it(message, function() assert.equal(message, loop.raised(case[1].encode, case[1], case[2]):sub(-#message)) end)
+    it(
+      message,
+      function() assert.equal(message, loop.raised(case[1].encode, case[1], case[2]):sub(-#message)) end
+    )
   end
 end)
 
@@ -199,7 +206,13 @@ describe("a mistake in a description is reported at its line", function()
     end)
   end
 
-  it("or at first use, if it refers to a field that no record has", function()
-    assert.matches("refers to 'size'", loop.raised(u8.decode, record { { "a", bytes "size" } }, ""))
-  end)
+  it(
+    "or at first use, if it refers to a field that no record has",
+    function()
+      assert.matches(
+        "refers to 'size'",
+        loop.raised(u8.decode, record { { "a", bytes "size" } }, "")
+      )
+    end
+  )
 end)

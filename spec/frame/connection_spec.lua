@@ -23,7 +23,8 @@ for name, protocol in pairs(protocols) do
     it("is read a byte at a time as it is from a string, valid or not", function(t)
       local sampler = samples.new(4)
       for round = 1, 60 do
-        local text = round % 2 == 0 and sampler:damaged(sampler:valid(Message)) or sampler:valid(Message)
+        local text = round % 2 == 0 and sampler:damaged(sampler:valid(Message))
+          or sampler:valid(Message)
         local near <close>, far = tw.socket_pair()
         t:own(far)
         local reader = tw.fiber(near.read_frame, near, Message)
@@ -38,7 +39,10 @@ for name, protocol in pairs(protocols) do
         local expected, expected_problem, expected_code = Message:decode(text)
         assert.same(expected, value)
         if expected_code and expected_code ~= "incomplete" then
-          assert.same({ expected_problem:match ":.*", expected_code }, { problem:match ":.*", code })
+          assert.same(
+            { expected_problem:match ":.*", expected_code },
+            { problem:match ":.*", code }
+          )
         end
         far:close()
       end
@@ -63,7 +67,11 @@ end
 
 describe("read_frame", function()
   it("refuses a declared length past the limit before the rest has come", function(t)
-    for _, description in ipairs { Text, frame.list(frame.u32, frame.u8), frame.sized(frame.u32, Text) } do
+    for _, description in ipairs {
+      Text,
+      frame.list(frame.u32, frame.u8),
+      frame.sized(frame.u32, Text),
+    } do
       local conn, client = t:pair()
       client:write "\0\16\0\0"
       local _, problem, code = conn:read_frame(description)
@@ -125,7 +133,10 @@ describe("write_frame", function()
   it("writes nothing of a value that does not fit", function(t)
     local conn, client = t:pair()
     local Numbers = frame.list(frame.u8, frame.u8)
-    assert.matches("write_frame: %[2%] must be", loop.raised(conn.write_frame, conn, Numbers, { 1, -1, 3 }))
+    assert.matches(
+      "write_frame: %[2%] must be",
+      loop.raised(conn.write_frame, conn, Numbers, { 1, -1, 3 })
+    )
     assert.is_true(conn:write_frame(Numbers, { 7 }))
     conn:close()
     assert.equal("\1\7", client:read_all())

@@ -23,7 +23,10 @@ protocols.resp = {
   ["$-1\r\n"] = { type = "$", value = false },
   ["*2\r\n:-7\r\n*1\r\n$4\r\na\r\nb\r\n"] = {
     type = "*",
-    value = { { type = ":", value = -7 }, { type = "*", value = { { type = "$", value = "a\r\nb" } } } },
+    value = {
+      { type = ":", value = -7 },
+      { type = "*", value = { { type = "$", value = "a\r\nb" } } },
+    },
   },
 }
 
@@ -78,7 +81,8 @@ protocols.mqtt = {
   },
 }
 
-local Key, Number = sequence { " ", frame.span("[^ \r\n]", { max = 250 }) }, sequence { " ", frame.decimal }
+local Key, Number =
+  sequence { " ", frame.span("[^ \r\n]", { max = 250 }) }, sequence { " ", frame.decimal }
 protocols.memcached_text = {
   frame = record {
     { "command", frame.span "%l" },
@@ -119,7 +123,11 @@ protocols.memcached_binary = {
     { "cas", frame.u64 },
     frame.sized(
       "length",
-      record { { "extras", bytes "extras_length" }, { "key", bytes "key_length" }, { "value", frame.rest } }
+      record {
+        { "extras", bytes "extras_length" },
+        { "key", bytes "key_length" },
+        { "value", frame.rest },
+      }
     ),
   },
   [(">BBI2BI3I4I4I8"):pack(0x80, 2, 5, 2, 0, 12, 9, 0) .. "exHelloWorld"] = {
@@ -150,7 +158,10 @@ protocols.dns = {
     { "question_count", u16 },
     { "answer_count", u16 },
     "\0\0\0\0",
-    { "questions", list("question_count", sequence { list(frame.upto "\0", bytes(u8)), u16, "\0\1" }) },
+    {
+      "questions",
+      list("question_count", sequence { list(frame.upto "\0", bytes(u8)), u16, "\0\1" }),
+    },
     { "answers", list("answer_count", sequence { Name, u16, "\0\1", u32, bytes(u16) }) },
   },
   ["\0\7\x81\0\0\1\0\1\0\0\0\0\7example\3org\0\0\1\0\1\1w\xC0\12\0\1\0\1\0\0\0\60\0\4\127\0\0\1"] = {
@@ -163,7 +174,12 @@ protocols.dns = {
     answer_count = 1,
     questions = { { { "example", "org" }, 1 } },
     answers = {
-      { { high = 0, low = 1, label = "w", rest = { high = 3, low = 0, offset = 12 } }, 1, 60, "\127\0\0\1" },
+      {
+        { high = 0, low = 1, label = "w", rest = { high = 3, low = 0, offset = 12 } },
+        1,
+        60,
+        "\127\0\0\1",
+      },
     },
   },
 }

@@ -1,4 +1,5 @@
-/* Runs frame.lua, which has the properties, on the frame engine and a connection that is a string. */
+/* Runs frame.lua, which has the properties, on the frame engine and a connection that is a string.
+ */
 #include "fuzz.h"
 #include "lua/net/conn.h"
 
@@ -34,11 +35,11 @@ tw_conn *tw_conn_check(lua_State *L, int arg)
 }
 
 /* Nothing here writes to a connection or follows one. */
-#define UNUSED(name)                                                                               \
-    void unused_##name(void) __asm__(#name);                                                       \
-    void unused_##name(void)                                                                       \
-    {                                                                                              \
-        abort();                                                                                   \
+#define UNUSED(name)                         \
+    void unused_##name(void) __asm__(#name); \
+    void unused_##name(void)                 \
+    {                                        \
+        abort();                             \
     }
 UNUSED(tw_require_loop)
 UNUSED(tw_conn_begin_write)

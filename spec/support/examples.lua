@@ -42,6 +42,23 @@ function Page:run(name, env)
   require("luassert").equal(table.concat(expected), (printed:gsub("[\t ]+", " ")))
 end
 
+---Runs a spec with busted, beside the page's other examples. Returns how many cases passed, and
+---raises if any did not.
+function Page:bust(name)
+  self:text(name)
+  local build = process.TIDEWHEEL:match "^(.*)/"
+  local output = process.output {
+    cwd = self.folder.path,
+    "lua5.4",
+    process.output({ "sh", "-c", "command -v busted" }):match "[^\n]+",
+    "--no-auto-insulate",
+    ("--lpath=%s/lua/?.lua;%s/lua/?/init.lua;./?.lua"):format(build, build),
+    ("--cpath=%s/?.so"):format(build),
+    name,
+  }
+  return tonumber(output:match "(%d+) success")
+end
+
 ---Fails unless every example has been used.
 function Page:check_all_used()
   local name = next(self.unused)

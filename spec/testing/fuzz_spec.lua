@@ -3,7 +3,8 @@ local loop = require "spec.support.loop"
 local testing = require "tidewheel.testing"
 local tw = require "tidewheel"
 
-local Request = frame.record { { "verb", frame.upto " " }, { "numbers", frame.list(frame.u8, frame.i32) } }
+local Request =
+  frame.record { { "verb", frame.upto " " }, { "numbers", frame.list(frame.u8, frame.i32) } }
 
 local function handler(answer)
   local Handler = tw.protocol "sums"

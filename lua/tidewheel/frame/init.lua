@@ -23,7 +23,11 @@ local PLUS = schema.integer { min = -1 << 31, max = (1 << 31) - 1 }
 local LENGTH_OPTIONS = schema.record { fields = { max = MAX, plus = PLUS } }
 local MAX_OPTION = schema.record { fields = { max = MAX } }
 local INTEGER_OPTIONS = schema.record {
-  fields = { signed = schema.boolean(), little_endian = schema.boolean(), varint = schema.boolean() },
+  fields = {
+    signed = schema.boolean(),
+    little_endian = schema.boolean(),
+    varint = schema.boolean(),
+  },
 }
 
 ---Raises at the line that describes the frame, which is the nearest one outside this file.
@@ -99,7 +103,8 @@ for suffix, little_endian in pairs { [""] = false, le = true } do
     frame["u" .. ending] = frame.integer(width, { little_endian = little_endian })
     frame["i" .. ending] = frame.integer(width, { little_endian = little_endian, signed = true })
     if width >= 4 then
-      frame["f" .. ending] = compile { kind = "float", width = width, little_endian = little_endian }
+      frame["f" .. ending] =
+        compile { kind = "float", width = width, little_endian = little_endian }
     end
   end
 end
@@ -155,7 +160,8 @@ local function measured(kind, length, options)
   elseif of_length.kind == "upto" and kind == "list" then
     new.source, new.text = "terminator", of_length.text
   else
-    local rule = "a number, a frame whose value is an integer, an earlier field's name or frame.rest"
+    local rule =
+      "a number, a frame whose value is an integer, an earlier field's name or frame.rest"
     refuse("%s: the length must be %s, not %s", kind, rule, of_length.kind or schema.show(length))
   end
   if new.plus and not (new.prefix or new.field) then
@@ -177,7 +183,8 @@ function frame.bytes(length, options) return compile(measured("bytes", length, o
 ---@param options? tw.LengthOptions
 ---@return tw.Frame
 function frame.list(count, item, options)
-  local new, inner, of_inner = measured("list", count, options), check_frame("list", "the item", item)
+  local new, inner, of_inner =
+    measured("list", count, options), check_frame("list", "the item", item)
   if of_inner.needs_end then refuse "list: frame.rest in an item would take the later items too" end
   new.inner, new.wants = inner, merge(new.wants, of_inner.wants)
   return compile(new)
@@ -225,7 +232,9 @@ end
 ---@param new tw.FrameDescription
 local function declare(new, name)
   if new.has[name] then refuse("%s has two fields named %s", new.kind, name) end
-  if new.wants[name] then refuse("%s: %s must come before the part that uses it", new.kind, name) end
+  if new.wants[name] then
+    refuse("%s: %s must come before the part that uses it", new.kind, name)
+  end
   new.has[name], new.fixed = true, new.fixed + 1
 end
 
@@ -291,7 +300,9 @@ end
 ---@return tw.Frame
 function frame.choice(field, cases, default)
   check_text("choice", "the name of the tag's field", field)
-  if type(cases) ~= "table" then refuse("choice takes a table of cases, not %s", schema.show(cases)) end
+  if type(cases) ~= "table" then
+    refuse("choice takes a table of cases, not %s", schema.show(cases))
+  end
   local new = { kind = "choice", field = field, has = {}, wants = { [field] = true } }
   local function include(what, case)
     local inner, of_inner = check_frame("choice", what, case)

@@ -70,7 +70,6 @@ function Sampler:text(length, allowed)
 end
 
 ---For each kind of frame, a function that makes a value. With `merged`, it fills the open record.
----@type table<string, fun(self: tw.Sampler, frame: tw.FrameDescription, merged?: boolean): any>
 local makers = {}
 
 function Sampler:value(frame, merged)

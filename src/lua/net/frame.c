@@ -141,7 +141,8 @@ static bool is_sound(const tw_frame *frame)
     if (!parts_are_sound(frame) || frame->fixed < 0 || frame->max < 0 || frame->plus < INT32_MIN ||
         frame->plus > INT32_MAX || (frame->source == TW_LENGTH_PREFIX && !frame->prefix) ||
         (frame->source == TW_LENGTH_FIELD && !frame->field) ||
-        (frame->source == TW_LENGTH_TERMINATOR && (frame->kind != TW_FRAME_LIST || !frame->text.len)))
+        (frame->source == TW_LENGTH_TERMINATOR &&
+         (frame->kind != TW_FRAME_LIST || !frame->text.len)))
         return false;
     switch (frame->kind) {
     case TW_FRAME_INTEGER:
@@ -236,7 +237,8 @@ const tw_frame *tw_frame_choose(lua_State *L, const tw_frame *choice)
 static bool has_field(const tw_frame *frame, const char *name)
 {
     for (const tw_frame_part *part = frame->parts; part < frame->parts + frame->count; part++)
-        if (part->name ? strcmp(part->name, name) == 0 : part->frame && has_field(part->frame, name))
+        if (part->name ? strcmp(part->name, name) == 0
+                       : part->frame && has_field(part->frame, name))
             return true;
     return frame->inner && has_field(frame->inner, name);
 }
@@ -316,7 +318,8 @@ void tw_frame_note(lua_State *L, tw_slice bytes, bool outgoing)
     int top = lua_gettop(L);
     l_push_followed(L);
     lua_pushvalue(L, 1);
-    if (lua_rawget(L, -2) == LUA_TTABLE && lua_rawlen(L, -1) < MAX_NOTES && bytes.len <= MAX_NOTED) {
+    if (lua_rawget(L, -2) == LUA_TTABLE && lua_rawlen(L, -1) < MAX_NOTES &&
+        bytes.len <= MAX_NOTED) {
         lua_createtable(L, 0, 3);
         lua_pushvalue(L, 2);
         lua_setfield(L, -2, "frame");
@@ -331,7 +334,8 @@ void tw_frame_note(lua_State *L, tw_slice bytes, bool outgoing)
 
 TW_EXPORT int luaopen_tidewheel_core_frame(lua_State *L)
 {
-    static const luaL_Reg functions[] = {{"compile", l_compile}, {"follow", l_follow}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"compile", l_compile}, {"follow", l_follow}, {NULL, NULL}};
     luaL_newlib(L, functions);
     luaL_newmetatable(L, FRAME_TYPE);
     tw_open_frame_decoder(L);

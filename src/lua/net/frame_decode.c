@@ -275,7 +275,8 @@ static outcome l_push_bytes(decoder *d, size_t len, size_t skipped)
 static outcome l_read_upto(decoder *d, const tw_frame *frame, tw_frame_level *level)
 {
     tw_slice next = ahead(d, (uint64_t)frame->max + frame->text.len), mark = frame->text;
-    const char *found = memmem(next.data + level->index, next.len - level->index, mark.data, mark.len);
+    const char *found =
+        memmem(next.data + level->index, next.len - level->index, mark.data, mark.len);
     if (found)
         return l_push_bytes(d, found - next.data, mark.len);
     if (next.len == (uint64_t)frame->max + mark.len)
@@ -565,6 +566,7 @@ static int l_read_frame(lua_State *L)
 
 void tw_open_frame_decoder(lua_State *L)
 {
-    static const luaL_Reg functions[] = {{"decode", l_decode}, {"read", l_read_frame}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"decode", l_decode}, {"read", l_read_frame}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 1);
 }

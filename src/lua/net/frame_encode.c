@@ -24,9 +24,9 @@ typedef struct owed_field {
 
 typedef struct encoder {
     tw_frame_walk walk;
-    const char *call;        /* the name that its messages begin with */
-    char *floor, *at, *end;  /* the frame so far is [at, end), and may grow down to `floor` */
-    size_t hidden;           /* so many bytes at its end lie beyond the sized part at hand */
+    const char *call;         /* the name that its messages begin with */
+    char *floor, *at, *end;   /* the frame so far is [at, end), and may grow down to `floor` */
+    size_t hidden;            /* so many bytes at its end lie beyond the sized part at hand */
     const tw_frame *measured; /* while its length is being written, for the sake of messages */
     size_t measured_count;
     int storage;             /* the stack slot that keeps a large frame's bytes */
@@ -204,8 +204,8 @@ static int l_push_field(encoder *e, int table, const char *name)
 static void l_check_max(encoder *e, const tw_frame *frame, size_t count)
 {
     if (count > (uint64_t)frame->max)
-        l_refuse(e, "has %I %s, and may have %I", (lua_Integer)count,
-                 tw_frame_unit(frame), (lua_Integer)frame->max);
+        l_refuse(e, "has %I %s, and may have %I", (lua_Integer)count, tw_frame_unit(frame),
+                 (lua_Integer)frame->max);
 }
 
 static void l_put_length(encoder *e, const tw_frame *frame, size_t count)
@@ -214,8 +214,7 @@ static void l_put_length(encoder *e, const tw_frame *frame, size_t count)
     lua_Integer declared = (lua_Integer)count + frame->plus;
     l_check_max(e, frame, count);
     if (declared < 0 || (frame->source == TW_LENGTH_FIXED && count != (uint64_t)frame->fixed))
-        l_refuse(e, "has %I %s, and must have %I", (lua_Integer)count,
-                 tw_frame_unit(frame),
+        l_refuse(e, "has %I %s, and must have %I", (lua_Integer)count, tw_frame_unit(frame),
                  (lua_Integer)(declared < 0 ? -frame->plus : frame->fixed));
     if (frame->source == TW_LENGTH_FIELD) {
         l_owe(e, (owed_field){frame->field, declared});
@@ -503,6 +502,7 @@ static int l_write_frame(lua_State *L)
 
 void tw_open_frame_encoder(lua_State *L)
 {
-    static const luaL_Reg functions[] = {{"encode", l_encode}, {"write", l_write_frame}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"encode", l_encode}, {"write", l_write_frame}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 1);
 }
