@@ -1,7 +1,7 @@
 local Article = require "tidewheel.news.mail.article"
 local Nntp = require "tidewheel.nntp"
-local base64 = require "tidewheel.core.base64"
 local certs = require "spec.support.certs"
+local crypto = require "tidewheel.crypto"
 local files = require "spec.support.files"
 local loop = require "spec.support.loop"
 local news = require "spec.support.news"
@@ -13,7 +13,7 @@ certs.server()
 
 local HASH = require("spec.support.process").output { "openssl", "passwd", "-6", "two  words " }
 
-local function plain(message) return "AUTHINFO SASL PLAIN " .. base64.encode(message) end
+local function plain(message) return "AUTHINFO SASL PLAIN " .. crypto.base64(message) end
 
 describe("an NNTP login", function()
   it("needs TLS, and is checked against the file", function(t)
@@ -61,7 +61,7 @@ describe("an NNTP login", function()
       "!",
       "504"
     )
-    client:expect("authinfo sasl plain", "383 =", base64.encode "\0editor\0secret", "281")
+    client:expect("authinfo sasl plain", "383 =", crypto.base64 "\0editor\0secret", "281")
     local long = ("n"):rep(255)
     support.connect(t, listener):expect("AUTHINFO SASL PLAIN", "383", ("A"):rep(1024), "481")
     support.connect(t, listener):expect("AUTHINFO SASL PLAIN", "383", ("A"):rep(1025), "482")

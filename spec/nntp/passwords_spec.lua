@@ -44,6 +44,34 @@ describe("a password file", function()
     assert.is_false(passwords.matches("one", "!" .. one))
   end)
 
+  for _, method in ipairs { "-m", "-B", "-s", "-2", "-5" } do
+    it("may be written by htpasswd " .. method, function(t)
+      local path, words = t:file "", { "", "a", "p:ä ß", ("0123456789"):rep(5), ("x"):rep(16) }
+      for i, word in ipairs(words) do
+        process.output { "htpasswd", "-b", method, path, "user" .. i, word }
+      end
+      local check = passwords.file(path)
+      for i, word in ipairs(words) do
+        assert.is_true(check("user" .. i, word))
+        assert.is_false(check("user" .. i, word .. "x") or check("stranger", word))
+      end
+    end)
+  end
+
+  it("remembers a right password only until the file changes it", function(t)
+    local folder = t:folder()
+    local path = folder.path .. "/users"
+    process.output { "htpasswd", "-cbB", path, "editor", "one" }
+    local check = passwords.file(path)
+    assert.is_true(check("editor", "one"))
+    local again = tw.fiber(check, "editor", "one")
+    tw.yield()
+    assert.is_true(again:is_done() and again:await())
+    process.output { "htpasswd", "-b", path, "editor", "two" }
+    assert.is_false(check("editor", "one"))
+    assert.is_true(check("editor", "two"))
+  end)
+
   it("hashes for an unknown name too, while the loop goes on", function(t)
     local check = passwords.file(t:file("editor:" .. slow))
     for user, expected in pairs { editor = true, stranger = false } do
@@ -55,5 +83,22 @@ describe("a password file", function()
       assert.equal(expected, checker:await())
       assert.is_true(turns > 20, turns)
     end
+  end)
+end)
+
+describe("passwords.hash", function()
+  it("makes a salted hash that htpasswd can check too", function(t)
+    local made = passwords.hash "ebb and flow"
+    assert.not_equal(made, passwords.hash "ebb and flow")
+    assert.is_true(passwords.matches("ebb and flow", made))
+    assert.is_false(passwords.matches("ebb and flo", made) or passwords.matches("", nil))
+    process.output { "htpasswd", "-vb", t:file("editor:" .. made .. "\n"), "editor", "ebb and flow" }
+  end)
+
+  it("refuses a password that it could not cover whole", function()
+    assert.is_true(passwords.matches(("x"):rep(511), passwords.hash(("x"):rep(511))))
+    assert.equal("invalid", select(3, passwords.hash(("x"):rep(512))))
+    assert.equal("invalid", select(3, passwords.hash "one\0two"))
+    assert.matches("must be a string, not nil", loop.raised(passwords.hash, nil))
   end)
 end)

@@ -1,6 +1,6 @@
 --- AUTHINFO (RFC 4643), with USER and PASS or SASL PLAIN (RFC 4616).
 local access = require "tidewheel.nntp.access"
-local base64 = require "tidewheel.core.base64"
+local crypto = require "tidewheel.crypto"
 local log = require "tidewheel.log"
 local reply = require "tidewheel.nntp.reply"
 
@@ -67,7 +67,7 @@ commands["AUTHINFO SASL mechanism [response]"] = function(conn, mechanism, first
   end
   if not response then return failure == "too_long" and "482 The response is too long" or nil end
   if response == "*" then return "481 Login abandoned" end
-  local message = response == "=" and "" or base64.decode(response)
+  local message = response == "=" and "" or crypto.from_base64(response)
   if not message then return "504 That is not base64" end
 
   local acting_as, user, password = message:match "^([^\0]*)\0([^\0]+)\0([^\0]+)$"

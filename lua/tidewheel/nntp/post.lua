@@ -1,10 +1,10 @@
 --- POST (RFC 3977 section 6.3.1), with the duties of an injecting agent (RFC 5537 section 3.5).
 local Article = require "tidewheel.news.mail.article"
 local access = require "tidewheel.nntp.access"
+local crypto = require "tidewheel.crypto"
 local date = require "tidewheel.news.mail.date"
 local intake = require "tidewheel.nntp.intake"
 local log = require "tidewheel.log"
-local mail = require "tidewheel.core.mail"
 local mend = require "tidewheel.news.mail.mend"
 local reply = require "tidewheel.nntp.reply"
 local tw = require "tidewheel"
@@ -18,7 +18,9 @@ local commands = {}
 ---@param conn tw.Nntp
 local function new_message_id(conn)
   local unique = table.concat({ conn:peer(), os.time(), tw.now(), math.random(0) }, " ")
-  return Article.fit_id(("<%s@%s>"):format(mail.digest(unique):sub(1, 24), conn["tw.server_name"]))
+  return Article.fit_id(
+    ("<%s@%s>"):format(crypto.sha256_hex(unique):sub(1, 24), conn["tw.server_name"])
+  )
 end
 
 ---@param conn tw.Nntp

@@ -1,12 +1,11 @@
 --- Opening a WebSocket (RFC 6455 section 4.1).
 local WebSocket = require "tidewheel.websocket.socket"
-local base64 = require "tidewheel.core.base64"
 local class_for = require "tidewheel.websocket.protocol"
 local client = require "tidewheel.http.client"
+local crypto = require "tidewheel.crypto"
 local handshake = require "tidewheel.websocket.handshake"
 local rules = require "tidewheel.http.apps.rules"
 local schema = require "tidewheel.schema"
-local wire = require "tidewheel.core.websocket"
 
 ---@class tw.WebSocketClientOptions: tw.WebSocketOptions
 ---@field headers? tw.Headers
@@ -67,7 +66,7 @@ return function(address, options)
   if type(address) ~= "string" then error("bad argument #1 to 'connect' (a URL expected)", 2) end
   local settings = schema.check(SETTINGS, options or {})
   settings.compress = settings.compress and handshake.CAN_COMPRESS
-  local key = base64.encode(wire.nonce())
+  local key = crypto.base64(crypto.random(16))
   local response, problem, code =
     client.get((address:gsub("^[Ww][Ss]([Ss]?:)", "http%1")), request_for(settings, key))
   if not response then return nil, problem, code end

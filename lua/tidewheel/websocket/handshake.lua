@@ -1,6 +1,5 @@
 --- The fields of the opening handshake (RFC 6455 section 4, RFC 7692 section 7.1).
-local base64 = require "tidewheel.core.base64"
-local wire = require "tidewheel.core.websocket"
+local crypto = require "tidewheel.crypto"
 
 local GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 local LARGEST_WINDOW = 15
@@ -17,7 +16,7 @@ handshake.CAN_COMPRESS = pcall(require, "tidewheel.core.message_deflate")
 
 ---@param key string
 ---@return string
-function handshake.accept(key) return base64.encode(wire.sha1(key .. GUID)) end
+function handshake.accept(key) return crypto.base64(crypto.digest("sha1", key .. GUID)) end
 
 ---The items of a field's value, as a set.
 ---@param list? string

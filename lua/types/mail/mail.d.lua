@@ -54,8 +54,4 @@ function mail.remove(head, ...) end
 ---@return string
 function mail.to_lf(text) end
 
----@param text string
----@return string sha256 # in hexadecimal
-function mail.digest(text) end
-
 return mail

@@ -8,6 +8,11 @@ local crypt = {}
 ---@return boolean? matches, string? message
 function crypt.matches(password, hash) end
 
+---Blocks likewise.
+---@param password string
+---@return string? hash, string? message
+function crypt.hash(password) end
+
 ---@param hash string
 ---@return boolean
 function crypt.knows_method(hash) end

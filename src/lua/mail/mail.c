@@ -2,7 +2,6 @@
 #include "tidewheel.h"
 #include "wire/mail/header.h"
 
-#include <openssl/sha.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
@@ -245,21 +244,6 @@ static int l_is_news_id(lua_State *L)
     return 1;
 }
 
-/* mail.digest(text) -> SHA-256 in hexadecimal */
-static int l_digest(lua_State *L)
-{
-    size_t len;
-    const char *text = luaL_checklstring(L, 1, &len);
-    unsigned char digest[SHA256_DIGEST_LENGTH];
-    if (!SHA256((const unsigned char *)text, len, digest))
-        return luaL_error(L, "SHA-256 is not available");
-    char hex[2 * sizeof digest + 1];
-    for (size_t i = 0; i < sizeof digest; i++)
-        (void)snprintf(hex + 2 * i, 3, "%02x", digest[i]);
-    lua_pushstring(L, hex);
-    return 1;
-}
-
 TW_EXPORT int luaopen_tidewheel_core_mail(lua_State *L)
 {
     static const luaL_Reg functions[] = {{"split", l_split},
@@ -271,7 +255,6 @@ TW_EXPORT int luaopen_tidewheel_core_mail(lua_State *L)
                                          {"find", l_find},
                                          {"remove", l_remove},
                                          {"to_lf", l_to_lf},
-                                         {"digest", l_digest},
                                          {0}};
     luaL_newlib(L, functions);
     return 1;

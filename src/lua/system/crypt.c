@@ -23,6 +23,23 @@ static int l_matches(lua_State *L)
     return failure ? luaL_fileresult(L, 0, "cannot hash the password") : 1;
 }
 
+/* crypt.hash(password) -> hash | nil, message. The library chooses the method and the salt. */
+static int l_hash(lua_State *L)
+{
+    const char *password = luaL_checkstring(L, 1);
+    char setting[CRYPT_GENSALT_OUTPUT_SIZE], hash[CRYPT_OUTPUT_SIZE];
+    struct crypt_data scratch = {0};
+    const char *result = crypt_gensalt_rn(NULL, 0, NULL, 0, setting, sizeof setting)
+                             ? crypt_rn(password, setting, &scratch, sizeof scratch)
+                             : NULL;
+    if (!result)
+        return luaL_fileresult(L, 0, "cannot hash the password");
+    memcpy(hash, result, strlen(result) + 1);
+    OPENSSL_cleanse(&scratch, sizeof scratch);
+    lua_pushstring(L, hash);
+    return 1;
+}
+
 /* crypt.knows_method(hash) -> boolean */
 static int l_knows_method(lua_State *L)
 {
@@ -34,7 +51,7 @@ static int l_knows_method(lua_State *L)
 TW_EXPORT int luaopen_tidewheel_core_crypt(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"matches", l_matches}, {"knows_method", l_knows_method}, {0}};
+        {"hash", l_hash}, {"matches", l_matches}, {"knows_method", l_knows_method}, {0}};
     luaL_newlib(L, functions);
     return 1;
 }

@@ -1,5 +1,5 @@
 --- The encodings that client libraries use for the names and the content of a form's parts.
-local base64 = require "tidewheel.core.base64"
+local crypto = require "tidewheel.crypto"
 local reply = require "tidewheel.http.server.reply"
 
 local part_text = {}
@@ -31,7 +31,7 @@ function part_text.name(parameters, key)
   if escaped then return part_text.in_utf8(escaped:gsub("%%(%x%x)", from_hex), charset) end
   local name = parameters[key]
   local word = name and name:match "^=%?[Uu][Tt][Ff]%-8%?[Bb]%?(.*)%?=$"
-  return word and base64.decode(word) or name and (name:gsub("%%(%x%x)", ESCAPED))
+  return word and crypto.from_base64(word) or name and (name:gsub("%%(%x%x)", ESCAPED))
 end
 
 ---By Content-Transfer-Encoding. Each gives what it could decode, and the rest, which needs more.
@@ -40,7 +40,8 @@ local DECODERS = {
   base64 = function(text)
     text = text:gsub("%s+", "")
     local whole = #text - #text % 4
-    local bytes = base64.decode(text:sub(1, whole)) or reply.fail(400, "A part's base64 is damaged")
+    local bytes = crypto.from_base64(text:sub(1, whole))
+      or reply.fail(400, "A part's base64 is damaged")
     return assert(bytes), text:sub(whole + 1)
   end,
   ["quoted-printable"] = function(text)

@@ -1,5 +1,5 @@
 --- A message's bytes as UTF-8.
-local base64 = require "tidewheel.core.base64"
+local crypto = require "tidewheel.crypto"
 local mime = require "tidewheel.core.mime"
 
 local MAX_CHARSET = 40 -- RFC 2978 section 2.3
@@ -19,7 +19,7 @@ local decode = {}
 local function quote(byte) return ("=%02X"):format(byte:byte()) end
 
 local function as_quoted_word(charset, digits)
-  local bytes = base64.decode(digits)
+  local bytes = crypto.from_base64(digits)
   return bytes and ("=?%s?q?%s?="):format(charset, bytes:gsub("%W", quote))
 end
 

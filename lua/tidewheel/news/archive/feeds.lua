@@ -1,5 +1,5 @@
 --- Atom feeds (RFC 4287) of the latest messages in a group or a thread.
-local mail = require "tidewheel.core.mail"
+local crypto = require "tidewheel.crypto"
 local message = require "tidewheel.news.archive.message"
 local prose = require "tidewheel.news.archive.prose"
 local summary = require "tidewheel.news.archive.summary"
@@ -17,7 +17,7 @@ local function stamp(time) return os.date("!%Y-%m-%dT%H:%M:%SZ", time) end
 ---A UUID of version 8 (RFC 9562), which is the same by any of the server's names.
 local function feed_id(name)
   local shape = "^(........)(....).(...).(...)(............)"
-  return ("urn:uuid:%s-%s-8%s-8%s-%s"):format(mail.digest(name):match(shape))
+  return ("urn:uuid:%s-%s-8%s-8%s-%s"):format(crypto.sha256_hex(name):match(shape))
 end
 
 ---Links are relative to the feed (section 2), since a proxy may know a name that we do not.

@@ -1,8 +1,8 @@
 --- The archive's pages. Each reads a bounded number of articles, however large the group.
 local conditions = require "tidewheel.http.message.conditions"
 local core = require "tidewheel.core"
+local crypto = require "tidewheel.crypto"
 local decode = require "tidewheel.news.archive.decode"
-local mail = require "tidewheel.core.mail"
 local message = require "tidewheel.news.archive.message"
 local prose = require "tidewheel.news.archive.prose"
 local reply = require "tidewheel.http.server.reply"
@@ -12,7 +12,7 @@ local views = require "tidewheel.news.archive.views"
 
 local GROUPS_PER_PAGE, THREADS_PER_PAGE, MESSAGES_PER_PAGE = 200, 50, 100
 local MAX_FIELD = 16 * 1024 -- of a list of recipients, say
-local STYLE_TAG = '"' .. mail.digest(style):sub(1, 16) .. '"'
+local STYLE_TAG = '"' .. crypto.sha256_hex(style):sub(1, 16) .. '"'
 
 ---@type table<string, tw.archive.Page>
 local pages = {}

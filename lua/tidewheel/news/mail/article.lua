@@ -1,4 +1,5 @@
 --- An article or mail message: a head, which stays one string, and a body.
+local crypto = require "tidewheel.crypto"
 local mail = require "tidewheel.core.mail"
 
 local MAX_ID = 250 -- RFC 3977 section 3.6
@@ -29,7 +30,9 @@ function Article.fit_id(id)
   if mail.is_news_id(id) or not Article.is_message_id(id) then return id end
   local left = id:sub(2, -2)
     :gsub("[^%w_-]", function(char) return ("=%02X"):format(char:byte()) end)
-  return ("<%s@tidewheel.invalid>"):format(#left <= 200 and left or mail.digest(id):sub(1, 40))
+  return ("<%s@tidewheel.invalid>"):format(
+    #left <= 200 and left or crypto.sha256_hex(id):sub(1, 40)
+  )
 end
 
 ---Parts of letters, digits, `+`, `-` and `_`, joined by dots (RFC 5536 section 3.1.4).

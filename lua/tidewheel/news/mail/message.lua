@@ -1,5 +1,6 @@
 --- Makes an article of a mail message.
 local Article = require "tidewheel.news.mail.article"
+local crypto = require "tidewheel.crypto"
 local date = require "tidewheel.news.mail.date"
 local dot = require "tidewheel.core.dot"
 local mail = require "tidewheel.core.mail"
@@ -71,7 +72,7 @@ local function settle_id(article)
     values[#values + 1] = value
   end
   if not id then
-    local digest = mail.digest(article.head .. "\r\n" .. dot.stuff(article.body))
+    local digest = crypto.sha256_hex(article.head .. "\r\n" .. dot.stuff(article.body))
     id = ("<%s@tidewheel.invalid>"):format(digest:sub(1, 40))
   end
   for _, value in ipairs(values) do

@@ -1,6 +1,7 @@
 --- Tells a second delivery of a message from another text that came with the same Message-ID, and
 --- gives that one an id of its own. The id depends on the text alone, so it is added only once.
 local Article = require "tidewheel.news.mail.article"
+local crypto = require "tidewheel.crypto"
 local dot = require "tidewheel.core.dot"
 local mail = require "tidewheel.core.mail"
 
@@ -30,12 +31,12 @@ end
 ---How the ids of all the other texts that came with an id begin.
 ---@param message_id string
 ---@return string
-function second_id.prefix(message_id) return "<" .. mail.digest(message_id):sub(1, 16) .. "." end
+function second_id.prefix(message_id) return "<" .. crypto.sha256_hex(message_id):sub(1, 16) .. "." end
 
 ---@param article tw.news.Record
 ---@return string head # not stuffed, with the id that it came with as its X-Alt-Message-ID
 function second_id.head(article)
-  local prefix, digest = second_id.prefix(article.message_id), mail.digest(content(article))
+  local prefix, digest = second_id.prefix(article.message_id), crypto.sha256_hex(content(article))
   local renamed = Article.parse((dot.unstuff(article.head)))
   renamed:set("Message-ID", prefix .. digest:sub(1, 32) .. "@tidewheel.invalid>")
   renamed:add("X-Alt-Message-ID", article.message_id)
