@@ -14,7 +14,7 @@
 
 enum { BATCH = 256 * 1024, MAX_QUEUED = 4 * 1024 * 1024, STACK = 256 * 1024 };
 
-enum { IDLE_ROUNDS = 20 }; /* of GATHER, after which the thread ends */
+enum { IDLE_ROUNDS = 20 }; /* the thread ends after this many waits of GATHER without a line */
 
 static const int64_t SECOND = 1000000000, GATHER = SECOND / 10, PATIENCE = SECOND / 100;
 
@@ -28,16 +28,16 @@ struct tw_log_writer {
     int fd, error;
     batch queued;
     bool running, writing, urgent;
-    bool torn; /* inside a line that could not be taken back; the thread's own */
+    bool torn; /* the output ends in half a line; only the writing thread uses this */
     uint64_t dropped;
-    int64_t second_ends, patience; /* what is left of the time that senders may wait in it */
+    int64_t second_ends, patience; /* how long senders may still wait in this second */
     pthread_cond_t work, done;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static tw_log_writer *writers;
 
-/* The loop's clock belongs to the loop's thread. */
+/* tw_now is not used, since only the loop's thread may call it. */
 static int64_t now(void)
 {
     struct timespec t;
@@ -115,7 +115,7 @@ static uint64_t count_lines(const char *data, size_t len)
     return count;
 }
 
-/* Called with the lock, which it gives up meanwhile. Leaves `spare` empty. */
+/* Called with the lock, and releases it while it writes. Leaves `spare` empty. */
 static void write_queued(tw_log_writer *w, batch *spare)
 {
     batch lines = w->queued;

@@ -15,12 +15,12 @@ typedef struct tw_log_writer tw_log_writer;
 /* The descriptor's one writer, or NULL without memory. Both last as long as the process. */
 tw_log_writer *tw_log_writer_of(int fd);
 
-/* Queues a line, with its LF, to leave with others. Returns how many have been dropped so far. */
+/* Queues a line, with its LF, for the next batch. Returns how many have been dropped so far. */
 uint64_t tw_log_writer_add(tw_log_writer *writer, const char *line, size_t len);
 
 /*
- * Queues a line to leave at once, and returns whether it has. It waits for that, so that a crash
- * loses nothing, but for no more than a hundredth of the time. Past that, lines leave together.
+ * Queues a line and waits until it is written, so that a crash cannot lose it. Returns whether it
+ * was. Callers wait for at most 10 ms in each second; after that, lines are written in batches.
  */
 bool tw_log_writer_send(tw_log_writer *writer, const char *line, size_t len);
 

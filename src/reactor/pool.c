@@ -47,7 +47,7 @@ static bool is_in_use(const char *key)
     return false;
 }
 
-/* Work that is passed over is found again by the thread that had its key. */
+/* Skips work whose key is in use. The thread that holds the key will find it when it finishes. */
 static tw_work *first_runnable(crew *c)
 {
     tw_list_each (link, &c->queue) {
@@ -130,7 +130,10 @@ static void close_bell(void)
     bell = -1;
 }
 
-/* The bell is closed one step late, since the fiber that was woken often has more work. */
+/*
+ * When no work is awaited, the pipe is closed in the next pass and not at once, because the fiber
+ * that has just been woken often submits more.
+ */
 static void count_awaited(int change)
 {
     awaited += change;

@@ -7,7 +7,7 @@
 
 #include "support/list.h"
 
-/* Each has threads of its own, so that a slow name server delays no file, and so on. */
+/* Each pool has threads of its own, so that a slow name server does not delay a file read. */
 typedef enum tw_pool { TW_COMPUTE, TW_DISK, TW_LOOKUP, TW_POOLS } tw_pool;
 
 typedef struct tw_work {

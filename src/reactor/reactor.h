@@ -38,8 +38,8 @@ enum {
 };
 
 typedef enum tw_watch_mode {
-    TW_EDGE,    /* the owner wants a direction only after it would have blocked */
-    TW_ONESHOT, /* each want looks at the descriptor afresh */
+    TW_EDGE,    /* the owner asks for a direction only after a call would have blocked */
+    TW_ONESHOT, /* each tw_watch_want checks the descriptor's state again */
     TW_SHARED,  /* a listener: always wanted, and an event wakes only one of its processes */
 } tw_watch_mode;
 
@@ -50,7 +50,7 @@ typedef struct tw_watch {
     uint8_t ready;  /* events reported; a direction stays set until it is wanted again */
     uint8_t wanted; /* directions wanted and not yet reported */
     uint8_t mode : 2;
-    uint8_t polled : 6; /* the poller's own */
+    uint8_t polled : 6; /* what is registered with the poller; only the poller uses it */
     uint8_t generation;
 } tw_watch;
 

@@ -46,7 +46,8 @@ static void mask(int how, int number)
 #ifdef __linux__
 /*
  * A signalfd only sees what every thread blocks. Another library's thread, or ours during
- * os.execute, may not: then the signal is blocked from this handler's return on, and sent again.
+ * os.execute, may not block the signal, and so runs this handler. The handler has that thread block
+ * it from now on, and sends it again for the signalfd to see.
  */
 static void pass_to_signalfd(int number, siginfo_t *info, void *context)
 {

@@ -7,7 +7,10 @@
 #include <linux/tcp.h>
 #endif
 
-/* Real milliseconds: for a peer to acknowledge, and for news that its full window has opened. */
+/*
+ * The virtual clock must not advance while TCP is still delivering data. It waits this many real
+ * milliseconds for an acknowledgement, and fewer if the peer's window is full and may stay so.
+ */
 enum { PATIENCE = 250, PATIENCE_WHEN_FULL = 5 };
 
 static int holds;

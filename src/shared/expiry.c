@@ -1,6 +1,7 @@
 /*
- * A tournament tree in an array. A node holds the greatest urgency below it, which is INT64_MAX
- * less an expiry, so that untouched zeroes mean never and cost no memory.
+ * A tournament tree in an array. Each node holds the greatest urgency among the leaves below it.
+ * Urgency is INT64_MAX minus the time of expiry, so zero means "never expires" and the pages of the
+ * tree cost no memory until they are used.
  */
 #include "shared/expiry.h"
 

@@ -1,6 +1,6 @@
 /*
- * Which bucket of the table has the entry that expires first. It is exact, so making room never
- * looks at a bucket in vain. The caller holds the region's lock, and commits.
+ * Finds the bucket of the table whose entry expires first, so that the table can make room without
+ * searching. The caller holds the region's lock, and commits.
  */
 #ifndef TW_SHARED_EXPIRY_H
 #define TW_SHARED_EXPIRY_H

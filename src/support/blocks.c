@@ -23,7 +23,10 @@ enum { GRAIN = 16, MAX_SMALL = 1024 };
 enum { SLAB_SIZE = 64 << 10, SLABS_PER_REGION = 64 }; /* a slab is whole pages on any machine */
 enum { REGION_SIZE = SLAB_SIZE * SLABS_PER_REGION, MIN_SPARE_SLABS = 32 };
 
-/* A region is aligned to its size, and in place of its first slab has one of these for each. */
+/*
+ * Slabs are mapped in regions. A region's first slab holds an array of these descriptors, one for
+ * each slab. The region is aligned to its size, so a block's address leads to its descriptor.
+ */
 typedef struct slab {
     tw_link link;
     void *freed;    /* a list, linked through the blocks */
@@ -123,7 +126,7 @@ void *tw_block_take(size_t size)
     void *block = s->freed;
     if (block) {
         s->freed = *(void **)block;
-        __builtin_prefetch(s->freed, 1); /* it may have been freed long ago */
+        __builtin_prefetch(s->freed, 1); /* the next free block has often left the cache */
     } else {
         block = bytes_of(s) + s->fresh;
         s->fresh += grains * GRAIN;
@@ -145,7 +148,7 @@ void tw_block_give_back(void *block, size_t size)
     s->freed = block;
     if (!tw_linked(&s->link))
         tw_thin_list_append(&with_room[grains_in(size)], &s->link);
-    if (--s->used == 0 && s->link.next != &s->link) /* the last one would be wanted at once */
+    if (--s->used == 0 && s->link.next != &s->link) /* keep the last slab of its size */
         retire(&with_room[grains_in(size)], s);
 }
 

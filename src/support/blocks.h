@@ -1,8 +1,8 @@
 /*
- * Memory for the loop's thread. A collector frees small objects by the million, which malloc
- * answers by tidying them all at once, and it returns only the top of its heap to the system. So
- * small blocks come from slabs of one size each. They have no header, and an empty slab can go
- * back.
+ * An allocator for the loop's thread. Lua's collector frees small objects by the million. malloc
+ * merges such blocks in one long pause, and can return only the top of its heap to the system. So
+ * small blocks come from slabs, each of one block size. Blocks need no header, and the pages of an
+ * empty slab can be returned.
  */
 #ifndef TW_SUPPORT_BLOCKS_H
 #define TW_SUPPORT_BLOCKS_H

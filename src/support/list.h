@@ -76,7 +76,7 @@ static inline void tw_list_splice(tw_link *to, tw_link *from)
     tw_list_init(from);
 }
 
-/* A list with a one-word head, for the ones that every connection carries. Zeroed is empty. */
+/* A list whose head is one word and not two, since each connection has several. Zeroed is empty. */
 typedef struct tw_thin_list {
     tw_link *first;
 } tw_thin_list;

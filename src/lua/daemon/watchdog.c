@@ -31,7 +31,7 @@ static void l_hook(lua_State *L, lua_Debug *event)
         tw_hook_restore(L); /* it has waited since */
         return;
     }
-    /* So that the fiber's next step, which is innocent, starts with a run of its own. */
+    /* Ends the fiber's time slice, so that this step's ticks are not charged to its next one. */
     tw_fiber_over_budget(TW_LARGE_COST);
 
     lua_getfield(L, LUA_REGISTRYINDEX, DECIDE);

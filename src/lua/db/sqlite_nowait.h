@@ -1,6 +1,6 @@
 /*
  * Lets a thread refuse to wait for the disk: while it does, a read of something that is not in the
- * kernel's page cache fails the statement. Where the system or SQLite's build cannot tell, reads
+ * kernel's page cache fails the statement. On a file system that cannot tell, reads
  * wait as usual.
  */
 #ifndef TW_LUA_DB_SQLITE_NOWAIT_H

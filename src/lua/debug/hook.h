@@ -17,15 +17,16 @@ extern bool tw_hook_follows_lines;
 void tw_hook_set(lua_State *thread, lua_Hook hook, int mask);
 
 /*
- * The same for a timer's signal handler. On a stack so deep that this takes longer than a tick, it
- * lets ticks pass, or the thread would never run again. `next` is the timer's own, at first 0.
+ * tw_hook_set, for the timer's signal handler. On a very deep stack, setting a hook can take longer
+ * than a tick, and the thread would never run again; so some ticks are skipped. `next` is where the
+ * caller keeps the time of the next attempt, and starts at 0.
  */
 void tw_hook_interrupt(lua_State *thread, lua_Hook hook, int mask, int64_t *next);
 
-/* Ends another's use of the thread's hook: it is the debugger's again, or none. */
+/* Replaces the thread's hook with the debugger's, or with none if that is not following lines. */
 void tw_hook_restore(lua_State *thread);
 
-/* The same, unless another hook is at work there. */
+/* The same, unless the thread has someone else's hook, such as the watchdog's. */
 void tw_hook_offer(lua_State *thread);
 
 /* lua_call for a hook. If the call raises, the hook is ended, lest it raise at every instruction.

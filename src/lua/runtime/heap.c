@@ -7,20 +7,23 @@
 #include <stdio.h>
 #include <string.h>
 
-/* A cycle begins at this percentage of what is live, and so ends near Lua's own 200. */
+/*
+ * A collection starts when the heap reaches this percentage of what was live after the last. Ours
+ * are slow, so one that starts at 176 ends at about 200, where Lua's own would start.
+ */
 enum { USUAL_PAUSE = 176, LEAST_PAUSE = 108 };
 
 /*
- * For every 16 bytes allocated, the collector visits this many values. At Lua's own 100 it does
- * 50,000 in a step, and a whole cycle within a few turns, which clients see as one long pause.
- * Lua keeps it in fours. At 4, a cycle still ends by the time the heap has grown by a third more.
+ * The collector's speed: for every 16 bytes allocated, it visits this many values. At Lua's default
+ * of 100 a whole collection fits in a few turns, which clients see as one long pause. Lua rounds
+ * this down to a multiple of four, so 4 is the slowest; the heap grows by a third meanwhile.
  */
 enum { STEP_MULTIPLIER = 4 };
 
 /*
- * That pace runs one finalizer for every 160 bytes, so garbage that is rich in them outruns it.
- * When cycles leave the heap this much above its lowest, they follow each other at Lua's own pace
- * until it stops falling.
+ * At that speed one finalizer runs for every 160 bytes allocated, so garbage with many finalizers
+ * piles up without limit. When a collection leaves the heap HURRY_FACTOR times its lowest size, the
+ * next ones run back to back at Lua's default speed, until the heap stops shrinking.
  */
 enum { HURRIED_MULTIPLIER = 100, HURRY_FACTOR = 3, HURRY_SLACK_KIB = 4096, LEAST_HURRIED = 3 };
 
@@ -100,7 +103,7 @@ static void warn(void *data, const char *piece, int more)
     line[0] = '\0';
 }
 
-/* The finalizer of an object that nothing holds, and that asks to be finalized again. */
+/* Runs once in each collection: it is the finalizer of a dead object, and sets itself again. */
 static int l_note_cycle(lua_State *L)
 {
     if (lua_touserdata(L, 1) != cycle_watcher)
@@ -172,21 +175,24 @@ void tw_heap_keep_up(lua_State *L)
     last = kib;
 }
 
-/* A step ends with its cycle, and the one under way may have seen the stack alive. */
+/* Two steps, since the first may only finish a collection that has already marked the stack. */
 void tw_heap_reclaim_stack(lua_State *L)
 {
     lua_gc(L, LUA_GCSTEP, LARGEST_STACK_KIB);
     lua_gc(L, LUA_GCSTEP, LARGEST_STACK_KIB);
 }
 
-/* Left alone, every idle connection would make room for its own size again in garbage. */
+/*
+ * Lua starts a collection when the heap has about doubled. Idle connections are left out of that
+ * count; otherwise 10,000 of them would let megabytes of garbage pile up.
+ */
 void tw_heap_discount(lua_State *L, size_t bytes)
 {
     int kib = pause_set ? lua_gc(L, LUA_GCCOUNT) : 0;
     if (kib <= 0)
         return;
     int spared = (int)(bytes / 1024 * (USUAL_PAUSE - 100) / (size_t)kib);
-    int pause = (USUAL_PAUSE - spared) / 4 * 4; /* Lua keeps it in fours */
+    int pause = (USUAL_PAUSE - spared) / 4 * 4; /* as Lua will round it */
     pause = pause < LEAST_PAUSE ? LEAST_PAUSE : pause;
     int before = lua_gc(L, LUA_GCSETPAUSE, pause);
     bool chosen_by_user = before != pause_set;
