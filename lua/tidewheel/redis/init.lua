@@ -1,7 +1,7 @@
 --- A client for Redis and Valkey. Any number of fibers share it, and their commands are pipelined.
 local Blocking = require "tidewheel.redis.blocking"
 local Dialler = require "tidewheel.redis.dialler"
-local Link = require "tidewheel.redis.link"
+local Session = require "tidewheel.redis.session"
 local Subscriber = require "tidewheel.redis.subscriber"
 local commands = require "tidewheel.redis.commands"
 local core = require "tidewheel.core"
@@ -44,17 +44,17 @@ local function begin(client)
   return not client.closed and core.now() + client.timeout or nil
 end
 
----Gives up a link to a server that is no longer the primary, since its name may lead to the new
+---Gives up a session to a server that is no longer the primary, since its name may lead to the new
 ---one by now. The commands have run, but a read may be stale and a message may have gone nowhere.
----@param link tw.RedisLink
----@param answer any # to `link.question`
+---@param session tw.RedisSession
+---@param answer any # to `session.question`
 ---@param publishes? boolean
 ---@return string? problem
-local function check_role(link, answer, publishes)
+local function check_role(session, answer, publishes)
   if not role.is_replica(answer) then return nil end
-  if not publishes and role.is_replica(link.first_answer) then return nil end
+  if not publishes and role.is_replica(session.first_answer) then return nil end
   local problem = "the server is a replica, not the primary"
-  link:fail(problem, "reset")
+  session:fail(problem, "reset")
   return problem
 end
 
@@ -68,34 +68,40 @@ end
 local function exchange(client, bytes, count, traits, list)
   local deadline = begin(client)
   if not deadline then return failure(client, "the client is closed", "closed") end
-  local link, problem, code = client.dialler:get()
-  if not link then return failure(client, problem, code) end
+  local session, problem, code = client.dialler:get()
+  if not session then return failure(client, problem, code) end
   local blocks = list and (traits.blocks or traits.awaits_replicas)
   local asks_role = traits.publishes or traits.may_publish
-  if not blocks and core.now() >= link.role_is_due then
-    asks_role, link.role_is_due = true, core.now() + ROLE_INTERVAL
+  if not blocks and core.now() >= session.role_is_due then
+    asks_role, session.role_is_due = true, core.now() + ROLE_INTERVAL
   end
   local request = { count = count }
   if asks_role then
-    bytes, request.count = bytes .. link.question, count + 1
+    bytes, request.count = bytes .. session.question, count + 1
   end
   local replies
   if blocks then
     deadline = client.limits_blocking and deadline or math.huge
-    replies, problem, code =
-      client.blocking:exchange(link, assert(list), bytes, request, deadline, traits.awaits_replicas)
+    replies, problem, code = client.blocking:exchange(
+      session,
+      assert(list),
+      bytes,
+      request,
+      deadline,
+      traits.awaits_replicas
+    )
   else
-    replies, problem, code = link:exchange(bytes, request, deadline)
+    replies, problem, code = session:exchange(bytes, request, deadline)
   end
   if not replies then return failure(client, problem, code) end
   for i = 1, count do
     local refusal = error_in(replies[i])
     if refusal and refusal:find "^READONLY" then
-      link:fail(refusal, "reset") -- the other calls on it may have run
+      session:fail(refusal, "reset") -- the other calls on it may have run
       return replies
     end
   end
-  problem = asks_role and check_role(link, replies[count + 1], traits.publishes)
+  problem = asks_role and check_role(session, replies[count + 1], traits.publishes)
   if problem then return failure(client, problem, "reset") end
   return replies
 end
@@ -110,7 +116,7 @@ end
 function Client:call(...)
   local trait = commands.check(...)
   local traits, list = trait and { [trait] = true } or NO_TRAITS, trait and { { ... } }
-  local replies, problem, code = exchange(self, Link.format(...), 1, traits, list)
+  local replies, problem, code = exchange(self, Session.format(...), 1, traits, list)
   if not replies then return nil, problem, code end
   if error_in(replies[1]) then return failure(self, replies[1].error, "redis") end
   return replies[1]
@@ -121,7 +127,7 @@ local function format_all(list)
   for i, command in ipairs(list) do
     local trait = commands.check(table.unpack(command))
     if trait then traits[trait] = true end
-    parts[i] = Link.format(table.unpack(command))
+    parts[i] = Session.format(table.unpack(command))
   end
   return table.concat(parts), #parts, traits
 end
@@ -168,7 +174,7 @@ end
 ---@return any[]? partial
 function Client:transaction(list)
   local bytes, count, traits = format_all(list)
-  bytes = Link.format "MULTI" .. bytes .. Link.format "EXEC"
+  bytes = Session.format "MULTI" .. bytes .. Session.format "EXEC"
   local replies, problem, code = exchange(self, bytes, count + 2, traits)
   if not replies then return nil, problem, code end
   local executed = replies[count + 2]

@@ -1,12 +1,12 @@
 --- Whether a server is still the primary. A failover closes no connection, and the replica that it
 --- leaves goes on answering reads and accepting PUBLISH, so the client has to ask.
-local Link = require "tidewheel.redis.link"
+local Session = require "tidewheel.redis.session"
 local core = require "tidewheel.core"
 local error_in = require("tidewheel.redis.commands").error_in
 
 local role = {}
 
-local ROLE, HELLO = Link.format "ROLE", Link.format "HELLO"
+local ROLE, HELLO = Session.format "ROLE", Session.format "HELLO"
 
 ---@param reply any # to ROLE or HELLO
 ---@return boolean
@@ -18,25 +18,26 @@ function role.is_replica(reply)
   return reply[1] == "slave"
 end
 
----As `Link.open`, and finds out how to ask. ROLE is cheaper and tells more, but a user may be
+---As `Session.open`, and finds out how to ask. ROLE is cheaper and tells more, but a user may be
 ---denied it. Every user may send HELLO.
 ---@async
 ---@param target tw.RedisTarget
 ---@param options { tls: any, timeout: number }
----@return tw.RedisLink? link, string? message, string? code
+---@return tw.RedisSession? session, string? message, string? code
 function role.open(target, options)
   local deadline = core.now() + options.timeout
-  local link, problem, code = Link.open(target, options)
-  if not link then return nil, problem, code end
-  local ok, replies = pcall(link.exchange, link, ROLE .. HELLO, { count = 2 }, deadline)
+  local session, problem, code = Session.open(target, options)
+  if not session then return nil, problem, code end
+  local ok, replies = pcall(session.exchange, session, ROLE .. HELLO, { count = 2 }, deadline)
   if not ok then
-    link:close()
+    session:close()
     error(replies, 0)
   end
-  if not replies then return nil, link.problem, link.code end
+  if not replies then return nil, session.problem, session.code end
   local is_denied = error_in(replies[1])
-  link.question, link.first_answer = is_denied and HELLO or ROLE, replies[is_denied and 2 or 1]
-  return link
+  session.question, session.first_answer =
+    is_denied and HELLO or ROLE, replies[is_denied and 2 or 1]
+  return session
 end
 
 ---Says where a server gets its messages from. A replica misses some whenever that changes.

@@ -11,7 +11,7 @@ local wire = require "tidewheel.core.redis"
 ---@field on_done? fun(request: tw.RedisRequest) # runs before anything later is read
 ---@field [integer] any # the replies so far
 
----@class tw.RedisLink
+---@class tw.RedisSession
 ---@field problem? string # once it has failed
 ---@field code? string
 ---@field on_message? async fun(channel: string, bytes: string)
@@ -19,7 +19,7 @@ local wire = require "tidewheel.core.redis"
 ---@field question string # the command that asks the server for its role
 ---@field first_answer any
 ---@field role_is_due number # when to ask it again
----@field witness? tw.RedisLink # to the same server; it ends with this one
+---@field witness? tw.RedisSession # to the same server; it ends with this one
 ---@field conn tw.Connection
 ---@field package codec tw.RedisCodec
 ---@field timeout number
@@ -28,15 +28,15 @@ local wire = require "tidewheel.core.redis"
 ---@field package last integer
 ---@field package reader? tw.Fiber # only while something is due, so it keeps no run going
 ---@field package watcher? tw.Fiber
-local Link = { __name = "tw.RedisLink" }
-Link.__index = Link
+local Session = { __name = "tw.RedisSession" }
+Session.__index = Session
 
-Link.format = wire.format
+Session.format = wire.format
 
 ---Closes the connection, and fails every request that is under way.
 ---@param problem string
 ---@param code string
-function Link:fail(problem, code)
+function Session:fail(problem, code)
   if self.problem then return end
   self.problem, self.code = problem, code
   self.conn:abort()
@@ -47,61 +47,63 @@ function Link:fail(problem, code)
   if self.witness then self.witness:fail(problem, code) end
 end
 
-function Link:close() self:fail("the client is closed", "closed") end
+function Session:close() self:fail("the client is closed", "closed") end
 
-Link.__close = Link.close
+Session.__close = Session.close
 
----@param link tw.RedisLink
-local function time_out(link) link:fail(("no reply within %g ms"):format(link.timeout), "timeout") end
+---@param session tw.RedisSession
+local function time_out(session)
+  session:fail(("no reply within %g ms"):format(session.timeout), "timeout")
+end
 
 ---@async
----@param link tw.RedisLink
----@return any reply # nil once the link has failed
-local function read_reply(link)
-  local conn = link.conn
-  local reply, problem = link.codec:next()
+---@param session tw.RedisSession
+---@return any reply # nil once the session has failed
+local function read_reply(session)
+  local conn = session.conn
+  local reply, problem = session.codec:next()
   while reply == nil and not problem do
-    local patience = not link.is_patient and link.timeout or nil
+    local patience = not session.is_patient and session.timeout or nil
     local bytes, why = scopes.with_timeout(patience, conn.read_some, conn)
-    if not bytes then return link:fail(("the connection was lost (%s)"):format(why), "reset") end
-    reply, problem = link.codec:next(bytes)
+    if not bytes then return session:fail(("the connection was lost (%s)"):format(why), "reset") end
+    reply, problem = session.codec:next(bytes)
   end
-  if problem then return link:fail("the reply is not Redis's: " .. problem, "bad_data") end
+  if problem then return session:fail("the reply is not Redis's: " .. problem, "bad_data") end
   return reply
 end
 
----@param link tw.RedisLink
-local function answer(link, reply)
-  local request = link.requests[link.first]
-  if not request then return link:fail("a reply came unasked", "bad_data") end
+---@param session tw.RedisSession
+local function answer(session, reply)
+  local request = session.requests[session.first]
+  if not request then return session:fail("a reply came unasked", "bad_data") end
   request[#request + 1] = reply
   if #request < request.count then return end
-  link.requests[link.first], link.first = nil, link.first + 1
+  session.requests[session.first], session.first = nil, session.first + 1
   if request.on_done then request:on_done() end
   if request.fiber then core.wake(request.fiber) end
 end
 
 ---@async
----@param link tw.RedisLink
-local function read_replies(link)
-  while not link.problem and (link.first <= link.last or link.on_message) do
-    local reply = read_reply(link)
-    if link.on_message and type(reply) == "table" and reply[1] == "message" then
-      link.on_message(reply[2], reply[3])
+---@param session tw.RedisSession
+local function read_replies(session)
+  while not session.problem and (session.first <= session.last or session.on_message) do
+    local reply = read_reply(session)
+    if session.on_message and type(reply) == "table" and reply[1] == "message" then
+      session.on_message(reply[2], reply[3])
     elseif reply ~= nil then
-      answer(link, reply)
+      answer(session, reply)
     end
   end
 end
 
 ---@async
----@param link tw.RedisLink
-local function run_reader(link)
-  local ok, err = pcall(read_replies, link)
-  link.reader = nil
+---@param session tw.RedisSession
+local function run_reader(session)
+  local ok, err = pcall(read_replies, session)
+  session.reader = nil
   if ok then return end
-  if type(err) == "table" and err.kind == "timeout" then return time_out(link) end
-  link:fail(tostring(err), "closed")
+  if type(err) == "table" and err.kind == "timeout" then return time_out(session) end
+  session:fail(tostring(err), "closed")
 end
 
 ---Sends commands without waiting for their replies.
@@ -110,7 +112,7 @@ end
 ---@return true? sent
 ---@return string? message
 ---@return string? code
-function Link:post(bytes, request)
+function Session:post(bytes, request)
   if self.problem then return nil, self.problem, self.code end
   local sent, problem, code = self.conn:try_write(bytes)
   if not sent then return nil, problem, code end
@@ -124,8 +126,8 @@ end
 ---@async
 ---@param request tw.RedisRequest
 ---@param patience number
----@return boolean is_over # they have come, or the link has failed
-function Link:await(request, patience)
+---@return boolean is_over # they have come, or the session has failed
+function Session:await(request, patience)
   if self.problem or #request == request.count then return true end
   request.fiber = core.current()
   local waited, woken = pcall(core.park, "redis", patience)
@@ -134,7 +136,7 @@ function Link:await(request, patience)
   return self.problem ~= nil or #request == request.count
 end
 
----Sends commands and waits for their replies. Past the deadline the whole link is given up, since
+---Sends commands and waits for their replies. Past the deadline the whole session is given up, since
 ---every later reply is behind these.
 ---@async
 ---@param bytes string
@@ -143,7 +145,7 @@ end
 ---@return tw.RedisRequest? replies
 ---@return string? message
 ---@return string? code
-function Link:exchange(bytes, request, deadline)
+function Session:exchange(bytes, request, deadline)
   core.check_wait "redis"
   local sent, problem, code = self:post(bytes, request)
   if not sent then return nil, problem, code end
@@ -156,7 +158,7 @@ end
 
 ---False once it has failed, or the server has closed it while it was idle.
 ---@return boolean
-function Link:is_sound()
+function Session:is_sound()
   local idle = not self.reader or self.reader:is_done() -- a run may end before the reader starts
   if idle and not self.conn:is_quiet() then self:close() end
   return not self.problem
@@ -166,7 +168,7 @@ end
 ---@async
 ---@param ms number
 ---@return boolean has_failed
-function Link:await_failure(ms)
+function Session:await_failure(ms)
   if self.problem then return true end
   self.watcher = core.current()
   core.park("redis", ms)
@@ -175,9 +177,9 @@ function Link:await_failure(ms)
 end
 
 ---@async
----@param link tw.RedisLink
+---@param session tw.RedisSession
 ---@param target tw.RedisTarget
-local function introduce(link, target, deadline)
+local function introduce(session, target, deadline)
   local steps = {}
   if target.password or target.user then
     local password = target.password or ""
@@ -185,12 +187,12 @@ local function introduce(link, target, deadline)
   end
   if target.database ~= 0 then table.insert(steps, { "SELECT", target.database }) end
   for _, step in ipairs(steps) do
-    local replies = link:exchange(Link.format(table.unpack(step)), { count = 1 }, deadline)
+    local replies = session:exchange(Session.format(table.unpack(step)), { count = 1 }, deadline)
     local refusal = replies and type(replies[1]) == "table" and replies[1].error
     if refusal and step[1] == "AUTH" then -- the server's own words may quote the password
-      link:fail(("the login was refused (%s)"):format(refusal:match "^%u*"), "denied")
+      session:fail(("the login was refused (%s)"):format(refusal:match "^%u*"), "denied")
     elseif refusal then
-      link:fail(refusal, "redis")
+      session:fail(refusal, "redis")
     end
   end
 end
@@ -199,23 +201,23 @@ end
 ---@async
 ---@param target tw.RedisTarget
 ---@param options { tls: any, timeout: number }
----@return tw.RedisLink? link
+---@return tw.RedisSession? session
 ---@return string? message
 ---@return string? code
-function Link.open(target, options)
+function Session.open(target, options)
   local deadline = core.now() + options.timeout
   local conn, problem, code = net.connect(target.address, options)
   if not conn then return nil, problem, code end
-  local link = { conn = conn, codec = wire.codec(), requests = {}, first = 1, last = 0 }
-  link.timeout, link.role_is_due = options.timeout, 0
-  setmetatable(link, Link)
-  local ok, err = pcall(introduce, link, target, deadline)
+  local session = { conn = conn, codec = wire.codec(), requests = {}, first = 1, last = 0 }
+  session.timeout, session.role_is_due = options.timeout, 0
+  setmetatable(session, Session)
+  local ok, err = pcall(introduce, session, target, deadline)
   if not ok then
-    link:close()
+    session:close()
     error(err, 0)
   end
-  if link.problem then return nil, link.problem, link.code end
-  return link
+  if session.problem then return nil, session.problem, session.code end
+  return session
 end
 
-return Link
+return Session
