@@ -178,10 +178,10 @@ describe("a value that does not fit raises", function()
     ["on must be a boolean, not 0"] = { frame.bits { { "on", frame.flag }, 7 }, { on = 0 } },
     ["within the range of a 32-bit float, not 1e+39"] = { frame.f32, 1e39 },
   } do
-    it(
-      message,
-      function() assert.equal(message, loop.raised(case[1].encode, case[1], case[2]):sub(-#message)) end
-    )
+    it(message, function()
+      local problem = loop.raised(case[1].encode, case[1], case[2])
+      assert.equal(message, problem:sub(-#message))
+    end)
   end
 end)
 

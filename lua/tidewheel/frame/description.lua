@@ -1,4 +1,4 @@
---- What each frame was made from. C walks the compiled form; tools that make or show frames read this.
+--- What each frame was made from. C walks the compiled form, and the test kit reads this one.
 local compile = require("tidewheel.core.frame").compile
 
 ---@class tw.FramePart

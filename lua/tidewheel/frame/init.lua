@@ -31,6 +31,7 @@ local INTEGER_OPTIONS = schema.record {
 }
 
 ---Raises at the line that describes the frame, which is the nearest one outside this file.
+---@return any
 local function refuse(format, ...)
   local level, source = 2, debug.getinfo(1, "S").source
   while (debug.getinfo(level, "S") or {}).source == source do
@@ -207,7 +208,7 @@ end
 ---@param new tw.FrameDescription
 ---@return tw.FrameDescription
 local function append(new, part, name)
-  local inner, of_inner = check_frame(new.kind, name or "part " .. #new + 1, part)
+  local inner, of_inner = check_frame(new.kind, name or ("part " .. #new + 1), part)
   if new.needs_end then refuse("%s: nothing can follow frame.rest", new.kind) end
   new[#new + 1], new.needs_end = { frame = inner, name = name }, of_inner.needs_end
   for wanted in pairs(of_inner.wants) do
@@ -216,7 +217,7 @@ local function append(new, part, name)
   return of_inner
 end
 
----Parts in order. Its value is that of the one part that is no literal, or a list if there are more.
+---Parts in order. Its value is that of its one part that is not a literal, or a list of several.
 ---@param parts tw.FrameLike[]
 ---@return tw.Frame
 function frame.sequence(parts)
@@ -283,7 +284,7 @@ function frame.bits(fields)
       declare(new, name)
     end
     local is_flag = bits == frame.flag
-    bits = is_flag and 1 or check_count("bits", "the width of " .. (name or "part " .. i), bits, 64)
+    bits = is_flag and 1 or check_count("bits", "the width of " .. (name or ("part " .. i)), bits, 64)
     new[i], total = { name = name, bits = bits, is_flag = is_flag }, total + bits
   end
   if total % 8 ~= 0 or total == 0 or total > 64 then
@@ -292,6 +293,8 @@ function frame.bits(fields)
   new.width = total // 8
   return compile(new)
 end
+
+local function by_tag(a, b) return schema.show(a.tag) < schema.show(b.tag) end
 
 ---One of several frames, by the value of an earlier field.
 ---@param field string
@@ -316,7 +319,7 @@ function frame.choice(field, cases, default)
     end
     new[#new + 1] = { tag = tag, frame = include("the case for " .. schema.show(tag), case) }
   end
-  table.sort(new, function(a, b) return schema.show(a.tag) < schema.show(b.tag) end)
+  table.sort(new, by_tag)
   new.inner = default ~= nil and include("the default", default) or nil
   return compile(new)
 end
