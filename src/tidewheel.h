@@ -13,6 +13,7 @@
 
 #include <lauxlib.h>
 #include <lua.h>
+#include <stdint.h>
 
 /* Marks a function that other libraries may call, such as a module's luaopen. */
 #define TW_EXPORT __attribute__((visibility("default")))
@@ -36,6 +37,14 @@ static inline tw_slice tw_check_slice(lua_State *L, int arg)
     tw_slice slice;
     slice.data = luaL_checklstring(L, arg, &slice.len);
     return slice;
+}
+
+/* Empty unless the value is a string or a number. */
+static inline tw_slice tw_to_slice(lua_State *L, int index)
+{
+    tw_slice slice;
+    slice.data = lua_tolstring(L, index, &slice.len);
+    return slice.data ? slice : TW_SLICE("");
 }
 
 static inline void tw_push_slice(lua_State *L, tw_slice slice)
@@ -123,6 +132,17 @@ TW_EXPORT int tw_conn_end_write(lua_State *L, tw_conn *conn);
 
 /* As conn:guard_end(). */
 TW_EXPORT void tw_conn_guard_end(tw_conn *conn);
+
+/* A line of an access log. Texts that are empty, and numbers below zero, are not known. */
+typedef struct tw_access_entry {
+    tw_slice request, user, referer, agent;
+    const char *client; /* "host:port" to show in place of the connection's peer, or NULL */
+    int64_t status, bytes;
+    double started; /* from tw.now() */
+} tw_access_entry;
+
+/* As access_log:write, for the log at index 1 and the connection at index 2. */
+TW_EXPORT void tw_log_access(lua_State *L, const tw_access_entry *entry);
 
 /* Long work: `if (tw_turn_is_over()) return tw_pace(L, "name", l_go_on);` between its parts. */
 

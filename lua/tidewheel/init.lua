@@ -4,6 +4,7 @@ local core = require "tidewheel.core"
 local drivers = require "tidewheel.driver.current"
 local errors = require "tidewheel.internal.fiber.errors"
 local file = require "tidewheel.internal.system.file"
+local hooks = require "tidewheel.internal.net.hooks"
 local limits = require "tidewheel.internal.net.limits"
 local net = require "tidewheel.internal.net"
 local pipes = require "tidewheel.internal.system.pipes"
@@ -19,6 +20,8 @@ return {
   current = core.current,
   yield = core.yield,
   pace = core.pace,
+  park = core.park,
+  wake = core.wake,
   now = core.now,
   advance = core.advance,
   patch_stdlib = require "tidewheel.internal.fiber.stdlib",
@@ -29,11 +32,20 @@ return {
   await_write = readiness.await_write,
 
   with_timeout = scopes.with_timeout,
+  within = scopes.within,
   with_cancel = scopes.with_cancel,
   shield = scopes.shield,
   nursery = require "tidewheel.internal.fiber.nursery",
   is_cancellation = errors.is_cancellation,
+  is_cancelled = core.interrupted,
+  dispensable = core.dispensable,
+
   on_error = errors.on_error,
+  trace = errors.trace,
+  traceback = errors.traceback,
+  report = errors.report_caught,
+  rethrow = errors.rethrow,
+  is_outage = errors.is_outage,
 
   channel = require("tidewheel.internal.sync.channel").new,
   select = require "tidewheel.internal.sync.select",
@@ -44,8 +56,13 @@ return {
   ticker = require("tidewheel.internal.sync.ticker").new,
 
   protocol = protocol.new,
+  Connection = require "tidewheel.internal.net.connection",
   listen = net.listen,
   connect = net.connect,
+  networks = require("tidewheel.internal.net.networks").matcher,
+  on_drain = hooks.on_drain,
+  is_draining = hooks.is_draining,
+  on_reclaim = hooks.on_reclaim,
   watch = require "tidewheel.internal.net.watch",
   signal = require("tidewheel.internal.system.signal").listen,
   pipe = pipes.pipe,
@@ -66,4 +83,5 @@ return {
   configure = limits.configure,
   stats = core.stats,
   backend = core.backend,
+  is_callable = core.is_callable,
 }

@@ -1,5 +1,6 @@
 local certs = require "spec.support.certs"
 local examples = require "spec.support.examples"
+local tw = require "tidewheel"
 local it = require("spec.support.loop").wrap(it)
 
 describe("the handler guide", function()
@@ -40,6 +41,27 @@ describe("the handler guide", function()
     client:write "go\r\n"
     assert.is_true(text == client:read(#text))
   end)
+
+  it("has a handler that nudges a slow client, and keeps what it has sent", function(t)
+    local client = t:serve(page:load "nudge.lua")
+    client:write "mo"
+    assert.equal("still there?", client:read_line())
+    assert.equal("hello moon", client:ask "on")
+  end)
+
+  it("has a handler that survives an error", function(t)
+    local client, reports = t:serve(page:load "divide.lua"), {}
+    local previous = tw.on_error(function(...) reports[#reports + 1] = { ... } end)
+    t:defer(function() tw.on_error(previous) end)
+    assert.equal("internal fault", client:ask "0")
+    assert.equal("12", client:ask "5")
+    local err, traceback, conn, during = table.unpack(reports[1])
+    assert.matches("divide.lua:5: attempt to", err, 1, true)
+    assert.matches("divide.lua:5:", traceback, 1, true)
+    assert.same({ "divide", "dividing by 0", 1 }, { conn.protocol_name, during, #reports })
+  end)
+
+  it("has a fiber that parks", function() page:run "baton.lua" end)
 
   it("has an upgrade to TLS", function(t)
     local client = t:serve(page:load "upgrade.lua", { starttls = certs.server() })

@@ -28,8 +28,9 @@ describe("a set of networks", function()
       assert.is_false(has(host .. ":119"), host)
     end
     assert.is_false(networks.matcher "0.0.0.0/0" "[2001:db8::1]:1")
-    assert.is_true(networks.is_loopback "[::1]:1" and networks.is_loopback "127.9.9.9:1")
-    assert.is_false(networks.is_loopback "0.0.0.0:1" or networks.is_loopback "unix:")
+    local is_loopback = require("tidewheel.nntp.access").is_loopback
+    assert.is_true(is_loopback "[::1]:1" and is_loopback "127.9.9.9:1")
+    assert.is_false(is_loopback "0.0.0.0:1" or is_loopback "unix:")
   end)
 
   it("refuses what is not one", function()

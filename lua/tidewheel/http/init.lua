@@ -1,9 +1,8 @@
 --- HTTP's public names. An app is any callable from a request to `status, headers, body`.
 local Server = require "tidewheel.http.server"
-local net = require "tidewheel.internal.net"
 local reply = require "tidewheel.http.server.reply"
 local schema = require "tidewheel.schema"
-local units = require "tidewheel.schema.units"
+local tw = require "tidewheel"
 
 ---@alias tw.Headers table<string, string|number|false|(string|number)[]>
 ---@alias tw.Body string|file*|tw.FileBody|(async fun(): string?)|tw.Handler|nil
@@ -33,7 +32,7 @@ local http = {
   file = reply.file,
   fail = reply.fail,
   status = reply.status,
-  dispensable = require("tidewheel.core").dispensable,
+  dispensable = tw.dispensable,
 }
 
 ---Loaded when first used: a module, or one of its fields.
@@ -72,7 +71,7 @@ setmetatable(http, {
 ---@return string? code
 function http.listen(address, app, options)
   if type(options) == "string" then options = nil end -- the second result of `require`
-  return net.listen(address, Server, schema.merge({ app = app }, options))
+  return tw.listen(address, Server, schema.merge({ app = app }, options))
 end
 
 ---Gives one app a body limit other than the listener's.
@@ -80,8 +79,7 @@ end
 ---@param app tw.App
 ---@return tw.App
 function http.max_body(size, app)
-  local bytes, expected = units.size(size)
-  if not bytes then error("max_body must be " .. expected, 2) end
+  local bytes = schema.check(schema.size { required = true }, size, "max_body")
   ---@async
   return function(req)
     req.max_body = bytes

@@ -4,9 +4,6 @@ local log = require "tidewheel.log"
 
 local access_log = {}
 
----Whether any listener has one, which is cheaper to ask than a connection.
-access_log.any = false
-
 local descriptors = { stdout = 1, stderr = 2 }
 
 ---@type table<string, tw.LogFile>
@@ -27,7 +24,6 @@ end
 ---@return tw.LogFile
 function access_log.open(path, format)
   access_log.open_with(path, require("tidewheel.core.daemon").open_log)
-  access_log.any = true
   access_log.in_use[path] = files.file(descriptors[path], path, (format or log.format) == "json")
   return access_log.in_use[path]
 end

@@ -58,12 +58,6 @@ single(
 )
 
 counter_by(
-  "status",
-  "tidewheel_http_responses_total",
-  "HTTP responses.",
-  function() return counters().http_responses end
-)
-counter_by(
   "log",
   "tidewheel_log_dropped_lines_total",
   "Lines that a log could not take.",

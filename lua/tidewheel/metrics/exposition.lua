@@ -1,9 +1,9 @@
 --- From instruments to samples that add up across workers, and from those to Prometheus's
 --- text format, version 0.0.4.
 local core = require "tidewheel.core"
-local draining = require "tidewheel.internal.net.draining"
 local errors = require "tidewheel.internal.fiber.errors"
 local files = require "tidewheel.core.log"
+local hooks = require "tidewheel.internal.net.hooks"
 local instruments = require "tidewheel.metrics.instruments"
 
 local exposition = {}
@@ -50,7 +50,7 @@ end
 ---that drains runs old code, so what its collectors have only just set is not the latest word.
 ---@param settings tw.GaugeSettings
 local function add_settings(settings, metric)
-  local family, is_stale = {}, metric.collect and draining.is_near()
+  local family, is_stale = {}, metric.collect and hooks.is_draining()
   for labels, series in pairs(metric.series) do
     if metric.combine ~= "latest" then
       local value = series.value

@@ -1,15 +1,17 @@
 --- What a connection may do as it stands.
-local networks = require "tidewheel.internal.net.networks"
 local screen = require "tidewheel.news.screen"
+local tw = require "tidewheel"
 
 local access = {}
+
+access.is_loopback = tw.networks { "127.0.0.0/8", "::1" }
 
 ---The peer counts too, since a listener on loopback may stand behind a proxy that names the client.
 ---@param conn tw.Nntp
 ---@return boolean
 local function is_local(conn)
   local bound = conn["tw.origin"].listen_address
-  return networks.is_loopback(bound or "") and networks.is_loopback(conn:peer())
+  return access.is_loopback(bound or "") and access.is_loopback(conn:peer())
 end
 
 ---@param conn tw.Nntp

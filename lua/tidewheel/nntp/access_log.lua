@@ -6,6 +6,9 @@ local INVITATIONS = { [335] = true, [340] = true, [383] = true }
 
 local access_log = {}
 
+---Whether any news listener has a log, which is cheaper to ask than a connection.
+access_log.is_wanted = false
+
 ---Answers leave in order, but a streaming peer's come after further commands have been read.
 ---@param conn tw.Nntp
 ---@param line? string # nil if it was too long

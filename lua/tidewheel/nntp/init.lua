@@ -1,9 +1,7 @@
 --- The NNTP server (RFC 3977): one command to each step.
 --- A command takes the connection and its arguments, and returns its answer; see commands.lua.
-local access_log = require "tidewheel.log.access"
 local command_log = require "tidewheel.nntp.access_log"
 local commands = require "tidewheel.nntp.commands"
-local errors = require "tidewheel.internal.fiber.errors"
 local reply = require "tidewheel.nntp.reply"
 local session = require "tidewheel.nntp.session"
 local settings = require "tidewheel.nntp.settings"
@@ -35,7 +33,11 @@ local Nntp = tw.protocol "nntp"
 Nntp.patient, Nntp["tw.sealed"] = true, true
 Nntp.schema = settings.SCHEMA
 Nntp.limits = settings.LIMITS
-Nntp.configure = settings.apply
+
+function Nntp:configure(options)
+  if self.access_log then command_log.is_wanted = true end
+  settings.apply(self, options)
+end
 
 ---@async
 function Nntp:init() reply.send(self, session.greeting(self)) end
@@ -54,14 +56,16 @@ function Nntp:event_step()
   local line, _, failure =
     self:read_line(max_line + commands.LONGEST_ALLOWANCE + self["tw.limits"].max_skip)
   if self["tw.backlog"] and not commands.streams(line) then self["tw.backlog"]:await() end
-  if access_log.any and (line or failure == "too_long") then command_log.heard(self, line) end
+  if command_log.is_wanted and (line or failure == "too_long") then
+    command_log.heard(self, line)
+  end
   if failure == "too_long" then reply.send(self, commands.TOO_LONG) end
   if not line then return self:close() end
 
-  local ok, status, text, rest = xpcall(commands.run, errors.trace, self, line, max_line)
+  local ok, status, text, rest = xpcall(commands.run, tw.trace, self, line, max_line)
   if not ok then
     reply.report_fault(self, status, commands.redact(line))
-    status = errors.is_outage(status) and "403 Unavailable; try again later" or "403 Internal fault"
+    status = tw.is_outage(status) and "403 Unavailable; try again later" or "403 Internal fault"
   end
   if status then reply.send(self, status, text, rest) end
 end

@@ -56,19 +56,13 @@ end
 ---@return string? reason # why there is none
 function intake.read(conn, way, is_unwanted)
   local limits, most = conn["tw.limits"], limit(conn, way, "max_article")
-  local ok, text, _, failure = pcall(
-    tw.with_timeout,
-    limits.article_timeout or nil,
-    conn.read_block,
-    conn,
-    is_unwanted and 0 or most,
-    limits.max_article_skip
-  )
-  if ok and text then return text end
+  local max, max_skip = is_unwanted and 0 or most, limits.max_article_skip
+  local text, _, failure =
+    tw.within(limits.article_timeout or nil, conn.read_block, conn, max, max_skip)
+  if text then return text end
   if failure == "too_long" then return nil, ("It is over %d bytes"):format(most) end
   if conn["tw.backlog"] then conn["tw.backlog"]:await() end
   conn:close()
-  if not ok and not tw.is_cancellation(text) then error(text, 0) end
 end
 
 ---@param head string

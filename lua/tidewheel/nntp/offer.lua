@@ -1,8 +1,6 @@
 --- The sending side of transit: streaming (RFC 4644), or IHAVE for a peer that lacks it.
 --- Whatever goes wrong is raised, and leaves the connection of no further use.
 local log = require "tidewheel.log"
-local schema = require "tidewheel.schema"
-local tls = require "tidewheel.internal.net.tls"
 local tw = require "tidewheel"
 
 local MAX_SHOWN = 200
@@ -71,7 +69,7 @@ function Offer:greet(peer)
     self:write "STARTTLS\r\n"
     self:expect("STARTTLS", "382")
     local options = peer.starttls == true and {} or peer.starttls
-    check(self.conn:start_tls(schema.merge(options, { host = tls.host(options, peer.address) })))
+    check(self.conn:start_tls(options))
   end
   if peer.user then
     self:write("AUTHINFO USER ", peer.user, "\r\n")

@@ -1,7 +1,7 @@
 --- The servers that may feed this one.
 local Rights = require "tidewheel.nntp.rights"
-local networks = require "tidewheel.internal.net.networks"
 local schema = require "tidewheel.schema"
+local tw = require "tidewheel"
 
 local peers = {}
 
@@ -13,7 +13,7 @@ local peers = {}
 ---@field groups string # a wildmat for those that it may feed
 
 local function check_address(list)
-  local ok, problem = pcall(networks.matcher, list)
+  local ok, problem = pcall(tw.networks, list)
   return ok and list or nil, ("is wrong: %s"):format(problem)
 end
 
@@ -39,7 +39,7 @@ peers.SCHEMA = schema.map {
 function peers.finder(options)
   local list = {}
   for name, peer in pairs(options) do
-    local has_address = peer.address and networks.matcher(peer.address)
+    local has_address = peer.address and tw.networks(peer.address)
     list[#list + 1] = schema.merge(peer, { name = name, has_address = has_address })
   end
   table.sort(list, function(a, b) return a.name < b.name end)

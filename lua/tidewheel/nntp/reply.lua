@@ -1,7 +1,5 @@
 --- Answering a client. These are not methods, so that a subclass may use any name for its own.
-local access_log = require "tidewheel.log.access"
 local command_log = require "tidewheel.nntp.access_log"
-local errors = require "tidewheel.internal.fiber.errors"
 local is_one_line = require("tidewheel.core.mail").is_one_line
 local tw = require "tidewheel"
 
@@ -16,7 +14,7 @@ local reply = {}
 ---@param rest? string|async fun(): string?
 function reply.send(conn, status, text, rest)
   if not is_one_line(status) then error("a status line holds CR, LF or NUL", 2) end
-  if access_log.any then rest = command_log.answered(conn, status, text, rest) end
+  if command_log.is_wanted then rest = command_log.answered(conn, status, text, rest) end
   if not text then
     conn:write(status, "\r\n")
   elseif type(rest) ~= "function" then
@@ -28,15 +26,12 @@ function reply.send(conn, status, text, rest)
   end
 end
 
----Logs an error that `errors.trace` has caught.
----@async
+---Logs an error that `tw.trace` has caught. This fiber's own cancellation is raised again.
 ---@param conn tw.Nntp
 ---@param err any
 ---@param during string
 function reply.report_fault(conn, err, during)
-  local traceback = errors.traceback(err)
-  tw.pace() -- raises instead, if the error was this fiber's own cancellation
-  errors.report(err, traceback, conn, during)
+  if not tw.report(err, conn, during) then error(err, 0) end
 end
 
 return reply

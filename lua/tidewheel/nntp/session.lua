@@ -2,10 +2,8 @@
 local access = require "tidewheel.nntp.access"
 local reply = require "tidewheel.nntp.reply"
 local summary = require("tidewheel.nntp.commands").summary
-local tls = require "tidewheel.internal.net.tls"
 local tw = require "tidewheel"
 
-local HAS_ZLIB = pcall(require, "tidewheel.core.deflate")
 local ALWAYS = {
   "VERSION 2",
   "IMPLEMENTATION Tidewheel " .. tw.version,
@@ -36,7 +34,9 @@ local function is_too_late_for_tls(conn)
 end
 
 ---@param conn tw.Nntp
-local function offers_compression(conn) return HAS_ZLIB and conn["tw.options"].compress end
+local function offers_compression(conn)
+  return conn["tw.options"].compress and conn:can_start_deflate()
+end
 
 commands["CAPABILITIES [keyword]"] = function(conn, keyword)
   if keyword and not keyword:find "^%a[%w.-][%w.-]+$" then return "501 That is not a keyword" end
@@ -72,7 +72,7 @@ end
 commands["STARTTLS"] = function(conn)
   if is_too_late_for_tls(conn) then return "502 Not after TLS, a login or COMPRESS" end
   local options = conn["tw.options"].starttls
-  if not (options and tls.context(options, true)) then return "580 TLS is not available" end
+  if not (options and conn:can_start_tls(options)) then return "580 TLS is not available" end
   reply.send(conn, "382 Begin TLS")
   -- Nothing that was said in the clear can be trusted.
   conn["tw.group"], conn["tw.current"], conn["tw.claimed_user"] = nil, nil, nil

@@ -3,7 +3,6 @@
 local Article = require "tidewheel.news.mail.article"
 local Backlog = require "tidewheel.nntp.backlog"
 local access = require "tidewheel.nntp.access"
-local errors = require "tidewheel.internal.fiber.errors"
 local intake = require "tidewheel.nntp.intake"
 local log = require "tidewheel.log"
 local mail = require "tidewheel.core.mail"
@@ -118,7 +117,7 @@ end
 ---@async
 ---@param conn tw.Nntp
 local function or_later(conn, id, fn, ...)
-  local ok, outcome, reason = xpcall(fn, errors.trace, ...)
+  local ok, outcome, reason = xpcall(fn, tw.trace, ...)
   if ok then return outcome, reason end
   reply.report_fault(conn, outcome, id)
   return "later", "Internal fault; try again later"

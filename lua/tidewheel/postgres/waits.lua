@@ -1,6 +1,5 @@
 --- Waiting with a deadline: on the loop in a fiber, and by blocking outside one.
 local core = require "tidewheel.core"
-local errors = require "tidewheel.internal.fiber.errors"
 local readiness = require "tidewheel.internal.fiber.readiness"
 local scopes = require "tidewheel.internal.fiber.scopes"
 
@@ -21,10 +20,9 @@ function waits.share(deadline, count) return core.now() + left(deadline) / count
 ---@param fn function
 ---@return boolean in_time, any first, any second
 function waits.before(deadline, fn, ...)
-  local ok, first, second = pcall(scopes.with_timeout, left(deadline), fn, ...)
-  if ok then return true, first, second end
-  if core.interrupted() or not errors.is_cancellation(first) then error(first, 0) end
-  return false
+  local first, second, _, timeout = scopes.within(left(deadline), fn, ...)
+  if timeout then return false end
+  return true, first, second
 end
 
 ---@param pgconn tw.postgres.Pgconn

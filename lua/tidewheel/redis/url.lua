@@ -1,5 +1,4 @@
 --- Redis URLs: `redis[s]://[[user]:password@]host[:port][/database]`, or `unix:/path`.
-local unescape = require("tidewheel.core.http").unescape
 
 ---It never quotes the URL, which may hold a password.
 local COMPLAINT = 'must be a URL such as "redis://:password@host:6379/0", "rediss://host" or '
@@ -11,6 +10,14 @@ local COMPLAINT = 'must be a URL such as "redis://:password@host:6379/0", "redis
 ---@field secure? boolean
 ---@field user? string
 ---@field password? string
+
+local function byte_of(hex) return string.char(tonumber(hex, 16)) end
+
+---@return string? # nil if a "%" begins no escape
+local function unescape(text)
+  if text:gsub("%%%x%x", ""):find("%", 1, true) then return nil end
+  return (text:gsub("%%(%x%x)", byte_of))
+end
 
 local function address_of(authority)
   local host, port = authority:match "^(.*):(%d+)$"

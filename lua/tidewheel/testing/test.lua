@@ -1,8 +1,8 @@
 --- One running test: what it owns, what it has logged, and the checks at its end.
 local Server = require "tidewheel.testing.server"
+local hooks = require "tidewheel.internal.net.hooks"
 local leaks = require "tidewheel.testing.leaks"
 local log = require "tidewheel.log"
-local net = require "tidewheel.internal.net"
 local schema = require "tidewheel.schema"
 local tw = require "tidewheel"
 
@@ -141,7 +141,7 @@ local function root(test, body)
   local results = table.pack(body(test))
   clean_up(test)
   local function is_clean()
-    net.close_idle() -- kept on purpose, so no leak
+    hooks.reclaim() -- kept on purpose, so no leak
     return not leaks.since(baseline)
   end
   if not poll(test, is_clean) then error("left behind: " .. leaks.since(baseline), 0) end

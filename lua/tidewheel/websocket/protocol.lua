@@ -1,11 +1,8 @@
 --- The connection beneath a WebSocket. A fiber in `receive` reads from it directly. Its steps come
 --- only while none does, and answer pings and close frames for an app that is busy elsewhere.
 local WebSocket = require "tidewheel.websocket.socket"
-local core = require "tidewheel.core"
-local errors = require "tidewheel.internal.fiber.errors"
 local keepalive = require "tidewheel.websocket.keepalive"
-local protocol = require "tidewheel.internal.net.protocol"
-local scopes = require "tidewheel.internal.fiber.scopes"
+local tw = require "tidewheel"
 local wire = require "tidewheel.core.websocket"
 
 local CONTINUATION, FIRST_CLOSE_CODE = 0, 1000
@@ -24,7 +21,7 @@ local poll = wire.poll
 ---@field ["tw.websocket"] tw.WebSocket
 ---@field ["tw.stepper"]? tw.WebSocketStepper
 ---@field ["tw.body"]? async fun(ws: tw.WebSocket)
-local Base = protocol.new "websocket"
+local Base = tw.protocol "websocket"
 
 Base["tw.sealed"] = true
 
@@ -32,11 +29,9 @@ Base["tw.sealed"] = true
 ---@async
 ---@param ws tw.WebSocket
 local function call(fn, ws, ...)
-  local ok, err = xpcall(fn, errors.trace, ws, ...)
+  local ok, err = xpcall(fn, tw.trace, ws, ...)
   if ok then return end
-  if not errors.is_cancellation(err) or not core.interrupted() then
-    errors.report(err, errors.traceback(err), ws["tw.conn"])
-  end
+  tw.report(err, ws["tw.conn"])
   WebSocket.close(ws, INTERNAL_ERROR)
 end
 
@@ -57,7 +52,7 @@ local function wind_up(conn)
   local fiber = ws["tw.fiber"]
   if ws["tw.is_client"] and not ws["tw.deaf"] then return end -- its owner may yet receive
   if fiber and not fiber:is_done() then
-    pcall(scopes.with_timeout, ws["tw.settings"].close_timeout or nil, fiber.await, fiber)
+    pcall(tw.with_timeout, ws["tw.settings"].close_timeout or nil, fiber.await, fiber)
     fiber:cancel()
   end
   wire.forget(ws["tw.reader"])
@@ -69,7 +64,7 @@ function Base:init()
   local ws, body, stepper = self["tw.websocket"], self["tw.body"], self["tw.stepper"]
   self:defer(wind_up)
   keepalive.add(ws)
-  if body then ws["tw.fiber"] = core.fiber(run, body, ws) end
+  if body then ws["tw.fiber"] = tw.fiber(run, body, ws) end
   if not (stepper and stepper.init) then return end
   ws["tw.busy"] = true
   call(stepper.init, ws)
@@ -86,11 +81,11 @@ function Base:event_step()
     if payload == nil then return end
     if payload or event == CONTINUATION or event >= FIRST_CLOSE_CODE then
       WebSocket.take(ws, payload, event)
-      core.pace()
+      tw.pace()
     else
-      ws["tw.busy"] = core.current()
+      ws["tw.busy"] = tw.current()
       -- A step that let its cancellation through would close the connection, and drop the input.
-      local woken = pcall(core.park, "a message is waiting for receive")
+      local woken = pcall(tw.park, "a message is waiting for receive")
       ws["tw.busy"] = nil
       if not woken then return end
     end
@@ -122,10 +117,10 @@ end
 ---@param handler? tw.WebSocketHandler # none for a client
 ---@return tw.Protocol
 return function(max_spool, handler)
-  local class = protocol.new("websocket", Base) --[[@as tw.WebSocketConnection]]
+  local class = tw.protocol("websocket", Base) --[[@as tw.WebSocketConnection]]
   class.limits = { idle_timeout = false, max_spool = max_spool }
-  class["tw.keeps_input"] = not handler or core.is_callable(handler) or nil
-  if core.is_callable(handler) then
+  class["tw.keeps_input"] = not handler or tw.is_callable(handler) or nil
+  if tw.is_callable(handler) then
     class["tw.body"] = handler --[[@as function]]
   elseif handler then
     ---@cast handler tw.WebSocketStepper

@@ -2,12 +2,12 @@
 local WebSocket = require "tidewheel.websocket.socket"
 local base64 = require "tidewheel.core.base64"
 local class_for = require "tidewheel.websocket.protocol"
-local core = require "tidewheel.core"
 local handshake = require "tidewheel.websocket.handshake"
 local reply = require "tidewheel.http.server.reply"
 local request = require "tidewheel.http.server.request"
 local rules = require "tidewheel.http.apps.rules"
 local schema = require "tidewheel.schema"
+local tw = require "tidewheel"
 local url = require "tidewheel.http.client.url"
 
 local KEY_SIZE = 16
@@ -98,7 +98,7 @@ end
 ---@return tw.App
 return function(handler, options)
   local steps = type(handler) == "table" and (handler.init or handler.event_step)
-  if not steps and not core.is_callable(handler) then
+  if not steps and not tw.is_callable(handler) then
     error("a WebSocket's handler must be a function, or a table with init or event_step", 2)
   end
   local settings = schema.check(SETTINGS, options or {})

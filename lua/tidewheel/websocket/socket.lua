@@ -1,9 +1,10 @@
 --- An open WebSocket, at either end. Every name on it is the app's to assign, so our state is
 --- under keys that are not names, and we call its methods through `WebSocket`.
-local Connection = require "tidewheel.internal.net.connection"
-local core = require "tidewheel.core"
 local log = require "tidewheel.log"
+local tw = require "tidewheel"
 local wire = require "tidewheel.core.websocket"
+
+local Connection = tw.Connection
 
 local CONTINUATION, TEXT, BINARY, CLOSE, PING, COMPRESSED = 0, 1, 2, 8, 9, 0x40
 local PONG, MAX_CONTROL = 10, 125
@@ -62,7 +63,7 @@ local function zlib() return require "tidewheel.core.message_deflate" end
 ---@param ws tw.WebSocket
 local function wake_step(ws)
   if type(ws["tw.busy"]) == "userdata" then
-    core.wake(ws["tw.busy"] --[[@as tw.Fiber]])
+    tw.wake(ws["tw.busy"] --[[@as tw.Fiber]])
   end
 end
 
@@ -79,7 +80,7 @@ local function await_farewell(ws, unsent_frame)
   local conn, timeout = ws["tw.conn"], ws["tw.settings"].close_timeout
   if unsent_frame then conn:write(unsent_frame) end
   if not (conn:flush() and timeout) then return end
-  core.await_sleep(timeout)
+  tw.await_sleep(timeout)
   conn:close()
 end
 
@@ -222,7 +223,7 @@ end
 ---@param ws tw.WebSocket
 local function may_wait(ws)
   if ws["tw.conn"]:in_own_fiber() then return true end
-  local current = core.current()
+  local current = tw.current()
   return current and (ws["tw.is_client"] or current == ws["tw.fiber"])
 end
 
@@ -241,7 +242,7 @@ function WebSocket:send(data, kind)
     if ok then
       local earlier = self["tw.burst"]
       self["tw.burst"] = earlier < BURST and earlier + #header + #data or 0
-      if earlier >= BURST and may_wait(self) then core.pace() end
+      if earlier >= BURST and may_wait(self) then tw.pace() end
       return true
     end
     if code ~= "full" then return nil, problem, "closed" end
@@ -332,7 +333,7 @@ function WebSocket:spawn(fn, ...) return self["tw.conn"]:spawn(fn, ...) end
 ---Calls `fn(ws)` once it has closed, however that comes about.
 ---@param fn fun(ws: tw.WebSocket)
 function WebSocket:defer(fn)
-  if not core.is_callable(fn) then error("bad argument #1 to 'defer' (function expected)", 2) end
+  if not tw.is_callable(fn) then error("bad argument #1 to 'defer' (function expected)", 2) end
   self["tw.conn"]:defer(function()
     WebSocket.note_loss(self)
     fn(self)

@@ -30,6 +30,9 @@
 ---@field find_route fun(root: tw.RouteNode, path: string, escaped: any, method: string, allowed?: table): tw.App?, any, tw.Route
 ---@field unescape fun(text: string): string?
 ---@field reason fun(status: integer): string
+---@field take_counts fun(): table<integer, integer>
+---@field mask fun(url: string): string
+---@field log_request fun(log: tw.LogFile, conn: tw.Connection, head: string, status?: integer, bytes?: any, started: any, req: table, sent?: integer)
 local wire = {}
 
 return wire

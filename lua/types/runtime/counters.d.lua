@@ -1,4 +1,4 @@
 ---@meta tidewheel.core.counters
 
----@return { accepted: integer, http_responses: table<integer, integer> }
+---@return { accepted: integer }
 return function() end

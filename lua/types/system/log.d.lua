@@ -13,16 +13,6 @@ local LogFile = {}
 ---@param user? any # logged if it is a string or a number
 function LogFile:write(conn, request, status, bytes, started, user) end
 
----The same for an HTTP request's head, which also gives the referer and the agent.
----@param conn tw.Connection
----@param head? string
----@param status? integer
----@param bytes? any # of the body, if the reply has one
----@param started? number|false
----@param req table # its own `user` is logged
----@param sent? integer # the reply's flags; without them the client has left, and the status is 499
-function LogFile:write_http(conn, head, status, bytes, started, req, sent) end
-
 ---@param line string
 ---@return boolean written
 function LogFile:send(line) end
@@ -34,7 +24,6 @@ function LogFile:dropped() end
 ---@class tw.CoreLog
 ---@field file fun(fd: integer, name: string, json?: boolean): tw.LogFile
 ---@field printable fun(text: string, json?: boolean): string
----@field mask fun(url: string): string
 ---@field flush fun()
 local log = {}
 

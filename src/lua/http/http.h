@@ -40,6 +40,7 @@ tw_reply tw_make_reply(lua_State *L);
 int tw_push_reply_outcome(lua_State *L, const tw_reply *reply);
 
 /* Each adds its functions to the table on top of the stack. */
+void tw_open_http_access(lua_State *L);
 void tw_open_http_fields(lua_State *L);
 void tw_open_http_responses(lua_State *L);
 void tw_open_http_routes(lua_State *L);

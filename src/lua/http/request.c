@@ -205,6 +205,7 @@ TW_EXPORT int luaopen_tidewheel_core_http(lua_State *L)
     luaL_newlib(L, functions);
     for (size_t i = 0; i < sizeof flags / sizeof *flags; i++)
         tw_set_integer(L, flags[i].name, flags[i].value);
+    tw_open_http_access(L);
     tw_open_http_fields(L);
     tw_open_http_responses(L);
     tw_open_http_routes(L);

@@ -1,13 +1,12 @@
 /* Making the head of a reply, for either version, and writing it to an HTTP/1.1 connection. */
 #include "lua/http/http.h"
 
-#include "stream/counters.h"
 #include "support/decimal.h"
 
 #include <stdio.h>
 #include <time.h>
 
-enum { MAX_HEAD = 256 * 1024, SHORT_BODY = 512, UNKNOWN = -1 };
+enum { MAX_HEAD = 256 * 1024, SHORT_BODY = 512, STATUS_END = 1000, UNKNOWN = -1 };
 
 typedef struct draft {
     int flags, status;
@@ -18,6 +17,9 @@ typedef struct draft {
 
 /* Nothing that runs while a head is being put together can begin another. */
 static char head[MAX_HEAD + SHORT_BODY];
+
+/* How many replies have had each status, since the metrics last took these. */
+static int64_t counts[STATUS_END];
 
 static inline void l_add(lua_State *L, draft *r, tw_slice text)
 {
@@ -159,7 +161,7 @@ static int64_t l_make_head(lua_State *L, draft *r, int64_t length)
 {
     int valid;
     lua_Integer number = lua_tointegerx(L, TW_REPLY_STATUS, &valid);
-    if (!valid || (number != 101 && (number < 200 || number >= TW_STATUS_END)))
+    if (!valid || (number != 101 && (number < 200 || number >= STATUS_END)))
         luaL_error(L, "an app must return a status from 200 to 999, not %s",
                    luaL_tolstring(L, TW_REPLY_STATUS, NULL));
     int status = r->status = (int)number;
@@ -199,7 +201,7 @@ tw_reply tw_make_reply(lua_State *L)
 
 int tw_push_reply_outcome(lua_State *L, const tw_reply *reply)
 {
-    tw_counters.http_responses[reply->status]++;
+    counts[reply->status]++;
     lua_pushinteger(L, reply->flags);
     if (reply->length == UNKNOWN)
         return 1;
@@ -240,9 +242,25 @@ static int l_reason(lua_State *L)
     return 1;
 }
 
+/* http.take_counts() -> { [status] = replies since the last call } */
+static int l_take_counts(lua_State *L)
+{
+    lua_newtable(L);
+    for (int status = 0; status < STATUS_END; status++) {
+        if (counts[status] > 0) {
+            lua_pushinteger(L, counts[status]);
+            lua_rawseti(L, -2, status);
+        }
+    }
+    memset(counts, 0, sizeof counts);
+    return 1;
+}
+
 void tw_open_http_responses(lua_State *L)
 {
-    static const luaL_Reg functions[] = {
-        {"write_response", l_write_response}, {"reason", l_reason}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"write_response", l_write_response},
+                                         {"reason", l_reason},
+                                         {"take_counts", l_take_counts},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

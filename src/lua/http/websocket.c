@@ -98,21 +98,40 @@ static int l_poll(lua_State *L)
     return tw_conn_try_scan(L, &frame_scanner);
 }
 
+static size_t l_check_offset(lua_State *L, int arg, tw_slice bytes)
+{
+    lua_Integer offset = luaL_checkinteger(L, arg);
+    luaL_argcheck(L, offset >= 0 && (size_t)offset <= bytes.len, arg, "out of range");
+    return (size_t)offset;
+}
+
 /* websocket.scan(bytes, reader, offset) -> the offset after what it took, then as poll */
 static int l_scan(lua_State *L)
 {
-    tw_slice bytes;
-    bytes.data = luaL_checklstring(L, 1, &bytes.len);
+    tw_slice bytes = tw_check_slice(L, 1);
     l_check_reader(L, READER);
-    lua_Integer offset = luaL_checkinteger(L, 3);
-    luaL_argcheck(L, offset >= 0 && (size_t)offset <= bytes.len, 3, "out of range");
+    size_t offset = l_check_offset(L, 3, bytes);
     lua_settop(L, READER);
-    tw_scan scan = {.in = tw_slice_from(bytes, (size_t)offset)};
+    tw_scan scan = {.in = tw_slice_from(bytes, offset)};
     if (l_scan_frames(L, &scan) == TW_NEED_MORE)
         return 0;
-    lua_pushinteger(L, offset + (lua_Integer)scan.used);
+    lua_pushinteger(L, (lua_Integer)(offset + scan.used));
     lua_insert(L, -3);
     return 3;
+}
+
+/* websocket.measure(bytes, offset) -> the size of the frame there, its first byte | nothing yet */
+static int l_measure(lua_State *L)
+{
+    const uint64_t ENDLESS = (uint64_t)1 << 62; /* so that sums of sizes cannot wrap */
+    tw_slice bytes = tw_check_slice(L, 1);
+    tw_ws_header header;
+    if (!tw_ws_parse_header(tw_slice_from(bytes, l_check_offset(L, 2, bytes)), &header))
+        return 0;
+    lua_pushinteger(
+        L, (lua_Integer)(header.size + (header.length < ENDLESS ? header.length : ENDLESS)));
+    lua_pushinteger(L, header.first);
+    return 2;
 }
 
 static void l_fill_random(lua_State *L, uint8_t *bytes, size_t len)
@@ -198,7 +217,7 @@ TW_EXPORT int luaopen_tidewheel_core_websocket(lua_State *L)
     static const luaL_Reg functions[] = {
         {"reader", l_reader}, {"forget", l_forget},   {"read", l_read},   {"poll", l_poll},
         {"frame", l_frame},   {"is_text", l_is_text}, {"nonce", l_nonce}, {"sha1", l_sha1},
-        {"scan", l_scan},     {NULL, NULL},
+        {"scan", l_scan},     {"measure", l_measure}, {NULL, NULL},
     };
     tw_require_loop(L);
     luaL_newlibtable(L, functions);

@@ -5,20 +5,12 @@
 
 struct tw_counters tw_counters;
 
-/* counters() -> { accepted, http_responses = { [status] = count } } */
+/* counters() -> { accepted } */
 static int l_counters(lua_State *L)
 {
     lua_newtable(L);
     lua_pushinteger(L, tw_counters.accepted);
     lua_setfield(L, -2, "accepted");
-    lua_newtable(L);
-    for (int status = 0; status < TW_STATUS_END; status++) {
-        if (tw_counters.http_responses[status] > 0) {
-            lua_pushinteger(L, tw_counters.http_responses[status]);
-            lua_rawseti(L, -2, status);
-        }
-    }
-    lua_setfield(L, -2, "http_responses");
     return 1;
 }
 

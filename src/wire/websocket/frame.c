@@ -14,12 +14,6 @@ enum {
     INCOMPLETE = -1,
 };
 
-typedef struct header {
-    uint8_t first, mask[TW_WS_MASK_SIZE];
-    size_t size;
-    uint64_t length;
-} header;
-
 void tw_ws_mask(char *to, tw_slice from, const uint8_t *mask)
 {
     uint32_t half;
@@ -55,29 +49,27 @@ static bool may_come_next(const tw_ws_reader *reader, uint8_t first, uint8_t sec
            (reader->allows_compressed || !(first & TW_WS_COMPRESSED));
 }
 
-static int parse_header(const tw_ws_reader *reader, tw_slice in, header *h)
+bool tw_ws_parse_header(tw_slice in, tw_ws_header *h)
 {
     const uint8_t *bytes = (const uint8_t *)in.data;
     if (in.len < 2)
-        return INCOMPLETE;
-    if (!may_come_next(reader, bytes[0], bytes[1]))
-        return TW_WS_PROTOCOL_ERROR;
-
+        return false;
     uint8_t length = bytes[1] & ~MASKED;
+    bool masked = bytes[1] & MASKED;
     size_t digits = length == EIGHT_BYTE_LENGTH ? 8 : length == TWO_BYTE_LENGTH ? 2 : 0;
-    *h = (header){.first = bytes[0],
-                  .size = 2 + digits + (reader->expects_masks ? TW_WS_MASK_SIZE : 0),
-                  .length = digits ? 0 : length};
+    *h = (tw_ws_header){.first = bytes[0],
+                        .size = 2 + digits + (masked ? TW_WS_MASK_SIZE : 0),
+                        .length = digits ? 0 : length};
     if (in.len < h->size)
-        return INCOMPLETE;
+        return false;
     for (size_t i = 0; i < digits; i++)
         h->length = h->length << 8 | bytes[2 + i];
-    if (reader->expects_masks)
+    if (masked)
         memcpy(h->mask, bytes + 2 + digits, TW_WS_MASK_SIZE);
-    return 0;
+    return true;
 }
 
-static int read_control(tw_slice *in, const header *h, tw_ws_control *control)
+static int read_control(tw_slice *in, const tw_ws_header *h, tw_ws_control *control)
 {
     if (in->len < h->size + h->length)
         return INCOMPLETE;
@@ -88,7 +80,7 @@ static int read_control(tw_slice *in, const header *h, tw_ws_control *control)
     return 0;
 }
 
-static int begin_frame(tw_ws_reader *reader, const header *h)
+static int begin_frame(tw_ws_reader *reader, const tw_ws_header *h)
 {
     reader->kind |= h->first & (TW_WS_OPCODE | TW_WS_COMPRESSED);
     uint64_t most = reader->max_message;
@@ -151,14 +143,15 @@ static int read_frame(tw_ws_reader *reader, tw_slice *in, tw_ws_control *control
 {
     if (reader->left > 0)
         return read_payload(reader, in);
-    header h;
-    int rc = parse_header(reader, *in, &h);
-    if (rc)
-        return rc;
+    if (in->len >= 2 && !may_come_next(reader, (uint8_t)in->data[0], (uint8_t)in->data[1]))
+        return TW_WS_PROTOCOL_ERROR;
+    tw_ws_header h;
+    if (!tw_ws_parse_header(*in, &h))
+        return INCOMPLETE;
     if (is_control(h.first))
         return read_control(in, &h, control);
     *in = tw_slice_from(*in, h.size);
-    rc = begin_frame(reader, &h);
+    int rc = begin_frame(reader, &h);
     return rc ? rc : read_payload(reader, in);
 }
 

@@ -27,6 +27,15 @@ enum {
 
 enum { TW_WS_MASK_SIZE = 4, TW_WS_MAX_HEADER = 14, TW_WS_MAX_CONTROL = 125 };
 
+typedef struct tw_ws_header {
+    uint8_t first, mask[TW_WS_MASK_SIZE]; /* a frame without a mask has one of zeros */
+    size_t size;                          /* of the header */
+    uint64_t length;                      /* of the payload */
+} tw_ws_header;
+
+/* Reads the header that `in` starts with, without judging it. False if it is not yet whole. */
+bool tw_ws_parse_header(tw_slice in, tw_ws_header *h);
+
 /* Puts messages together. Zero it, then set the first three. */
 typedef struct tw_ws_reader {
     uint32_t max_message;

@@ -1,7 +1,6 @@
 --- A child process's output as the body of a reply.
-local child = require "tidewheel.internal.system.child"
-local core = require "tidewheel.core"
 local schema = require "tidewheel.schema"
+local tw = require "tidewheel"
 
 local PIECE = 64 * 1024
 
@@ -37,8 +36,8 @@ local function await_start(body) return body.child.stdout:peek(1) or Command.__c
 ---@param options? tw.ChildOptions
 ---@return tw.CommandBody
 return function(argv, options)
-  local _for_the_client <close> = core.dispensable()
-  local started, problem = child.start(argv, schema.merge(options, { stdout = "pipe" }))
+  local _for_the_client <close> = tw.dispensable()
+  local started, problem = tw.child(argv, schema.merge(options, { stdout = "pipe" }))
   if not started then error(problem, 2) end
   local body = setmetatable({ child = started, name = tostring(argv[1]), spools = true }, Command)
   local ok, err = pcall(await_start, body)

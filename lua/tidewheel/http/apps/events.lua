@@ -1,12 +1,8 @@
 --- `http.events`: server-sent events (the HTML standard, section 9.2).
-local Channel = require "tidewheel.internal.sync.channel"
-local core = require "tidewheel.core"
-local draining = require "tidewheel.internal.net.draining"
-local errors = require "tidewheel.internal.fiber.errors"
 local pieces = require "tidewheel.http.message.pieces"
 local rules = require "tidewheel.http.apps.rules"
 local schema = require "tidewheel.schema"
-local select = require "tidewheel.internal.sync.select"
+local tw = require "tidewheel"
 
 local BATCH = 16 * 1024 -- events that are sent together make one piece, up to this size
 local COMMENT = ":\n\n"
@@ -42,9 +38,9 @@ end
 ---@param options? { heartbeat: any, retry: any }
 ---@return integer status, tw.Headers headers, tw.Body body
 return function(produce, options)
-  if not core.is_callable(produce) then error("http.events needs a function", 2) end
+  if not tw.is_callable(produce) then error("http.events needs a function", 2) end
   options = check_options(options)
-  local events, producer, failure = Channel.new(1), nil, nil
+  local events, producer, failure = tw.channel(1), nil, nil
   local cases = { { events, "get" }, timeout = options.heartbeat or nil }
 
   local latest = { size = BATCH } -- the batch that was last put
@@ -62,8 +58,10 @@ return function(produce, options)
 
   ---@async
   local function run()
-    local ok, err = xpcall(produce, errors.trace, send)
-    failure = not ok and { err, errors.traceback(err) }
+    -- A drain ends the stream, and a browser connects again, to the new worker.
+    local _hook <close> = tw.on_drain(function() events:shutdown() end)
+    local ok, err = xpcall(produce, tw.trace, send)
+    failure = not ok and { err, tw.traceback(err) }
     events:shutdown()
   end
 
@@ -71,17 +69,16 @@ return function(produce, options)
   ---@async
   local function next_piece()
     if not producer then
-      producer = core.fiber(run)
-      draining.shuts(events) -- a browser connects again, to the new worker
+      producer = tw.fiber(run)
       return options.retry and ("retry: %d\n\n"):format(math.ceil(options.retry)) or ""
     end
-    local ready, batch = select(cases)
+    local ready, batch = tw.select(cases)
     if not ready then return COMMENT end
     if batch then
       batch.size = BATCH -- it takes no more
       return table.concat(batch)
     end
-    if failure then errors.rethrow(failure[1], failure[2]) end
+    if failure then tw.rethrow(failure[1], failure[2]) end
   end
 
   local headers = { ["content-type"] = "text/event-stream", ["cache-control"] = "no-store" }

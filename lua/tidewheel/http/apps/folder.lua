@@ -1,12 +1,12 @@
 --- The files beneath one root. What is known of a file is kept for a moment, and a small one's
 --- content with it, but the system is asked whether that is still the same file: once for all the
 --- requests that the loop has found in one look.
-local core = require "tidewheel.core"
 local fields = require "tidewheel.http.message.fields"
 local is_current_copy = require "tidewheel.http.apps.is_current_copy"
 local media_type = require "tidewheel.http.message.media_types"
 local open = require "tidewheel.core.open"
 local reply = require "tidewheel.http.server.reply"
+local tw = require "tidewheel"
 
 local SMALL, MEDIUM = 16 * 1024, 64 * 1024
 local MAX_KEPT = 4 * 1024 * 1024
@@ -16,7 +16,7 @@ local LIFETIME = 1000 -- bounds what file times do not show, such as writes thro
 ---In order of preference.
 local CODINGS = { { "br", ".br" }, { "zstd", ".zst" }, { "gzip", ".gz" } }
 
-local is_unchanged, now, pass = open.is_unchanged, core.now, open.pass
+local is_unchanged, now, pass = open.is_unchanged, tw.now, open.pass
 
 ---@class tw.StaticFile: tw.FileFacts
 ---@field name string # from the root, such as "/a/b.css"

@@ -1,6 +1,6 @@
 --- `http.hosts`: an app that picks another by the request's host name.
-local core = require "tidewheel.core"
 local reply = require "tidewheel.http.server.reply"
+local tw = require "tidewheel"
 
 local MAX_NAME = 253
 
@@ -19,7 +19,7 @@ return function(by_name, extra)
     if type(name) ~= "string" or not is_pattern(name) then
       error(('hosts: "%s" is not a name without a port, "*.name" or "*"'):format(name), 0)
     end
-    if not core.is_callable(app) then error(("hosts: %s needs an app"):format(name), 0) end
+    if not tw.is_callable(app) then error(("hosts: %s needs an app"):format(name), 0) end
     apps[name:lower():gsub("%.$", "")] = app
   end
 

@@ -1,7 +1,7 @@
 --- The options that say what a listener, or one of its hosts, serves.
-local core = require "tidewheel.core"
 local rules = require "tidewheel.http.apps.rules"
 local schema = require "tidewheel.schema"
+local tw = require "tidewheel"
 local variables = require "tidewheel.schema.variables"
 
 local apps = {}
@@ -32,7 +32,7 @@ local KINDS = {
   app = {
     rule = schema.code "The [app](http.md): a Lua file, a module or a value",
     make = function(app)
-      return core.is_callable(app) and app or error("app must be a router or a function", 0)
+      return tw.is_callable(app) and app or error("app must be a router or a function", 0)
     end,
   },
   root = {

@@ -1,9 +1,7 @@
 --- The reverse proxy.
 local Call = require "tidewheel.http.client.call"
-local core = require "tidewheel.core"
 local fields = require "tidewheel.http.client.fields"
 local log = require "tidewheel.log"
-local networks = require "tidewheel.internal.net.networks"
 local paths = require "tidewheel.http.server.paths"
 local pool = require "tidewheel.http.client.pool"
 local relocate = require "tidewheel.http.apps.relocate"
@@ -12,6 +10,7 @@ local request = require "tidewheel.http.server.request"
 local rules = require "tidewheel.http.apps.rules"
 local schema = require "tidewheel.schema"
 local tunnel = require "tidewheel.http.apps.tunnel"
+local tw = require "tidewheel"
 local url = require "tidewheel.http.client.url"
 local wire = require "tidewheel.core.http"
 
@@ -232,7 +231,7 @@ function Proxy:forward(req)
   local last_lines = (upgrades and UPGRADE or "") .. fields.framing(method, body, length)
   local head = self:head_of(req, target, authority, last_lines)
 
-  local _for_the_client <close> = core.dispensable()
+  local _for_the_client <close> = tw.dispensable()
   local call <close> = Call.new(self.upstream)
   local status, answer, whole = call:send(method, head, body, length)
   if not status or status == 101 and not upgrades then
@@ -295,7 +294,7 @@ return function(address, options)
     relocates = settings.relocate,
     guards_paths = settings.guard_paths,
     dropped = { [true] = dropped, [false] = set_of(CLAIMS, dropped) },
-    is_trusted = settings.trust and networks.matcher(settings.trust),
+    is_trusted = settings.trust and tw.networks(settings.trust),
     introductions = setmetatable({}, { __mode = "k" }),
   }, Proxy)
   ---@async

@@ -1,8 +1,8 @@
 --- Routes: a tree of path segments, with a table in front for paths that have no parameter.
-local core = require "tidewheel.core"
 local misuse = require "tidewheel.http.message.misuse"
 local paths = require "tidewheel.http.server.paths"
 local reply = require "tidewheel.http.server.reply"
+local tw = require "tidewheel"
 local wire = require "tidewheel.core.http"
 
 local find_route = wire.find_route
@@ -120,7 +120,7 @@ function Router:route(method, pattern, app, extra)
   elseif select(2, pattern:gsub("/", "")) > wire.MAX_SEGMENTS then
     error(("a route's pattern can have at most %d segments"):format(wire.MAX_SEGMENTS), 2)
   end
-  if not core.is_callable(app) then error("the route " .. pattern .. " needs a function", 2) end
+  if not tw.is_callable(app) then error("the route " .. pattern .. " needs a function", 2) end
   if is_more(extra) then
     error("the route " .. pattern .. " takes one app: wrap it, as in middleware(app)", 2)
   end
@@ -175,7 +175,7 @@ function Router:use(middleware, extra)
     if following then return following(req) end
     return dispatch(self, req)
   end)
-  if not core.is_callable(app) then error("a middleware must return an app", 2) end
+  if not tw.is_callable(app) then error("a middleware must return an app", 2) end
   self.lead_to(app)
   self.lead_to = function(added) following = added end
   return self
@@ -189,6 +189,7 @@ return function(options)
   local router = { root = new_node(), folded = new_node(), exact = {} }
   router.dispatch = dispatcher(router.root, router.exact)
   local meta = { __name = "tw.Router", __index = Router, __call = router.dispatch }
+  meta.__not_a_protocol = "a router is an HTTP app, not a protocol: serve it with http.listen"
   function router.lead_to(app)
     ---@async
     function meta.__call(_, req) return app(req) end

@@ -1,12 +1,11 @@
 --- A proxied WebSocket. Its bytes pass unchanged; the upstream's frames are only measured, so that
 --- a worker that drains can put a close frame between two of them (RFC 6455 section 5.5).
-local core = require "tidewheel.core"
-local limits = require "tidewheel.internal.net.limits"
-local protocol = require "tidewheel.internal.net.protocol"
+local tw = require "tidewheel"
+local wire = require "tidewheel.core.websocket"
 
 local WINDOW = 64 * 1024
 local CLOSE_TIMEOUT = 10 * 1000 -- for the client to answer, and the upstream to hang up
-local CLOSE, GOING_AWAY = 0x88, 1001
+local FINAL, CLOSE, GOING_AWAY = 0x80, 8, 1001
 
 ---@class tw.TunnelState
 ---@field upstream tw.Connection
@@ -19,22 +18,10 @@ local CLOSE, GOING_AWAY = 0x88, 1001
 
 ---@class tw.Tunnel: tw.Protocol
 ---@field ["tw.tunnel"] tw.TunnelState
-local Tunnel = protocol.new "tunnel"
+local Tunnel = tw.protocol "tunnel"
 
 Tunnel["tw.sealed"] = true
-Tunnel.limits = { idle_timeout = limits.CONNECTION.idle_timeout }
-
----The size of the frame that starts at `at` (section 5.2), or nil if too little of it has come.
-local function frame_size(bytes, at)
-  local length = bytes:byte(at + 1)
-  if not length then return nil end
-  local mask = length >= 128 and 4 or 0
-  length = length & 127
-  if length < 126 then return 2 + mask + length end
-  local width = length == 126 and 2 or 8
-  if #bytes < at + 1 + width then return nil end
-  return 2 + mask + width + ((width == 2 and ">I2" or ">I8"):unpack(bytes, at + 2) & (1 << 62) - 1)
-end
+Tunnel.limits = { idle_timeout = "10m" }
 
 ---What of the upstream's bytes may go to the client now, and our close frame if its time has come.
 ---@param state tw.TunnelState
@@ -47,11 +34,11 @@ local function admit(state, bytes)
   while passed <= #bytes do
     if state.leaving and not state.has_closed then
       state.silenced = true
-      return bytes:sub(1, passed) .. (">BBI2"):pack(CLOSE, 2, GOING_AWAY)
+      return bytes:sub(1, passed) .. table.concat { wire.frame(CLOSE, (">I2"):pack(GOING_AWAY)) }
     end
-    local size = frame_size(bytes, passed + 1)
+    local size, first = wire.measure(bytes, passed)
     if not size then break end
-    if bytes:byte(passed + 1) == CLOSE then state.has_closed = true end
+    if first == FINAL | CLOSE then state.has_closed = true end
     passed = passed + size
   end
   state.owed, state.held = math.max(passed - #bytes, 0), bytes:sub(passed + 1)
@@ -98,7 +85,7 @@ function Tunnel:on_drain()
   local state = self["tw.tunnel"]
   state.leaving = true
   if not state.relaying then self:write(admit(state, "")) end
-  core.await_sleep(CLOSE_TIMEOUT)
+  tw.await_sleep(CLOSE_TIMEOUT)
   self:close()
 end
 

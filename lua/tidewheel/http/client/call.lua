@@ -1,12 +1,11 @@
 --- One request and its response, on a pooled connection. Until the response has been read to its
 --- end the connection is the call's alone, and closing the call then resets it.
 local Body = require "tidewheel.http.client.body"
-local core = require "tidewheel.core"
-local errors = require "tidewheel.internal.fiber.errors"
 local field = require("tidewheel.core.http").field
 local pool = require "tidewheel.http.client.pool"
 local repair = require "tidewheel.http.client.repair"
 local reply = require "tidewheel.http.server.reply"
+local tw = require "tidewheel"
 local wire = require "tidewheel.core.http_client"
 local write_pieces = require "tidewheel.http.message.write_pieces"
 
@@ -66,7 +65,7 @@ local function release(call)
   call.conn = nil
   if not call.keep_alive then return conn:hang_up() end
   -- The server's clock may have run since it answered, however late the body was read.
-  local patience = call.patience and call.patience * 1000 - (core.now() - call.answered)
+  local patience = call.patience and call.patience * 1000 - (tw.now() - call.answered)
   pool.give_back(call.upstream, conn, patience)
 end
 
@@ -76,7 +75,7 @@ end
 local function fail(call, message, code)
   call:close()
   call.failure = { message, code }
-  if call.fault and call.fault[1] ~= nil then errors.rethrow(call.fault[1], call.fault[2]) end
+  if call.fault and call.fault[1] ~= nil then tw.rethrow(call.fault[1], call.fault[2]) end
   return nil, message, code
 end
 
@@ -84,9 +83,9 @@ end
 ---@async
 ---@param conn tw.Connection
 local function upload(conn, fault, body, length)
-  local ok, err = xpcall(write_pieces, errors.trace, conn, body, length, not length)
-  if ok or core.interrupted() then return end
-  fault[1], fault[2] = err, errors.traceback(err)
+  local ok, err = xpcall(write_pieces, tw.trace, conn, body, length, not length)
+  if ok or tw.is_cancelled() then return end
+  fault[1], fault[2] = err, tw.traceback(err)
   conn:abort()
 end
 
@@ -159,7 +158,7 @@ function Call:send(method, head, body, length)
       if keep_alive == "limited" then
         self.patience =
           tonumber(field(text, "keep-alive"):lower():match '%f[%w]timeout *= *"?(%d+)')
-        self.answered = core.now()
+        self.answered = tw.now()
       end
       if whole then release(self) end
       return status, text, whole

@@ -3,18 +3,17 @@ local Call = require "tidewheel.http.client.call"
 local Response = require "tidewheel.http.client.response"
 local base64 = require "tidewheel.core.base64"
 local client_wire = require "tidewheel.core.http_client"
-local core = require "tidewheel.core"
 local fields = require "tidewheel.http.client.fields"
-local net = require "tidewheel.internal.net"
 local pieces = require "tidewheel.http.message.pieces"
 local pool = require "tidewheel.http.client.pool"
 local reply = require "tidewheel.http.server.reply"
 local rules = require "tidewheel.http.apps.rules"
 local schema = require "tidewheel.schema"
+local tw = require "tidewheel"
 local url = require "tidewheel.http.client.url"
 local wire = require "tidewheel.core.http"
 
-local USER_AGENT = "tidewheel/" .. require "tidewheel.core.version"
+local USER_AGENT = "tidewheel/" .. tw.version
 local MAX_BODY = 64 << 20
 
 local REDIRECTS = { [301] = true, [302] = true, [303] = true, [307] = true, [308] = true }
@@ -88,7 +87,7 @@ local function content_of(settings, source)
     return url.encode_form(settings.form), "application/x-www-form-urlencoded"
   elseif reply.is_file(source) then
     return pieces.of { source }, nil, source.length
-  elseif source and type(source) ~= "string" and not core.is_callable(source) then
+  elseif source and type(source) ~= "string" and not tw.is_callable(source) then
     error(("a body must be a string, a file or a function, not a %s"):format(type(source)), 0)
   end
   return source or nil
@@ -110,7 +109,7 @@ local function plan(method, place, settings, source)
 
   local declared = headers["content-length"]
   if declared then
-    local known = length or not core.is_callable(body) and #(body or "")
+    local known = length or not tw.is_callable(body) and #(body or "")
     length = tostring(declared):find "^%d+$" and math.tointeger(tonumber(declared)) or nil
     if not length or known and known ~= length then
       error("content-length is not the body's length", 0)
@@ -253,13 +252,10 @@ function client.request(method, address, options)
   if not place then return nil, "cannot use the URL: " .. fault, "bad_url" end
 
   method = method:upper()
-  local response, problem, code = net.within(
-    settings.timeout or nil,
-    "the request",
-    perform,
-    plan(method, place, settings, source)
-  )
+  local response, problem, code, timeout =
+    tw.within(settings.timeout or nil, perform, plan(method, place, settings, source))
   if response then return response end
+  if timeout then problem = "the request: timed out" end
   -- A message names neither the user nor the query, since either may hold a secret.
   return nil,
     ("%s %s%s: %s"):format(method, place.origin, place.target:match "^[^?]*", problem),

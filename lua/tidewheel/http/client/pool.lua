@@ -1,9 +1,10 @@
 --- Connections that are kept for the next request. They hold no fiber, so they keep nothing
 --- running. Their idle deadline serves as the wait for a response, and then as their expiry.
-local Connection = require "tidewheel.internal.net.connection"
 local core = require "tidewheel.core"
-local net = require "tidewheel.internal.net"
 local protocol = require "tidewheel.internal.net.protocol"
+local tw = require "tidewheel"
+
+local Connection = tw.Connection
 
 local MAX_TOTAL = 1024 -- idle connections and places for them, in one worker
 local FORGOTTEN = 10 * 60 * 1000 -- for a streamed response that is neither read nor closed
@@ -92,7 +93,7 @@ end
 
 function pool.close_idle() thin_out(1) end
 
-core.hooks.spare_descriptors = pool.close_idle -- when a listener has none for a new client
+tw.on_reclaim(pool.close_idle)
 
 ---An idle connection, if there is one that has heard nothing since.
 ---@param upstream tw.Upstream
@@ -117,7 +118,7 @@ end
 ---@return string? code
 function pool.dial(upstream)
   local conn, problem, code =
-    net.connect(upstream.address, { tls = upstream.tls, timeout = upstream.connect_timeout })
+    tw.connect(upstream.address, { tls = upstream.tls, timeout = upstream.connect_timeout })
   if not conn then return nil, problem, code end
   set_policy(conn, upstream.working)
   return conn

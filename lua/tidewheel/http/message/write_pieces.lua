@@ -1,5 +1,5 @@
 --- Writing a body that a function gives piece by piece, in a request or a reply.
-local core = require "tidewheel.core"
+local tw = require "tidewheel"
 
 local WINDOW = 32 * 1024 -- how far a body function may run ahead of the client, unless it `spools`
 
@@ -22,7 +22,7 @@ local function write_piece(out, piece, chunked, window)
     written = out:write(piece)
   end
   if out:unsent() >= window then return out:flush() end
-  core.pace()
+  tw.pace()
   return written
 end
 
@@ -35,14 +35,14 @@ return function(out, next_piece, length, chunked)
   local total, last = 0, nil
   -- Only a connection has a spool and a quota. An HTTP/2 stream would keep it all in memory.
   local spools = type(next_piece) == "table" and rawget(next_piece, "spools")
-  local window = spools and core.is_connection(out) and math.huge or WINDOW
+  local window = spools and out.write == tw.Connection.write and math.huge or WINDOW
   for piece in next_piece do
     if type(piece) ~= "string" then error("a body function returned a " .. type(piece), 0) end
     total = total + #piece
     if length and total > length then
       error(("the body is longer than its content-length of %d"):format(length), 0)
     elseif #piece == 0 then
-      core.pace()
+      tw.pace()
     elseif total == length then
       last = piece -- held back until the function has agreed that it is the last
     elseif not write_piece(out, piece, chunked, window) then

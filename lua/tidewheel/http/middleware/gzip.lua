@@ -1,9 +1,9 @@
 --- gzip for replies, and for requests' bodies.
-local core = require "tidewheel.core"
 local fields = require "tidewheel.http.message.fields"
 local pieces = require "tidewheel.http.message.pieces"
 local reply = require "tidewheel.http.server.reply"
 local request = require "tidewheel.http.server.request"
+local tw = require "tidewheel"
 local wire = require "tidewheel.core.http"
 local zlib = require "tidewheel.core.zlib"
 
@@ -112,7 +112,7 @@ end
 local function is_worthwhile(body, length)
   local size = size_of(body)
   if size then return size >= MIN_SIZE and size == (length or size) end
-  return core.is_callable(body) and (length or MIN_SIZE) >= MIN_SIZE
+  return tw.is_callable(body) and (length or MIN_SIZE) >= MIN_SIZE
 end
 
 ---Compressed bytes need a strong ETag of their own (RFC 9110 section 8.8.3), so the app's gets this
@@ -168,7 +168,7 @@ local function answer(app, req)
 end
 
 local function check_middleware(name, app, options)
-  if not core.is_callable(app) or type(options) == "table" then
+  if not tw.is_callable(app) or type(options) == "table" then
     error(("http.%s takes an app, and no options"):format(name), 3)
   end
 end
@@ -216,7 +216,7 @@ Inflated.__index = Inflated
 ---@async
 function Inflated:read(max_body)
   while self.total <= max_body do
-    core.pace()
+    tw.pace()
     local text, offset, whole = self.inflater:feed(self.input, self.offset)
     if not text then reply.fail(400, "The gzip data is damaged") end
     self.offset, self.total = offset, self.total + #text

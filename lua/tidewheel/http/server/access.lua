@@ -1,15 +1,28 @@
---- How every HTTP version names a request, and a refusal, in the logs.
-local core = require "tidewheel.core"
-local files = require "tidewheel.core.log"
+--- How every HTTP version shows up in the logs and the metrics.
+local metrics = require "tidewheel.metrics"
+local tw = require "tidewheel"
+local wire = require "tidewheel.core.http"
 
 local access = {}
+
+---Whether any HTTP listener has an access log, which is cheaper to ask than a connection.
+access.is_logged = false
+
+metrics.counter("tidewheel_http_responses_total", "HTTP responses.", {
+  labels = { "status" },
+  collect = function(metric)
+    for status, count in pairs(wire.take_counts()) do
+      metric:with(status):add(count)
+    end
+  end,
+})
 
 ---A request as the error log names it.
 ---@param req tw.Request
 ---@return string
 function access.describe(req)
   local client, method, target = req["tw.forwarded_for"], req["tw.head"]:match "^(%S+) (%S+)"
-  return method .. " " .. files.mask(target) .. (client and " for " .. client or "")
+  return method .. " " .. wire.mask(target) .. (client and " for " .. client or "")
 end
 
 ---Logs what was refused before it became a request.
@@ -19,7 +32,7 @@ end
 ---@param length? any
 function access.refusal(conn, status, sent, length)
   local file = conn["tw.access_log"]
-  if file then file:write(conn, nil, status, sent and length or 0, core.now()) end
+  if file then file:write(conn, nil, status, sent and length or 0, tw.now()) end
 end
 
 return access

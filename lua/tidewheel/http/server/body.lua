@@ -1,8 +1,6 @@
 --- Reading an HTTP/1.1 request body: by length or in chunks (RFC 9112 sections 6 and 7).
-local core = require "tidewheel.core"
-local errors = require "tidewheel.internal.fiber.errors"
 local reply = require "tidewheel.http.server.reply"
-local scopes = require "tidewheel.internal.fiber.scopes"
+local tw = require "tidewheel"
 local wire = require "tidewheel.core.http"
 
 local PIECE = 64 * 1024
@@ -55,19 +53,18 @@ end
 ---@async
 function Body:await(read, ...)
   local conn, limits = self.conn, self.limits
-  local began = core.now()
+  local began = tw.now()
   while true do
     local unread, allowance = conn:unread(), limits.body_timeout or nil
     if allowance and limits.min_body_rate > 0 then
       local earned = (self.announced - self.left + unread) * 1000 / limits.min_body_rate
       allowance = allowance + math.min(earned - self.waited, 0)
     end
-    local ok, result, more =
-      pcall(scopes.with_timeout, allowance and math.max(allowance, 1), read, conn, ...)
-    local now = core.now()
+    local result, more, _, timeout =
+      tw.within(allowance and math.max(allowance, 1), read, conn, ...)
+    local now = tw.now()
     self.waited, began = self.waited + now - began, now
-    if ok then return result or self:fail(math.type(more) and more or 400), more end
-    if core.interrupted() or not errors.is_cancellation(result) then error(result, 0) end
+    if not timeout then return result or self:fail(math.type(more) and more or 400), more end
     if conn:unread() == unread or allowance < limits.body_timeout then self:fail(408) end
   end
 end

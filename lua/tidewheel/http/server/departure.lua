@@ -4,8 +4,9 @@
 --- answers a byte with a reset, which cancels the request. So we send a byte of the reply that is
 --- known in advance, and only during work that is done for the reply alone: a body function, or
 --- what `http.dispensable` has marked. Any other handler may be halfway through a change.
-local Connection = require "tidewheel.internal.net.connection"
-local core = require "tidewheel.core"
+local tw = require "tidewheel"
+
+local Connection = tw.Connection
 
 local FIRST_PAUSE = 500 -- most replies have begun by then, and so arrive in one piece
 local PAUSE = 1500
@@ -43,17 +44,17 @@ end
 ---@param conn tw.Connection
 function departure.watch(conn)
   local class = getmetatable(conn)
-  core.await_sleep(FIRST_PAUSE)
+  tw.await_sleep(FIRST_PAUSE)
   while getmetatable(conn) == class do
     local body = departure.bodies[conn]
     if Connection.unsent(conn) == 0 then -- otherwise that output will bring the reset
       if body then
         probe_body(conn, body)
-      elseif core.is_dispensable(conn) then
+      elseif Connection.is_dispensable(conn) then
         Connection.probe(conn, STATUS_LINE)
       end
     end
-    core.await_sleep(PAUSE)
+    tw.await_sleep(PAUSE)
   end
 end
 

@@ -1,15 +1,14 @@
 --- One request and its reply, whatever the HTTP version.
 local access = require "tidewheel.http.server.access"
-local access_log = require "tidewheel.log.access"
-local core = require "tidewheel.core"
-local errors = require "tidewheel.internal.fiber.errors"
 local reply = require "tidewheel.http.server.reply"
 local request = require "tidewheel.http.server.request"
+local tw = require "tidewheel"
 local wire = require "tidewheel.core.http"
 local write_stream = require "tidewheel.http.server.stream"
 
 local CLOSE, ESCAPED, Request = wire.CLOSE, wire.ESCAPED, request.METATABLE
-local setmetatable, trace, type, xpcall = setmetatable, errors.trace, type, xpcall
+local log_request = wire.log_request
+local setmetatable, trace, type, xpcall = setmetatable, tw.trace, type, xpcall
 
 ---Where a reply goes: an HTTP/1.1 connection or an HTTP/2 stream. The methods are a connection's.
 ---@class tw.Outlet
@@ -29,9 +28,7 @@ local function switch(out, req, flags, headers, handler)
   local version = request.version(req)
   if version ~= "1.1" then
     error(("HTTP/%s cannot switch protocols with a 101"):format(version), 0)
-  elseif
-    not core.is_callable(handler) and not (type(handler) == "table" and handler.event_step)
-  then
+  elseif not tw.is_callable(handler) and not (type(handler) == "table" and handler.event_step) then
     error("the body of a 101 must be the handler that takes the connection", 0)
   end
   request.body(req) -- it comes before the new protocol's bytes
@@ -47,7 +44,7 @@ local function respond(out, req, source, flags, status, headers, body)
   local whole = type(body) == "string" or body == nil
   if source then
     -- A body function may yet read the request, and then it is too late to ask for it.
-    local may_read = not whole and not source.failure and core.is_callable(body)
+    local may_read = not whole and not source.failure and tw.is_callable(body)
     if may_read then
       source:invite()
     elseif not source:skippable() then
@@ -88,21 +85,20 @@ end
 ---@param out tw.Outlet
 ---@param req tw.Request
 local function answer_failure(out, req, source, flags, err, started)
-  local traceback = errors.traceback(err)
-  local conn = req["tw.conn"]
-  if errors.is_cancellation(err) and core.interrupted() then
-    if started then
-      conn["tw.access_log"]:write_http(conn, req["tw.head"], nil, nil, started, req)
-    end
-    error(err, 0)
-  end
   if reply.is_failure(err) then
+    tw.traceback() -- which nobody needs
     local ok, sent, more = xpcall(respond_as_raised, trace, out, req, source, flags, err)
     if ok then return err.status, sent, more end
     return answer_failure(out, req, source, flags, sent, started) -- as for a malformed header
   end
-  errors.report(err, traceback, conn, access.describe(req))
-  local status = errors.is_outage(err) and 503 or 500
+  local conn = req["tw.conn"]
+  if not tw.report(err, conn, access.describe(req)) then -- the client has left
+    if started then
+      log_request(conn["tw.access_log"], conn, req["tw.head"], nil, nil, started, req)
+    end
+    error(err, 0)
+  end
+  local status = tw.is_outage(err) and 503 or 500
   return status, respond(out, req, source, flags, reply.status(status))
 end
 
@@ -125,12 +121,12 @@ return function(conn, out, method, path, head, flags, source)
   if source then
     req["tw.source"], run = source, answer_with_body
   end
-  local log = access_log.any and conn["tw.access_log"]
-  local started = log and core.now()
+  local log = access.is_logged and conn["tw.access_log"]
+  local started = log and tw.now()
   local ok, status, sent, more = xpcall(run, trace, conn, out, req, flags)
   if not ok then
     status, sent, more = answer_failure(out, req, source, flags, status, started)
   end
-  if log then log:write_http(conn, head, status, more, started, req, sent) end
+  if log then log_request(log, conn, head, status, more, started, req, sent) end
   return sent, more
 end

@@ -1,6 +1,5 @@
 --- `req:form()`: URL-encoded and multipart forms (RFC 7578).
 local Upload = require "tidewheel.http.server.upload"
-local core = require "tidewheel.core"
 local fields = require "tidewheel.http.message.fields"
 local multipart = require "tidewheel.core.multipart"
 local part_text = require "tidewheel.http.server.part_text"
@@ -8,6 +7,7 @@ local reply = require "tidewheel.http.server.reply"
 local request = require "tidewheel.http.server.request"
 local rules = require "tidewheel.http.apps.rules"
 local schema = require "tidewheel.schema"
+local tw = require "tidewheel"
 local wire = require "tidewheel.core.http"
 
 local ENCODED = "application/x-www-form-urlencoded"
@@ -207,7 +207,7 @@ local function read_parts(req, limits, boundary)
       local ok, failure = pcall(form.parts.feed, form.parts, piece)
       form.failure = failure
       if not ok then error(failure, 0) end
-      core.pace()
+      tw.pace()
     end
     piece = request.read(req)
   until not piece

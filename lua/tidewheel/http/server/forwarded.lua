@@ -1,8 +1,8 @@
 --- Taking a request's address and scheme from the headers of the proxies that are believed.
 local ip = require "tidewheel.core.ip"
-local networks = require "tidewheel.internal.net.networks"
 local reply = require "tidewheel.http.server.reply"
 local request = require "tidewheel.http.server.request"
+local tw = require "tidewheel"
 
 ---For a client that the proxy does not name. It must not pass for the proxy, which may have rights.
 local UNKNOWN = "0.0.0.0:0"
@@ -80,12 +80,11 @@ end
 ---@param options { from: string[], header: string }
 return function(class, options)
   local is_proxy, app, limit =
-    networks.matcher(options.from), class["tw.app"], class["tw.limits"].max_per_address
+    tw.networks(options.from), class["tw.app"], class["tw.limits"].max_per_address
   local header = options.header:lower()
   local standard, limited = header == "forwarded", limit and limit_clients(app, limit) or app
   local believed = setmetatable({}, { __mode = "k" })
   class["tw.is_forwarder"] = limit and is_proxy or nil
-  class.is_forwarder = class["tw.is_forwarder"]
 
   ---@async
   class["tw.app"] = function(req)

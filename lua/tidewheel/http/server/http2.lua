@@ -1,12 +1,11 @@
 --- The HTTP/2 server (RFC 9113), which an HTTP/1.1 connection becomes: a fiber to each request.
 local Body = require "tidewheel.http.server.body"
 local access = require "tidewheel.http.server.access"
-local core = require "tidewheel.core"
 local exchange = require "tidewheel.http.server.exchange"
 local http2 = require "tidewheel.core.http2"
 local log = require "tidewheel.log"
-local protocol = require "tidewheel.internal.net.protocol"
 local reply = require "tidewheel.http.server.reply"
+local tw = require "tidewheel"
 local wire = require "tidewheel.core.http"
 
 local CLOSE, CONTINUE = wire.CLOSE, wire.CONTINUE
@@ -54,7 +53,7 @@ end
 function StreamBody.skippable() return true end
 
 ---@class tw.Http2: tw.Protocol
-local Http2 = protocol.new "http2"
+local Http2 = tw.protocol "http2"
 
 Http2["tw.sealed"] = true
 Http2.limits = { idle_timeout = false } -- the session keeps it, so that a PING renews nothing
@@ -111,7 +110,7 @@ end
 ---@async
 function Http2:goodbye()
   self:on_drain()
-  core.await_sleep(math.huge)
+  tw.await_sleep(math.huge)
 end
 
 return Http2

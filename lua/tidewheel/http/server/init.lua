@@ -4,9 +4,9 @@ local access = require "tidewheel.http.server.access"
 local apps = require "tidewheel.http.apps"
 local departure = require "tidewheel.http.server.departure"
 local exchange = require "tidewheel.http.server.exchange"
-local protocol = require "tidewheel.internal.net.protocol"
 local reply = require "tidewheel.http.server.reply"
 local schema = require "tidewheel.schema"
+local tw = require "tidewheel"
 local wire = require "tidewheel.core.http"
 
 local MAX_LATE_REPLIES = 100 -- to a client that pipelines while the worker drains
@@ -19,8 +19,8 @@ local PREFACE = "PRI * HTTP/2.0\r\n" -- how it begins (RFC 9113 section 3.4)
 ---@field ["tw.app"] tw.App
 ---@field ["tw.read_request"] tw.ReadRequest
 ---@field ["tw.http2"]? tw.Http2
----@field ["tw.late_replies"]? integer
-local Http = protocol.new "http"
+---@field ["tw.late_replies"]? integer # sent since the worker began to drain
+local Http = tw.protocol "http"
 
 Http.patient, Http["tw.sealed"] = true, true
 Http.schema = schema.merge(apps.SCHEMA, {
@@ -85,6 +85,7 @@ end
 
 function Http:configure(options)
   self["tw.app"], self["tw.respond"] = apps.make(options), wire.write_response
+  if self.access_log then access.is_logged = true end
   local limits = self["tw.limits"]
   limits.max_fields = limits.max_fields or math.maxinteger
   self["tw.read_request"] = wire.request_reader(limits.max_line, limits.max_head, limits.max_fields)
@@ -96,23 +97,16 @@ end
 ---@async
 ---@param conn tw.Http
 local function write_last_response(conn, flags, status, ...)
-  conn["tw.late_replies"] = (conn["tw.late_replies"] or 0) + 1
+  conn["tw.late_replies"] = conn["tw.late_replies"] + 1
   local goes_on = status == 101
     or (conn:unread() > 0 and conn["tw.late_replies"] < MAX_LATE_REPLIES)
   return wire.write_response(conn, goes_on and flags or flags | CLOSE, status, ...)
 end
 
-local usual_exchange = exchange
-
----Unread input may be this request's own body, so one that has a body is always the last.
----@async
-local function last_exchange(conn, out, method, path, head, flags, source)
-  return usual_exchange(conn, out, method, path, head, source and flags | CLOSE or flags, source)
-end
-
----The whole process drains, so functions are swapped, and no request ever has to ask.
+---The listener's writer is replaced, so that no request has to ask whether the worker drains.
 function Http:on_drain()
-  getmetatable(self)["tw.respond"], exchange = write_last_response, last_exchange
+  local class = getmetatable(self)
+  class["tw.respond"], class["tw.late_replies"] = write_last_response, 0
 end
 
 Http.on_half_close = departure.watch
@@ -148,7 +142,9 @@ function Http:event_step()
 
   if length then
     local source = Body.new(self, length, flags & CONTINUE ~= 0)
-    return conclude(self, flags, source, exchange(self, self, method, path, head, flags, source))
+    -- Unread input may be this request's own body, so in a drain one that has a body is the last.
+    local asked = self["tw.late_replies"] and flags | CLOSE or flags
+    return conclude(self, flags, source, exchange(self, self, method, path, head, asked, source))
   end
   local sent, successor = exchange(self, self, method, path, head, flags)
   if sent ~= 0 then return conclude(self, flags, nil, sent, successor) end

@@ -1,2 +1,2 @@
 --- A fiber-local that is true while an app answers a client that uses HTTPS.
-return require("tidewheel.internal.sync.local").new { inherit = true }
+return require("tidewheel").fiber_local { inherit = true }

@@ -1,7 +1,7 @@
 --- Writing a reply whose body is a file or comes in pieces.
-local core = require "tidewheel.core"
 local departure = require "tidewheel.http.server.departure"
 local reply = require "tidewheel.http.server.reply"
+local tw = require "tidewheel"
 local wire = require "tidewheel.core.http"
 local write_pieces = require "tidewheel.http.message.write_pieces"
 
@@ -42,7 +42,7 @@ return function(out, flags, status, headers, body)
   if io.type(body) then body = reply.file(body) end
   local _source <close> = reply.closable(body)
   local is_file = reply.is_file(body)
-  if not is_file and not core.is_callable(body) then
+  if not is_file and not tw.is_callable(body) then
     local hint = (type(body) == "table" or math.type(body)) and JSON_HINT or ""
     error(("a body must be a string, a file or a function, not a %s%s"):format(type(body), hint), 0)
   end

@@ -1,9 +1,9 @@
 --- A file that came in a form. It has no name on disk, so not even a crash leaves it behind.
-local core = require "tidewheel.core"
 local fields = require "tidewheel.http.message.fields"
 local misuse = require "tidewheel.http.message.misuse"
 local open = require "tidewheel.core.open"
 local pieces = require "tidewheel.http.message.pieces"
+local tw = require "tidewheel"
 
 ---@class tw.Upload
 ---@field filename string # the client's, less any folder, control character or leading dot
@@ -51,7 +51,7 @@ local function copy(upload, draft, path)
   for piece in pieces.of { { file = upload.file, offset = 0, length = upload.size } } do
     local written, problem = draft.file:write(piece)
     if not written then return nil, problem end
-    core.pace()
+    tw.pace()
   end
   local closed, problem = draft.file:close()
   if not closed then return nil, problem end

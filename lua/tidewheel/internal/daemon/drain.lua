@@ -2,7 +2,7 @@
 --- `on_drain(reason)`, called at once, and `goodbye(reason)`, called when the connection is idle.
 local Connection = require "tidewheel.internal.net.connection"
 local core = require "tidewheel.core"
-local draining = require "tidewheel.internal.net.draining"
+local hooks = require "tidewheel.internal.net.hooks"
 local log = require "tidewheel.log"
 local net = require "tidewheel.internal.net"
 
@@ -59,7 +59,7 @@ function drain.begin(why, ms)
   reason = reason == "stop" and reason or why
   deadline = math.min(deadline, core.now() + (ms or math.huge))
   if not first then return end
-  draining.begin()
+  hooks.begin_drain(why)
   for _, object in ipairs(core.objects()) do
     if getmetatable(object) == net.Listener then
       served[object["tw.class"]] = true

@@ -144,7 +144,7 @@ function commands.accept(_, has_siblings)
   return labels
 end
 
-function commands.stop_is_near() require("tidewheel.internal.net.draining").announce() end
+function commands.stop_is_near() require("tidewheel.internal.net.hooks").announce_stop() end
 
 function commands.drain(_, reason, ms) leave(reason, ms) end
 

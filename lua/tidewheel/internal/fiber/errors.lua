@@ -176,6 +176,18 @@ function errors.traceback(err)
   return traceback
 end
 
+---Reports an error that `errors.trace` has caught, unless it is this fiber's own cancellation.
+---@param err any
+---@param conn? tw.Connection
+---@param during? string # names the request
+---@return boolean reported
+function errors.report_caught(err, conn, during)
+  local traceback = errors.traceback(err)
+  if errors.is_cancellation(err) and core.interrupted() then return false end
+  errors.report(err, traceback, conn, during)
+  return true
+end
+
 core.hooks.report = errors.report
 core.hooks.log = log.write
 

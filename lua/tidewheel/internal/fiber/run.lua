@@ -3,6 +3,7 @@ local core = require "tidewheel.core"
 local drivers = require "tidewheel.driver.current"
 local dump = require "tidewheel.internal.fiber.dump"
 local errors = require "tidewheel.internal.fiber.errors"
+local hooks = require "tidewheel.internal.net.hooks"
 local net = require "tidewheel.internal.net"
 local scopes = require "tidewheel.internal.fiber.scopes"
 local signal = require "tidewheel.internal.system.signal"
@@ -84,7 +85,7 @@ local function root(run, ...)
   run.outcome = table.pack(xpcall(call_root, errors.trace, run, ...))
   run.traceback = errors.traceback()
   if not run.outcome[1] then core.stop() end
-  net.close_idle() -- their other ends may be ours, and would keep the loop going
+  hooks.reclaim() -- their other ends may be ours, and would keep the loop going
 end
 
 ---Fibers unwind before their connections close, so that they can still say goodbye.

@@ -1,7 +1,6 @@
 --- `tw.listen` and `tw.connect`.
 local Connection = require "tidewheel.internal.net.connection"
 local core = require "tidewheel.core"
-local errors = require "tidewheel.internal.fiber.errors"
 local names = require "tidewheel.internal.net.names"
 local protocol = require "tidewheel.internal.net.protocol"
 local rules = require "tidewheel.options"
@@ -63,7 +62,7 @@ function net.prepare(handler, options)
     context, problem, code = tls.context(class["tw.options"].tls, true)
     if not context then return nil, problem, code end
   end
-  if class["tw.options"].proxy_protocol or class.is_forwarder then
+  if class["tw.options"].proxy_protocol or class["tw.is_forwarder"] then
     policy, context =
       require("tidewheel.internal.net.balancer").reception(class, policy, context), nil
   end
@@ -117,21 +116,11 @@ end
 
 local plain_policy = protocol.bind(nil, {}, true)
 
----Gives `fn` so long, and turns the end of that time into an expected failure.
+---As `tw.within`, with a message that says what was being tried.
 ---@async
 local function within(ms, what, fn, ...)
-  local ok, result, problem, code = pcall(scopes.with_timeout, ms, fn, ...)
-  if ok then return result, problem, code end
-  if core.interrupted() or not errors.is_cancellation(result) then error(result, 0) end
-  return nil, what .. ": timed out", "timeout"
-end
-
-net.within = within
-
----Closes the connections that the HTTP client keeps for later, if it has been used.
-function net.close_idle()
-  local pool = package.loaded["tidewheel.http.client.pool"]
-  if pool then pool.close_idle() end
+  local result, problem, code, timeout = scopes.within(ms, fn, ...)
+  return result, timeout and what .. ": timed out" or problem, code
 end
 
 ---@class tw.Dial

@@ -49,6 +49,4 @@ function networks.matcher(list)
   end
 end
 
-networks.is_loopback = networks.matcher { "127.0.0.0/8", "::1" }
-
 return networks

@@ -72,9 +72,9 @@ local function class_of(handler)
   if handler ~= nil and not core.is_callable(handler) then
     local rule = "a protocol must be a function, or a class from tw.protocol with an event_step"
     error(rule .. diagnose(handler), 0)
-  elseif type(handler) == "table" and getmetatable(handler).__name == "tw.Router" then
-    error("a router is an HTTP app, not a protocol: serve it with http.listen", 0)
   end
+  local refusal = type(handler) == "table" and getmetatable(handler).__not_a_protocol
+  if refusal then error(refusal, 0) end
   local class = protocol.new "connection"
   class.event_step = handler --[[@as function]]
   return class, handler and "once" or "passive"

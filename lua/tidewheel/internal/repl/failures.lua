@@ -21,8 +21,8 @@ local failures = { recent = {} }
 local unreported, unreported_count, count = {}, 0, 0
 
 local function is_routine(err)
-  local reply = package.loaded["tidewheel.http.server.reply"]
-  return reply and reply.is_failure(err) or errors.is_cancellation(err) and err.kind ~= "timeout"
+  local meta = debug.getmetatable(err) or {}
+  return meta.__name == "tw.HttpFailure" or errors.is_cancellation(err) and err.kind ~= "timeout"
 end
 
 function failures.raised(err, traceback)

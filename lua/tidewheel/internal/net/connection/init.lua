@@ -68,6 +68,32 @@ local function shake_hands(conn, context, host)
   return core.await_open(conn, "start_tls", "start_tls")
 end
 
+---@param conn tw.Connection
+---@return boolean
+local function is_server(conn, options)
+  local mode = options.mode or (conn["tw.outgoing"] and "client" or "server")
+  if mode ~= "server" and mode ~= "client" then
+    error('tls.mode must be "server" or "client"', 3)
+  end
+  return mode == "server"
+end
+
+---Loads the keys that `start_tls` would use, so that a protocol can refuse before it has agreed.
+---@param options? tw.TlsOptions
+---@return true? ok
+---@return string? message
+---@return string? code
+function Connection:can_start_tls(options)
+  local context, problem, code = tls.context(options or {}, is_server(self, options or {}))
+  return context and true, problem, code
+end
+
+---Whether this build has zlib, which `start_deflate` needs.
+---@return boolean
+function Connection.can_start_deflate() return (pcall(require, "tidewheel.core.deflate")) end
+
+Connection.is_dispensable = core.is_dispensable
+
 ---Flushes, then upgrades the connection in place. Unread input goes to the handshake. However
 ---that fails, the connection is closed: it never goes on in clear.
 ---@async
@@ -86,13 +112,9 @@ function Connection:start_tls(options)
 
   options = options or {}
   if type(options) ~= "table" then error("bad argument #1 to 'start_tls' (table expected)", 2) end
-  local mode = options.mode or (self["tw.outgoing"] and "client" or "server")
-  if mode ~= "server" and mode ~= "client" then
-    error('tls.mode must be "server" or "client"', 2)
-  end
-  local host = mode == "client" and tls.host(options, names.dialled[self] or Connection.peer(self))
-    or nil
-  local context, problem, code = tls.context(options, mode == "server")
+  local serves = is_server(self, options)
+  local host = not serves and tls.host(options, names.dialled[self] or Connection.peer(self)) or nil
+  local context, problem, code = tls.context(options, serves)
   if not context then return nil, problem, code end
   secured, problem, code = shake_hands(self, context, host)
   if secured then return true end
