@@ -22,7 +22,8 @@ typedef struct writer {
     lua_State *L;
     char *data;
     size_t len, capacity;
-    int storage, seen; /* stack slots, nil until needed */
+    int storage, seen;       /* stack slots, nil until needed */
+    const void *first_table; /* most values have no other, and so need no `seen` */
     lua_Integer tables;
 } writer;
 
@@ -67,6 +68,15 @@ static bool l_put_if_seen(writer *w, int table)
 {
     lua_State *L = w->L;
     if (w->tables == 0) {
+        w->first_table = lua_topointer(L, table);
+        w->tables = 1;
+        return false;
+    }
+    if (lua_topointer(L, table) == w->first_table) {
+        l_put_number(w, SEEN, 1);
+        return true;
+    }
+    if (w->tables == 1) {
         lua_newtable(L);
         lua_replace(L, w->seen);
     }
@@ -159,7 +169,7 @@ static int l_encode(lua_State *L)
     char first[1024];
     int count = lua_gettop(L);
     luaL_argcheck(L, count <= MAX_VALUES, MAX_VALUES, "too many values");
-    writer w = {L, first, 0, sizeof first, count + 1, count + 2, 0};
+    writer w = {L, first, 0, sizeof first, count + 1, count + 2, NULL, 0};
     lua_settop(L, count + 2);
     for (int i = 1; i <= count; i++)
         l_put_value(&w, i, 0);
@@ -191,7 +201,8 @@ static int l_encode_short(lua_State *L)
     return 2;
 }
 
-enum { TABLES = 2 }; /* the stack slot that lists those read so far */
+enum { FIRST_TABLE = 2, TABLES }; /* stack slots: the first that was read, and a list of the rest */
+enum { USUAL_FIELDS = 4 };
 
 typedef struct reader {
     lua_State *L;
@@ -232,13 +243,17 @@ static bool l_get_table(reader *r, uint64_t count, bool marked, int depth)
     if (depth >= MAX_DEPTH || count > r->items_left || count > INT32_MAX)
         return false;
     r->items_left -= count;
-    if (r->tables == 0) {
+    if (r->tables == 1) {
         lua_newtable(L);
         lua_replace(L, TABLES);
     }
-    lua_createtable(L, (int)count, 0);
+    bool is_record = count == 0 && r->next < r->end && *r->next != NIL;
+    lua_createtable(L, (int)count, is_record ? USUAL_FIELDS : 0);
     lua_pushvalue(L, -1);
-    lua_rawseti(L, TABLES, ++r->tables);
+    if (++r->tables == 1)
+        lua_replace(L, FIRST_TABLE);
+    else
+        lua_rawseti(L, TABLES, r->tables);
     if (marked) {
         luaL_newmetatable(L, ARRAY_MARK);
         lua_setmetatable(L, -2);
@@ -273,7 +288,9 @@ static bool l_get_counted(reader *r, int tag, int depth)
     } else if (tag == STRING && number <= (uint64_t)(r->end - r->next)) {
         lua_pushlstring(r->L, (const char *)r->next, number);
         r->next += number;
-    } else if (tag == SEEN && number >= 1 && number <= (uint64_t)r->tables) {
+    } else if (tag == SEEN && number == 1 && r->tables > 0) {
+        lua_pushvalue(r->L, FIRST_TABLE);
+    } else if (tag == SEEN && number > 1 && number <= (uint64_t)r->tables) {
         lua_rawgeti(r->L, TABLES, (lua_Integer)number);
     } else {
         return false;

@@ -5,6 +5,7 @@
 #include "shared/table.h"
 
 #include <errno.h>
+#include <sys/random.h>
 
 #define MEMORY_TYPE "tw.SharedMemory"
 
@@ -18,8 +19,11 @@ typedef struct memory {
 /* Lua may raise or collect whenever it allocates, so nothing is pushed while the lock is held. */
 static char room[TW_SHARED_MAX_NAME + TW_SHARED_MAX_VALUE];
 
-/* The methods' upvalues. */
-enum { METATABLE = 1, ENCODE, DECODE };
+/* The memory that the shortcuts use, or NULL. */
+static memory *chosen;
+
+/* The methods' upvalues, and a shortcut's. */
+enum { METATABLE = 1, ENCODE, DECODE, GENERAL };
 
 /* A string is kept as it is, but must be short enough to be kept encoded, as on Redis. */
 enum { MAX_STRING = TW_SHARED_MAX_VALUE - 4 };
@@ -67,6 +71,7 @@ static int l_push_refusal(lua_State *L, int rc)
     luaL_pushfail(L);
     lua_pushstring(L, rc == -ENOSPC         ? "full"
                       : rc == -EEXIST       ? "exists"
+                      : rc == -ESTALE       ? "changed"
                       : rc == -EDOM         ? "not_integer"
                       : rc == -ENAMETOOLONG ? "long_name"
                       : rc == -EMSGSIZE     ? "long_value"
@@ -74,27 +79,56 @@ static int l_push_refusal(lua_State *L, int rc)
     return 2;
 }
 
-/* memory:get(key) -> value | nil | nil, refusal */
-static int l_get(lua_State *L)
+static void l_push_stored(lua_State *L, const tw_value *value)
 {
-    memory *m = l_check_memory(L);
-    tw_lookup lookup;
+    if (value->kind == TW_INTEGER)
+        lua_pushinteger(L, value->integer);
+    else
+        lua_pushlstring(L, value->bytes.data, value->bytes.len);
+}
+
+static int l_push_entry(lua_State *L, memory *m, const tw_lookup *lookup)
+{
     tw_value value;
-    if (!l_check_lookup(L, "get", &lookup))
-        return l_push_refusal(L, -ENAMETOOLONG);
-    if (!tw_table_get(&m->region, &lookup, room, &value))
-        return 0;
-    if (value.kind == TW_INTEGER) {
-        lua_pushinteger(L, value.integer);
+    if (!tw_table_get(&m->region, lookup, room, &value)) {
+        lua_pushnil(L);
         return 1;
     }
-    lua_pushlstring(L, value.bytes.data, value.bytes.len);
-    if (value.kind == TW_STRING)
+    l_push_stored(L, &value);
+    if (value.kind != TW_ENCODED)
         return 1;
     lua_pushvalue(L, lua_upvalueindex(DECODE));
     lua_insert(L, -2);
     lua_call(L, 1, 2);
     return lua_toboolean(L, -2) ? 1 : luaL_error(L, "not enough memory"); /* we encoded it */
+}
+
+/* memory:get(key) -> value | nil | nil, refusal */
+static int l_get(lua_State *L)
+{
+    memory *m = l_check_memory(L);
+    tw_lookup lookup;
+    if (!l_check_lookup(L, "get", &lookup))
+        return l_push_refusal(L, -ENAMETOOLONG);
+    return l_push_entry(L, m, &lookup);
+}
+
+/* memory:peek(key) -> the value as it is stored, whether that is encoded | nil */
+static int l_peek(lua_State *L)
+{
+    memory *m = l_check_memory(L);
+    tw_lookup lookup = {.key = l_check_bytes(L, 2, TW_SHARED_MAX_NAME), .now = tw_now};
+    tw_value value;
+    if (!tw_table_get(&m->region, &lookup, room, &value))
+        return 0;
+    l_push_stored(L, &value);
+    lua_pushboolean(L, value.kind == TW_ENCODED);
+    return 2;
+}
+
+static bool is_too_long(const tw_value *value)
+{
+    return value->bytes.len > (value->kind == TW_STRING ? MAX_STRING : TW_SHARED_MAX_VALUE);
 }
 
 /* The value at 3, which its encoding may replace. */
@@ -123,11 +157,47 @@ static int l_set(lua_State *L)
     tw_lookup lookup;
     if (!l_check_lookup(L, is_add ? "add" : "set", &lookup))
         return l_push_refusal(L, -ENAMETOOLONG);
-    if (value.bytes.len > (value.kind == TW_STRING ? MAX_STRING : TW_SHARED_MAX_VALUE))
+    if (is_too_long(&value))
         return l_push_refusal(L, -EMSGSIZE);
     int rc = tw_table_set(&m->region, &lookup, value, !is_add);
     lua_pushboolean(L, 1);
     return rc < 0 ? l_push_refusal(L, rc) : 1;
+}
+
+/* memory:swap(key, value, [ms], ...) -> true | nil, refusal. The rest is what `peek` gave. */
+static int l_swap(lua_State *L)
+{
+    bool has_value = !lua_isnoneornil(L, 3), has_old = !lua_isnoneornil(L, 5);
+    tw_value value = has_value ? l_check_value(L) : (tw_value){0}, old = {0};
+    if (lua_isinteger(L, 5)) {
+        old.integer = lua_tointeger(L, 5);
+    } else if (has_old) {
+        old.kind = lua_toboolean(L, 6) ? TW_ENCODED : TW_STRING;
+        old.bytes = l_check_bytes(L, 5, TW_SHARED_MAX_VALUE);
+    }
+    memory *m = l_check_memory(L);
+    tw_lookup lookup;
+    if (!l_check_lookup(L, "swap", &lookup))
+        return l_push_refusal(L, -ENAMETOOLONG);
+    if (is_too_long(&value))
+        return l_push_refusal(L, -EMSGSIZE);
+    int rc = tw_table_swap(&m->region, &lookup, has_old ? &old : NULL, has_value ? &value : NULL);
+    lua_pushboolean(L, 1);
+    return rc < 0 ? l_push_refusal(L, rc) : 1;
+}
+
+/* memory:list(prefix, cursor) -> some keys, each packed as "s2", and the next cursor. The first
+ * cursor is 0, and so is the one after the last. */
+static int l_list(lua_State *L)
+{
+    memory *m = l_check_memory(L);
+    tw_lookup lookup = {.key = l_check_bytes(L, 2, TW_SHARED_MAX_NAME), .now = tw_now};
+    lua_Integer cursor = luaL_checkinteger(L, 3);
+    luaL_argcheck(L, cursor >= 0 && cursor < m->region.capacity, 3, "out of range");
+    uint32_t bucket = (uint32_t)cursor;
+    lua_pushlstring(L, room, tw_table_list(&m->region, &lookup, &bucket, room));
+    lua_pushinteger(L, bucket);
+    return 2;
 }
 
 /* The amount is argument 3. */
@@ -171,13 +241,13 @@ static int l_capacity(lua_State *L)
     return 1;
 }
 
-/* memory:publish(topic, bytes) -> true */
+/* memory:publish(topic, bytes, [is_relayed]) -> true */
 static int l_publish(lua_State *L)
 {
     memory *m = l_check_memory(L);
     tw_message message = {l_check_bytes(L, 2, TW_SHARED_MAX_NAME),
                           l_check_bytes(L, 3, TW_SHARED_MAX_VALUE)};
-    tw_bus_publish(&m->bus, &m->region, message);
+    tw_bus_publish(&m->bus, &m->region, message, lua_toboolean(L, 4));
     lua_pushboolean(L, 1);
     return 1;
 }
@@ -222,9 +292,106 @@ static int l_fileno(lua_State *L)
 static int l_close(lua_State *L)
 {
     memory *m = luaL_checkudata(L, 1, MEMORY_TYPE);
+    if (m == chosen)
+        chosen = NULL;
     tw_bus_close(&m->bus);
     tw_region_close(&m->region);
     return 0;
+}
+
+/* memory:choose(). The shortcuts use this memory until it is closed. */
+static int l_choose(lua_State *L)
+{
+    chosen = l_check_memory(L);
+    return 0;
+}
+
+/*
+ * A call of get, set or incr spends longer on its way through Lua than in the table. So these
+ * shortcuts are the public functions. They go straight to the table when the arguments need no
+ * conversion. All else, a refusal included, is left to the general function that they stand for.
+ */
+static int l_return_all(lua_State *L, int status, lua_KContext context)
+{
+    (void)status, (void)context;
+    return lua_gettop(L);
+}
+
+static int l_call_general(lua_State *L)
+{
+    lua_pushvalue(L, lua_upvalueindex(GENERAL));
+    lua_insert(L, 1);
+    lua_callk(L, lua_gettop(L) - 1, LUA_MULTRET, 0, l_return_all);
+    return lua_gettop(L);
+}
+
+static inline bool l_has_plain_key(lua_State *L, tw_lookup *lookup)
+{
+    if (!chosen || lua_type(L, 1) != LUA_TSTRING)
+        return false;
+    *lookup = (tw_lookup){.now = tw_now, .expires = INT64_MAX};
+    lookup->key.data = lua_tolstring(L, 1, &lookup->key.len);
+    return lookup->key.len <= TW_SHARED_MAX_NAME;
+}
+
+static int l_get_shortcut(lua_State *L)
+{
+    tw_lookup lookup;
+    return l_has_plain_key(L, &lookup) ? l_push_entry(L, chosen, &lookup) : l_call_general(L);
+}
+
+static int l_set_shortcut(lua_State *L)
+{
+    tw_lookup lookup;
+    tw_value value = {.kind = lua_type(L, 2) == LUA_TSTRING ? TW_STRING : TW_INTEGER};
+    if (value.kind == TW_STRING)
+        value.bytes.data = lua_tolstring(L, 2, &value.bytes.len);
+    else if (lua_isinteger(L, 2))
+        value.integer = lua_tointeger(L, 2);
+    else
+        return l_call_general(L);
+    if (lua_gettop(L) > 2 || is_too_long(&value) || !l_has_plain_key(L, &lookup) ||
+        tw_table_set(&chosen->region, &lookup, value, true) < 0)
+        return l_call_general(L);
+    lua_pushboolean(L, 1);
+    return 1;
+}
+
+static int l_incr_shortcut(lua_State *L)
+{
+    tw_lookup lookup;
+    int count = lua_gettop(L);
+    if (count > 2 || (count == 2 && !lua_isinteger(L, 2)) || !l_has_plain_key(L, &lookup))
+        return l_call_general(L);
+    int64_t number = count == 2 ? lua_tointeger(L, 2) : 1;
+    if (tw_table_increase(&chosen->region, &lookup, &number) < 0)
+        return l_call_general(L);
+    lua_pushinteger(L, number);
+    return 1;
+}
+
+/* shared.shortcut("get" | "set" | "incr", general) -> function */
+static int l_shortcut(lua_State *L)
+{
+    static const char *const names[] = {"get", "set", "incr", NULL};
+    static const lua_CFunction shortcuts[] = {l_get_shortcut, l_set_shortcut, l_incr_shortcut};
+    int which = luaL_checkoption(L, 1, NULL, names);
+    luaL_checktype(L, 2, LUA_TFUNCTION);
+    for (int upvalue = METATABLE; upvalue < GENERAL; upvalue++)
+        lua_pushvalue(L, lua_upvalueindex(upvalue));
+    lua_pushvalue(L, 2);
+    lua_pushcclosure(L, shortcuts[which], GENERAL);
+    return 1;
+}
+
+/* shared.token() -> bytes that no other call, in any process, will give */
+static int l_token(lua_State *L)
+{
+    char bytes[16];
+    if (getrandom(bytes, sizeof bytes, 0) < 0)
+        return luaL_error(L, "the system has no random bytes for a lock's token");
+    lua_pushlstring(L, bytes, sizeof bytes);
+    return 1;
 }
 
 /* shared.check(call, name, [by], [ms]) -> the amount | nil, refusal. It checks the arguments of a
@@ -264,13 +431,18 @@ static int l_open(lua_State *L)
 TW_EXPORT int luaopen_tidewheel_core_shared(lua_State *L)
 {
     static const luaL_Reg methods[] = {
-        {"get", l_get},           {"set", l_set},           {"incr", l_incr},
-        {"delete", l_delete},     {"capacity", l_capacity}, {"publish", l_publish},
-        {"position", l_position}, {"receive", l_receive},   {"fileno", l_fileno},
-        {"close", l_close},       {"__gc", l_close},        {NULL, NULL},
+        {"get", l_get},           {"set", l_set},
+        {"incr", l_incr},         {"delete", l_delete},
+        {"capacity", l_capacity}, {"publish", l_publish},
+        {"position", l_position}, {"receive", l_receive},
+        {"fileno", l_fileno},     {"close", l_close},
+        {"__gc", l_close},        {"peek", l_peek},
+        {"swap", l_swap},         {"list", l_list},
+        {"choose", l_choose},     {NULL, NULL},
     };
-    static const luaL_Reg functions[] = {
-        {"check", l_check}, {"size", l_size}, {"open", l_open}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"check", l_check},       {"size", l_size},
+                                         {"open", l_open},         {"token", l_token},
+                                         {"shortcut", l_shortcut}, {NULL, NULL}};
     tw_require_loop(L);
     luaL_requiref(L, "tidewheel.core.plain", luaopen_tidewheel_core_plain, 0);
     luaL_newmetatable(L, MEMORY_TYPE);
@@ -280,7 +452,11 @@ TW_EXPORT int luaopen_tidewheel_core_shared(lua_State *L)
     luaL_setfuncs(L, methods, DECODE);
     lua_pushvalue(L, -1);
     lua_setfield(L, -2, "__index");
-    luaL_newlib(L, functions);
+    luaL_newlibtable(L, functions);
+    lua_pushvalue(L, -2);
+    lua_getfield(L, -4, "encode");
+    lua_getfield(L, -5, "decode");
+    luaL_setfuncs(L, functions, DECODE);
     lua_pushinteger(L, TW_SHARED_MAX_NAME);
     lua_setfield(L, -2, "MAX_NAME");
     lua_pushinteger(L, TW_SHARED_MAX_VALUE);

@@ -2,10 +2,12 @@
 local Channel = require "tidewheel.internal.sync.channel"
 local arguments = require "tidewheel.internal.sync.arguments"
 local core = require "tidewheel.core"
+local plain = require "tidewheel.core.plain"
+local region = require "tidewheel.core.shared"
 local schema = require "tidewheel.schema"
 
 local GAP = {} -- stands in a queue where messages are missing
-local BURST = 16 -- messages, after which the subscribers get a turn
+local BURST = 16 -- messages, after which the subscribers get a turn if a queue is half full
 
 local OPTIONS = schema.record {
   fields = {
@@ -100,15 +102,23 @@ local function enqueue(subscription, item)
     subscription.bytes, subscription.overflowed = subscription.bytes - #oldest, true
   end
   queue:try_put(item)
+  if 2 * queue:size() >= queue.capacity or 2 * subscription.bytes >= subscription.max_bytes then
+    subscription.topics.is_crowded = true
+  end
 end
 
 ---@class tw.Topics
 ---@field by_name table<string, table<tw.Subscription, true>>
 ---@field package counts table<string, integer>
 ---@field package on_unwanted fun(topic: string)
+---@field package is_crowded? boolean
 ---@field private delivered integer
 local Topics = { __name = "tw.Topics" }
 Topics.__index = Topics
+
+---Follows the value in a message that is not for the subscribers of the process that sent it.
+Topics.SENDER = region.token()
+local FROM_HERE = plain.encode(Topics.SENDER)
 
 ---@param on_unwanted fun(topic: string) # its last subscription has closed
 ---@return tw.Topics
@@ -147,13 +157,14 @@ function Topics:is_empty() return next(self.by_name) == nil end
 ---@param position number
 function Topics:deliver(topic, bytes, position)
   local subscribers = self.by_name[topic]
-  if not subscribers then return core.pace() end
+  if not subscribers or bytes:sub(-#FROM_HERE) == FROM_HERE then return core.pace() end
   for subscription in pairs(subscribers) do
     if position >= subscription.since then enqueue(subscription, bytes) end
   end
   self.delivered = self.delivered + 1
-  if self.delivered % BURST == 0 then return core.yield() end
-  core.pace()
+  if not self.is_crowded or self.delivered < BURST then return core.pace() end
+  self.is_crowded, self.delivered = false, 0
+  core.yield()
 end
 
 ---Tells a topic's subscribers that messages up to `position` may be missing.
