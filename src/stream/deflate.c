@@ -7,6 +7,8 @@
 #define ZLIB_CONST
 #include "stream/deflate.h"
 
+#include "stream/step.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <zlib.h>

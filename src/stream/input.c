@@ -1,5 +1,6 @@
 #include "stream/input.h"
 
+#include "stream/deadline.h"
 #include "stream/output.h"
 #include "stream/tap.h"
 #include "stream/transfer.h"
@@ -8,10 +9,11 @@
 #include <string.h>
 
 enum {
-    READ_AHEAD = 16 * 1024, /* with this much unread, only a reader's demand reads on */
+    READ_AHEAD = 16 * 1024, /* with this much unread, more is read only when a reader needs it */
     SMALLEST_READ = 4 * 1024,
     LARGEST_READ = 1024 * 1024,
     LARGEST_FILTERED_READ = 128 * 1024,
+    PROGRESS = 64 * 1024, /* a read that has begun gets its time anew for each so many bytes */
 };
 
 bool tw_input_available(const tw_stream *s)
@@ -48,14 +50,19 @@ __attribute__((cold, noinline)) static void screen(tw_stream *s, size_t len_befo
         discard_rest_of_line(s);
 }
 
+/* Input has been added to `in`, which held `len_before` bytes. */
 static void announce(tw_stream *s, size_t len_before)
 {
     if (s->screened)
         screen(s, len_before);
-    if (tw_buf_len(&s->in) > len_before) {
-        s->fresh = true;
-        tw_stream_touch(s);
-    }
+    if (s->has_own_timeouts)
+        s->own.heard = tw_recently();
+    if (tw_buf_len(&s->in) <= len_before)
+        return;
+    if (tw_buf_len(&s->in) / PROGRESS > len_before / PROGRESS)
+        s->in.block->mark = 0;
+    s->fresh = true;
+    tw_stream_touch(s);
 }
 
 void tw_input_decode(tw_stream *s)
@@ -113,8 +120,10 @@ static void reach_end(tw_stream *s)
         s->over = true;
 }
 
-/* Asks to hear of more input. Even if the socket is not `empty`, the poller must then know of it,
- * or a reset behind unread input or a FIN would go unseen. */
+/*
+ * Asks the poller for more input. It must be asked even if the socket is not `empty`, or a reset
+ * that follows unread input or a FIN would go unseen.
+ */
 static void watch_input(tw_stream *s, bool empty)
 {
     tw_watch_want(&s->watch, TW_READ);
@@ -174,22 +183,23 @@ void tw_input_consume(tw_stream *s, size_t len)
     s->fresh = s->in.block != NULL;
     if (s->unheard) {
         s->unheard = s->opening = false;
-        tw_stream_touch(s);
+        tw_stream_restart_deadline(s);
     }
     if (tw_input_hungry(s))
         tw_stream_requeue(s);
 }
 
-tw_time tw_input_line_deadline(tw_stream *s)
+/* The buffer's mark holds when the wait began, in milliseconds, so the stream needs no field. */
+tw_time tw_input_read_deadline(tw_stream *s)
 {
-    tw_time timeout = s->policy->limits.line_timeout;
+    tw_time timeout = tw_stream_timeout(s, TW_READ_TIMEOUT);
     if (timeout == TW_NEVER || !s->in.block)
         return TW_NEVER;
     tw_time now = (tw_now() + TW_MS - 1) / TW_MS; /* rounded up, so that it is never early */
-    uint32_t stamp = (uint32_t)now + 1;           /* a virtual clock starts at 0 */
+    uint32_t stamp = (uint32_t)now + 1; /* 0 means no mark, and a virtual clock starts at 0 */
     if (!s->in.block->mark)
         s->in.block->mark = stamp;
-    tw_time began = (now - (stamp - s->in.block->mark)) * TW_MS; /* right though stamps wrap */
+    tw_time began = (now - (stamp - s->in.block->mark)) * TW_MS; /* even if stamps have wrapped */
     return timeout < TW_NEVER - began ? began + timeout : TW_NEVER;
 }
 
@@ -199,6 +209,6 @@ void tw_input_skip_line(tw_stream *s)
     s->skip = bound < INT32_MAX ? (uint32_t)bound + 1 : INT32_MAX;
     discard_rest_of_line(s);
     s->fresh = s->in.block != NULL;
-    if (s->skip && !s->over && !s->opening)
-        tw_deadline_set(&s->deadline, &s->policy->skipping);
+    if (s->skip && !s->opening)
+        tw_stream_restart_deadline(s);
 }

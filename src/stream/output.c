@@ -1,54 +1,14 @@
-#include "stream/send.h"
+#include "stream/output.h"
+
 #include "stream/spool.h"
 
 #include <errno.h>
-#include <stdlib.h>
 
 enum {
     MAX_FILES = 32, /* each is a descriptor */
     MAX_CALLS = 4096,
     DIRECT_SEND_BUDGET = 8 << 20,
 };
-
-static size_t output_count;
-
-size_t tw_output_count(void)
-{
-    return output_count;
-}
-
-tw_output *tw_output_of(tw_stream *s)
-{
-    if (s->over || s->out)
-        return s->over ? NULL : s->out;
-    tw_output *out = malloc(sizeof *out);
-    if (!out) {
-        tw_stream_abort(s, -ENOMEM);
-        return NULL;
-    }
-    out->stream = s;
-    tw_output_queue_init(&out->queue, &out->usage);
-    tw_output_queue_init(&out->held, &out->usage);
-    out->usage = (tw_usage){.release = s->policy->release};
-    out->calling = out->guarded = false;
-    out->unflushed = out->stalled = (tw_link){0};
-    out->stall_timer.order = 0;
-    output_count++;
-    return s->out = out;
-}
-
-void tw_output_discard(tw_stream *s)
-{
-    tw_output *out = s->out;
-    if (!out)
-        return;
-    tw_send_forget(out);
-    tw_output_queue_clear(&out->queue);
-    tw_output_queue_clear(&out->held);
-    free(out);
-    s->out = NULL;
-    output_count--;
-}
 
 static tw_output_queue *queue_for(tw_output *out, bool in_call)
 {
@@ -162,12 +122,6 @@ void tw_output_add(tw_stream *s, tw_chunk chunk, bool in_call)
     tw_output_flush_soon(s);
 }
 
-bool tw_output_flushed(const tw_stream *s, bool in_call)
-{
-    return !s->out ||
-           (tw_output_queue_empty(&s->out->queue) && !tw_wire(s) && in_call == s->out->calling);
-}
-
 bool tw_output_call_caught_up(const tw_stream *s)
 {
     return !s->out || (!tw_output_queue_can_send(&s->out->queue) && !tw_wire(s));
@@ -183,14 +137,6 @@ int64_t tw_output_unsent(const tw_stream *s)
 {
     const tw_buf *wire = tw_wire(s);
     return s->out ? s->out->usage.unsent + (wire ? (int64_t)tw_buf_len(wire) : 0) : 0;
-}
-
-const int *tw_output_due_call(const tw_stream *s)
-{
-    if (!s->out || s->out->calling || s->over || s->connecting || s->handshaking || tw_wire(s))
-        return NULL;
-    const tw_chunk *first = tw_output_queue_first(&s->out->queue);
-    return first && first->kind == TW_CALL ? &first->token : NULL;
 }
 
 void tw_output_begin_call(tw_stream *s)

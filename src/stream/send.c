@@ -1,11 +1,13 @@
 #include "stream/send.h"
 
+#include "stream/deadline.h"
 #include "stream/tap.h"
 #include "stream/transfer.h"
 
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 #ifdef __linux__
@@ -21,13 +23,13 @@ enum {
 static const tw_time MAX_BATCH_AGE = TW_MS;
 
 static tw_link batch = TW_LIST(batch);
-static size_t batch_size;
+static size_t batch_size, output_count;
 static tw_time batch_due;
 static tw_link stalled = TW_LIST(stalled); /* longest without progress first */
 
 /*
- * A socket asks for more only after much of its buffer has gone, which takes a slow reader
- * minutes. So before calling a peer stalled, see whether the kernel's own queue is moving.
+ * A socket becomes writable only after much of its buffer has left, which can take a slow reader
+ * minutes. So a peer counts as stalled only if the kernel's count of unsent bytes stands still too.
  */
 static void check_stall(tw_timer *timer);
 
@@ -94,13 +96,59 @@ static void leave_batch(tw_output *out)
     tw_unlink(&out->unflushed);
 }
 
-void tw_send_forget(tw_output *out)
+size_t tw_output_count(void)
 {
-    const tw_stream *s = out->stream;
+    return output_count;
+}
+
+tw_output *tw_output_of(tw_stream *s)
+{
+    if (s->over || s->out)
+        return s->over ? NULL : s->out;
+    tw_output *out = malloc(sizeof *out);
+    if (!out) {
+        tw_stream_abort(s, -ENOMEM);
+        return NULL;
+    }
+    out->stream = s;
+    tw_output_queue_init(&out->queue, &out->usage);
+    tw_output_queue_init(&out->held, &out->usage);
+    out->usage = (tw_usage){.release = s->policy->release};
+    out->calling = out->guarded = false;
+    out->unflushed = out->stalled = (tw_link){0};
+    out->stall_timer.order = 0;
+    output_count++;
+    return s->out = out;
+}
+
+void tw_output_discard(tw_stream *s)
+{
+    tw_output *out = s->out;
+    if (!out)
+        return;
     if (out->guarded && !s->guarded && !s->over)
         tw_socket_reset_on_close(s->watch.fd, false);
     leave_batch(out);
     end_stall(out);
+    tw_output_queue_clear(&out->queue);
+    tw_output_queue_clear(&out->held);
+    free(out);
+    s->out = NULL;
+    output_count--;
+}
+
+bool tw_output_flushed(const tw_stream *s, bool in_call)
+{
+    return !s->out ||
+           (tw_output_queue_empty(&s->out->queue) && !tw_wire(s) && in_call == s->out->calling);
+}
+
+const int *tw_output_due_call(const tw_stream *s)
+{
+    if (!s->out || s->out->calling || s->over || s->connecting || s->handshaking || tw_wire(s))
+        return NULL;
+    const tw_chunk *first = tw_output_queue_first(&s->out->queue);
+    return first && first->kind == TW_CALL ? &first->token : NULL;
 }
 
 static bool can_send(const tw_stream *s)
@@ -311,7 +359,8 @@ void tw_output_flush_soon(tw_stream *s)
         return;
     if (!tw_linked(&out->unflushed))
         join_batch(out);
-    /* A batch of blocks too large for the pool would have its pages faulted in anew each time. */
+    /* Output too large for a pooled buffer goes at once, so that the next write reuses its pages.
+     */
     if (out->usage.memory > TW_BUF_BLOCK)
         batch_due = 0;
 }

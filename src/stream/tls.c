@@ -4,6 +4,8 @@
  */
 #include "stream/tls.h"
 
+#include "stream/step.h"
+
 #include <errno.h>
 #include <openssl/err.h>
 #include <stdlib.h>

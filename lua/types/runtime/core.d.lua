@@ -117,6 +117,20 @@ function Connection:probe(start) end
 ---ends the output.
 function Connection:guard_end() end
 
+---@class tw.Timeouts
+---@field idle? number|string|false # with no traffic either way; replaces `idle_timeout`
+---@field read? number|string|false # to finish a read that has begun; replaces `line_timeout`
+---@field silence? number|string|false # with nothing received
+
+---Sets this connection's own timeouts. Those that are left out stay as they are.
+---@param timeouts tw.Timeouts
+function Connection:set_timeouts(timeouts) end
+
+---Calls `fn`, or else the class's `on_heartbeat`, after each interval. `false` stops that.
+---@param interval number|string|false
+---@param fn? async fun(conn: tw.Connection, silence: number) # ms since input last came
+function Connection:set_heartbeat(interval, fn) end
+
 ---Steps the connection again next turn, with or without input.
 function Connection:requeue() end
 

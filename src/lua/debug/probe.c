@@ -32,7 +32,7 @@ static int l_connection(lua_State *L)
     const tw_fiber *fiber = first ? TW_CONTAINER(first, tw_fiber, owned) : NULL;
     char peer[TW_PEER_TEXT];
     tw_peer_format(&s->peer, peer);
-    tw_time idle = tw_stream_idle_time(s), age = tw_stream_age(s);
+    tw_time idle = s->over ? 0 : tw_recently() - tw_stream_renewed(s), age = tw_stream_age(s);
 
     lua_createtable(L, 0, 12);
     lua_pushstring(L, peer);

@@ -26,6 +26,9 @@ typedef struct tw_object {
     bool counted : 1;       /* towards max_per_address */
     bool accepted : 1;      /* by a listener, so it counts towards max_connections */
     bool half_closed : 1;   /* on_half_close has been spawned */
+    bool mid_request : 1;   /* its step has consumed input, and has not written since */
+    bool first_is_over : 1; /* first_timeout no longer limits a read(n) */
+    bool beating : 1;       /* its heartbeat is running */
 } tw_object;
 
 enum { TW_ANY_OBJECT, TW_CONNECTION, TW_LISTENER, TW_DESCRIPTOR, TW_WATCHED, TW_OBJECT_KINDS };

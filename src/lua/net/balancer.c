@@ -46,6 +46,7 @@ static int l_admit(lua_State *L)
     lua_getiuservalue(L, 2, 1);
     tw_object_set_metatable(L, 1);
     conn->object.started = conn->object.saw_eof = false;
+    conn->object.mid_request = conn->object.first_is_over = false;
     tw_stream_begin(s, &policy->stream);
     s->fresh = true;
     tw_stream_requeue(s);

@@ -131,7 +131,9 @@ static bool steps_over(const tw_conn *conn)
 static int l_next_step(lua_State *L, tw_fiber *fiber)
 {
     tw_conn *conn = conn_of(fiber);
-    conn->stream.mid_reply = false;
+    tw_conn_end_reply(conn);
+    conn->object.first_is_over |= conn->object.mid_request;
+    conn->object.mid_request = false;
     if (fiber->calls > 0 && (conn->object.requeued || !step_due(conn) ||
                              fiber->handle_ref != LUA_NOREF || tw_fiber_over_budget(1)))
         return -1;
@@ -196,8 +198,11 @@ bool tw_conn_in_call(const tw_conn *conn)
 
 void tw_conn_note_reply(tw_conn *conn)
 {
-    if (tw_current && tw_current->job == &step_job && tw_current->owner == &conn->object)
-        conn->stream.mid_reply = true;
+    if (!tw_current || tw_current->job != &step_job || tw_current->owner != &conn->object)
+        return;
+    conn->stream.mid_reply = true;
+    conn->object.first_is_over |= conn->object.mid_request;
+    conn->object.mid_request = false;
 }
 
 const tw_fiber *tw_conn_stepper(const tw_conn *conn)
@@ -303,6 +308,8 @@ void tw_conn_on_event(tw_stream *s)
         tw_stream_fail(s, -ENOMEM);
     if (!conn->object.stepping)
         step_or_close(conn);
+    if (s->heartbeat_due)
+        tw_conn_run_heartbeat(conn);
     if (conn->object.stepping && (s->eof || s->watch.ready & TW_HANGUP))
         announce_half_close(conn);
     if (usable(s))
@@ -314,6 +321,8 @@ void tw_conn_on_event(tw_stream *s)
 bool tw_conn_is_working(tw_stream *s)
 {
     const tw_conn *conn = TW_CONTAINER(s, tw_conn, stream);
+    if (s->out && tw_linked(&s->out->stalled))
+        return true; /* send_timeout governs instead */
     return tw_conn_policy_of(conn)->patient && conn->object.fibers.first &&
            !tw_object_has_reader(&conn->object);
 }

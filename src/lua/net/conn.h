@@ -3,7 +3,7 @@
 #define TW_LUA_NET_CONN_H
 
 #include "lua/net/life.h"
-#include "stream/stream.h"
+#include "stream/step.h"
 #include "stream/tls_context.h"
 
 #define TW_POLICY_TYPE "tw.Policy"
@@ -54,6 +54,17 @@ bool tw_conn_in_call(const tw_conn *conn);
 /* Notes a write. If it is the step's own, a reply is under way until the step reads or returns. */
 void tw_conn_note_reply(tw_conn *conn);
 
+/* Notes that no reply is under way any more. A heartbeat that waited for that can now run. */
+static inline void tw_conn_end_reply(tw_conn *conn)
+{
+    conn->stream.mid_reply = false;
+    if (conn->stream.heartbeat_due)
+        tw_stream_requeue(&conn->stream);
+}
+
+/* For the connection's step: runs the heartbeat that is due, unless it must wait. */
+void tw_conn_run_heartbeat(tw_conn *conn);
+
 /* Pushes why the connection can no longer be used: nil, message, code. */
 int tw_conn_push_failure(lua_State *L, const tw_conn *conn, const char *what);
 
@@ -73,6 +84,7 @@ void tw_open_policies(lua_State *L);
 void tw_open_conn_life(lua_State *L);
 void tw_open_conn_reads(lua_State *L);
 void tw_open_conn_writes(lua_State *L);
+void tw_open_conn_timeouts(lua_State *L);
 void tw_open_conn_tls(lua_State *L);
 void tw_open_dispensable(lua_State *L);
 void tw_open_sockets(lua_State *L);

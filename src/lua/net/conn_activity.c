@@ -44,7 +44,7 @@ static int l_activity(lua_State *L)
     lua_pushstring(L, activity_of(conn));
     if (s->over || !conn->object.stepping)
         return 1;
-    lua_pushinteger(L, s->deadline.at);
+    lua_pushinteger(L, tw_stream_renewed(s));
     return 2;
 }
 

@@ -13,9 +13,13 @@ _Static_assert((int)TW_MAX_INPUT == (int)TW_BUF_MAX, "the public header states t
 typedef struct read_state {
     const tw_scanner *scanner;
     size_t seen;
+    tw_time since; /* when it first waited in the middle of a request, or TW_NEVER */
 } read_state;
 
 static int l_read_continued(lua_State *L, int status, lua_KContext ctx);
+static int l_scan_exactly(lua_State *L, tw_scan *scan);
+
+static const tw_scanner exactly = {"read", l_scan_exactly, true};
 
 tw_conn *tw_conn_check(lua_State *L, int arg)
 {
@@ -27,12 +31,13 @@ static void l_save(lua_State *L, const read_state *state)
 {
     lua_pushlightuserdata(L, (void *)state->scanner);
     lua_pushinteger(L, (lua_Integer)state->seen);
+    lua_pushinteger(L, state->since);
 }
 
 static read_state l_restore(lua_State *L)
 {
-    read_state state = {lua_touserdata(L, -2), (size_t)lua_tointeger(L, -1)};
-    lua_pop(L, 2);
+    read_state state = {lua_touserdata(L, -3), (size_t)lua_tointeger(L, -2), lua_tointeger(L, -1)};
+    lua_pop(L, 3);
     return state;
 }
 
@@ -61,11 +66,33 @@ static int l_push_end(lua_State *L, tw_conn *conn, const char *name)
     return tw_push_failure(L, name, "end of input", "eof");
 }
 
-static int l_await_input(lua_State *L, tw_conn *conn, const read_state *state)
+/* A binary request is often taken in several read(n), and a client can stall between two. */
+static bool continues_request(const tw_conn *conn, const read_state *state)
+{
+    return state->scanner == &exactly && conn->object.mid_request &&
+           tw_conn_policy_of(conn)->mode == TW_STEPPED && tw_conn_stepper(conn) == tw_current;
+}
+
+static tw_time deadline_of(tw_conn *conn, read_state *state)
 {
     tw_stream *s = &conn->stream;
-    tw_time deadline =
-        state->scanner->has_deadline && !s->over ? tw_input_line_deadline(s) : TW_NEVER;
+    if (!state->scanner->has_deadline || s->over)
+        return TW_NEVER;
+    tw_time deadline = tw_input_read_deadline(s), timeout = tw_stream_timeout(s, TW_READ_TIMEOUT);
+    if (!continues_request(conn, state))
+        return deadline;
+    if (state->since == TW_NEVER)
+        state->since = tw_now();
+    if (!s->in.block && timeout != TW_NEVER)
+        deadline = state->since + timeout;
+    tw_time first = conn->object.first_is_over ? TW_NEVER : tw_stream_first_deadline(s);
+    return first < deadline ? first : deadline;
+}
+
+static int l_await_input(lua_State *L, tw_conn *conn, read_state *state)
+{
+    tw_stream *s = &conn->stream;
+    tw_time deadline = deadline_of(conn, state);
     if (tw_recently() >= deadline) {
         tw_stream_fail(s, -ETIMEDOUT);
         return tw_conn_push_failure(L, conn, state->scanner->name);
@@ -73,6 +100,13 @@ static int l_await_input(lua_State *L, tw_conn *conn, const read_state *state)
     l_save(L, state);
     tw_current->reading = true;
     return tw_wait(L, &conn->object.waiters, deadline, l_read_continued, 0);
+}
+
+static void consume(tw_conn *conn, const tw_scanner *scanner, size_t len)
+{
+    tw_input_consume(&conn->stream, len);
+    conn->object.mid_request = true;
+    conn->object.first_is_over |= scanner != &exactly;
 }
 
 static int l_read(lua_State *L, tw_conn *conn, read_state state)
@@ -96,7 +130,7 @@ static int l_read(lua_State *L, tw_conn *conn, read_state state)
         if (results != TW_NEED_MORE) {
             tw_current->futile_reads = 0;
             if (scan.used)
-                tw_input_consume(s, scan.used);
+                consume(conn, state.scanner, scan.used);
             tw_fiber_over_budget(scan.used >= LARGE_READ ? TW_LARGE_COST : 0);
             return results;
         }
@@ -127,9 +161,9 @@ static int l_read_continued(lua_State *L, int status, lua_KContext ctx)
 int tw_conn_scan(lua_State *L, const tw_scanner *scanner)
 {
     tw_conn *conn = tw_conn_check(L, 1);
-    read_state state = {scanner, 0};
+    read_state state = {scanner, 0, TW_NEVER};
     tw_check_can_wait(L, scanner->name);
-    conn->stream.mid_reply = false;
+    tw_conn_end_reply(conn);
     if (!tw_fiber_over_budget(1))
         return l_read(L, conn, state);
     l_save(L, &state);
@@ -142,12 +176,13 @@ int tw_conn_try_scan(lua_State *L, const tw_scanner *scanner)
     tw_stream *s = &conn->stream;
     if (s->over || s->closing)
         return 0;
+    tw_conn_end_reply(conn);
     tw_scan scan = {.conn = conn, .in = tw_buf_bytes(&s->in)};
     int results = scanner->scan(L, &scan);
     if (results == TW_NEED_MORE)
         return 0;
     if (scan.used)
-        tw_input_consume(s, scan.used);
+        consume(conn, scanner, scan.used);
     return results;
 }
 
@@ -200,12 +235,11 @@ static int l_scan_exactly(lua_State *L, tw_scan *scan)
 /* conn:read(n) -> bytes | nil, message, code. May wait. */
 static int l_read_exactly(lua_State *L)
 {
-    static const tw_scanner scanner = {"read", l_scan_exactly, false};
     tw_conn_check(L, 1);
     l_check_size(L, -1, 0);
     if (lua_tointeger(L, 2) > TW_BUF_MAX)
         return tw_push_failure(L, "read", "more than 1 GiB at once", "too_long");
-    return tw_conn_scan(L, &scanner);
+    return tw_conn_scan(L, &exactly);
 }
 
 static int l_scan_peek(lua_State *L, tw_scan *scan)

@@ -9,7 +9,7 @@ static tw_task *task_of(tw_object *object)
     return &((tw_watch *)(object + 1))->task;
 }
 
-static void spawned_ended(tw_fiber *fiber, bool failed)
+void tw_life_spawned_ended(tw_fiber *fiber, bool failed)
 {
     tw_object *object = fiber->owner;
     if (failed && !fiber->cancelled && lives[object->kind]->on_failure)
@@ -17,7 +17,7 @@ static void spawned_ended(tw_fiber *fiber, bool failed)
     tw_requeue(task_of(object));
 }
 
-static const tw_job spawned_job = {tw_fiber_spawned_call, spawned_ended};
+static const tw_job spawned_job = {tw_fiber_spawned_call, tw_life_spawned_ended};
 static const tw_job ownerless_job = {tw_fiber_spawned_call, NULL};
 
 void tw_life_adopt(tw_object *object, tw_fiber *fiber)

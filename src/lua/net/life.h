@@ -38,6 +38,9 @@ bool tw_life_step(tw_object *object, const tw_job *job);
  */
 void tw_life_spawn(lua_State *L, tw_object *object);
 
+/* The on_end of a spawned fiber, for other jobs whose failure is to have the same effect. */
+void tw_life_spawned_ended(tw_fiber *fiber, bool failed);
+
 /* Wakes the object's waiters. Only a task's step may call it, as a lone waiter runs at once. */
 void tw_life_run_waiters(tw_object *object);
 

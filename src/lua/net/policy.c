@@ -108,10 +108,12 @@ static int l_set_policy(lua_State *L)
     tw_object_set_metatable(L, 1);
     policy->origin = tw_conn_policy_of(conn)->origin;
     conn->object.started = conn->object.saw_eof = false;
+    conn->object.first_is_over = true;
+    tw_stream_stop_deadlines(&conn->stream);
     conn->stream.policy = &policy->stream;
     conn->stream.opening = false;
     conn->stream.fresh = conn->stream.in.block != NULL; /* it is news to the new handler */
-    tw_stream_touch(&conn->stream);
+    tw_stream_restart_deadline(&conn->stream);
     if (policy->mode != TW_PASSIVE) {
         tw_object_hold_loop(&conn->object);
         tw_stream_requeue(&conn->stream);

@@ -92,6 +92,7 @@ TW_EXPORT int luaopen_tidewheel_core(lua_State *L)
     tw_open_conn_life(L);
     tw_open_conn_reads(L);
     tw_open_conn_writes(L);
+    tw_open_conn_timeouts(L);
     tw_open_conn_tls(L);
     lua_setfield(L, -2, "connection");
 
