@@ -74,6 +74,7 @@ return {
   resolve = require("tidewheel.internal.net.names").resolve,
   read_file = file.read,
   write_file = file.write,
+  service = require("tidewheel.internal.system.services").declare,
   offload = require "tidewheel.internal.system.offload",
 
   attach_loop = drivers.attach,

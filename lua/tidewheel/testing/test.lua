@@ -4,6 +4,7 @@ local hooks = require "tidewheel.internal.net.hooks"
 local leaks = require "tidewheel.testing.leaks"
 local log = require "tidewheel.log"
 local schema = require "tidewheel.schema"
+local services = require "tidewheel.internal.system.services"
 local tw = require "tidewheel"
 
 local PATIENCE = schema.duration { default = "1s" }
@@ -138,7 +139,9 @@ end
 local function root(test, body)
   local baseline = leaks.measure()
   test:defer(forget_shared_state)
+  services.release()
   local results = table.pack(body(test))
+  services.finish(test.patience)
   clean_up(test)
   local function is_clean()
     hooks.reclaim() -- kept on purpose, so no leak
@@ -166,6 +169,7 @@ function Test.run(body, options)
   log.level = "debug"
   log.sink = function(at, message) table.insert(test.log, { level = at, message = message }) end
   local run_options = { virtual = options.virtual, timeout = options.timeout or 10000 }
+  services.hold() -- until the baseline for leaks has been taken
   local ok, outcome = pcall(tw.run, run_options, root, test, body)
   log.level, log.sink = level, sink
   if not ok then

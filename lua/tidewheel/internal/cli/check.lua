@@ -98,6 +98,7 @@ return {
   declare = function(command) command:argument("config", "The configuration file.") end,
 
   run = function(args)
+    require("tidewheel.internal.system.services").hold()
     require("tidewheel").run(check, args.config)
     return 0
   end,

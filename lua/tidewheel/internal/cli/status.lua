@@ -3,6 +3,24 @@ local columns = require "tidewheel.internal.columns"
 
 local PATIENCE = 30000
 
+local SERVICES = {
+  { "PID", "pid" },
+  { "SERVICE", "name", left = true },
+  { "STATE", "state", left = true },
+  { "FAILURES", "failures" },
+  { "LAST ERROR", "error", require("tidewheel.core.log").printable, left = true },
+}
+
+local function print_services(workers)
+  local rows = {}
+  for _, worker in ipairs(workers) do
+    for _, service in ipairs(worker.services or {}) do
+      service.pid, rows[#rows + 1] = worker.pid, service
+    end
+  end
+  if rows[1] then print("\n" .. table.concat(columns.lay_out(SERVICES, rows), "\n")) end
+end
+
 local function print_status(status)
   print(
     ("tidewheel %s, master %d, up %s"):format(
@@ -18,6 +36,7 @@ local function print_status(status)
   end
   print()
   print(table.concat(columns.lay_out(columns.WORKERS, status.workers), "\n"))
+  print_services(status.workers)
 end
 
 ---@async

@@ -71,6 +71,9 @@ function drain.begin(why, ms)
   end
 end
 
+---@return number ms # until the deadline
+function drain.time_left() return deadline - core.now() end
+
 ---How long the connection may stay as it is.
 ---@param conn tw.Connection
 ---@return number ms

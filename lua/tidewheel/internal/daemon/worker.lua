@@ -11,6 +11,7 @@ local memory = require "tidewheel.internal.daemon.memory"
 local on_stop_signals = require "tidewheel.internal.daemon.stop_signals"
 local privileges = require "tidewheel.internal.daemon.privileges"
 local runaway = require "tidewheel.internal.daemon.runaway"
+local services = require "tidewheel.internal.system.services"
 local snapshot = require "tidewheel.internal.daemon.snapshot"
 local socket = require "tidewheel.core.unix_socket"
 local supervisor = require "tidewheel.internal.system.supervisor"
@@ -20,6 +21,8 @@ local watchdog = require "tidewheel.core.watchdog"
 
 local BEAT, LAG_SAMPLES = 500, 20
 local CLEANUP_TIME = 5000 -- past the deadline, when there is no master to see to that
+local SERVICE_TIME = 3000 -- of that, for services to finish
+local SERVICE_START = 1000 -- for them to be ready for work, before clients come
 
 ---What the master needs to know of the configuration.
 local MASTER_SETTINGS = {
@@ -44,8 +47,11 @@ local listeners, lags = {}, { 0 }
 local serving = false
 local leaving = tw.future()
 
+local function time_for_services() return math.max(drain.time_left(), 0) + SERVICE_TIME end
+
 local function leave(reason, ms)
   drain.begin(reason, not serving and 0 or ms)
+  services.drain(time_for_services())
   if not leaving:is_done() then leaving:resolve() end
 end
 
@@ -126,6 +132,7 @@ end
 
 function commands.take_turns() core.take_turns() end
 
+---@async
 function commands.accept(_, has_siblings)
   serving = true
   if has_siblings then core.take_turns() end
@@ -136,9 +143,10 @@ function commands.accept(_, has_siblings)
     supervisor.streams.repl = "tidewheel.internal.repl.session"
     require("tidewheel.internal.fiber.errors").witness = require "tidewheel.internal.repl.failures"
   end
+  services.release(math.min(SERVICE_START, (settings.start_timeout or math.huge) / 2))
   local labels = {}
   for i, server in pairs(servers) do
-    server.serve(listeners[i])
+    if not leaving:is_done() then server.serve(listeners[i]) end
     labels[i] = server.label
   end
   return labels
@@ -154,6 +162,7 @@ function commands.status()
   local status = tw.stats() --[[@as table]]
   status.lua_bytes, status.max_memory = memory.used(), settings.max_memory or nil
   status.loop_lag_ms = math.floor(math.max(0, table.unpack(lags)) * 10) / 10
+  status.services = services.status()
   return status
 end
 
@@ -203,9 +212,13 @@ local function work()
   tw.fiber(await_master)
   leaving:await()
   drain.await()
+  services.finish(time_for_services())
   supervisor.rpc:post("tally", supervisor.tally())
   supervisor.rpc:flush()
   core.stop() -- what still runs, such as the application's own loops, is cancelled and cleans up
 end
 
-return function() tw.run(work) end
+return function()
+  services.hold()
+  tw.run(work)
+end

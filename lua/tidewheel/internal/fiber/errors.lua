@@ -73,7 +73,7 @@ function errors.is_cancellation(err) return getmetatable(err) == Cancellation en
 ---@return boolean
 function errors.is_outage(err) return type(err) == "table" and rawget(err, "outage") == true end
 
----`during` names the request, if the connection lives on.
+---`during` names the request, if the connection lives on, or the service.
 ---@alias tw.ErrorHook fun(err: any, traceback: string?, conn: tw.Connection?, during: string?)
 
 ---A bare table's address would tell nobody anything.
@@ -93,6 +93,8 @@ local function describe(err)
   local ok, text = pcall(is_bare and fields_of or tostring, err)
   return ok and text or ("an error value (a %s) whose __tostring fails"):format(type(err))
 end
+
+errors.describe = describe
 
 ---@type tw.ErrorHook
 local function log_error(err, traceback, conn, during)

@@ -1,4 +1,5 @@
 --- `tw.run`: the loop's whole life, from the root fiber to the last closed socket.
+local Channel = require "tidewheel.internal.sync.channel"
 local core = require "tidewheel.core"
 local drivers = require "tidewheel.driver.current"
 local dump = require "tidewheel.internal.fiber.dump"
@@ -6,6 +7,7 @@ local errors = require "tidewheel.internal.fiber.errors"
 local hooks = require "tidewheel.internal.net.hooks"
 local net = require "tidewheel.internal.net"
 local scopes = require "tidewheel.internal.fiber.scopes"
+local services = require "tidewheel.internal.system.services"
 local signal = require "tidewheel.internal.system.signal"
 local units = require "tidewheel.schema.units"
 
@@ -60,6 +62,7 @@ end
 local Run = {}
 
 function Run:__close()
+  services.reset()
   if self.signal then core.default_signals(false) end
   if self.options.virtual then core.set_virtual(false) end
 end
@@ -77,7 +80,34 @@ end
 ---@param run tw.Run
 local function call_root(run, fn, ...)
   if run.options.shutdown then catch_signals(run) end
+  services.start()
   return fn(...)
+end
+
+---A listener, a connection that came through one, or a datagram socket that has a handler.
+local function is_serving(object)
+  local class = getmetatable(object)
+  if core.is_connection(object) then return (object["tw.origin"] or class).listen_address ~= nil end
+  return class == net.Listener or class.__name == "tw.Udp" and class.event_step ~= nil
+end
+
+---Services do not keep a run going by themselves: they stop once nothing is served any more.
+---@async
+local function outlive_servers()
+  repeat
+    local ended, count = Channel.new(math.maxinteger), 0
+    for _, object in ipairs(core.objects()) do
+      if is_serving(object) then
+        count = count + 1
+        net.Listener.defer(object, function() ended:try_put(true) end)
+      end
+    end
+    for _ = 1, count do
+      ended:get()
+    end
+    core.yield()
+  until count == 0
+  services.finish()
 end
 
 ---@param run tw.Run
@@ -86,6 +116,7 @@ local function root(run, ...)
   run.traceback = errors.traceback()
   if not run.outcome[1] then core.stop() end
   hooks.reclaim() -- their other ends may be ours, and would keep the loop going
+  if run.outcome[1] and services.are_running() then core.fiber(outlive_servers) end
 end
 
 ---Fibers unwind before their connections close, so that they can still say goodbye.
@@ -95,7 +126,16 @@ local function shut_down(run)
     if getmetatable(object) == net.Listener then net.Listener.close(object) end
   end)
   local grace = run.options.shutdown
+  services.drain()
   if type(grace) == "number" then core.loop(grace) end
+  if services.are_running() then
+    ---@async
+    core.fiber(function()
+      services.finish()
+      core.stop()
+    end)
+    core.loop()
+  end
   core.unwind()
   wind_down(close)
 end

@@ -6,6 +6,7 @@
 local bytecode = require "tidewheel.internal.repl.bytecode"
 local frames = require "tidewheel.internal.repl.frames"
 local heap = require "tidewheel.internal.repl.heap"
+local services = require "tidewheel.internal.system.services"
 local sources = require "tidewheel.internal.repl.sources"
 
 ---One local of the file, as its functions share it.
@@ -41,10 +42,10 @@ function Patch:is_own(value)
   return self.owned[source]
 end
 
----The file's locals that can be reached from what it returned, by name.
+---The file's locals that can be reached from what it returned and from its services, by name.
 ---@async
 ---@return table<string, tw.Cell>
-function Patch:survey(root)
+function Patch:survey(roots)
   local cells, seen = {}, {}
   local function note(fn)
     local assigns = bytecode.read(fn).assigns
@@ -58,7 +59,7 @@ function Patch:survey(root)
       end
     end
   end
-  heap.walk({ root }, function(_, _, value)
+  heap.walk(roots, function(_, _, value)
     if self.foreign[value] or type(value) == "userdata" then return false end
     if not seen[value] and self:is_own(value) then note(value) end
     seen[value] = true
@@ -136,8 +137,10 @@ function Patch:merge(old, new)
 end
 
 ---@async
-function Patch:apply(old, new)
-  local old_cells, new_cells = self:survey(old), self:survey(new)
+---@param declared tw.ServiceReload
+function Patch:apply(old, new, declared)
+  local old_cells = self:survey { declared.old, old }
+  local new_cells = self:survey { declared:new(), new }
   self:pair(old, new, true)
   local joins = {}
   self.named = { [new] = true }
@@ -227,6 +230,7 @@ return function(name, choices)
   if not files[1] then error(("%s is not a module or a file that is loaded"):format(name), 0) end
   if sources.is_ours(files[1]) then error(name .. " is a part of Tidewheel itself", 0) end
   local values, foreign = {}, {}
+  local declared <close> = services.begin_reload(sources.identity(files[1].path))
   for i, file in ipairs(files) do
     values[i] = run(file)
   end
@@ -242,10 +246,11 @@ return function(name, choices)
       sources.identity(file.path), choices or {}, foreign
     patch.replacements, patch.merges, patch.paired, patch.owned = {}, {}, {}, {}
     foreign[old] = nil
-    setmetatable(patch, Patch):apply(old, values[i])
+    setmetatable(patch, Patch):apply(old, values[i], declared)
     if type(old) ~= "table" then file.holder[file.name] = values[i] end
     report.functions = report.functions + patch.functions
   end
+  declared:commit()
   report.kept, report.reset = names_in(kept), names_in(reset)
   return setmetatable(report, Report)
 end
