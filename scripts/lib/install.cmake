@@ -10,6 +10,15 @@ install(TARGETS module ${optional_modules} DESTINATION ${TW_MODULE_DIR})
 install(DIRECTORY lua/tidewheel DESTINATION ${TW_LUA_DIR})
 install(FILES src/tidewheel.h DESTINATION include/tidewheel)
 install(FILES src/support/slice.h DESTINATION include/tidewheel/support)
+# Lua prefers NAME.lua to NAME/init.lua, so a file left by an earlier release would hide a module
+# that has since become a folder.
+file(GLOB_RECURSE folders CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/lua lua/*/init.lua)
+list(TRANSFORM folders REPLACE "/init.lua$" .lua OUTPUT_VARIABLE hiders)
+install(CODE "
+  get_filename_component(modules \"${TW_LUA_DIR}\" ABSOLUTE BASE_DIR \"\${CMAKE_INSTALL_PREFIX}\")
+  foreach(hider ${hiders})
+    file(REMOVE \"\$ENV{DESTDIR}\${modules}/\${hider}\")
+  endforeach()")
 install(DIRECTORY lua/types DESTINATION share/tidewheel)
 install(DIRECTORY docs/ DESTINATION share/doc/tidewheel)
 install(DIRECTORY conf/ DESTINATION share/doc/tidewheel/examples

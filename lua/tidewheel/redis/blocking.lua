@@ -14,7 +14,7 @@ local SLICE = 100 -- of a wait that cannot be ended from outside
 ---@class tw.RedisOwnSession: tw.RedisSession
 ---@field id? integer|false # the server's number for it, or false if it may not be unblocked
 ---@field is_sliced? boolean # the wait under way ends by itself after a slice
----@field companion tw.RedisSession # the shared session, through which the server is asked meanwhile
+---@field companion tw.RedisSession # the shared one, on which the server is asked meanwhile
 
 ---@class tw.RedisBlocking
 ---@field package name string

@@ -136,7 +136,7 @@ function Session:await(request, patience)
   return self.problem ~= nil or #request == request.count
 end
 
----Sends commands and waits for their replies. Past the deadline the whole session is given up, since
+---Sends commands and waits for their replies. Past the deadline the session is given up, since
 ---every later reply is behind these.
 ---@async
 ---@param bytes string
