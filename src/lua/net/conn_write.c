@@ -2,16 +2,19 @@
 
 #include "lua/fiber/wait.h"
 #include "stream/output.h"
+#include "support/decimal.h"
 #include "stream/spool.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 enum {
     LARGE_WRITE = 16 * 1024,
+    MAX_JOINED = 512,
     SMALL_FILE = 16 * 1024, /* cheaper to copy, and to send with its header, than to sendfile */
 };
 
@@ -140,17 +143,43 @@ static bool l_is_call(lua_State *L)
     return lua_gettop(L) == 2 && lua_isfunction(L, 2);
 }
 
+/* An argument as text. An integer goes into `digits`, since Lua would make a string of it. */
+static tw_slice l_check_piece(lua_State *L, int arg, char digits[static TW_DECIMAL_SIZE])
+{
+    if (lua_isinteger(L, arg))
+        return (tw_slice){digits, tw_decimal_from_integer(digits, lua_tointeger(L, arg))};
+    return tw_check_slice(L, arg);
+}
+
 /* Checks every argument before any is queued. A call counts as 0, and nothing at all as 1. */
 static size_t l_measure(lua_State *L)
 {
     if (l_is_call(L))
         return 0;
-    size_t total = 0, len;
-    for (int i = 2, top = lua_gettop(L); i <= top; i++) {
-        luaL_checklstring(L, i, &len);
-        total += len;
-    }
+    char digits[TW_DECIMAL_SIZE];
+    size_t total = 0;
+    for (int i = 2, top = lua_gettop(L); i <= top; i++)
+        total += l_check_piece(L, i, digits).len;
     return total ? total : 1;
+}
+
+/* Short arguments are joined first, since queueing a piece costs more than copying it. */
+static void l_queue_pieces(lua_State *L, tw_conn *conn)
+{
+    char joined[MAX_JOINED], digits[TW_DECIMAL_SIZE];
+    size_t len = 0;
+    for (int i = 2, top = lua_gettop(L); i <= top; i++) {
+        tw_slice piece = l_check_piece(L, i, digits);
+        if (piece.len <= sizeof joined - len) {
+            memcpy(joined + len, piece.data, piece.len);
+            len += piece.len;
+        } else {
+            tw_conn_write_bytes(L, conn, (tw_slice){joined, len});
+            tw_conn_write_string(L, conn, i);
+            len = 0;
+        }
+    }
+    tw_conn_write_bytes(L, conn, (tw_slice){joined, len});
 }
 
 static int l_queue_arguments(lua_State *L, tw_conn *conn, size_t len, const char *name)
@@ -160,8 +189,7 @@ static int l_queue_arguments(lua_State *L, tw_conn *conn, size_t len, const char
         tw_chunk chunk = {.kind = TW_CALL, .token = luaL_ref(L, LUA_REGISTRYINDEX)};
         tw_output_add(&conn->stream, chunk, tw_conn_in_call(conn));
     }
-    for (int i = 2, top = lua_gettop(L); i <= top; i++)
-        tw_conn_write_string(L, conn, i);
+    l_queue_pieces(L, conn);
     return l_push_outcome(L, conn, name);
 }
 
