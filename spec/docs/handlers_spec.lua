@@ -1,7 +1,10 @@
 local certs = require "spec.support.certs"
 local examples = require "spec.support.examples"
 local tw = require "tidewheel"
-local it = require("spec.support.loop").wrap(it)
+local loop = require "spec.support.loop"
+local tw = require "tidewheel"
+
+local it, virtual = loop.wrap(it), loop.wrap(it, { virtual = true })
 
 describe("the handler guide", function()
   local page = examples.of "docs/handlers.md"
@@ -62,6 +65,12 @@ describe("the handler guide", function()
   end)
 
   it("has a fiber that parks", function() page:run "baton.lua" end)
+
+  virtual("has a keep-alive that asks a quiet client, and then drops it", function(t)
+    local client = t:serve(page:load "keeper.lua")
+    client:write "keep 30\r\n"
+    assert.same({ ("are you there?\r\n"):rep(2), 75000 }, { client:read_all(), tw.now() })
+  end)
 
   it("has an upgrade to TLS", function(t)
     local client = t:serve(page:load "upgrade.lua", { starttls = certs.server() })

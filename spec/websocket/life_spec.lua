@@ -175,6 +175,24 @@ describe("a WebSocket's peer", function()
     assert.equal(1006, tw.with_timeout(120000, left.await, left))
   end)
 
+  it("is pinged on time when it has longer to answer than the interval", function(t)
+    local client = serve(t, websocket.echo, { ping_interval = "1s", ping_timeout = "10s" })()
+    for second = 1, 3 do
+      assert.same({ PING, second * 1000 }, { (read(client)), tw.now() })
+      client:write(frame(PONG, ""))
+    end
+    assert.equal(PING, (read(client)))
+    assert.same({ nil, 14000 }, { (client:read_some()), tw.now() })
+  end)
+
+  it("is pinged though its own ping came just before a message that is never taken", function(t)
+    local client = serve(t, function() tw.await_sleep "40s" end)()
+    client:write(frame(PING, ""), frame(TEXT, "unwanted"))
+    assert.equal(PONG, (read(client)))
+    assert.equal(PING, (read(client)))
+    assert.equal(1000, (read_close(client)))
+  end)
+
   it("is given 10 s to answer a close", function(t)
     local client = serve(t, function() end)()
     assert.equal(1000, (read_close(client)))

@@ -1,7 +1,6 @@
 --- The connection beneath a WebSocket. A fiber in `receive` reads from it directly. Its steps come
 --- only while none does, and answer pings and close frames for an app that is busy elsewhere.
 local WebSocket = require "tidewheel.websocket.socket"
-local keepalive = require "tidewheel.websocket.keepalive"
 local tw = require "tidewheel"
 local wire = require "tidewheel.core.websocket"
 
@@ -47,7 +46,6 @@ end
 ---@param conn tw.WebSocketConnection
 local function wind_up(conn)
   local ws = conn["tw.websocket"]
-  keepalive.remove(ws)
   WebSocket.note_loss(ws)
   local fiber = ws["tw.fiber"]
   if ws["tw.is_client"] and not ws["tw.deaf"] then return end -- its owner may yet receive
@@ -63,7 +61,8 @@ end
 function Base:init()
   local ws, body, stepper = self["tw.websocket"], self["tw.body"], self["tw.stepper"]
   self:defer(wind_up)
-  keepalive.add(ws)
+  local interval = ws["tw.settings"].ping_interval
+  if interval then self:set_heartbeat(interval) end
   if body then ws["tw.fiber"] = tw.fiber(run, body, ws) end
   if not (stepper and stepper.init) then return end
   ws["tw.busy"] = true
@@ -90,6 +89,30 @@ function Base:event_step()
       if not woken then return end
     end
   end
+end
+
+---Pings a peer that has gone quiet, and drops it if no answer comes.
+---@param silence number
+function Base:on_heartbeat(silence)
+  local ws = self["tw.websocket"]
+  local busy, settings, now = ws["tw.busy"], ws["tw.settings"], tw.now()
+  local interval, timeout = settings.ping_interval, settings.ping_timeout
+  local pause = interval
+  if busy or self:unsent() > 0 then
+    -- No answer could get past the input or output that is waiting. A message that the app never
+    -- takes would hide the peer's leaving too, and only a write brings that out.
+    ws["tw.pong_due"] = false
+    if busy ~= true and self:unsent() == 0 and silence >= interval then WebSocket.ping(ws) end
+  elseif ws["tw.pong_due"] then
+    if now >= ws["tw.pong_due"] then return self:abort() end
+    pause = math.min(interval, ws["tw.pong_due"] - now)
+  elseif silence < interval then
+    pause = interval - silence
+  else
+    WebSocket.ping(ws)
+    ws["tw.pong_due"], pause = timeout and now + timeout, math.min(interval, timeout or interval)
+  end
+  self:set_heartbeat(pause)
 end
 
 function Base:on_drain(reason)

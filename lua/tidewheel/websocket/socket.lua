@@ -36,7 +36,7 @@ local make_frame, read, try_write, type = wire.frame, wire.read, Connection.try_
 ---@field ["tw.is_client"]? true
 ---@field ["tw.window_bits"]? integer # if compression was agreed
 ---@field ["tw.fiber"]? tw.Fiber # that runs its handler
----@field ["tw.silence"] number # how long nothing has come, as far as the keepalive has seen
+---@field ["tw.pong_due"] number|false # by when, if nothing has come since our last ping
 ---@field ["tw.busy"]? tw.Fiber|true # input waits for the app; a fiber is to be woken when it is taken
 ---@field ["tw.closing"]? true # our close frame has been sent
 ---@field ["tw.deaf"]? true # the app has closed it, and wants no more messages
@@ -53,7 +53,7 @@ WebSocket.__index = WebSocket
 function WebSocket.new(conn, settings, window_bits, is_client)
   local reader = wire.reader(settings.max_message, not is_client, window_bits ~= nil)
   local ws = { ["tw.conn"] = conn, ["tw.settings"] = settings, ["tw.reader"] = reader }
-  ws["tw.silence"], ws["tw.burst"] = 0, 0
+  ws["tw.pong_due"], ws["tw.burst"] = false, 0
   ws["tw.window_bits"], ws["tw.is_client"] = window_bits, is_client
   return setmetatable(ws, WebSocket)
 end
@@ -154,7 +154,7 @@ end
 ---@return string? data # if it was a message that the app wants
 ---@return ("text"|"binary")? kind
 function WebSocket:take(payload, opcode)
-  self["tw.silence"], self["tw.burst"] = 0, 0
+  self["tw.pong_due"], self["tw.burst"] = false, 0
   if not payload then
     if opcode ~= CONTINUATION then fail(self, opcode) end
   elseif opcode == PING then
@@ -192,7 +192,10 @@ end
 ---For `for data, kind in ws:messages() do`, which ends when the WebSocket does.
 ---@return async fun(ws: tw.WebSocket): string?, string
 ---@return tw.WebSocket
-function WebSocket:messages() return WebSocket.receive, self end
+function WebSocket:messages()
+  local _ = self["tw.conn"] -- a missing `self` fails here, where the traceback can say why
+  return WebSocket.receive, self
+end
 
 ---Raises, in the caller's caller, on a mistake.
 ---@return string header

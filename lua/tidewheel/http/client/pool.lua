@@ -1,7 +1,5 @@
 --- Connections that are kept for the next request. They hold no fiber, so they keep nothing
 --- running. Their idle deadline serves as the wait for a response, and then as their expiry.
-local core = require "tidewheel.core"
-local protocol = require "tidewheel.internal.net.protocol"
 local tw = require "tidewheel"
 
 local Connection = tw.Connection
@@ -9,7 +7,8 @@ local Connection = tw.Connection
 local MAX_TOTAL = 1024 -- idle connections and places for them, in one worker
 local FORGOTTEN = 10 * 60 * 1000 -- for a streamed response that is neither read nor closed
 
-local hang_up, is_quiet, set_policy = Connection.hang_up, Connection.is_quiet, core.set_policy
+local hang_up, is_quiet, set_timeouts =
+  Connection.hang_up, Connection.is_quiet, Connection.set_timeouts
 
 local pool = {}
 
@@ -22,25 +21,17 @@ local pool = {}
 ---@field connect_timeout number|false
 ---@field idle_timeout number|false
 ---@field limits table # for a response's body
----@field package resting tw.Policy
----@field package working tw.Policy
----@field package lent tw.Policy
+---@field package resting tw.Timeouts
+---@field package working tw.Timeouts
+---@field package lent tw.Timeouts
 
 ---@type table<string, tw.Connection[]>
 local idle = {} -- the latest last
 local total = 0
 
----@type table<number, tw.Policy>
-local policies = {}
-
----Policies are kept for good, so a time is rounded to make them few.
-local function idling_for(ms)
-  if policies[ms or math.huge] then return policies[ms or math.huge] end
-  local rounded = ms and tonumber(("%.2e"):format(ms)) or math.huge
-  local limits = { idle_timeout = rounded < math.huge and rounded }
-  policies[rounded] = policies[rounded] or protocol.bind(nil, { limits = limits }, true)
-  return policies[rounded]
-end
+---@param ms number|false
+---@return tw.Timeouts
+local function idling_for(ms) return { idle = ms and math.max(ms, 1) } end
 
 ---@param url tw.Url
 ---@param settings table # checked options
@@ -104,7 +95,7 @@ function pool.take(upstream)
     local conn = list[i]
     list[i], total = nil, total - 1
     if is_quiet(conn) then
-      set_policy(conn, upstream.working)
+      set_timeouts(conn, upstream.working)
       return conn
     end
     hang_up(conn)
@@ -120,14 +111,14 @@ function pool.dial(upstream)
   local conn, problem, code =
     tw.connect(upstream.address, { tls = upstream.tls, timeout = upstream.connect_timeout })
   if not conn then return nil, problem, code end
-  set_policy(conn, upstream.working)
+  set_timeouts(conn, upstream.working)
   return conn
 end
 
 ---From now on the app sets the pace, so silence is no longer the server's fault.
 ---@param upstream tw.Upstream
 ---@param conn tw.Connection
-function pool.lend(upstream, conn) set_policy(conn, upstream.lent) end
+function pool.lend(upstream, conn) set_timeouts(conn, upstream.lent) end
 
 ---Takes back a connection whose response has been read to its end.
 ---@param upstream tw.Upstream
@@ -137,7 +128,7 @@ function pool.give_back(upstream, conn, patience)
   local resting = upstream.resting
   if patience then
     -- A request that meets the close is lost, so we stop well before it.
-    local ms = math.min(patience - 600, FORGOTTEN) // 250 * 250
+    local ms = math.min(patience - 600, FORGOTTEN)
     if ms <= 0 then return hang_up(conn) end
     if ms < (upstream.idle_timeout or math.huge) then resting = idling_for(ms) end
   end
@@ -151,7 +142,7 @@ function pool.give_back(upstream, conn, patience)
     total = total - 1
     hang_up(table.remove(list, 1))
   end
-  set_policy(conn, resting)
+  set_timeouts(conn, resting)
   list[#list + 1], total = conn, total + 1
 end
 

@@ -19,7 +19,7 @@ limits.CONNECTION = {
   max_per_address = count { "Connections from one IP address to one worker", default = false },
   idle_timeout = duration { "With no traffic either way", default = "10m" },
   first_timeout = duration { "From accept to the first read, TLS included", default = false },
-  line_timeout = duration { "To finish a line that has begun", default = "60s" },
+  line_timeout = duration { "To finish a line, frame or `read(n)` that has begun", default = "60s" },
   handshake_timeout = duration { "For the TLS handshake", default = "15s" },
   send_timeout = duration { "Output waits and the peer takes none", default = "60s" },
   linger_timeout = duration { "For the peer to close after we have", default = "5s" },

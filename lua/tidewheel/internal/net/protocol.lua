@@ -25,6 +25,7 @@ local protocol = {}
 ---@field while_listening? async fun(self: tw.Protocol) # a fiber that ends with the listener
 ---@field init? async fun(self: tw.Protocol) # runs once, at accept
 ---@field on_half_close? async fun(self: tw.Protocol) # the peer stopped sending during a step
+---@field on_heartbeat? async fun(self: tw.Protocol, silence: number) # see `set_heartbeat`
 ---@field on_drain? async fun(self: tw.Protocol, reason: "reload"|"stop") # the worker is to end
 ---@field goodbye? async fun(self: tw.Protocol, reason: "reload"|"stop") # and now this is idle
 ---@field event_step async fun(self: tw.Protocol)
