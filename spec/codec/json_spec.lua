@@ -102,6 +102,7 @@ describe("json.encode", function()
 
   it("refuses tables that would lose members", function()
     assert_refused({ 1, nil, 3 }, "sparse")
+    assert_refused({ 1, nil, 3, as_many_keys = true }, "sparse")
     assert_refused({ [2] = 1 }, "sparse")
     assert_refused({ [0] = 0, 1 }, "sparse")
     assert_refused({ 1, [1 << 40] = 2 }, "sparse")

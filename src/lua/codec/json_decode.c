@@ -101,9 +101,9 @@ static bool l_push_token(lua_State *L, decoder *dec, const tw_json_token *token)
 /* Members are stored in order, so of two equal keys the last one wins. */
 static void l_build(lua_State *L, decoder *dec, size_t count)
 {
+    enum { MOST_OPEN = 2 * TW_JSON_MAX_DEPTH }; /* a table and a key at each level */
+    luaL_checkstack(L, (count < MOST_OPEN ? (int)count : MOST_OPEN) + 4, NULL);
     for (const tw_json_token *token = dec->tokens; token < dec->tokens + count; token++) {
-        if (token->kind == TW_JSON_ARRAY || token->kind == TW_JSON_OBJECT)
-            luaL_checkstack(L, 4, NULL);
         if (!l_push_token(L, dec, token) || dec->depth == 0)
             continue;
         if (dec->next_index[dec->depth] > 0)

@@ -9,7 +9,8 @@
 #include <string.h>
 
 #define FIRST_CAPACITY 4096
-#define SLOTS_PER_LEVEL 16 /* a copy, a key and a value, with room for the text or an error */
+#define ITEMS_PER_POP 8
+#define SLOTS_PER_LEVEL (ITEMS_PER_POP + 16) /* and a copy, with room for the text or an error */
 #define PATH_LEVELS_SHOWN 12
 #define MAX_WIDTH 32767 /* more columns than a database gives */
 
@@ -35,7 +36,7 @@ typedef struct encoder {
     char first[FIRST_CAPACITY];
 } encoder;
 
-static void l_encode_value(encoder *enc, int slot);
+static void l_encode_value(encoder *enc, int slot, int type);
 
 /* Raises an error about the value that is reached through the first `depth` levels. */
 static void l_refuse(encoder *enc, int depth, const char *what)
@@ -173,31 +174,53 @@ static bool is_count_of_rows(lua_State *L, int slot)
     return lua_isinteger(L, slot + 1) && (!strcmp(key, "affected") || !strcmp(key, "width"));
 }
 
-static void l_encode_array(encoder *enc, int slot, lua_Integer len, bool is_marked)
+static lua_Integer l_count_keys(lua_State *L, int slot)
+{
+    lua_Integer count = 0;
+    for (lua_pushnil(L); lua_next(L, slot); lua_pop(L, 1))
+        count++;
+    return count;
+}
+
+/* Refuses any key but 1 to `len` and the counts of a list of rows, and notes the rows' width. */
+static void l_check_keys(encoder *enc, int slot, lua_Integer len, bool is_marked)
 {
     lua_State *L = enc->L;
-    int top = lua_gettop(L);
+    int key = lua_gettop(L) + 1;
     level *here = &enc->levels[enc->depth - 1];
-    for (lua_pushnil(L); lua_next(L, slot); lua_settop(L, top + 1)) {
-        lua_Integer index = lua_isinteger(L, top + 1) ? lua_tointeger(L, top + 1) : 0;
+    for (lua_pushnil(L); lua_next(L, slot); lua_settop(L, key)) {
+        lua_Integer index = lua_isinteger(L, key) ? lua_tointeger(L, key) : 0;
         if (index >= 1 && index <= len)
             continue;
-        if (!is_marked || !is_count_of_rows(L, top + 1))
-            l_refuse_key(enc, top + 1);
-        if (!strcmp(lua_tostring(L, top + 1), "width"))
-            here->width = lua_tointeger(L, top + 2);
+        if (!is_marked || !is_count_of_rows(L, key))
+            l_refuse_key(enc, key);
+        if (!strcmp(lua_tostring(L, key), "width"))
+            here->width = lua_tointeger(L, key + 1);
     }
     if (here->width > MAX_WIDTH)
         l_refuse(enc, enc->depth - 1, "rows of such a width");
+}
+
+/* Items are popped several at a time, so some are left pushed. */
+static void l_encode_array(encoder *enc, int slot, lua_Integer len, bool is_marked)
+{
+    lua_State *L = enc->L;
+    int top = lua_gettop(L), item = top;
+    level *here = &enc->levels[enc->depth - 1];
+    /* With just `len` keys, a stray one means a hole, which is refused below. */
+    if (here->is_row || l_count_keys(L, slot) != len)
+        l_check_keys(enc, slot, len, is_marked);
 
     l_add(enc, TW_SLICE("["));
     for (here->index = 1; here->index <= len; here->index++) {
-        if (lua_rawgeti(L, slot, here->index) == LUA_TNIL && !here->is_row)
+        if (item == top + ITEMS_PER_POP)
+            lua_settop(L, item = top);
+        int type = lua_rawgeti(L, slot, here->index);
+        if (type == LUA_TNIL && !here->is_row)
             l_refuse(enc, enc->depth, "a hole in a sparse array");
         if (here->index > 1)
             l_add(enc, TW_SLICE(","));
-        l_encode_value(enc, top + 1);
-        lua_settop(L, top);
+        l_encode_value(enc, ++item, type);
     }
     l_add(enc, TW_SLICE("]"));
 }
@@ -217,7 +240,7 @@ static void l_encode_object(encoder *enc, int slot)
         if (!here->key)
             l_refuse(enc, enc->depth - 1, "a key that is not valid UTF-8");
         l_add(enc, TW_SLICE(":"));
-        l_encode_value(enc, key + 1);
+        l_encode_value(enc, key + 1, lua_type(L, key + 1));
     }
     l_add(enc, TW_SLICE("}"));
 }
@@ -275,9 +298,8 @@ static void l_encode_container(encoder *enc, int slot)
     enc->depth--;
 }
 
-static void l_encode_value(encoder *enc, int slot)
+static void l_encode_value(encoder *enc, int slot, int type)
 {
-    int type = lua_type(enc->L, slot);
     if (type == LUA_TSTRING) {
         if (!l_encode_string(enc, slot))
             l_refuse(enc, enc->depth, "a string that is not valid UTF-8");
@@ -288,7 +310,9 @@ static void l_encode_value(encoder *enc, int slot)
     } else if (type == LUA_TNIL || (type == LUA_TLIGHTUSERDATA && !lua_touserdata(enc->L, slot))) {
         l_add(enc, TW_SLICE("null"));
     } else {
+        int top = lua_gettop(enc->L);
         l_encode_container(enc, slot);
+        lua_settop(enc->L, top);
     }
 }
 
@@ -304,7 +328,7 @@ static int l_encode(lua_State *L, bool lossy)
     enc.len = 0;
     enc.capacity = sizeof enc.first;
     enc.depth = 0;
-    l_encode_value(&enc, VALUE);
+    l_encode_value(&enc, VALUE, lua_type(L, VALUE));
     lua_pushlstring(L, enc.text, enc.len);
     return 1;
 }
