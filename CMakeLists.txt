@@ -59,8 +59,8 @@ if(SIMDJSON_FOUND)
   set_target_properties(tidewheel_simdjson PROPERTIES CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden)
 endif()
 
-optional_module(ZLIB zlib "compression" lua/codec/*deflate.c lua/codec/gzip.c lua/codec/zlib.c
-                stream/deflate.c)
+optional_module(ZLIB "zlib;libdeflate" "compression" lua/codec/deflate.c lua/codec/zlib.c
+                stream/deflate.c support/compress.c)
 
 # liburing has no binding. The loop itself uses it, from its first turn.
 find_optional(URING liburing "batched system calls")

@@ -7,6 +7,7 @@ BUILD_PACKAGES=(
   gcc
   libc6-dev
   libcrypt-dev
+  libdeflate-dev
   libedit-dev
   libgmime-3.0-dev
   libhiredis-dev
@@ -25,6 +26,7 @@ BUILD_PACKAGES=(
 )
 
 TEST_PACKAGES=(
+  apache2-utils
   curl
   faketime
   git
@@ -131,6 +133,7 @@ is_provided() {
     zlib1g-dev) pkg-config zlib ;;
     lib*-dev) pkg-config "${1%-dev}" || pkg-config "${1:3:-4}" ;;
     libnginx-mod-http-lua | nginx-light) command -v nginx ;;
+    apache2-utils) command -v htpasswd ;;
     nghttp2-client) command -v h2load ;;
     postgresql) test -x "$(pg_config --bindir)/postgres" ;;
     pgbouncer) PATH=$PATH:/usr/sbin command -v pgbouncer ;;

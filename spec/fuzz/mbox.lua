@@ -3,7 +3,7 @@
 package.path = "lua/?.lua;lua/?/init.lua"
 
 local gzip = {}
-package.loaded["tidewheel.core.gzip"], package.loaded["tidewheel.core.system"] = gzip, {}
+package.loaded["tidewheel.news.sources.gunzip"], package.loaded["tidewheel.core.system"] = gzip, {}
 
 local date = require "tidewheel.news.mail.date"
 local file = require "tidewheel.news.sources.file"

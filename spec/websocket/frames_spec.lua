@@ -231,6 +231,19 @@ describe("messages that each inflate to the limit", function()
   end)
 end)
 
+describe("a compressed message", function()
+  it("is inflated whole at any length around the steps of its buffer", function()
+    local binding = require "tidewheel.core.zlib"
+    for power = 9, 17 do
+      for length = (1 << power) - 2, (1 << power) + 2 do
+        local text = ("tide "):rep(length):sub(1, length)
+        assert.is_true(text == binding.inflate_message(deflate(text), length))
+        assert.same({ nil, "too_long" }, { binding.inflate_message(deflate(text), length - 1) })
+      end
+    end
+  end)
+end)
+
 describe("damaged frames", function()
   it("end in a close frame or the end of input, and leave nothing behind", function()
     local whole = frame(MORE_TEXT | COMPRESSED, deflate(("tide "):rep(300)))

@@ -4,41 +4,28 @@
  * shows in the size of another. An inflater is let go whenever the peer pauses between blocks,
  * leaving only the text that later blocks may refer to.
  */
-#define ZLIB_CONST
 #include "stream/deflate.h"
 
 #include "stream/step.h"
+#include "support/compress.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <zlib.h>
 
-enum {
-    RAW = -MAX_WBITS,
-    MEMORY_LEVEL = 8,
-    STEP = 16 * 1024,     /* the most that one call inflates, however little input that takes */
-    BETWEEN_BLOCKS = 128, /* z_stream.data_type, with no bits of the last byte left over */
-};
+enum { STEP = 16 * 1024 };
 
 typedef struct deflate_filter {
     tw_filter filter;
-    z_stream *inflater;
-    Bytef *history; /* while there is no inflater */
-    uInt history_len;
+    tw_coder *inflater;
+    char *history; /* while there is no inflater */
+    size_t history_len;
 } deflate_filter;
-
-static void drop_inflater(deflate_filter *self)
-{
-    inflateEnd(self->inflater);
-    free(self->inflater);
-    self->inflater = NULL;
-}
 
 static bool wake_inflater(deflate_filter *self)
 {
-    z_stream *z = self->inflater = calloc(1, sizeof *z);
-    if (!z || inflateInit2(z, RAW) != Z_OK ||
-        (self->history && inflateSetDictionary(z, self->history, self->history_len) != Z_OK))
+    self->inflater = tw_raw_inflater_new();
+    tw_slice history = {self->history, self->history_len};
+    if (!self->inflater || (self->history && !tw_inflater_set_history(self->inflater, history)))
         return false;
     free(self->history);
     self->history = NULL;
@@ -47,14 +34,26 @@ static bool wake_inflater(deflate_filter *self)
 
 static void rest_inflater(deflate_filter *self)
 {
-    inflateGetDictionary(self->inflater, NULL, &self->history_len);
-    self->history = malloc(self->history_len + 1);
+    self->history = malloc(tw_inflater_get_history(self->inflater, NULL) + 1);
     if (!self->history)
         return;
-    inflateGetDictionary(self->inflater, self->history, NULL);
-    drop_inflater(self);
+    self->history_len = tw_inflater_get_history(self->inflater, self->history);
+    tw_coder_free(self->inflater);
+    self->inflater = NULL;
 }
 
+static int step_into(tw_coder *coder, tw_slice *in, tw_buf *out)
+{
+    size_t size = STEP;
+    char *room = tw_buf_reserve(out, size);
+    if (!room)
+        return -ENOMEM;
+    int result = tw_coder_step(coder, TW_FLUSH, in, room, &size);
+    tw_buf_commit(out, size);
+    return result;
+}
+
+/* One call inflates one step, however little input that takes. */
 static int decode(tw_filter *filter, tw_buf *plain)
 {
     deflate_filter *self = (deflate_filter *)filter;
@@ -63,48 +62,25 @@ static int decode(tw_filter *filter, tw_buf *plain)
         return 0;
     if (filter->ended)
         return -EBADMSG;
-    char *room = self->inflater || wake_inflater(self) ? tw_buf_reserve(plain, STEP) : NULL;
-    if (!room)
+    if (!self->inflater && !wake_inflater(self))
         return -ENOMEM;
 
-    z_stream *z = self->inflater;
-    z->next_in = (const Bytef *)input.data;
-    z->avail_in = (uInt)input.len;
-    z->next_out = (Bytef *)room;
-    z->avail_out = STEP;
-    int result = inflate(z, Z_SYNC_FLUSH);
-    tw_buf_commit(plain, STEP - z->avail_out);
-    tw_buf_consume(&filter->input, input.len - z->avail_in);
-
-    filter->ended = result == Z_STREAM_END;
-    filter->more = result == Z_OK && z->avail_out == 0;
-    if (result < 0 && result != Z_BUF_ERROR)
-        return result == Z_MEM_ERROR ? -ENOMEM : -EBADMSG;
-    if (!filter->more && z->data_type == BETWEEN_BLOCKS)
+    int result = step_into(self->inflater, &input, plain);
+    tw_buf_consume(&filter->input, tw_buf_len(&filter->input) - input.len);
+    filter->ended = result == TW_DATA_ENDED;
+    filter->more = result == TW_WANTS_ROOM;
+    if (result == TW_WANTS_INPUT && tw_inflater_is_at_rest(self->inflater))
         rest_inflater(self);
-    return 0;
+    return result < 0 ? result : 0;
 }
 
 static int encode(tw_filter *filter, tw_slice plain)
 {
-    static z_stream z;
-    static bool is_made;
-    /* The fastest level, since this runs on the loop. */
-    if (is_made ? deflateReset(&z)
-                : deflateInit2(&z, Z_BEST_SPEED, Z_DEFLATED, RAW, MEMORY_LEVEL, Z_DEFAULT_STRATEGY))
-        return -ENOMEM;
-    is_made = true;
-    z.next_in = (const Bytef *)plain.data;
-    z.avail_in = (uInt)plain.len;
-    do {
-        z.next_out = (Bytef *)tw_buf_reserve(&filter->output, STEP);
-        if (!z.next_out)
-            return -ENOMEM;
-        z.avail_out = STEP;
-        deflate(&z, Z_SYNC_FLUSH);
-        tw_buf_commit(&filter->output, STEP - z.avail_out);
-    } while (z.avail_out == 0);
-    return 0;
+    tw_coder *compressor = tw_shared_compressor(TW_LARGEST_WINDOW);
+    int result = compressor ? TW_WANTS_ROOM : -ENOMEM;
+    while (result == TW_WANTS_ROOM)
+        result = step_into(compressor, &plain, &filter->output);
+    return result < 0 ? result : 0;
 }
 
 /* Every piece has been flushed, and peers expect no final block. */
@@ -116,7 +92,7 @@ static void finish(tw_filter *filter)
 static void destroy(tw_filter *filter)
 {
     deflate_filter *self = (deflate_filter *)filter;
-    drop_inflater(self);
+    tw_coder_free(self->inflater);
     free(self->history);
     free(self);
 }

@@ -12,7 +12,7 @@ handshake.DEFLATE = "permessage-deflate; server_no_context_takeover; client_no_c
 
 handshake.DEFLATE_OFFER = handshake.DEFLATE .. "; client_max_window_bits"
 
-handshake.CAN_COMPRESS = pcall(require, "tidewheel.core.message_deflate")
+handshake.CAN_COMPRESS = pcall(require, "tidewheel.core.zlib")
 
 ---@param key string
 ---@return string

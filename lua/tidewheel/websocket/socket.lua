@@ -58,7 +58,7 @@ function WebSocket.new(conn, settings, window_bits, is_client)
   return setmetatable(ws, WebSocket)
 end
 
-local function zlib() return require "tidewheel.core.message_deflate" end
+local function zlib() return require "tidewheel.core.zlib" end
 
 ---@param ws tw.WebSocket
 local function wake_step(ws)
@@ -133,7 +133,7 @@ end
 
 ---@param ws tw.WebSocket
 local function take_compressed(ws, payload, opcode)
-  local data, problem = zlib().inflate(payload, ws["tw.settings"].max_message)
+  local data, problem = zlib().inflate_message(payload, ws["tw.settings"].max_message)
   if problem == "too_long" then return fail(ws, TOO_BIG) end
   if not data then return fail(ws, BAD_TEXT, "bad compression") end
   if opcode == TEXT and not wire.is_text(data) then return fail(ws, BAD_TEXT) end
@@ -205,7 +205,7 @@ local function message_frame(data, kind, window_bits, masked)
   if not opcode then error('a message\'s kind must be "text" or "binary"', 3) end
   if type(data) ~= "string" then error("a message must be a string, not a " .. type(data), 3) end
   if window_bits and #data >= WORTH_COMPRESSING and (opcode == BINARY or wire.is_text(data)) then
-    local smaller = zlib().deflate(data, window_bits)
+    local smaller = zlib().deflate_message(data, window_bits)
     if smaller then
       opcode, data = opcode | COMPRESSED, smaller
     end

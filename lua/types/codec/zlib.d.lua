@@ -1,5 +1,6 @@
 ---@meta tidewheel.core.zlib
---- gzip data in pieces. Both kinds of object are `<close>` values.
+--- Compression. Deflaters and inflaters work on gzip data in pieces, on any thread, and are
+--- `<close>` values. The other functions are for the loop's thread.
 local zlib = {}
 
 ---@class tw.Deflater
@@ -18,5 +19,22 @@ function zlib.deflater(level) end
 
 ---@return tw.Inflater
 function zlib.inflater() end
+
+---Several times as fast as a deflater, for a few percent more size.
+---@param text string
+---@return string
+function zlib.gzip(text) end
+
+---Compresses a message by itself, as RFC 7692 has it.
+---@param message string
+---@param window_bits integer
+---@return string? # nil if it would be no shorter
+function zlib.deflate_message(message, window_bits) end
+
+---@param bytes string
+---@param max integer
+---@return string? message
+---@return ("too_long"|"corrupt")? problem
+function zlib.inflate_message(bytes, max) end
 
 return zlib

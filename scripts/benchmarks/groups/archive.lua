@@ -88,6 +88,6 @@ return {
   page("message", "a message", NUMBER, ID .. "/"),
   page("thread", "a thread of five", NUMBER .. "/thread", ID .. "/T/"),
   page("feed", "a group's feed", "feed.atom", "new.atom", "</feed>"),
-  gzip("gzip", "A 3 KB file, gzipped at level 4", 1),
-  gzip("gzip_large", "A 1 MB file, gzipped at level 4", 320),
+  gzip("gzip", "A 3 KB file, gzipped (by nginx at level 4)", 1),
+  gzip("gzip_large", "A 1 MB file, gzipped (by nginx at level 4)", 320),
 }

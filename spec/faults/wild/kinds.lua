@@ -111,7 +111,6 @@ function kinds.ticker() return tw.ticker(1000) end
 function kinds.tap() return binding("probe").tap(kinds.connection()) end
 function kinds.lock() return binding("disk").lock("lock", 0) end
 function kinds.listing() return select(4, binding("disk").list ".") end
-function kinds.gzip() return binding("gzip").open "file" end
 function kinds.deflater() return binding("zlib").deflater(1) end
 function kinds.inflater() return binding("zlib").inflater() end
 function kinds.dot_encoder() return binding("dot").encoder() end

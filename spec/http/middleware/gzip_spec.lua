@@ -26,7 +26,7 @@ describe("gzip for replies", function()
   end)
 
   it("is read by curl, from any kind of body", function(t)
-    local large = bytes.noise(300000)
+    local large, most = bytes.noise(300000), bytes.noise(1 << 20)
     local function once()
       local left = { large }
       return function() return table.remove(left) end
@@ -35,6 +35,9 @@ describe("gzip for replies", function()
       [TEXT] = TEXT,
       [large .. "s"] = large .. "s",
       [large] = once(),
+      [most] = most,
+      [most .. "s"] = most .. "s",
+      [most .. "f"] = http.file(t:file(most .. "f")),
       [TEXT .. "f"] = http.file(t:file(TEXT .. "f")),
       [large .. "f"] = http.file(t:file(large .. "f")),
     } do
@@ -43,6 +46,32 @@ describe("gzip for replies", function()
       assert.matches("< content%-encoding: gzip", result.stderr)
       bytes.assert_equal(expected, result.stdout)
     end
+  end)
+
+  it("lets other fibers run between two long bodies", function(t)
+    local text, go, turn, turns = TEXT:rep(100), tw.future(), 0, {}
+    local waiting = 0
+    local app = http.gzip(function()
+      waiting = waiting + 1
+      if waiting == 3 then go:resolve() end
+      go:await()
+      return 200, {}, text
+    end)
+    local _, listener = client_of.serve(t, function(req)
+      local status, headers, body = app(req)
+      turns[#turns + 1] = turn
+      return status, headers, body
+    end)
+    local clients = { t:connect(listener), t:connect(listener), t:connect(listener) }
+    for _, client in ipairs(clients) do
+      client:write(client_of.head("GET /", ACCEPT))
+    end
+    go:await()
+    while #turns < 3 do
+      turn = turn + 1
+      tw.yield()
+    end
+    assert.is_true(turns[1] < turns[2] and turns[2] < turns[3])
   end)
 
   it("varies, marks the ETag and leaves the app's table alone", function(t)

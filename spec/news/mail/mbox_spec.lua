@@ -198,6 +198,16 @@ describe("an mbox", function()
     )
   end
 
+  it("is unpacked from several gzip members, up to whatever else follows them", function()
+    local text = mbox(TWO)
+    local function pack(part) return process.output { "gzip", stdin = part } end
+    local members = pack(text:sub(1, 20)) .. pack "" .. pack(text:sub(21))
+    for _, rest in ipairs { "", "\31", ("\0"):rep(512) } do
+      assert_reads(TWO, members .. rest)
+    end
+    assert.matches("the gzip data is damaged", select(2, read(members .. "\31\139junk"))[1])
+  end)
+
   it("stores no cut-off message from a cut-off gzip file", function()
     local long = message("b", (bytes.noise(400000):gsub("[\0\r]", "x")))
     local packed = process.output { "gzip", stdin = mbox { TWO[1], long } }

@@ -10,6 +10,7 @@ local zlib = require "tidewheel.core.zlib"
 local LEVEL = 4 -- on mail, zlib's default takes twice as long to save 5% more
 local MIN_SIZE = 256
 local ONE_STEP = 32 * 1024
+local MAX_AT_ONCE = 1024 * 1024 -- the faster compressor cannot work in steps
 
 local gzip = {}
 
@@ -83,29 +84,35 @@ local function held_to(next_piece, length)
   end
 end
 
-local shared_deflater ---@type tw.Deflater?
-
----Making a compressor costs as much as a short text does, so these share one. It is put back only
----once it has finished, so that no reply can begin with what an error left of another.
-local function in_one_step(body)
-  local _file <close> = reply.closable(body)
-  local deflater, output = shared_deflater or zlib.deflater(LEVEL), ""
-  shared_deflater = nil
+local function whole_text(body)
+  if type(body) == "string" then return body end
+  local parts = {}
   for piece in pieces.of { body } do
-    output = output .. deflater:feed(piece)
+    parts[#parts + 1] = piece
   end
-  output, shared_deflater = output .. deflater:feed("", "finish"), deflater
-  return output
+  return parts[2] and table.concat(parts) or parts[1]
+end
+
+local long_step = tw.semaphore()
+
+---A long text takes milliseconds. So those queue, and other fibers get a turn before each.
+---@async
+local function at_once(body, size)
+  local _file <close> = reply.closable(body)
+  local _turn <close> = size > ONE_STEP and long_step:guard() or nil
+  if size > ONE_STEP then tw.yield() end
+  return zlib.gzip(whole_text(body))
 end
 
 local function size_of(body)
   return type(body) == "string" and #body or reply.is_file(body) and body.length
 end
 
+---@async
 local function compressed(body, length)
   local size = size_of(body)
   if not size then return gzip.body(length and held_to(body, length) or body, body, true) end
-  return size > ONE_STEP and gzip.body(pieces.of { body }, body) or in_one_step(body)
+  return size > MAX_AT_ONCE and gzip.body(pieces.of { body }, body) or at_once(body, size)
 end
 
 ---A body that belies its `length` is left for the server to refuse.

@@ -24,7 +24,7 @@ local function describe_messages(prefix, record, ws)
   while offset < record.size do
     local after, payload, opcode = wire.scan(record.bytes, reader, offset)
     if payload and opcode & COMPRESSED ~= 0 then
-      payload = require("tidewheel.core.message_deflate").inflate(payload, MAX_MESSAGE) or false
+      payload = require("tidewheel.core.zlib").inflate_message(payload, MAX_MESSAGE) or false
     end
     if not (after and payload) then return nil end
     offset = after

@@ -1,4 +1,5 @@
 --- A file or a program's output, read in chunks. A failed read raises { message }.
+local gunzip = require "tidewheel.news.sources.gunzip"
 local kind_of = require "tidewheel.news.kind_of"
 
 local CHUNK = 64 * 1024
@@ -15,7 +16,7 @@ local UNPACKERS = { bzip2 = "^BZh%d1AY", xz = "^\xFD7zXZ", zstd = "^\x28\xB5\x2F
 ---@field buffer string
 ---@field position integer # of the first unread byte
 ---@field private passed? integer # bytes that came before the buffer
----@field private file? tw.gzip.File|file*
+---@field private file? tw.news.Gunzipped|file*
 ---@field private program? string
 local Input = {}
 Input.__index = Input
@@ -40,7 +41,7 @@ end
 ---@param path? string # standard input without one
 ---@return tw.news.Input
 function Input.open(path)
-  local file, problem = require("tidewheel.core.gzip").open(path)
+  local file, problem = gunzip.open(path)
   if not file then error { message = tostring(problem):match ".*: (.*)" or problem } end
   local input = setmetatable({ buffer = "", position = 1, file = file }, Input)
   local start = input:peek(8)
