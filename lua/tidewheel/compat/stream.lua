@@ -66,6 +66,8 @@ local function wait(stream, side, ms, method, argument)
   error(result, 0)
 end
 
+function Stream:is_busy() return self.reading or self.writing end
+
 ---@return integer # the bytes that a read can have without waiting
 function Stream:unread() return #self.input - self.at + 1 + self.conn:unread() end
 

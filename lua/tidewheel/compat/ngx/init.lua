@@ -1,0 +1,100 @@
+--- Makes the global `ngx`, with what OpenResty's client libraries use. They run as they would in
+--- one of its timers: with cosockets, and without a request.
+local common = require "tidewheel.compat.common"
+local json = require "tidewheel.json"
+local log = require "tidewheel.log"
+local tw = require "tidewheel"
+
+tw.patch_stdlib() -- lua-resty-http reads bodies in coroutines of its own
+
+local ngx = {
+  config = { subsystem = "http", ngx_lua_version = 10023, nginx_version = 1022001, debug = false },
+  null = json.null,
+  re = require "tidewheel.compat.ngx.re",
+  socket = require "tidewheel.compat.ngx.socket",
+  time = function() return os.time() end,
+  update_time = function() end, -- the time is never stale
+}
+
+for name, helper in pairs(require "tidewheel.compat.ngx.text") do
+  ngx[name] = helper
+end
+
+function ngx.get_phase() return tw.current() and "timer" or "init" end
+
+---@async
+function ngx.sleep(seconds) tw.await_sleep(seconds * 1000) end
+
+local epoch = 0
+
+---Lua's wall clock has only whole seconds. The monotonic clock gives the fraction, and is set
+---again whenever it leaves the wall clock's second.
+function ngx.now()
+  local elapsed, second = tw.now() / 1000, os.time()
+  epoch = math.min(math.max(epoch + elapsed, second), second + 0.999) - elapsed
+  return math.floor((epoch + elapsed) * 1000 + 0.5) / 1000
+end
+
+local LEVELS = { "STDERR", "EMERG", "ALERT", "CRIT", "ERR", "WARN", "NOTICE", "INFO", "DEBUG" }
+for i, name in ipairs(LEVELS) do
+  ngx[name] = i - 1
+end
+
+function ngx.log(level, ...)
+  local parts = table.pack(...)
+  for i = 1, parts.n do
+    parts[i] = parts[i] == ngx.null and "null" or tostring(parts[i])
+  end
+  local ours = level <= ngx.ERR and "error"
+    or level == ngx.WARN and "warn"
+    or level == ngx.NOTICE and "info"
+    or "debug"
+  log.write(ours, table.concat(parts))
+end
+
+-- Libraries take references to these as they load, so only using one raises.
+local REQUEST, REPLY = "use the request that your app is given", "return a reply from your app"
+
+for name, remedy in pairs {
+  say = REPLY,
+  print = REPLY,
+  flush = REPLY,
+  eof = REPLY,
+  send_headers = REPLY,
+  exit = "use http.fail",
+  exec = "call the other app",
+  redirect = "use http.redirect",
+} do
+  ngx[name] = common.lacking("ngx." .. name, remedy)
+end
+
+for name, remedy in pairs {
+  req = REQUEST,
+  resp = REPLY,
+  location = "call the other app, or use tidewheel.http.client",
+  thread = "use tw.nursery",
+  timer = "use tw.fiber or tw.ticker",
+  worker = "use a protocol's while_listening for background work",
+} do
+  local function member(_, key) return common.lacking(("ngx.%s.%s"):format(name, key), remedy) end
+  ngx[name] = setmetatable({}, { __index = member })
+end
+
+for name, remedy in pairs {
+  var = REQUEST,
+  header = REPLY,
+  ctx = "use a field of the request, or tw.fiber_local",
+  shared = "use tidewheel.shared",
+} do
+  local refuse = common.lacking("ngx." .. name, remedy)
+  ngx[name] = setmetatable({}, { __index = refuse, __newindex = refuse, __pairs = refuse })
+end
+
+for name, loader in pairs(require "tidewheel.compat.ngx.modules") do
+  package.preload[name] = package.preload[name] or loader
+end
+
+rawset(_G, "unpack", table.unpack) -- as in Lua 5.1
+rawset(_G, "ngx", ngx)
+
+return ngx
