@@ -28,22 +28,30 @@ BUILD_PACKAGES=(
 TEST_PACKAGES=(
   apache2-utils
   curl
+  dnsmasq-base
   faketime
   git
   haproxy
   libio-socket-ssl-perl
   libnss-wrapper
   libuid-wrapper
+  lua-bitop
   lua-busted
   lua-cqueues
   lua-filesystem
   lua-luv
+  lua-nginx-dns
+  lua-nginx-memcached
+  lua-nginx-redis
+  lua-redis
+  lua-rex-pcre2
   lua-sec
   lua-socket
   lua-system
   lua-zlib
   lua5.4
   man-db
+  memcached
   nghttp2-client
   nginx-light
   pgbouncer
@@ -51,6 +59,7 @@ TEST_PACKAGES=(
   public-inbox
   redis-server
   systemd
+  python3-aiosmtpd
   python3-prometheus-client
   python3-websockets
   xz-utils
@@ -147,7 +156,12 @@ is_provided() {
     dpkg-dev) command -v dpkg-shlibdeps ;;
     python3-*) /usr/bin/python3 -c "import ${1#python3-}" ;;
     node-ws) node -e 'require("ws")' ;;
-    lua-nginx-redis) test -e /usr/share/lua/5.1/nginx/redis.lua ;;
+    lua-nginx-dns) test -e /usr/share/lua/5.1/nginx/dns/resolver.lua ;;
+    lua-nginx-*) test -e "/usr/share/lua/5.1/nginx/${1#lua-nginx-}.lua" ;;
+    lua-redis) test -e /usr/share/lua/5.1/redis.lua ;;
+    lua-bitop) lua5.4 -e 'require "bit"' ;;
+    lua-rex-pcre2) lua5.4 -e 'require "rex_pcre2"' ;;
+    dnsmasq-base) test -x /usr/sbin/dnsmasq ;;
     nodejs) command -v node ;;
     xz-utils) command -v xz ;;
     lua-check) command -v luacheck ;;

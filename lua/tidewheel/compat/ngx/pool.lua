@@ -30,9 +30,9 @@ local function sweep(keep)
   swept = tw.now()
 end
 
-function pool.close_idle()
+tw.on_reclaim(function()
   sweep(function() return false end)
-end
+end)
 
 ---@param name string
 ---@return tw.CompatKept?
