@@ -28,18 +28,20 @@ end
 
 local function integer(text) return text:find "^%-?%d+$" and math.tointeger(tonumber(text)) end
 
--- A command returns the frame of its reply, and the value.
 local commands = {}
-local FEWEST =
-  { PING = 1, GET = 2, SET = 3, DEL = 2, INCR = 2, MGET = 2, PUBLISH = 3, SUBSCRIBE = 2 }
-local MOST = { PING = 2, GET = 2, SET = 5, INCR = 2, PUBLISH = 3 }
-local MILLISECONDS = { EX = 1000, PX = 1 }
 
-function commands.PING(words) return words[2] and Bulk or Status, words[2] or "PONG" end
+---A command takes from `fewest` to `most` words, and returns the frame of its reply and the value.
+local function command(name, fewest, most, run)
+  commands[name] = { fewest = fewest, most = most, run = run }
+end
 
-function commands.GET(words) return Value, get(words[2]) end
+local MANY, MILLISECONDS = math.maxinteger, { EX = 1000, PX = 1 }
 
-function commands.SET(words)
+command("PING", 1, 2, function(words) return words[2] and Bulk or Status, words[2] or "PONG" end)
+
+command("GET", 2, 2, function(words) return Value, get(words[2]) end)
+
+command("SET", 3, 5, function(words)
   local key, expiry = words[2], nil
   if words[4] then
     local unit, amount = MILLISECONDS[words[4]:upper()], #words == 5 and integer(words[5])
@@ -48,42 +50,42 @@ function commands.SET(words)
   end
   values[key], expiries[key] = words[3], expiry
   return Status, "OK"
-end
+end)
 
-function commands.DEL(words)
+command("DEL", 2, MANY, function(words)
   local deleted = 0
   for i = 2, #words do
     if get(words[i]) then deleted = deleted + 1 end
     values[words[i]], expiries[words[i]] = nil, nil
   end
   return Integer, deleted
-end
+end)
 
-function commands.INCR(words)
+command("INCR", 2, 2, function(words)
   local number = integer(get(words[2]) or "0")
   if not number or number == math.maxinteger then
     return Error, "value is not an integer in range"
   end
   values[words[2]] = tostring(number + 1)
   return Integer, number + 1
-end
+end)
 
-function commands.MGET(words)
+command("MGET", 2, MANY, function(words)
   local found = {}
   for i = 2, #words do
     found[i - 1] = get(words[i]) or false
   end
   return Values, found
-end
+end)
 
-function commands.PUBLISH(words)
+command("PUBLISH", 3, 3, function(words)
   local message, receivers = Words:encode { "message", words[2], words[3] }, 0
   for conn in pairs(channels[words[2]] or {}) do
     if not conn:try_write(message) then conn:abort() end -- nobody waits for a slow subscriber
     receivers = receivers + 1
   end
   return Integer, receivers
-end
+end)
 
 local function leave_channels(conn)
   for _, name in ipairs(conn.channels) do
@@ -92,7 +94,7 @@ local function leave_channels(conn)
   end
 end
 
-function commands.SUBSCRIBE(words, conn)
+command("SUBSCRIBE", 2, MANY, function(words, conn)
   if not conn.channels then conn:defer(leave_channels) end
   conn.channels = conn.channels or {}
   for i = 2, #words do
@@ -103,7 +105,7 @@ function commands.SUBSCRIBE(words, conn)
     conn:write_frame(Notice, { "subscribe", name, #conn.channels })
   end
   return frame.nothing
-end
+end)
 
 function Kv:event_step()
   local words, problem, code = self:read_frame(Words)
@@ -111,13 +113,12 @@ function Kv:event_step()
     if code ~= "eof" then self:write_frame(Error, problem) end
     return self:close()
   end
-  local name, length = words[1] or "", #words
-  if not commands[name] then name = name:upper() end
-  if not commands[name] then return self:write_frame(Error, "unknown command") end
-  if length < FEWEST[name] or length > (MOST[name] or length) then
+  local found, length = commands[words[1]] or commands[(words[1] or ""):upper()], #words
+  if not found then return self:write_frame(Error, "unknown command") end
+  if length < found.fewest or length > found.most then
     return self:write_frame(Error, "wrong number of arguments")
   end
-  self:write_frame(commands[name](words, self))
+  self:write_frame(found.run(words, self))
 end
 
 return Kv

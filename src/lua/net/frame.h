@@ -87,6 +87,7 @@ typedef struct tw_frame_level {
     int64_t count; /* of bytes or items, once that is known */
     size_t start;  /* where it begins in the input */
     int table;     /* the stack index of the table that it makes or is given, or 0 */
+    bool merged;   /* it adds its fields to the open record, and has no value of its own */
     bool begun;    /* what comes before its parts or items has been read */
 } tw_frame_level;
 

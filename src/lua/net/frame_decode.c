@@ -8,7 +8,6 @@
 #include "lua/net/frame.h"
 
 #include "lua/net/conn.h"
-#include "support/decimal.h"
 
 #include <stdarg.h>
 #include <string.h>
@@ -31,7 +30,7 @@ typedef struct decoder {
 } decoder;
 
 /* With `merged`, a frame adds its fields to the open record, and otherwise it pushes its value. */
-static outcome l_read_any(decoder *d, const tw_frame *frame, bool merged);
+static inline outcome l_read_any(decoder *d, const tw_frame *frame, bool merged);
 
 /* Pushes nil, a message and the code. The format is lua_pushfstring's. */
 __attribute__((cold)) static outcome l_fail(decoder *d, const char *code, const char *format, ...)
@@ -125,15 +124,26 @@ static outcome l_take_if_next(decoder *d, tw_slice text, bool *taken)
     return *taken || d->at + len < d->end ? DONE : l_reach_end(d, len);
 }
 
-static outcome l_read_literal(decoder *d, tw_slice text)
+static outcome l_read_literal(decoder *d, tw_frame_level *level)
 {
+    tw_slice text = level->frame->text;
     size_t len = matched(d, text);
-    if (len == text.len) {
-        d->at += len;
-        return DONE;
-    }
-    return d->at + len == d->end ? l_lack(d, text.len)
-                                 : l_unexpected(d, l_quote(d->walk.L, text), len + 1);
+    if (len < text.len)
+        return d->at + len == d->end ? l_lack(d, text.len)
+                                     : l_unexpected(d, l_quote(d->walk.L, text), len + 1);
+    d->at += len;
+    if (!level->merged)
+        lua_pushboolean(d->walk.L, 1);
+    return DONE;
+}
+
+/* Skips a literal that is all there, which saves giving it a level of the walk. */
+static inline bool skip_literal(decoder *d, tw_slice text)
+{
+    if (d->resumed || matched(d, text) < text.len)
+        return false;
+    d->at += text.len;
+    return true;
 }
 
 static uint64_t take_unsigned(decoder *d, const tw_frame *frame)
@@ -145,8 +155,9 @@ static uint64_t take_unsigned(decoder *d, const tw_frame *frame)
     return value;
 }
 
-static outcome l_read_fixed_number(decoder *d, const tw_frame *frame)
+static outcome l_read_fixed_number(decoder *d, tw_frame_level *level)
 {
+    const tw_frame *frame = level->frame;
     if (frame->width > (int64_t)(d->end - d->at))
         return l_lack(d, frame->width);
     union {
@@ -165,8 +176,9 @@ static outcome l_read_fixed_number(decoder *d, const tw_frame *frame)
     return DONE;
 }
 
-static outcome l_read_varint(decoder *d, const tw_frame *frame)
+static outcome l_read_varint(decoder *d, tw_frame_level *level)
 {
+    const tw_frame *frame = level->frame;
     uint64_t value = 0;
     for (int i = 0; i < frame->width; i++) {
         if (d->at + i == d->end)
@@ -185,33 +197,38 @@ static outcome l_read_varint(decoder *d, const tw_frame *frame)
     return l_fail(d, "bad_frame", "the varint is too large");
 }
 
-static outcome l_read_decimal(decoder *d)
+static outcome l_read_decimal(decoder *d, tw_frame_level *level)
 {
+    (void)level;
     tw_slice next = ahead(d, MAX_DECIMAL + 1);
-    size_t len = next.len > 0 && next.data[0] == '-', first_digit = len;
-    while (len < next.len && next.data[len] >= '0' && next.data[len] <= '9')
-        len++;
-    if (len == first_digit)
+    bool is_negative = next.len > 0 && next.data[0] == '-', overflows = false;
+    size_t len = is_negative;
+    int64_t negated = 0; /* since the least integer has no positive counterpart */
+    for (; len < next.len && next.data[len] >= '0' && next.data[len] <= '9'; len++)
+        overflows |= __builtin_mul_overflow(negated, 10, &negated) ||
+                     __builtin_sub_overflow(negated, next.data[len] - '0', &negated);
+    if (len == is_negative)
         return len == next.len ? l_lack(d, len + 1) : l_unexpected(d, "a decimal number", len + 1);
-    int64_t value;
-    if (len > MAX_DECIMAL || !tw_decimal_to_integer(next.data, len, &value))
+    if (overflows || len > MAX_DECIMAL || (negated == INT64_MIN && !is_negative))
         return l_fail(d, "bad_frame", "the number is too large");
     outcome result = len == next.len ? l_reach_end(d, len) : DONE;
     if (result != DONE)
         return result;
     d->at += len;
-    lua_pushinteger(d->walk.L, value);
+    lua_pushinteger(d->walk.L, is_negative ? negated : -negated);
     return DONE;
 }
 
-static outcome l_read_bits(decoder *d, const tw_frame *frame, bool merged)
+static outcome l_read_bits(decoder *d, tw_frame_level *level)
 {
+    const tw_frame *frame = level->frame;
     lua_State *L = d->walk.L;
     if (frame->width > (int64_t)(d->end - d->at))
         return l_lack(d, frame->width);
-    if (!merged)
+    if (!level->merged)
         lua_createtable(L, 0, frame->count);
-    int table = merged ? tw_frame_open_table(&d->walk) : lua_gettop(L), below = 8 * frame->width;
+    int table = level->merged ? tw_frame_open_table(&d->walk) : lua_gettop(L),
+        below = 8 * frame->width;
     uint64_t all = take_unsigned(d, frame);
     for (const tw_frame_part *part = frame->parts; part < frame->parts + frame->count; part++) {
         below -= part->bits;
@@ -234,8 +251,9 @@ __attribute__((cold)) static outcome l_over_max(decoder *d, const tw_frame *fram
 }
 
 /* Sets the level's count. For a list that has none in advance, that is -1. */
-static outcome l_read_length(decoder *d, const tw_frame *frame, tw_frame_level *level)
+static outcome l_read_length(decoder *d, tw_frame_level *level)
 {
+    const tw_frame *frame = level->frame;
     lua_State *L = d->walk.L;
     if (frame->source == TW_LENGTH_FIXED) {
         level->count = frame->fixed;
@@ -258,9 +276,9 @@ static outcome l_read_length(decoder *d, const tw_frame *frame, tw_frame_level *
 }
 
 /* Reads a length in bytes, and waits until that many are at hand. */
-static outcome l_read_extent(decoder *d, const tw_frame *frame, tw_frame_level *level)
+static outcome l_read_extent(decoder *d, tw_frame_level *level)
 {
-    outcome result = level->begun ? DONE : l_read_length(d, frame, level);
+    outcome result = level->begun ? DONE : l_read_length(d, level);
     level->begun = result == DONE;
     return result == DONE ? l_require(d, level->count) : result;
 }
@@ -272,8 +290,9 @@ static outcome l_push_bytes(decoder *d, size_t len, size_t skipped)
     return DONE;
 }
 
-static outcome l_read_upto(decoder *d, const tw_frame *frame, tw_frame_level *level)
+static outcome l_read_upto(decoder *d, tw_frame_level *level)
 {
+    const tw_frame *frame = level->frame;
     tw_slice next = ahead(d, (uint64_t)frame->max + frame->text.len), mark = frame->text;
     const char *found =
         memmem(next.data + level->index, next.len - level->index, mark.data, mark.len);
@@ -285,8 +304,9 @@ static outcome l_read_upto(decoder *d, const tw_frame *frame, tw_frame_level *le
     return l_lack(d, next.len + 1);
 }
 
-static outcome l_read_span(decoder *d, const tw_frame *frame, tw_frame_level *level)
+static outcome l_read_span(decoder *d, tw_frame_level *level)
 {
+    const tw_frame *frame = level->frame;
     tw_slice next = ahead(d, (uint64_t)frame->max + 1);
     size_t len = level->index;
     while (len < next.len && frame->text.data[(unsigned char)next.data[len]])
@@ -307,8 +327,9 @@ static void l_begin_table(lua_State *L, tw_frame_level *level, int items, int fi
 }
 
 /* Its value is that of its one part that is no literal, a list of several, or else true. */
-static outcome l_read_sequence(decoder *d, const tw_frame *frame, tw_frame_level *level)
+static outcome l_read_sequence(decoder *d, tw_frame_level *level)
 {
+    const tw_frame *frame = level->frame;
     lua_State *L = d->walk.L;
     if (!level->begun && frame->values > 1)
         l_begin_table(L, level, frame->values, 0);
@@ -316,6 +337,8 @@ static outcome l_read_sequence(decoder *d, const tw_frame *frame, tw_frame_level
     for (; level->index < frame->count; level->index++) {
         const tw_frame *part = frame->parts[level->index].frame;
         bool is_literal = part->kind == TW_FRAME_LITERAL;
+        if (is_literal && skip_literal(d, part->text))
+            continue;
         outcome result = l_read_any(d, part, is_literal);
         if (result != DONE)
             return result;
@@ -327,9 +350,10 @@ static outcome l_read_sequence(decoder *d, const tw_frame *frame, tw_frame_level
     return DONE;
 }
 
-static outcome l_read_record(decoder *d, const tw_frame *frame, tw_frame_level *level, bool merged)
+static outcome l_read_record(decoder *d, tw_frame_level *level)
 {
-    if (!level->begun && !merged)
+    const tw_frame *frame = level->frame;
+    if (!level->begun && !level->merged)
         l_begin_table(d->walk.L, level, 0, (int)frame->fixed);
     level->begun = true;
     int table = tw_frame_open_table(&d->walk);
@@ -345,9 +369,10 @@ static outcome l_read_record(decoder *d, const tw_frame *frame, tw_frame_level *
 }
 
 /* Each item takes a byte at least, so the input bounds both the count and the table's size. */
-static outcome l_begin_list(decoder *d, const tw_frame *frame, tw_frame_level *level)
+static outcome l_begin_list(decoder *d, tw_frame_level *level)
 {
-    outcome result = l_read_length(d, frame, level);
+    const tw_frame *frame = level->frame;
+    outcome result = l_read_length(d, level);
     if (result != DONE)
         return result;
     if (level->count > (int64_t)((d->end_is_final ? d->end : d->limit) - d->at))
@@ -358,9 +383,10 @@ static outcome l_begin_list(decoder *d, const tw_frame *frame, tw_frame_level *l
     return DONE;
 }
 
-static outcome l_read_list(decoder *d, const tw_frame *frame, tw_frame_level *level)
+static outcome l_read_list(decoder *d, tw_frame_level *level)
 {
-    outcome result = level->begun ? DONE : l_begin_list(d, frame, level);
+    const tw_frame *frame = level->frame;
+    outcome result = level->begun ? DONE : l_begin_list(d, level);
     for (; result == DONE && level->index != level->count; level->index++) {
         bool in_item = d->resumed > d->walk.depth;
         bool ended = frame->source == TW_LENGTH_REST && d->at == d->end;
@@ -379,15 +405,16 @@ static outcome l_read_list(decoder *d, const tw_frame *frame, tw_frame_level *le
     return result;
 }
 
-static outcome l_read_sized(decoder *d, const tw_frame *frame, tw_frame_level *level, bool merged)
+static outcome l_read_sized(decoder *d, tw_frame_level *level)
 {
-    outcome result = l_read_extent(d, frame, level);
+    const tw_frame *frame = level->frame;
+    outcome result = l_read_extent(d, level);
     if (result != DONE)
         return result;
     decoder inner = *d;
     inner.end = d->at + level->count;
     inner.end_is_final = inner.in_sized = true;
-    if (l_read_any(&inner, frame->inner, merged) != DONE)
+    if (l_read_any(&inner, frame->inner, level->merged) != DONE)
         return BAD;
     d->at = inner.end;
     if (inner.at == inner.end)
@@ -396,8 +423,9 @@ static outcome l_read_sized(decoder *d, const tw_frame *frame, tw_frame_level *l
                   (lua_Integer)(inner.end - inner.at), (lua_Integer)level->count);
 }
 
-static outcome l_read_choice(decoder *d, const tw_frame *frame, bool merged)
+static outcome l_read_choice(decoder *d, tw_frame_level *level)
 {
+    const tw_frame *frame = level->frame;
     lua_State *L = d->walk.L;
     tw_frame_push_field(&d->walk, frame->field);
     const tw_frame *chosen = tw_frame_choose(L, frame);
@@ -409,11 +437,12 @@ static outcome l_read_choice(decoder *d, const tw_frame *frame, bool merged)
                       is_text ? l_quote(L, tag) : tag.data);
     }
     lua_pop(L, 1);
-    return l_read_any(d, chosen, merged);
+    return l_read_any(d, chosen, level->merged);
 }
 
-static outcome l_read_nullable(decoder *d, const tw_frame *frame, tw_frame_level *level)
+static outcome l_read_nullable(decoder *d, tw_frame_level *level)
 {
+    const tw_frame *frame = level->frame;
     bool is_null = false;
     outcome result = level->begun ? DONE : l_take_if_next(d, frame->text, &is_null);
     level->begun = result == DONE;
@@ -422,60 +451,53 @@ static outcome l_read_nullable(decoder *d, const tw_frame *frame, tw_frame_level
     return is_null || result != DONE ? result : l_read_any(d, frame->inner, false);
 }
 
-static outcome l_read_by_kind(decoder *d, const tw_frame *frame, tw_frame_level *level, bool merged)
+static outcome l_read_bytes(decoder *d, tw_frame_level *level)
 {
-    outcome result;
-    switch (frame->kind) {
-    case TW_FRAME_LITERAL:
-        result = l_read_literal(d, frame->text);
-        if (result == DONE && !merged)
-            lua_pushboolean(d->walk.L, 1);
-        return result;
-    case TW_FRAME_NOTHING:
-        if (!merged)
-            lua_pushnil(d->walk.L);
-        return DONE;
-    case TW_FRAME_INTEGER:
-    case TW_FRAME_FLOAT:
-        return l_read_fixed_number(d, frame);
-    case TW_FRAME_VARINT:
-        return l_read_varint(d, frame);
-    case TW_FRAME_DECIMAL:
-        return l_read_decimal(d);
-    case TW_FRAME_BITS:
-        return l_read_bits(d, frame, merged);
-    case TW_FRAME_BYTES:
-        result = l_read_extent(d, frame, level);
-        return result == DONE ? l_push_bytes(d, level->count, 0) : result;
-    case TW_FRAME_UPTO:
-        return l_read_upto(d, frame, level);
-    case TW_FRAME_SPAN:
-        return l_read_span(d, frame, level);
-    case TW_FRAME_SEQUENCE:
-        return l_read_sequence(d, frame, level);
-    case TW_FRAME_RECORD:
-        return l_read_record(d, frame, level, merged);
-    case TW_FRAME_LIST:
-        return l_read_list(d, frame, level);
-    case TW_FRAME_SIZED:
-        return l_read_sized(d, frame, level, merged);
-    case TW_FRAME_CHOICE:
-        return l_read_choice(d, frame, merged);
-    case TW_FRAME_NULLABLE:
-        return l_read_nullable(d, frame, level);
-    default:
-        return l_fail(d, "too_long", "it is nested more than %I deep", (lua_Integer)frame->fixed);
-    }
+    outcome result = l_read_extent(d, level);
+    return result == DONE ? l_push_bytes(d, level->count, 0) : result;
 }
 
-static outcome l_read_any(decoder *d, const tw_frame *frame, bool merged)
+static outcome l_read_nothing(decoder *d, tw_frame_level *level)
+{
+    if (!level->merged)
+        lua_pushnil(d->walk.L);
+    return DONE;
+}
+
+static outcome l_read_too_deep(decoder *d, tw_frame_level *level)
+{
+    return l_fail(d, "too_long", "it is nested more than %I deep",
+                  (lua_Integer)level->frame->fixed);
+}
+
+static outcome (*const READERS[])(decoder *d, tw_frame_level *level) = {
+    [TW_FRAME_LITERAL] = l_read_literal,
+    [TW_FRAME_NOTHING] = l_read_nothing,
+    [TW_FRAME_INTEGER] = l_read_fixed_number,
+    [TW_FRAME_FLOAT] = l_read_fixed_number,
+    [TW_FRAME_VARINT] = l_read_varint,
+    [TW_FRAME_DECIMAL] = l_read_decimal,
+    [TW_FRAME_BITS] = l_read_bits,
+    [TW_FRAME_BYTES] = l_read_bytes,
+    [TW_FRAME_UPTO] = l_read_upto,
+    [TW_FRAME_SPAN] = l_read_span,
+    [TW_FRAME_SEQUENCE] = l_read_sequence,
+    [TW_FRAME_RECORD] = l_read_record,
+    [TW_FRAME_LIST] = l_read_list,
+    [TW_FRAME_SIZED] = l_read_sized,
+    [TW_FRAME_CHOICE] = l_read_choice,
+    [TW_FRAME_NULLABLE] = l_read_nullable,
+    [TW_FRAME_TOO_DEEP] = l_read_too_deep,
+};
+
+static inline outcome l_read_any(decoder *d, const tw_frame *frame, bool merged)
 {
     tw_frame_level *level = &d->walk.levels[d->walk.depth++];
     if (d->walk.depth > d->resumed)
-        *level = (tw_frame_level){.frame = frame, .start = d->at};
+        *level = (tw_frame_level){.frame = frame, .start = d->at, .merged = merged};
     else if (d->walk.depth == d->resumed)
         d->resumed = 0;
-    outcome result = l_read_by_kind(d, frame, level, merged);
+    outcome result = READERS[frame->kind](d, level);
     d->walk.depth--;
     return result;
 }
