@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The pool is the worker's shared read and write buffer: enough blocks for a batch each way. */
+/* Spare blocks that all streams share: enough for a batch of reads and a batch of sends. */
 #ifdef __SANITIZE_ADDRESS__
 enum { POOL_SIZE = 1 }; /* a pooled block would hide a use after free */
 #else

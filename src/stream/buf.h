@@ -14,7 +14,7 @@ enum {
 typedef struct tw_buf {
     struct tw_block {
         uint32_t head, tail, capacity; /* unread bytes are data[head, tail) */
-        uint32_t mark;                 /* the owner's; 0 again once anything is consumed */
+        uint32_t mark;                 /* for the owner's use; consuming anything sets it to 0 */
         char data[];
     } * block;
 } tw_buf;

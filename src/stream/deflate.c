@@ -1,8 +1,8 @@
 /*
- * zlib wants 256 KiB to compress a stream and 40 KiB to inflate one; an idle stream here holds
- * neither. All share one compressor, which forgets everything between pieces, so that no text
- * shows in the size of another. An inflater is let go whenever the peer pauses between blocks,
- * leaving only the text that later blocks may refer to.
+ * zlib needs 256 KiB to compress a stream and 40 KiB to inflate one, and an idle stream here holds
+ * neither. All streams share one compressor. It is reset for each piece, so one stream's text
+ * cannot affect the compressed size of another's. An inflater is freed whenever the peer pauses
+ * between blocks, and only the recent text that later blocks may refer to is kept.
  */
 #include "stream/deflate.h"
 

@@ -13,7 +13,7 @@ typedef struct tw_filter_kind {
     int (*decode)(tw_filter *filter, tw_buf *plain);
     /* Appends all of `plain`, encoded and complete, to `output`. Returns 0 or a negative errno. */
     int (*encode)(tw_filter *filter, tw_slice plain);
-    /* Appends the layer's own end mark to `output`, if it has one. */
+    /* Appends what ends this layer, such as TLS's close_notify, to `output`. */
     void (*finish)(tw_filter *filter);
     void (*destroy)(tw_filter *filter);
 } tw_filter_kind;
@@ -21,9 +21,9 @@ typedef struct tw_filter_kind {
 struct tw_filter {
     const tw_filter_kind *kind;
     tw_filter *below;
-    tw_buf input, output; /* the side towards the socket */
-    bool more;            /* decode stopped at its bound */
-    bool ended;           /* the peer's end mark has come */
+    tw_buf input, output; /* encoded bytes, from and for the socket's side */
+    bool more;            /* decode stopped at its bound, and has more to give */
+    bool ended;           /* the peer has ended this layer, as by close_notify */
     const char *problem;  /* static text that explains a failure */
 };
 

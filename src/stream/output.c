@@ -42,10 +42,15 @@ static bool has_room(const tw_stream *s, size_t len, bool in_call)
         return true;
     const tw_output_queue *queue = queue_for(s->out, in_call);
     const tw_usage *usage = &s->out->usage;
-    /* With nothing to wait for, any write is let in: what is over the quota gets pinned. */
+    /*
+     * With no earlier output to wait for, any write is accepted. What exceeds the quota is pinned.
+     */
     if (in_call ? tw_output_queue_empty(queue) : usage->unsent == 0 && usage->calls < MAX_CALLS)
         return true;
-    /* It cannot wait, and later output may have taken all the room, so it gets as much again. */
+    /*
+     * A call that has queued another cannot wait for room, and the output behind it may have used
+     * the whole quota. So it is allowed a second quota.
+     */
     if (tw_output_behind_own_call(s, in_call))
         return len > 0 ? usage->overdraft <= quota_of(s)
                        : usage->files < 2 * MAX_FILES && usage->calls < 2 * MAX_CALLS;
@@ -74,7 +79,9 @@ static bool make_spool_room(const tw_stream *s, size_t len)
     return true;
 }
 
-/* What a full disk refuses is left in `bytes`, like what is over the quota. */
+/*
+ * Keeps the bytes in memory or in the spool. What exceeds the quota or the disk stays in `bytes`.
+ */
 static int store(tw_stream *s, tw_output_queue *queue, tw_slice *bytes)
 {
     tw_slice all = *bytes;

@@ -7,7 +7,7 @@
 
 typedef enum tw_chunk_kind {
     TW_MEMORY,
-    TW_PINNED, /* the writer's own bytes, kept alive by `token` */
+    TW_PINNED, /* the writer's bytes, not copied; `token` keeps them alive */
     TW_SPOOL,  /* an unlinked file that we append to */
     TW_FILE,
     TW_CALL, /* a place in the order, at which the owner calls `token` */
@@ -23,10 +23,10 @@ typedef struct tw_chunk {
     int64_t offset, end; /* what is left of a file or of pinned bytes */
 } tw_chunk;
 
-/* Lets go of the chunk's memory, descriptor or token. */
+/* Frees the chunk's memory, closes its descriptor or drops its token. */
 void tw_chunk_release(tw_chunk *chunk, void (*release)(int token));
 
-/* What a stream's queues hold between them. */
+/* The totals of what a stream's output queues hold. */
 typedef struct tw_usage {
     int64_t unsent;
     int64_t memory;
@@ -36,11 +36,11 @@ typedef struct tw_usage {
     void (*release)(int token);
 } tw_usage;
 
-/* The order is `chunks`, `tail`, `lent`. Most responses only ever touch `tail`. */
+/* Output leaves in the order `chunks`, `tail`, `lent`. Most replies only ever use `tail`. */
 typedef struct tw_output_queue {
     tw_link chunks;
     tw_buf tail;
-    tw_slice lent; /* the bytes of a write in progress */
+    tw_slice lent; /* a write's own bytes, borrowed while it tries the socket */
     tw_usage *usage;
 } tw_output_queue;
 

@@ -66,7 +66,7 @@ static void begin_stall(tw_stream *s)
     tw_watch_want(&s->watch, TW_WRITE);
     if (tw_linked(&s->out->stalled))
         return;
-    if (!s->out->guarded) /* what waits here is lost if the process is killed */
+    if (!s->out->guarded) /* if the process is killed now, the peer must see that output was lost */
         tw_socket_reset_on_close(s->watch.fd, true);
     s->out->guarded = true;
     note_progress(s->out);
@@ -219,7 +219,7 @@ static bool prepare(tw_stream *s, tw_transfer *send)
     return bytes.len > 0 && !s->over;
 }
 
-/* `len` bytes have left, and are still at the front of their queue. */
+/* Tells taps and waiting writers that `len` bytes have left. They are not yet off the queue. */
 __attribute__((cold, noinline)) static void announce(tw_stream *s, size_t len)
 {
     if (s->taps_output && !s->filter) {

@@ -82,7 +82,7 @@ static int fail(tls_filter *tls)
     return -EPROTO;
 }
 
-/* What a call that made no progress means. */
+/* Interprets an OpenSSL call that made no progress. Returns 0 or a negative errno. */
 static int stopped(tls_filter *tls)
 {
     int reason = SSL_get_error(tls->ssl, 0);
@@ -96,7 +96,7 @@ static int stopped(tls_filter *tls)
 static int decode(tw_filter *filter, tw_buf *plain)
 {
     tls_filter *tls = (tls_filter *)filter;
-    if (ERR_peek_error()) /* another library's, which SSL_get_error would take for ours */
+    if (ERR_peek_error()) /* SSL_get_error would take another library's error for ours */
         ERR_clear_error();
     if (tls->stream->handshaking) {
         if (SSL_do_handshake(tls->ssl) != 1)
@@ -104,7 +104,7 @@ static int decode(tw_filter *filter, tw_buf *plain)
         tls->stream->handshaking = false;
         tw_timer_stop(&tls->handshake_timer);
     }
-    /* Without read-ahead OpenSSL holds one record at most, so this leaves nothing hidden in it. */
+    /* Read-ahead is off, so OpenSSL buffers at most one record, which this loop drains too. */
     while (!filter->ended && (filter->input.block || SSL_pending(tls->ssl) > 0)) {
         char *room = tw_buf_reserve(plain, RECORD / 4);
         if (!room)

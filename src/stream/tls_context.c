@@ -48,7 +48,7 @@ static const char *reason_for(unsigned long error)
 {
     if (ERR_GET_LIB(error) == ERR_LIB_X509 && ERR_GET_REASON(error) == X509_R_KEY_VALUES_MISMATCH)
         return "it does not match the certificate";
-    /* It was read, and then refused: a key that is too small, a signature that is too weak. */
+    /* The file was readable, but OpenSSL refused it, as it does a small key or a weak signature. */
     if (ERR_GET_LIB(error) == ERR_LIB_SSL && ERR_reason_error_string(error))
         return ERR_reason_error_string(error);
     return "it is not an unencrypted PEM file of that kind";
@@ -144,9 +144,9 @@ static bool load_trust(SSL_CTX *ssl, const tw_tls_options *options, char *messag
 }
 
 /*
- * OpenSSL resumes a session only under the id that it was made under. With ticket keys shared, the
- * id must tell apart listeners that differ in whom they admit or in who they are. The parts may
- * come in any order.
+ * OpenSSL resumes a session only under the session id context that it was made under. Listeners
+ * share ticket keys, so the id must differ between those that have different certificates or admit
+ * different clients. The order in which the parts are added does not matter.
  */
 static bool add_to_session_id(tw_tls_context *context, const char *role, tw_slice text)
 {
@@ -172,7 +172,10 @@ static const named_host *find_host(const named_host *host, const char *name)
     return wildcard;
 }
 
-/* Only the certificate changes, so no name can get round the listener's verification. */
+/*
+ * Picks the certificate by the server name (SNI). Nothing else changes, so a client cannot avoid
+ * the listener's verification by its choice of name.
+ */
 static int choose_certificate(SSL *ssl, int *alert, void *data)
 {
     const char *name = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
@@ -227,7 +230,9 @@ static int save_session(SSL *ssl, SSL_SESSION *session)
     saved_session *slot = slot_for(context_of(ssl), peer);
     free(slot->peer);
     SSL_SESSION_free(slot->session);
-    /* A copy, because OpenSSL spoils the original if this connection ends abruptly. */
+    /*
+     * It is copied, because OpenSSL makes the original unusable if this connection ends abruptly.
+     */
     *slot = (saved_session){strdup(peer), SSL_SESSION_dup(session)};
     return 0;
 }
@@ -306,7 +311,10 @@ void tw_tls_context_release(tw_tls_context *context)
     free(context);
 }
 
-/* Clients would refuse it. An entry such as "*.example.org" needs that same wildcard. */
+/*
+ * Checks that a certificate covers the name that it is given for, since clients would refuse it
+ * otherwise. A name such as "*.example.org" needs that same wildcard.
+ */
 static bool check_covers(SSL_CTX *identity, const char *name, const char *path, char *message)
 {
     if (X509_check_host(SSL_CTX_get0_certificate(identity), name, 0, 0, NULL) == 1)
@@ -360,8 +368,10 @@ static bool expect_host(tw_tls_context *context, SSL *ssl, const char *host, uns
     return SSL_set_tlsext_host_name(ssl, host) && SSL_set1_host(ssl, host);
 }
 
-/* From OpenSSL 3.2 this allocates. Only the error queue tells of a failure, and any use would
- * crash. */
+/*
+ * From OpenSSL 3.2, setting the role allocates. A failure shows only in the error queue, and using
+ * the connection after one would crash.
+ */
 static bool take_role(SSL *ssl, bool server)
 {
     ERR_clear_error();

@@ -1,4 +1,4 @@
-/* Certificates, trust and policy, shared by the connections that use them. */
+/* Certificates, trusted issuers and TLS settings, shared by the connections that use them. */
 #ifndef TW_TLS_CONTEXT_H
 #define TW_TLS_CONTEXT_H
 

@@ -52,8 +52,8 @@ static int choose_key(SSL *ssl, unsigned char *name, unsigned char *iv, EVP_CIPH
 }
 
 /*
- * A ticket that stands for a client's certificate buys no other. Or the client could go on resuming
- * for ever, and its certificate would never be checked again (RFC 8446 section 4.6.1).
+ * A session with a client certificate gets no new ticket when it is resumed. Otherwise the client
+ * could resume for ever, and its certificate would never be checked again (RFC 8446 section 4.6.1).
  */
 static SSL_TICKET_RETURN judge_ticket(SSL *ssl, SSL_SESSION *session, const unsigned char *name,
                                       size_t name_len, SSL_TICKET_STATUS status, void *data)

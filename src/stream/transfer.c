@@ -10,7 +10,7 @@
 
 enum { NOT_DONE = -EINPROGRESS };
 
-/* O_NONBLOCK means nothing to io_uring: without MSG_DONTWAIT it would keep the transfer. */
+/* io_uring ignores O_NONBLOCK. Without MSG_DONTWAIT, a transfer that would block stays pending. */
 static int flags_of(const tw_transfer *transfer)
 {
     return MSG_DONTWAIT | (transfer->is_send ? MSG_NOSIGNAL : 0) | (transfer->more ? MSG_MORE : 0);
@@ -69,7 +69,7 @@ static void perform_in_ring(tw_transfer *transfers, size_t count)
     for (int reaped = 0; reaped < submitted;) {
         struct io_uring_cqe *completion;
         if (io_uring_wait_cqe(&ring, &completion) < 0)
-            continue; /* a signal; the kernel still has our buffers */
+            continue; /* interrupted, but the kernel still uses our buffers */
         ((tw_transfer *)io_uring_cqe_get_data(completion))->result = completion->res;
         io_uring_cqe_seen(&ring, completion);
         reaped++;

@@ -21,7 +21,7 @@ typedef struct tw_transfer {
 /* Performs up to TW_BATCH transfers, each on its own descriptor. None is in flight afterwards. */
 void tw_transfer_all(tw_transfer *transfers, size_t count);
 
-/* Turns io_uring off for good, or until it is allowed again. */
+/* While it is not allowed, transfers use recv and send instead of io_uring. */
 void tw_transfer_allow_ring(bool allowed);
 bool tw_transfer_has_ring(void);
 

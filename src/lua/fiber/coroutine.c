@@ -180,7 +180,10 @@ static int l_status(lua_State *L)
     return 1;
 }
 
-/* Before Lua 5.4.5 nothing counts the C stack of coroutines that close one another. */
+/*
+ * Before 5.4.5, Lua does not limit the C stack used by coroutines that close one another, so this
+ * function limits the depth.
+ */
 static int l_close(lua_State *L)
 {
     enum { MAX_CLOSING = 200 };
@@ -202,7 +205,7 @@ static int l_close(lua_State *L)
     return l_fail(L, false);
 }
 
-/* A fiber's own thread passes for the main one: there is nobody for it to yield to. */
+/* A fiber's own coroutine counts as the main thread, because it has no resumer to yield to. */
 static bool is_fiber(const lua_State *thread)
 {
     return tw_current && tw_current->thread == thread;

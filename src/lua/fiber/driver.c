@@ -19,7 +19,7 @@ enum { SWEEP_MS = 50 };
 static const tw_poller *native;
 static int *changes;
 static size_t change_count, change_capacity;
-static size_t armed; /* watches of which the driver has a direction */
+static size_t armed; /* how many watches the driver is watching */
 static tw_time timer_before_wait;
 
 static void note_change(tw_watch *watch)
@@ -64,7 +64,10 @@ static void forget(tw_watch *watch)
     tw_call_hook(tw_host, 1);
 }
 
-/* A driver cannot watch for a reset alone, so sockets that want nothing get a look now and then. */
+/*
+ * A driver cannot watch for a reset alone. So sockets that want neither reading nor writing are
+ * polled here from time to time.
+ */
 static int sweep_unwanted(int ms, lua_Integer now)
 {
     static lua_Integer next_sweep;

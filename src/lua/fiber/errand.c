@@ -34,7 +34,7 @@ static int l_abandon(lua_State *L)
     tw_errand **owner = (tw_errand **)luaL_checkudata(L, 1, OWNER_TYPE);
     if (!*owner)
         return 0;
-    tw_wake_all(&(*owner)->waiters); /* there is one only if its stack was closed by hand */
+    tw_wake_all(&(*owner)->waiters); /* a waiter is left only if its coroutine was closed */
     tw_work_abandon(&(*owner)->work);
     *owner = NULL;
     return 0;
@@ -48,7 +48,7 @@ static int l_stop_pool(lua_State *L)
     return 0;
 }
 
-/* Finalizers run in reverse, so the pool stops after the last errand has been abandoned. */
+/* Finalizers run in reverse order of creation, so the pool stops only after every errand's own. */
 static void l_push_owner_type(lua_State *L)
 {
     static const luaL_Reg metamethods[] = {{"__close", l_abandon}, {"__gc", l_abandon}, {0}};

@@ -13,7 +13,10 @@ bool tw_is_cancellation(lua_State *L, int index)
     return true;
 }
 
-/* The visible link that fired first: a scope, or with `*own` the fiber's cancellation. */
+/*
+ * Finds what interrupted the fiber first, looking outwards no further than the nearest shield. That
+ * is a scope, or else, with `*own` set, the fiber's own cancellation.
+ */
 static tw_scope *find_cause(const tw_fiber *fiber, bool *own)
 {
     tw_scope *cause = NULL, *scope = fiber->scope;
@@ -27,6 +30,7 @@ static tw_scope *find_cause(const tw_fiber *fiber, bool *own)
     return *own ? NULL : cause;
 }
 
+/* Cuts each tether that is inside a fired scope or a cancelled fiber, with no shield between. */
 static void cut_tethers(const tw_fiber *fiber)
 {
     tw_scope *uncut = fiber->scope;
@@ -43,6 +47,7 @@ static void cut_tethers(const tw_fiber *fiber)
     }
 }
 
+/* Works out again whether the fiber is interrupted, and wakes it if so. */
 static void reconsider(tw_fiber *fiber)
 {
     bool own;
@@ -112,7 +117,7 @@ int tw_raise_interruption(lua_State *L, tw_fiber *fiber)
     return lua_error(L);
 }
 
-/* Not always the innermost: coroutines can leave scopes out of order. */
+/* The scope need not be the innermost, since coroutines can leave their scopes out of order. */
 static void close_scope(tw_scope *scope)
 {
     tw_fiber *fiber = scope->fiber;
@@ -222,7 +227,7 @@ void tw_scope_take_up(lua_State *L, int index)
     lua_pop(L, 2);
 }
 
-/* Blames the caller of the Lua function that called us. */
+/* Raises with the position of whoever called the Lua function that called us. */
 static int l_refuse_argument(lua_State *L, const char *name, const char *expected)
 {
     luaL_where(L, 2);

@@ -1,6 +1,7 @@
 /*
- * Cancellation. A fiber's open scopes form a chain, and its own cancellation is the outermost
- * link. While any link inside the nearest shield has fired, every wait raises.
+ * Cancellation. A fiber's open scopes form a chain, from the innermost outwards, and the fiber's
+ * own cancellation counts as the outermost. A scope fires when it times out or is cancelled. While
+ * any scope up to the nearest shield has fired, every wait raises.
  */
 #ifndef TW_LUA_FIBER_SCOPE_H
 #define TW_LUA_FIBER_SCOPE_H
@@ -13,11 +14,11 @@ typedef struct tw_scope {
     const lua_State *thread; /* that opened it */
     tw_time deadline;
     tw_timer timer; /* started only if the fiber waits */
-    uint64_t fired; /* the order in which it did, or 0 */
+    uint64_t fired; /* 0, or a number that orders it among all firings */
     int ref;
     bool timed_out, shields, raised;
-    bool cut;       /* for a tether: a link outside it has fired */
-    tw_task *alarm; /* and this was queued then */
+    bool cut;       /* for a tether: a scope around it has fired */
+    tw_task *alarm; /* for a tether: the task to step when it is cut */
 } tw_scope;
 
 /* `reason` is static text or NULL. Returns false if the fiber was cancelled already. */
@@ -40,15 +41,15 @@ void tw_scope_set_aside(lua_State *L, int index);
 void tw_scope_take_up(lua_State *L, int index);
 
 /*
- * A tether is a link that never fires. It stands for something that the running fiber has started,
- * which is to end if the fiber, or a scope that is open now, is cancelled.
+ * A tether is a scope that never fires. It stands for something that the running fiber has started,
+ * such as a child process. It is cut if the fiber, or a scope that is open now, is cancelled.
  */
 void tw_tether(tw_scope *tether, tw_task *alarm);
 void tw_untether(tw_scope *tether);
 
 void tw_scope_start_timers(tw_fiber *fiber);
 
-/* For scopes that a fiber leaves open, in a coroutine that it abandoned. */
+/* Closes the scopes that an ending fiber has left open in coroutines that it abandoned. */
 void tw_scope_close_all(tw_fiber *fiber);
 
 void tw_open_scopes(lua_State *L);

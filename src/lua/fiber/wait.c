@@ -43,7 +43,7 @@ bool tw_thread_waits(lua_State *thread)
         return false;
     if (lua_gettop(thread) > 0 && lua_touserdata(thread, -1) == &mark)
         return true;
-    /* A hook cannot leave a mark, but nothing else yields straight from a Lua function. */
+    /* The debugger's hook leaves no mark, but only a hook can yield straight from Lua code. */
     lua_Debug frame;
     return tw_hook_has_yielded && lua_getstack(thread, 0, &frame) &&
            lua_getinfo(thread, "l", &frame) && frame.currentline >= 0;

@@ -40,18 +40,19 @@ static inline tw_fiber *tw_check_can_wait(lua_State *L, const char *name)
 int tw_wait(lua_State *L, tw_thin_list *list, tw_time deadline, lua_KFunction continuation,
             lua_KContext ctx);
 
-/* The same, but the fiber goes straight to the back of the queue. */
+/* The same, but the fiber goes straight to the back of the run queue. */
 int tw_yield(lua_State *L, lua_KFunction continuation, lua_KContext ctx);
 
 /* A continuation that calls the lua_CFunction in `ctx`. */
 int tw_start_over(lua_State *L, int status, lua_KContext ctx);
 
-/* Pushes what a wait for readiness returns when it ends otherwise: -1, reason. */
+/* Pushes the results of a wait for readiness that has failed: -1, reason. */
 int tw_push_not_ready(lua_State *L, const char *reason);
 
 /*
- * A thread that has yielded for a wait, its own or one it relays, has a mark on top of its stack.
- * Unmarking returns the running fiber, and raises unless the scheduler resumed the thread.
+ * A coroutine that has yielded for a wait, its own or one that it relays, has a mark on top of its
+ * stack. tw_thread_unmark returns the running fiber. It raises if the coroutine was resumed by
+ * anything but the scheduler.
  */
 void tw_thread_mark(lua_State *L);
 tw_fiber *tw_thread_unmark(lua_State *L);

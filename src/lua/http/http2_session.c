@@ -319,21 +319,10 @@ static void note_end_of_input(tw_session *s)
         tw_wake_all(&exchange_at(link)->waiters);
 }
 
-/* False if Lua ran out of memory. */
-static bool call_protected(lua_CFunction function, tw_session *s)
-{
-    lua_pushcfunction(tw_host, function);
-    lua_pushlightuserdata(tw_host, s);
-    if (lua_pcall(tw_host, 1, 0, 0) == LUA_OK)
-        return true;
-    lua_pop(tw_host, 1);
-    return false;
-}
-
 static void receive(tw_session *s)
 {
     s->input_due = false;
-    if (!call_protected(l_receive, s))
+    if (!tw_try(l_receive, s))
         tw_h2_fail(&s->wire, NGHTTP2_INTERNAL_ERROR, "not enough memory");
     if (s->conn->stream.eof && !s->wire.paused)
         note_end_of_input(s);
@@ -364,7 +353,7 @@ static void run(tw_task *task)
             receive(s);
         check_deadlines(s);
         start_fibers(s);
-        if (!s->awaits_room && tw_session_is_usable(s) && !call_protected(l_send_frames, s))
+        if (!s->awaits_room && tw_session_is_usable(s) && !tw_try(l_send_frames, s))
             tw_stream_fail(&s->conn->stream, -ENOMEM);
         s->in_task = false;
         set_deadlines(s);

@@ -1,4 +1,4 @@
-/* tidewheel.core.balancer: a connection's first moments on a listener behind a balancer. */
+/* tidewheel.core.balancer: reads the PROXY protocol's header, then hands the connection on. */
 #include "lua/net/conn.h"
 
 #include "stream/tls.h"

@@ -13,16 +13,19 @@ struct tw_conn {
     tw_stream stream;
 };
 
-_Static_assert(offsetof(tw_conn, stream.watch) == sizeof(tw_object), "life.c finds it there");
+TW_CHECK_LAYOUT(tw_conn, stream.watch);
 _Static_assert(sizeof(tw_conn) <= 144, "this is most of what an idle connection costs");
 
-/* A stream policy, and how its connections are run. Its user value is their metatable. */
+/*
+ * A stream's policy, and how the connections that share it are run: never stepped (passive), by one
+ * call of a function (once), or stepped. The userdata's user value is those connections' metatable.
+ */
 typedef struct tw_conn_policy {
     tw_policy stream;
     enum { TW_PASSIVE, TW_ONCE, TW_STEPPED } mode;
     bool patient; /* time in event_step is not idle time, except while it reads */
     int64_t max_per_address, max_frame;
-    const struct tw_conn_policy *origin; /* the one that its connections began with */
+    const struct tw_conn_policy *origin; /* the listener's, whatever they have become */
 } tw_conn_policy;
 
 static inline const tw_conn_policy *tw_conn_policy_of(const tw_conn *conn)
@@ -36,7 +39,7 @@ tw_conn *tw_conn_new(lua_State *L, int policy);
 /* As tw_stream_open; `fd` may be a negative errno. On failure the connection is released. */
 int tw_conn_open(tw_conn *conn, int fd, int origin);
 
-/* Counts the connection against its address; false if that fails or is over the cap. */
+/* Adds `change` to the count for the peer's address. False past max_per_address, or on failure. */
 bool tw_conn_count_peer(lua_State *L, tw_conn *conn, int change);
 
 size_t tw_conn_count(void);
@@ -72,10 +75,12 @@ int tw_conn_push_failure(lua_State *L, const tw_conn *conn, const char *what);
 void tw_conn_on_event(tw_stream *stream);
 bool tw_conn_is_working(tw_stream *stream);
 
-/* A descriptor of our own for the path or Lua file at `arg`, or a negative errno. */
+/*
+ * Opens the path, or duplicates the Lua file, at `arg`. Returns a descriptor or a negative errno.
+ */
 int tw_open_file(lua_State *L, int arg);
 
-/* One of the limits in a table of them. false gives one that is never reached. */
+/* These read a limit from a table. `false` there gives one that is never reached. */
 int64_t tw_size_field(lua_State *L, int table, const char *name);
 tw_time tw_duration_field(lua_State *L, int table, const char *name);
 

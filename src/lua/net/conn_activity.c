@@ -1,4 +1,6 @@
-/* What a connection is in the middle of. Draining asks, so that it closes none at a bad moment. */
+/*
+ * What a connection is doing. A draining worker asks, so that it never closes one in mid-request.
+ */
 #include "lua/net/conn.h"
 
 #include <sys/ioctl.h>
@@ -21,7 +23,7 @@ static bool has_input(const tw_stream *s)
 static const char *activity_of(const tw_conn *conn)
 {
     const tw_stream *s = &conn->stream;
-    /* What a Unix socket has sent is the peer's already, whatever becomes of our end. */
+    /* Bytes sent on a Unix socket have reached the peer already, so closing cannot lose them. */
     if (s->over || s->out || (s->peer.family != AF_UNIX && kernel_holds(s, TIOCOUTQ)))
         return "busy";
     if (s->closing)

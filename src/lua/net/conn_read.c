@@ -41,7 +41,7 @@ static read_state l_restore(lua_State *L)
     return state;
 }
 
-/* Such a read never waits, so a loop that ignores its failure would take a core for ever. */
+/* A read past the end never waits, so a loop that ignores its failure would spin for ever. */
 static void l_count_futile_read(lua_State *L, const char *name)
 {
     if (tw_current->futile_reads == MAX_FUTILE_READS)
@@ -135,7 +135,7 @@ static int l_read(lua_State *L, tw_conn *conn, read_state state)
             return results;
         }
         luaL_checkstack(L, LUA_MINSTACK, name); /* the scanner may have filled the stack */
-        /* A reset can come to light only while its last bytes are being rescued. */
+        /* The stream may be gone by now: a reset can be found while its last input is read. */
         if (s->eof || tw_stream_gone(s))
             return l_push_end(L, conn, name);
 

@@ -2,8 +2,8 @@
 
 #include "lua/fiber/wait.h"
 #include "stream/output.h"
-#include "support/decimal.h"
 #include "stream/spool.h"
+#include "support/decimal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -20,7 +20,7 @@ enum {
 
 static const tw_time COMPLAINT_INTERVAL = 10000 * TW_MS;
 
-/* A queued call may still write after close, since it holds a place that came before. */
+/* A queued call may write even after close, since its place in the output precedes the close. */
 static bool writable(const tw_conn *conn)
 {
     return !conn->stream.over && (!conn->stream.shutting || tw_conn_in_call(conn));
@@ -79,7 +79,7 @@ int tw_conn_await_room(lua_State *L, tw_conn *conn, lua_CFunction writer)
     return l_await_progress(L, conn, writer);
 }
 
-/* A spool that fails costs only speed: writers wait for their peers, as they do at the quota. */
+/* A failed spool loses nothing: writers wait for their peers instead. So it is only a warning. */
 static void l_report_spool_failure(lua_State *L)
 {
     static tw_time next_complaint;

@@ -9,7 +9,7 @@
 
 enum { MAX_DATAGRAM = 65536 };
 
-/* The last peer in both forms. A reply goes back where the request came from, unparsed. */
+/* The last peer, as an address and as text, so that replying to it needs no parsing. */
 static tw_address last;
 static char last_text[TW_PEER_TEXT];
 
@@ -88,7 +88,9 @@ static int set_option(int fd, int level, int option, int value)
     return value ? setsockopt(fd, level, option, &value, sizeof value) : 0;
 }
 
-/* Also forgets the arrivals at an earlier socket that had this number. */
+/*
+ * Has the kernel report each datagram's local address. Forgets any earlier socket with this number.
+ */
 static int ask_for_arrivals(int fd, const tw_address *local)
 {
     for (size_t i = 0; has_arrivals && i < ARRIVALS; i++)

@@ -1,4 +1,6 @@
-/* Marking a stretch of a step as work that is of no use once its peer has left. */
+/*
+ * Lets a step mark part of its work as useless once the peer has left, so that it can be cancelled.
+ */
 #include "lua/net/conn.h"
 
 static int l_unmark(lua_State *L)

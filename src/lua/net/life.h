@@ -11,6 +11,10 @@
 #include "lua/fiber/object.h"
 #include "lua/fiber/scheduler.h"
 
+/* life.c finds an object's task by its position. */
+#define TW_CHECK_LAYOUT(type, watch) \
+    _Static_assert(offsetof(type, watch) == sizeof(tw_object), "the watch must follow the object")
+
 /* What differs between the kinds of object. */
 typedef struct tw_life {
     const char *cancel_reason; /* what closing tells the fibers that it cancels */

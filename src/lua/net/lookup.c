@@ -29,7 +29,9 @@ static void add(lookup *call, const struct addrinfo *entry)
     call->count++;
 }
 
-/* Not AI_ADDRCONFIG, which can hide loopback addresses. Those we cannot reach are sorted last. */
+/*
+ * AI_ADDRCONFIG is not used, as it can hide loopback addresses. Unreachable ones are sorted last.
+ */
 static void run(tw_errand *errand)
 {
     lookup *call = (lookup *)errand;

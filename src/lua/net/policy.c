@@ -112,7 +112,7 @@ static int l_set_policy(lua_State *L)
     tw_stream_stop_deadlines(&conn->stream);
     conn->stream.policy = &policy->stream;
     conn->stream.opening = false;
-    conn->stream.fresh = conn->stream.in.block != NULL; /* it is news to the new handler */
+    conn->stream.fresh = conn->stream.in.block != NULL; /* the new handler has not seen it */
     tw_stream_restart_deadline(&conn->stream);
     if (policy->mode != TW_PASSIVE) {
         tw_object_hold_loop(&conn->object);
@@ -153,7 +153,7 @@ bool tw_conn_count_peer(lua_State *L, tw_conn *conn, int change)
         (family != AF_INET && family != AF_INET6))
         return true;
 
-    /* Raising would leave a new connection open, uncounted and without its TLS. */
+    /* This must not raise, or a new connection would stay open, uncounted and without its TLS. */
     lua_pushcfunction(L, l_count_peer);
     lua_pushlightuserdata(L, conn);
     lua_pushinteger(L, change);

@@ -25,6 +25,8 @@ typedef struct listener {
     tw_timer pause;
 } listener;
 
+TW_CHECK_LAYOUT(listener, watch);
+
 static size_t max_connections;
 static bool takes_turns; /* with other processes on the same sockets */
 

@@ -24,6 +24,8 @@ typedef struct watched {
     bool owns_fd, closed;
 } watched;
 
+TW_CHECK_LAYOUT(watched, watch);
+
 /* Indexed by TW_READ and TW_WRITE. */
 static const char *const DIRECTIONS[] = {"", "r", "w", "rw", NULL};
 

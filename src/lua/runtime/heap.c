@@ -28,12 +28,12 @@ enum { STEP_MULTIPLIER = 4 };
  */
 enum { HURRIED_MULTIPLIER = 100, HURRY_FACTOR = 3, HURRY_SLACK_KIB = 4096, LEAST_HURRIED = 3 };
 
-/* A million slots and half a million calls, which is where Lua ends an endless recursion. */
+/* A stack's size when Lua stops an endless recursion: a million slots, half a million calls. */
 enum { LARGEST_STACK_KIB = 64 * 1024 };
 
-static int pause_set; /* 0 if the pace is not ours to set */
+static int pause_set; /* 0 under stock Lua, or once the user has set the pause */
 static bool cycle_has_ended;
-static const void *cycle_watcher; /* NULL if another is needed */
+static const void *cycle_watcher; /* its finalizer notes each cycle; NULL if it must be made anew */
 
 size_t tw_heap_used, tw_heap_spent;
 size_t tw_heap_most = SIZE_MAX;
@@ -59,8 +59,8 @@ static __attribute__((noinline)) void *resize(void *block, size_t old_size, size
 }
 
 /*
- * A new small block, the usual case, is counted first, so that taking it is a tail call. Should
- * the system have no memory for it, the count is too high by that little.
+ * The usual case, a new small block, is counted before it is taken, so that taking it is a tail
+ * call. If that fails, the count stays too high by those few bytes.
  */
 static void *allocate(void *data, void *block, size_t old_size, size_t size)
 {
@@ -87,8 +87,9 @@ static int l_panic(lua_State *L)
 }
 
 /*
- * Such as an error in a finalizer. "@on" and "@off" are for stock Lua. On a full stack any
- * finalizer fails through no fault of its own, and the recursion gets its own report.
+ * Handles Lua's warnings, such as an error in a finalizer. The control messages "@on" and "@off"
+ * are ignored. So is a finalizer's stack overflow: it ran on the full stack of a recursion, which
+ * gets a report of its own.
  */
 static void warn(void *data, const char *piece, int more)
 {
@@ -140,7 +141,7 @@ lua_State *tw_heap_new_state(void)
     return L;
 }
 
-/* A multiplier that the user has chosen stays. */
+/* Changes the collector's step multiplier, unless the user has set another. */
 static void l_change_multiplier(lua_State *L, int from, int to)
 {
     int before = lua_gc(L, LUA_GCSETSTEPMUL, to);

@@ -1,4 +1,4 @@
-/* How the tidewheel command's Lua heap is allocated and collected. Stock Lua keeps its own ways. */
+/* How the tidewheel command's Lua heap is allocated and collected. Stock Lua is left as it is. */
 #ifndef TW_LUA_RUNTIME_HEAP_H
 #define TW_LUA_RUNTIME_HEAP_H
 
@@ -9,13 +9,15 @@
 /* Makes the state that will own the loop. There can be only one. */
 lua_State *tw_heap_new_state(void);
 
-/* Called between turns: quickens the collector while it is falling behind. */
+/* Called between turns. Speeds the collector up while garbage is outrunning it. */
 void tw_heap_keep_up(lua_State *L);
 
-/* After a huge stack has been let go: collects for about as long as it took to make one. */
+/*
+ * Runs the collector after a huge stack was dropped, for about as long as the stack took to grow.
+ */
 void tw_heap_reclaim_stack(lua_State *L);
 
-/* The bytes in the heap, and those allocated, freed since or not, since this was last set. */
+/* The bytes now in the heap; and all the bytes allocated since tw_heap_spent was last reset. */
 extern size_t tw_heap_used, tw_heap_spent;
 
 /* An allocation that would take the heap past `bytes` fails unless `admit` agrees to its growth. */

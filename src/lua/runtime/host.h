@@ -6,8 +6,9 @@
 #include "reactor/timer.h"
 
 /*
- * The thread that runs the loop, or else the main one. C code that Lua did not call uses it, and
- * must allocate in it only under lua_pcall: an error there would end the loop.
+ * The Lua thread that runs the loop, or the main one while no loop runs. C code that was not called
+ * from Lua uses this thread, and may allocate in it only under lua_pcall or tw_try: an error would
+ * end the loop.
  */
 extern lua_State *tw_host;
 
@@ -23,7 +24,9 @@ void tw_unref(int ref);
 /* Pushes one of the Lua functions in core.hooks. It allocates nothing. */
 void tw_push_hook(lua_State *L, const char *name);
 
-/* Calls the hook below `count` arguments. It cannot wait, and an error in it goes to stderr. */
+/*
+ * Calls the pushed hook with `count` arguments. It cannot wait, and an error in it goes to stderr.
+ */
 void tw_call_hook(lua_State *L, int count);
 
 /* Logs through tidewheel.log. It does not raise. */
@@ -40,8 +43,10 @@ int tw_push_errno(lua_State *L, const char *what, int error);
 /* Replaces a string such as "5s" with its milliseconds. Any other is left as it is. */
 void tw_convert_units(lua_State *L, int arg);
 
-/* A duration in milliseconds, or with a unit. nil and math.huge give TW_NEVER; a negative one
- * raises. */
+/*
+ * Reads milliseconds, or a string with a unit. nil and math.huge give TW_NEVER. A negative duration
+ * raises.
+ */
 tw_time tw_opt_duration(lua_State *L, int arg);
 
 /* A string with no NUL in it, fit for a system call. */

@@ -13,7 +13,10 @@ static int l_search_linked(lua_State *L)
     return 1;
 }
 
-/* Second in line, after package.preload: a copy installed for stock Lua must not win. */
+/*
+ * The searcher goes straight after package.preload, so that these modules are found before any copy
+ * that is installed for stock Lua.
+ */
 void tw_add_linked_searcher(lua_State *L)
 {
     lua_getglobal(L, "package");

@@ -1,4 +1,4 @@
-/* Turning the loop, and the ways in which that comes to an end. `tw.run` decides. */
+/* Runs the loop until it is done, stopped, deadlocked or overdue. `tw.run` decides what follows. */
 #include "lua/runtime/loop.h"
 
 #include "lua/fiber/object.h"
@@ -13,7 +13,7 @@
 #include <signal.h>
 
 static bool looping, stopping, unwinding;
-static lua_Integer last_cancelled; /* while unwinding, the id of the youngest such fiber */
+static lua_Integer last_cancelled; /* the id of the youngest fiber that core.unwind cancelled */
 static tw_time deadline;           /* on the real clock */
 static tw_timer limit;
 
@@ -65,7 +65,7 @@ static const char *turn_until_over(void)
 static int l_turn_until_over(lua_State *L)
 {
     tw_host = L;
-    /* These open their descriptors on first use, which must not be when there are none left. */
+    /* io_uring and the poller open a descriptor on first use. Do that now, before they run out. */
     tw_transfer_has_ring();
     if (tw_poller_in_use() == &TW_BEST_POLLER)
         TW_BEST_POLLER.wait(0);
@@ -73,7 +73,7 @@ static int l_turn_until_over(lua_State *L)
     return 1;
 }
 
-/* The timer only ends the wait for events. */
+/* The time limit's timer exists only to wake the poller. */
 static void do_nothing(tw_timer *timer)
 {
     (void)timer;
@@ -117,7 +117,7 @@ static int l_unwind(lua_State *L)
         tw_fiber_cancel(fiber_at(link), "the loop is stopping");
         last_cancelled = fiber_at(link)->id;
     }
-    /* Nothing else would ever end a shield that has no deadline. */
+    /* In a deadlock, a shield with no deadline would keep its fiber from ever unwinding. */
     if (is_stuck()) {
         tw_list_each (link, &tw_fibers) {
             tw_scope_break_shields(fiber_at(link));

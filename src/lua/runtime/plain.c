@@ -63,7 +63,7 @@ static void l_put_float(writer *w, double number)
     l_put(w, bytes, sizeof bytes);
 }
 
-/* Numbers the table, or writes the number that it has and returns true. */
+/* If the table was written before, writes its number and returns true. Otherwise numbers it. */
 static bool l_put_if_seen(writer *w, int table)
 {
     lua_State *L = w->L;
@@ -94,7 +94,9 @@ static bool l_put_if_seen(writer *w, int table)
     return false;
 }
 
-/* Any other metatable may be all that gives the table its meaning, so it is not just dropped. */
+/*
+ * A table with an unknown metatable is refused, since a copy without it could mean something else.
+ */
 static uint8_t l_table_tag(lua_State *L, int table)
 {
     if (!lua_getmetatable(L, table))
@@ -149,7 +151,8 @@ static void l_put_value(writer *w, int index, int depth)
         l_put(w, text, len);
     } else if (lua_isinteger(L, index)) {
         uint64_t bits = (uint64_t)lua_tointeger(L, index);
-        l_put_number(w, INTEGER, bits << 1 ^ -(bits >> 63)); /* the sign goes lowest */
+        l_put_number(w, INTEGER,
+                     bits << 1 ^ -(bits >> 63)); /* zigzag: the sign is the lowest bit */
     } else if (type == LUA_TNUMBER) {
         l_put_float(w, lua_tonumber(L, index));
     } else if (type == LUA_TTABLE) {
@@ -207,7 +210,7 @@ enum { USUAL_FIELDS = 4 };
 typedef struct reader {
     lua_State *L;
     const uint8_t *next, *end;
-    uint64_t items_left; /* each takes a byte, which bounds what all counts together may claim */
+    uint64_t items_left; /* an item takes a byte or more, so the counts cannot claim more */
     lua_Integer tables;
 } reader;
 
