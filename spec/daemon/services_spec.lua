@@ -108,9 +108,10 @@ describe("a single service", function()
     local client = t:connect(server[2]) -- keeps an old worker, which must not keep the service
     assert.equal("hi", client:ask "hi")
     server:reload()
-    wait.till("the old holder to be stopping", function()
-      return server:run("status").stdout:find "stopping.*standby.*standby"
-    end)
+    wait.till(
+      "the old holder to be stopping",
+      function() return server:run("status").stdout:find "stopping.*standby.*standby" end
+    )
     assert.equal("begin begin", (said(server, 2)))
     server:write("done", "")
     assert.equal("begin begin end begin", (said(server, 4)))

@@ -10,7 +10,8 @@ local function virtually(name, body)
 end
 
 local function run_script(text)
-  local folder <close> = files.folder { ["script.lua"] = 'local tw = require "tidewheel"\n' .. text }
+  local folder <close> =
+    files.folder { ["script.lua"] = 'local tw = require "tidewheel"\n' .. text }
   return process.output { process.TIDEWHEEL, "run", "script.lua", cwd = folder.path }
 end
 

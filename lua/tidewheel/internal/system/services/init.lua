@@ -90,7 +90,10 @@ function services.declare(name, fn, options)
 
   local file, other = path_of(file_being_loaded()), declarations[name]
   if file and other and other.file and other.file ~= file then
-    error(("service %s is already declared by %s (choose another name)"):format(name, other.file), 2)
+    error(
+      ("service %s is already declared by %s (choose another name)"):format(name, other.file),
+      2
+    )
   end
   local declared = { name = name, fn = fn, options = checked, file = file }
   declared.lasts = file ~= nil or not core.current()

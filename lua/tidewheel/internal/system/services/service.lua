@@ -152,7 +152,7 @@ local function supervise(life)
     errors.report(err, traceback, nil, "service " .. service.name)
     if core.now() - began > STABLE_AFTER then delay = 0 end
     delay = math.min(math.max(2 * delay, FIRST_BACKOFF), longest)
-    -- One bad value must not cost those that are queued behind it, even during a stop.
+  -- One bad value must not cost those that are queued behind it, even during a stop.
   until not (service:sleep(delay) or life.has_taken)
 end
 
