@@ -203,7 +203,7 @@ function Connection:tls_info() end
 ---@field scope fun(name: string, ms: number|string|false|nil, body: any, shields?: boolean): tw.Token
 ---@field check_cancelled fun(name: string, scope?: tw.Token)
 ---@field interrupted fun(): boolean
----@field loop fun(ms?: number): "done"|"stopped"|"deadlock"|"overdue"
+---@field loop fun(ms?: number|string): "done"|"stopped"|"deadlock"|"overdue"
 ---@field unwind fun(bar_spawning?: boolean): "done"|"stopped"|"deadlock"
 ---@field stop fun()
 ---@field note_deep_stack fun()

@@ -230,11 +230,12 @@ return function(name, choices)
   if not files[1] then error(("%s is not a module or a file that is loaded"):format(name), 0) end
   if sources.is_ours(files[1]) then error(name .. " is a part of Tidewheel itself", 0) end
   local values, foreign = {}, {}
-  local declared <close> = services.begin_reload(sources.identity(files[1].path))
+  local path = files[1].path
+  local declared <close> = services.begin_reload(sources.identity(path) or path)
   for i, file in ipairs(files) do
     values[i] = run(file)
   end
-  local report, kept, reset = { file = files[1].path, functions = 0 }, {}, {}
+  local report, kept, reset = { file = path, functions = 0 }, {}, {}
   for _, holder in ipairs { package.loaded, require("tidewheel.schema").loaded_files } do
     for _, module in pairs(holder) do
       foreign[module] = true

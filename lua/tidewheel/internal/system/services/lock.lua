@@ -22,8 +22,9 @@ Lock.__index = Lock
 ---@param name string
 ---@return tw.ServiceLock? lock # nil if another worker has it
 function Lock.try(name)
-  paths[name] = paths[name]
-    or "/proc/self/fd/" .. supervisor.memory("service " .. name, TIME:packsize())
+  if not paths[name] then
+    paths[name] = "/proc/self/fd/" .. supervisor.memory("service " .. name, TIME:packsize())
+  end
   local held, problem = disk.lock(paths[name], 0)
   if problem then error("cannot take its lock: " .. problem, 0) end
   return held and setmetatable({ path = paths[name], held = held }, Lock) or nil

@@ -28,8 +28,8 @@ Service.__index = Service
 ---@field failures integer
 ---@field error? string # the last failure
 ---@field package last_run? number # of a job that has an interval
----@field package has_taken? boolean # a value from `each`, since it was last started
----@field package waits table<tw.Token, true> # the calls of `idle` that are under way
+---@field package has_taken? boolean # a value from a channel, since it was last started
+---@field package waits table<{ cancel: function }, true> # for work, which a stop ends
 ---@field package fiber tw.Fiber
 local Life = {}
 Life.__index = Life
@@ -75,30 +75,43 @@ function Service:sleep(ms)
   return not self.stopping:is_done()
 end
 
+---A channel is not the service's to shut down: others may use it, and so will the next run.
+---@param service tw.Service
+---@param channel tw.Channel
+local function each_value(service, channel)
+  local life = service["tw.life"]
+  ---@async
+  return function()
+    local value
+    if channel:size() == 0 then value = service:idle(channel.get, channel) end
+    if value == nil and channel:size() > 0 then value = channel:get() end
+    if value ~= nil then life.has_taken = true end
+    return value
+  end
+end
+
+---Closing a subscription ends its own loop in the right way, so a message costs nothing more.
+---@param service tw.Service
+---@param subscription tw.Subscription
+local function each_message(service, subscription)
+  local waits, wait = service["tw.life"].waits, { cancel = function() subscription:close() end }
+  waits[wait] = true
+  if service.stopping:is_done() then subscription:close() end
+  local forget = setmetatable({}, { __close = function() waits[wait] = nil end })
+  return subscription:each(), subscription, nil, forget
+end
+
 ---As `source:each()`, but once the service is told to stop it gives what is queued and then ends.
----@param source tw.Channel|tw.Subscription
+---@param source any # a channel or a subscription
 ---@return async fun(): any, boolean?
+---@return any ...
 function Service:each(source)
   if not (type(source) == "table" and source.each) then
     error("bad argument #1 to 'each' (channel or subscription expected)", 2)
   end
-  local life, next_value = self["tw.life"], source:each()
-  ---@async
-  local function next_queued()
-    ---@cast source any
-    if source.try_get and source:size() == 0 then return nil end
-    if not source.try_get then source:close() end
-    return next_value(source)
-  end
-  ---@async
-  return function()
-    local value, after_loss = self:idle(next_value, source)
-    if value == nil and self.stopping:is_done() then
-      value, after_loss = next_queued()
-    end
-    life.has_taken = life.has_taken or value ~= nil
-    return value, after_loss
-  end
+  settle(self["tw.life"].ready)
+  if source.try_get then return each_value(self, source) end
+  return each_message(self, source)
 end
 
 ---Calls the job whenever it is due. A run counts only once it has ended well.
@@ -188,8 +201,12 @@ function Life.start(declared, predecessor)
     failures = 0,
     waits = {},
   }, Life)
-  local service = { name = declared.name, draining = Future.new(), stopping = Future.new() }
-  service["tw.life"], life.service = life, setmetatable(service, Service)
+  life.service = setmetatable({
+    name = declared.name,
+    draining = Future.new(),
+    stopping = Future.new(),
+    ["tw.life"] = life,
+  }, Service)
   life.fiber = core.fiber(live, life, predecessor)
   return life
 end
@@ -211,8 +228,8 @@ end
 function Life:stop(limit)
   if self.ended:is_done() then return end
   settle(self.service.stopping)
-  for token in pairs(self.waits) do
-    token:cancel()
+  for wait in pairs(self.waits) do
+    wait:cancel()
   end
   local ms = math.min(self.declared.options.grace or math.huge, limit or math.huge)
   if ms < math.huge then core.fiber(cancel_if_late, self, ms) end
