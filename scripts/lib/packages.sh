@@ -52,6 +52,7 @@ TEST_PACKAGES=(
   lua5.4
   man-db
   memcached
+  mosquitto-clients
   nghttp2-client
   nginx-light
   pgbouncer
@@ -108,6 +109,7 @@ BENCH_PACKAGES=(
   lua-luv
   lua-nginx-redis
   lua5.4
+  mosquitto
   nghttp2-client
   nginx-light
   node-ws
@@ -143,6 +145,8 @@ is_provided() {
     lib*-dev) pkg-config "${1%-dev}" || pkg-config "${1:3:-4}" ;;
     libnginx-mod-http-lua | nginx-light) command -v nginx ;;
     apache2-utils) command -v htpasswd ;;
+    mosquitto) PATH=$PATH:/usr/sbin command -v mosquitto ;;
+    mosquitto-clients) command -v mosquitto_sub ;;
     nghttp2-client) command -v h2load ;;
     postgresql) test -x "$(pg_config --bindir)/postgres" ;;
     pgbouncer) PATH=$PATH:/usr/sbin command -v pgbouncer ;;

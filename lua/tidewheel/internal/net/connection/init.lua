@@ -24,6 +24,7 @@ end
 function core.hooks.run_deferred(conn)
   local calls = conn[DEFERRED] or {} -- `defer` may have run out of memory
   conn[DEFERRED] = nil
+  if core.is_callable(calls) then return call_deferred(calls, conn) end
   for i = #calls, 1, -1 do
     call_deferred(calls[i], conn)
   end
@@ -38,8 +39,12 @@ function Connection:defer(fn)
     core.fiber(call_deferred, fn, self)
     return
   end
-  self[DEFERRED] = self[DEFERRED] or {}
-  table.insert(self[DEFERRED], fn)
+  local calls = self[DEFERRED]
+  if not calls or core.is_callable(calls) then
+    self[DEFERRED] = calls and { calls, fn } or fn -- the usual lone call needs no list
+  else
+    table.insert(calls, fn)
+  end
 end
 
 ---For a `for` loop over the lines up to the end of input, an unfinished last one included. Any
