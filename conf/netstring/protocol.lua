@@ -1,4 +1,4 @@
---- Answers each netstring with its text in capitals. Build netstring.c first: see docs/c-modules.md.
+--- Answers each netstring with its text in capitals. It needs netstring.c, built beside it.
 local netstring = require "netstring"
 local tw = require "tidewheel"
 

@@ -22,7 +22,7 @@ install(CODE "
 install(DIRECTORY lua/types DESTINATION share/tidewheel)
 install(DIRECTORY docs/ DESTINATION share/doc/tidewheel)
 install(DIRECTORY conf/ DESTINATION share/doc/tidewheel/examples
-        FILES_MATCHING PATTERN *.lua PATTERN *.html PATTERN *.mbox PATTERN systemd EXCLUDE)
+        FILES_MATCHING PATTERN *.lua PATTERN *.c PATTERN *.html PATTERN *.mbox PATTERN systemd EXCLUDE)
 install(FILES LICENSE DESTINATION share/doc/tidewheel RENAME copyright)
 
 # Files are made here as they are installed, when the command runs and the prefix is known. Each is

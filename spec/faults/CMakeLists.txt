@@ -16,3 +16,12 @@ spec_module(inject inject.c)
 # It runs before a sanitizer has started. With tail calls, that still sees who allocates.
 target_compile_options(tidewheel_inject PRIVATE -fno-sanitize=all -O2)
 target_link_options(tidewheel_inject PRIVATE -fno-sanitize=all)
+
+# The example sees only the headers that are installed, as a user's module does.
+set(include ${PROJECT_BINARY_DIR}/include)
+configure_file(${PROJECT_SOURCE_DIR}/src/tidewheel.h ${include}/tidewheel/tidewheel.h COPYONLY)
+configure_file(${PROJECT_SOURCE_DIR}/src/support/slice.h ${include}/tidewheel/support/slice.h
+               COPYONLY)
+spec_module(netstring ${PROJECT_SOURCE_DIR}/conf/netstring/netstring.c)
+set_target_properties(tidewheel_netstring PROPERTIES OUTPUT_NAME netstring
+                      INCLUDE_DIRECTORIES "${include};${LUA_INCLUDE_DIRS}")

@@ -115,7 +115,7 @@ static int l_scan(lua_State *L)
     tw_scan scan = {.in = tw_slice_from(bytes, offset)};
     if (l_scan_frames(L, &scan) == TW_NEED_MORE)
         return 0;
-    lua_pushinteger(L, (lua_Integer)(offset + scan.used));
+    lua_pushinteger(L, (lua_Integer)offset + (lua_Integer)scan.used);
     lua_insert(L, -3);
     return 3;
 }
@@ -128,8 +128,8 @@ static int l_measure(lua_State *L)
     tw_ws_header header;
     if (!tw_ws_parse_header(tw_slice_from(bytes, l_check_offset(L, 2, bytes)), &header))
         return 0;
-    lua_pushinteger(
-        L, (lua_Integer)(header.size + (header.length < ENDLESS ? header.length : ENDLESS)));
+    uint64_t size = header.size + (header.length < ENDLESS ? header.length : ENDLESS);
+    lua_pushinteger(L, (lua_Integer)size);
     lua_pushinteger(L, header.first);
     return 2;
 }

@@ -1,7 +1,6 @@
 #include "wire/log/printable.h"
 
 #include "support/utf8.h"
-#include "wire/http/http1.h"
 
 static char *put_hex(char *out, const char *prefix, unsigned value, int digits)
 {
@@ -99,9 +98,14 @@ char *tw_printable(char *out, tw_slice text, tw_setting setting)
 
 static inline bool has_at(tw_slice text, size_t at, tw_slice lower)
 {
-    return lower.len <= text.len && at <= text.len - lower.len &&
-           tw_http_lower(text.data[at]) == lower.data[0] &&
-           tw_http_equal((tw_slice){text.data + at, lower.len}, lower);
+    if (lower.len > text.len || at > text.len - lower.len)
+        return false;
+    for (size_t i = 0; i < lower.len; i++) {
+        char c = text.data[at + i];
+        if ((c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c) != lower.data[i])
+            return false;
+    }
+    return true;
 }
 
 static bool names_a_secret(tw_slice key)

@@ -32,6 +32,7 @@ return {
     require "tidewheel" -- now, or a tidewheel.lua in the folder would pass for it
     local folder = args.script:match "^(.*)/" or "."
     package.path = ("%s/?.lua;%s/?/init.lua;%s"):format(folder, folder, package.path)
+    package.cpath = ("%s/?.so;%s"):format(folder, package.cpath)
     _G.arg = { [0] = args.script, table.unpack(args.args) }
 
     local errors = require "tidewheel.internal.fiber.errors"

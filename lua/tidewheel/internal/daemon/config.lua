@@ -215,6 +215,7 @@ function config.read(path)
   local folder = assert(system.chdir(path:match "^(.*/)" or "."))
   supervisor.config_path = folder .. "/" .. path:match "[^/]*$"
   package.path = ("%s/?.lua;%s/?/init.lua;%s"):format(folder, folder, package.path)
+  package.cpath = ("%s/?.so;%s"):format(folder, package.cpath)
 
   local settings = within(path, evaluate, chunk, scope)
   log.level, log.format = settings.log_level, settings.log_format
