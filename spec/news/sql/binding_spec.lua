@@ -60,7 +60,9 @@ describe("connections to one file", function()
   local function descriptors_of(path)
     local count = 0
     for name in lfs.dir "/proc/self/fd" do
-      if lfs.symlinkattributes("/proc/self/fd/" .. name, "target") == path then count = count + 1 end
+      if lfs.symlinkattributes("/proc/self/fd/" .. name, "target") == path then
+        count = count + 1
+      end
     end
     return count
   end
