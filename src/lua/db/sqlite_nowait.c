@@ -181,10 +181,10 @@ static int open_file(sqlite3_vfs *vfs, const char *path, sqlite3_file *file, int
     wrapper *w = (wrapper *)file;
     *w = (wrapper){.fd = -1};
     int result = system_vfs->xOpen(system_vfs, path, &w->real, flags, flags_used);
-    if (w->real.pMethods) { /* SQLite then closes the file, even if this call fails */
-        w->methods = methods_around(w->real.pMethods);
-        file->pMethods = &w->methods;
-    }
+    if (!w->real.pMethods)
+        return result;
+    w->methods = methods_around(w->real.pMethods);
+    file->pMethods = &w->methods; /* SQLite now closes the file, even if this call fails */
     bool holds_pages = path && flags & (SQLITE_OPEN_MAIN_DB | SQLITE_OPEN_WAL);
     return result == SQLITE_OK && holds_pages ? share(w, path) : result;
 }
