@@ -26,6 +26,12 @@ local function get(key)
   return values[key]
 end
 
+tw.service("kv expiry", function() -- for the keys that nobody asks for again
+  for key in pairs(expiries) do
+    get(key)
+  end
+end, { every = "10s" })
+
 local function integer(text) return text:find "^%-?%d+$" and math.tointeger(tonumber(text)) end
 
 local commands = {}

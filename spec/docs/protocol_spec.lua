@@ -12,14 +12,11 @@ describe("the protocol tutorial", function()
     return t:server(contents)
   end
 
-  it(
-    "begins with a server that answers a line",
-    function(t)
-      local client = t:connect(serve(t, "try.lua", "hello.lua")[1])
+  it("begins with a server that answers a line", function(t)
+    local client = t:connect(serve(t, "try.lua", "hello.lua")[1])
     client:write "ahoy\n"
     assert.equal("you said: ahoy\n", client:read(15))
-    end
-  )
+  end)
 
   it("ends with a board whose notes outlast a reload", function(t)
     local server = serve(t, "server.lua", "board.lua", "messages.lua")

@@ -284,7 +284,8 @@ function frame.bits(fields)
       declare(new, name)
     end
     local is_flag = bits == frame.flag
-    bits = is_flag and 1 or check_count("bits", "the width of " .. (name or ("part " .. i)), bits, 64)
+    bits = is_flag and 1
+      or check_count("bits", "the width of " .. (name or ("part " .. i)), bits, 64)
     new[i], total = { name = name, bits = bits, is_flag = is_flag }, total + bits
   end
   if total % 8 ~= 0 or total == 0 or total > 64 then

@@ -83,73 +83,77 @@ function makers.nothing() end
 
 function makers.too_deep() end
 
-function makers.integer(self, frame) return self:integer(8 * frame.width, frame.signed) end
+function makers.integer(sampler, frame) return sampler:integer(8 * frame.width, frame.signed) end
 
-function makers.varint(self, frame) return self:integer(7 * frame.width, frame.signed) end
+function makers.varint(sampler, frame) return sampler:integer(7 * frame.width, frame.signed) end
 
-function makers.decimal(self) return self:integer(64, true) end
+function makers.decimal(sampler) return sampler:integer(64, true) end
 
-function makers.float(self) return self:integer(24, true) / 256 end
+function makers.float(sampler) return sampler:integer(24, true) / 256 end
 
-function makers.bytes(self, frame) return self:text(self:length(frame, 0)) end
+function makers.bytes(sampler, frame) return sampler:text(sampler:length(frame, 0)) end
 
 makers.upto = makers.bytes
 
-function makers.span(self, frame) return self:text(self:length(frame, 1), frame.text) end
+function makers.span(sampler, frame) return sampler:text(sampler:length(frame, 1), frame.text) end
 
-function makers.sized(self, frame, merged) return self:value(frame.inner, merged) end
+function makers.sized(sampler, frame, merged) return sampler:value(frame.inner, merged) end
 
-function makers.nullable(self, frame) return self:random(1, 4) > 1 and self:value(frame.inner) end
+function makers.nullable(sampler, frame)
+  return sampler:random(1, 4) > 1 and sampler:value(frame.inner)
+end
 
-function makers.list(self, frame)
+function makers.list(sampler, frame)
   local items, is_deepest = {}, described[frame.inner].kind == "too_deep"
-  for i = 1, is_deepest and 0 or self:length(frame, 0) do
-    items[i] = self:value(frame.inner)
+  for i = 1, is_deepest and 0 or sampler:length(frame, 0) do
+    items[i] = sampler:value(frame.inner)
   end
   return items
 end
 
-function makers.sequence(self, frame)
+function makers.sequence(sampler, frame)
   local values, count = {}, 0
   for _, part in ipairs(frame) do
     if described[part.frame].kind ~= "literal" then
       count = count + 1
-      values[count] = self:value(part.frame)
+      values[count] = sampler:value(part.frame)
     end
   end
   if count == 1 then return values[1] end
   return count == 0 or values
 end
 
-function makers.record(self, frame, merged)
-  if not merged then table.insert(self.records, { fields = {}, has = frame.has, settled = {} }) end
-  local fields = self.records[#self.records].fields
+function makers.record(sampler, frame, merged)
+  if not merged then
+    table.insert(sampler.records, { fields = {}, has = frame.has, settled = {} })
+  end
+  local fields = sampler.records[#sampler.records].fields
   for _, part in ipairs(frame) do
     local value
     if part.frame then
-      value = self:value(part.frame, not part.name)
+      value = sampler:value(part.frame, not part.name)
     else
-      value = self:integer(part.bits)
+      value = sampler:integer(part.bits)
       if part.is_flag then value = value == 1 end
     end
     if part.name then fields[part.name] = value end
   end
-  if not merged then table.remove(self.records) end
+  if not merged then table.remove(sampler.records) end
   return fields
 end
 
 makers.bits = makers.record
 
-function makers.choice(self, frame, merged)
-  local tag = self:settle(frame.field, function(random)
-    local case = frame[self:random(1, frame.inner and 2 * #frame + 1 or #frame)]
+function makers.choice(sampler, frame, merged)
+  local tag = sampler:settle(frame.field, function(random)
+    local case = frame[sampler:random(1, frame.inner and 2 * #frame + 1 or #frame)]
     if case and type(case.tag) == type(random) then return case.tag end
     return random
   end)
   for _, case in ipairs(frame) do
-    if case.tag == (tag or false) then return self:value(case.frame, merged) end
+    if case.tag == (tag or false) then return sampler:value(case.frame, merged) end
   end
-  return frame.inner and self:value(frame.inner, merged)
+  return frame.inner and sampler:value(frame.inner, merged)
 end
 
 ---A valid frame's bytes, and the value that they were made from. A value that the frame refuses,

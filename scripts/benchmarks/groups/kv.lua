@@ -13,14 +13,22 @@ local STORES = {
 
 ---Sends `count` SETs and then as many GETs. Returns the mean rate, and the worse p99.
 local function run(server, count, depth)
-  local options = ("-c 50 -t set,get --csv -p %d -n %d -P %d -r %d -d %d"):format(server.port, count, depth, KEYS, VALUE_BYTES)
+  local options = ("-c 50 -t set,get --csv -p %d -n %d -P %d -r %d -d %d"):format(
+    server.port,
+    count,
+    depth,
+    KEYS,
+    VALUE_BYTES
+  )
   local words = {}
   for word in options:gmatch "%S+" do
     words[#words + 1] = word
   end
   local client <close> = load.start("redis-benchmark", table.unpack(words))
   local seconds, p99_us, tests = 0, 0, 0
-  for rate, p99 in client:finish(load.GRACE):gmatch '"[SG]ET","([%d.]+)",[^\n]*,"([%d.]+)","[%d.]+"\n' do
+  for rate, p99 in
+    client:finish(load.GRACE):gmatch '"[SG]ET","([%d.]+)",[^\n]*,"([%d.]+)","[%d.]+"\n'
+  do
     seconds, p99_us, tests = seconds + count / rate, math.max(p99_us, 1000 * p99), tests + 1
   end
   if tests ~= 2 then client:fail "did not finish both tests" end
@@ -33,7 +41,11 @@ local function case(name, title, depth, per_second)
   function measure.sample(server, seconds)
     local count, before = per_second * seconds // 2, server:cpu_seconds()
     local rate, p99_us = run(server, count, depth)
-    return { cost = (server:cpu_seconds() - before) * 1e6 / (2 * count), rate = rate, p99_us = p99_us }
+    return {
+      cost = (server:cpu_seconds() - before) * 1e6 / (2 * count),
+      rate = rate,
+      p99_us = p99_us,
+    }
   end
   return {
     name = "kv." .. name,

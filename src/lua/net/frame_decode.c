@@ -371,7 +371,6 @@ static outcome l_read_record(decoder *d, tw_frame_level *level)
 /* Each item takes a byte at least, so the input bounds both the count and the table's size. */
 static outcome l_begin_list(decoder *d, tw_frame_level *level)
 {
-    const tw_frame *frame = level->frame;
     outcome result = l_read_length(d, level);
     if (result != DONE)
         return result;
