@@ -4,7 +4,6 @@ local common = require "tidewheel.compat.common"
 local tw = require "tidewheel"
 
 local PIECE = 64 * 1024
-local UNTIMED = { timeout = false, limits = { idle_timeout = false } } -- libraries set their own
 local SHARED = "two fibers are using one socket, so it has been closed "
   .. "(give each fiber its own client, or guard this one with tw.mutex)"
 
@@ -28,8 +27,9 @@ Stream.__index = Stream
 ---@return tw.CompatStream? stream
 ---@return string? phrase
 function Stream.connect(address, ms)
-  local conn, problem = common.within(ms, tw.connect, address, UNTIMED)
+  local conn, problem = common.within(ms, tw.connect, address, { timeout = false })
   if not conn then return nil, problem end
+  conn:set_timeouts { idle = false } -- the libraries have timeouts of their own
   local stream =
     { conn = conn, sent = 0, received = 0, input = "", at = 1, reading = false, writing = false }
   return setmetatable(stream, Stream)

@@ -1,5 +1,5 @@
---- The connections that `setkeepalive` keeps. They hold no fiber, so they keep nothing running;
---- those whose time is up are closed when a socket next connects.
+--- The connections that `setkeepalive` keeps. They hold no fiber, so they keep nothing running.
+--- Their idle timeout closes them, and a later `connect` forgets those that have closed.
 local tw = require "tidewheel"
 
 local SWEEP_INTERVAL = 1000
@@ -10,14 +10,13 @@ local pool = {}
 ---@field stream tw.CompatStream
 ---@field reuses integer
 ---@field verified? string|true # the name that TLS verified
----@field expiry? number
 
 ---@type table<string, tw.CompatKept[]>
 local idle = {} -- the latest last
 local swept = -math.huge
 
 ---@param kept tw.CompatKept
-local function is_usable(kept) return kept.expiry > tw.now() and kept.stream.conn:is_quiet() end
+local function is_usable(kept) return kept.stream.conn:is_quiet() end
 
 ---@param keep fun(kept: tw.CompatKept): boolean
 local function sweep(keep)
@@ -41,7 +40,10 @@ function pool.take(name)
   local list = idle[name]
   while list and list[1] do
     local kept = table.remove(list)
-    if is_usable(kept) then return kept end
+    if is_usable(kept) then
+      kept.stream.conn:set_timeouts { idle = false }
+      return kept
+    end
     kept.stream:close()
   end
 end
@@ -49,7 +51,9 @@ end
 ---@param name string
 ---@param kept tw.CompatKept
 ---@param size integer # past it, the connection that has been idle longest is closed
-function pool.put(name, kept, size)
+---@param ms number|false # how long this one may be idle
+function pool.put(name, kept, size, ms)
+  kept.stream.conn:set_timeouts { idle = ms }
   local list = idle[name] or {}
   idle[name], list[#list + 1] = list, kept
   while #list > size do

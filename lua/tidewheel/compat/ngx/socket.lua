@@ -3,7 +3,6 @@ local Datagrams = require "tidewheel.compat.datagrams"
 local Stream = require "tidewheel.compat.stream"
 local common = require "tidewheel.compat.common"
 local pool = require "tidewheel.compat.ngx.pool"
-local tw = require "tidewheel"
 
 local TIMEOUT, KEEPALIVE, POOL_SIZE = 60000, 60000, 30 -- OpenResty's defaults
 
@@ -160,8 +159,9 @@ function Tcp:setkeepalive(ms, size)
   end
   if link.stream:is_busy() then return nil, "socket busy" end
   if link.stream:unread() > 0 then return self:fail "unread data in buffer" end
-  self.link, link.expiry = nil, ms == 0 and math.huge or tw.now() + (ms or KEEPALIVE)
-  pool.put(self.pool, link, self.pool_size or size or POOL_SIZE)
+  if link.stream.conn:is_closed() then return self:fail "closed" end
+  self.link = nil
+  pool.put(self.pool, link, self.pool_size or size or POOL_SIZE, ms ~= 0 and (ms or KEEPALIVE))
   return 1
 end
 
