@@ -13,6 +13,8 @@ static tw_watch **watches; /* by descriptor */
 static int fd_limit;
 static size_t watch_count;
 
+void (*tw_on_turn)(tw_time length);
+
 void tw_requeue(tw_task *task)
 {
     if (!tw_linked(&task->link))
@@ -59,10 +61,13 @@ void tw_turn(void)
     int timeout = poll_timeout();
     if (timeout != 0 || watch_count > 0 || poller->has_own_work)
         poller->wait(timeout);
+    tw_time began = tw_on_turn ? tw_real_now() : TW_NEVER;
     tw_timer_fire_due();
     tw_list_splice(&pass, &queue);
     step_all(&pass);
     step_all(&after_pass);
+    if (began != TW_NEVER)
+        tw_on_turn(tw_real_now() - began);
 }
 
 static int grow_table(int fd)

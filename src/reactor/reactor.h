@@ -23,6 +23,9 @@ void tw_after_pass(tw_task *task);
 /* Polls, fires timers and steps the queue as it then stands. Blocks only if nothing is queued. */
 void tw_turn(void);
 
+/* If set, it is told how long each turn took after its poll: the longest that an event waited. */
+extern void (*tw_on_turn)(tw_time length);
+
 /* True if a task is queued. */
 bool tw_reactor_busy(void);
 

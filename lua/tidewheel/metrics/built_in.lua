@@ -4,6 +4,7 @@ local core = require "tidewheel.core"
 local counters = require "tidewheel.core.counters"
 local instruments = require "tidewheel.metrics.instruments"
 local log = require "tidewheel.log"
+local stall = require "tidewheel.core.stall"
 
 local function single(kind, name, help, read)
   instruments.declare(kind, name, help, { collect = function(metric) metric.value = read() end })
@@ -56,6 +57,13 @@ single(
   "Accepted connections.",
   function() return counters().accepted end
 )
+
+instruments.declare("histogram", "tidewheel_loop_lag_seconds", "Length of each turn of the loop.", {
+  buckets = select(3, stall.lag()),
+  collect = function(metric)
+    metric.value, metric.counts = stall.lag()
+  end,
+})
 
 counter_by(
   "log",

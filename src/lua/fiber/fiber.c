@@ -3,6 +3,7 @@
 static const tw_time TIME_SLICE = TW_MS / 2;
 
 tw_fiber *tw_current;
+atomic_uint tw_fiber_run;
 volatile sig_atomic_t tw_fiber_ticks;
 tw_link tw_fibers = TW_LIST(tw_fibers);
 size_t tw_fiber_count;
@@ -12,6 +13,8 @@ static tw_time slice_end;
 
 void tw_fiber_enter(tw_fiber *fiber)
 {
+    static unsigned runs;
+    atomic_store_explicit(&tw_fiber_run, ++runs, memory_order_relaxed);
     tw_fiber_ticks = 0;
     tw_current = fiber;
     fiber->suspended = false;

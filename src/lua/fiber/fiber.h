@@ -13,6 +13,7 @@
 #include "reactor/reactor.h"
 
 #include <signal.h>
+#include <stdatomic.h>
 
 #define TW_NEEDS_FIBER "%s needs a fiber: call it inside tw.run"
 
@@ -72,6 +73,9 @@ struct tw_fiber {
 /* The fiber that is running, or NULL. */
 extern tw_fiber *tw_current;
 
+/* For other threads: a number that changes whenever a fiber is resumed, and is 0 between fibers. */
+extern atomic_uint tw_fiber_run;
+
 /* How often the watchdog has found it running since it was last resumed. */
 extern volatile sig_atomic_t tw_fiber_ticks;
 
@@ -81,6 +85,12 @@ extern size_t tw_fiber_count;
 
 /* Makes the fiber the running one, with a new time slice. */
 void tw_fiber_enter(tw_fiber *fiber);
+
+static inline void tw_fiber_leave(void)
+{
+    tw_current = NULL;
+    atomic_store_explicit(&tw_fiber_run, 0, memory_order_relaxed);
+}
 
 /* Counts work against the running fiber's time slice; true once it should let the others run. */
 bool tw_fiber_over_budget(unsigned cost);

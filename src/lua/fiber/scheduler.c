@@ -240,7 +240,7 @@ void tw_fiber_resume(tw_fiber *fiber)
     int status = lua_resume(fiber->thread, tw_host, 0, &count);
     while (status == LUA_YIELD && !fiber->suspended)
         status = refuse_yield(fiber->thread, &count);
-    tw_current = NULL;
+    tw_fiber_leave();
     fiber->spent = tw_heap_spent;
     if (status != LUA_YIELD)
         end_fiber(fiber, status, count);

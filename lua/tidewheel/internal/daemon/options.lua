@@ -89,6 +89,11 @@ options.KNOWN = schema.merge(limits.WORKER, {
     default = "30s",
     check = LIVABLE,
   },
+  blocked_warning = duration {
+    "A call that [blocks the loop](deploy.md#calls-that-block) this long is logged",
+    default = "500ms",
+    check = TICK,
+  },
   runaway_warning = duration {
     "Lua that runs this long has its stack logged",
     default = "1s",

@@ -14,6 +14,7 @@ local runaway = require "tidewheel.internal.daemon.runaway"
 local services = require "tidewheel.internal.system.services"
 local snapshot = require "tidewheel.internal.daemon.snapshot"
 local socket = require "tidewheel.core.unix_socket"
+local stall = require "tidewheel.internal.daemon.stall"
 local supervisor = require "tidewheel.internal.system.supervisor"
 local system = require "tidewheel.core.system"
 local tw = require "tidewheel"
@@ -137,6 +138,7 @@ function commands.accept(_, has_siblings)
   serving = true
   if has_siblings then core.take_turns() end
   runaway.watch(settings.runaway_warning, settings.runaway_timeout)
+  stall.watch(settings)
   memory.on_full = make_way
   tw.fiber(beat)
   if settings.control then
