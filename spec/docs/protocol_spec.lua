@@ -23,7 +23,7 @@ describe("the protocol tutorial", function()
     local client = t:connect(server[1])
     client:write "PIN tide 10\nhigh at 11\n"
     assert.equal("OK\n", client:read(3))
-    server:signal "HUP"
+    server.process:signal "HUP"
     assert.equal("BYE\n", client:read(4))
     client = t:connect(server[1])
     client:write "READ tide\n"

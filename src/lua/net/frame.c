@@ -214,8 +214,10 @@ static int l_compile(lua_State *L)
 const tw_frame *tw_frame_check(lua_State *L, int arg)
 {
     const tw_frame *frame = lua_touserdata(L, arg);
-    bool fits = frame && lua_getmetatable(L, arg) && lua_rawequal(L, -1, lua_upvalueindex(1));
-    luaL_argexpected(L, fits, arg, "frame");
+    if (!frame || !lua_getmetatable(L, arg) || !lua_rawequal(L, -1, lua_upvalueindex(1))) {
+        luaL_typeerror(L, arg, "frame");
+        __builtin_unreachable();
+    }
     lua_pop(L, 1);
     if (frame->unbound)
         luaL_error(L, "this frame refers to '%s', which is not an earlier field of a record",
