@@ -61,7 +61,7 @@ static int link_chunk(tw_output_queue *queue, tw_chunk contents)
     *chunk = contents;
     tw_list_append(&queue->chunks, &chunk->link);
     account(queue->usage, chunk, +1);
-    return 0;
+    return 0; // NOLINT(clang-analyzer-unix.Malloc): the list has it
 }
 
 static tw_buf take_tail(tw_output_queue *queue)
