@@ -273,7 +273,7 @@ end)
 
 describe("json.decode_paced", function()
   local it = loop.wrap(it)
-  local LONG = "[" .. ('{"a":[1,2.5,"x"]}'):rep(50000, ",") .. "]"
+  local LONG = "[" .. ('{"a":[1,2.5,"x"]}'):rep(20000, ",") .. "]"
 
   it("lets others run and decode, which json.decode never does", function()
     local other

@@ -1,8 +1,5 @@
 /* Decoding never raises, and what it gives comes back equal from another round. */
-#include "fuzz.h"
-#include "lua/runtime/module.h"
-
-#include <lualib.h>
+#include "binding.h"
 
 int luaopen_tidewheel_core_json(lua_State *L);
 
@@ -28,16 +25,5 @@ static const char CHECK[] =
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static lua_State *L;
-    if (!L) {
-        L = luaL_newstate();
-        luaL_openlibs(L);
-        luaL_requiref(L, "json", luaopen_tidewheel_core_json, true);
-        if (luaL_dostring(L, CHECK))
-            lua_error(L);
-    }
-    lua_getglobal(L, "check");
-    lua_pushlstring(L, (const char *)data, size);
-    lua_call(L, 1, 0); /* unprotected, so an error aborts */
-    return 0;
+    return check_in_lua((luaL_Reg){"json", luaopen_tidewheel_core_json}, CHECK, data, size);
 }

@@ -79,7 +79,7 @@ local function gzip(name, title, count)
       side(2, "nginx", function() return contenders.nginx "nginx_static.conf" end),
     },
     measure = get({ path, path }, mails[count]),
-    ratios = { nginx = 1 },
+    ratios = { nginx = 2 },
   }
 end
 

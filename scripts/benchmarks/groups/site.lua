@@ -46,7 +46,13 @@ local EVENTS = chunks(1, ("data: high water\n\n"):rep(100))
 local PARTS = {
   { "routes", "One of 300 routes, with two parameters", get "/api/things250/quay/items/42", "42" },
   { "encode", "1,000 rows as JSON", get "/rows", ROWS },
-  { "decode", "1,000 rows from JSON", typed("/rows", "application/json", ROWS), "1000" },
+  {
+    "decode",
+    "1,000 rows from JSON",
+    typed("/rows", "application/json", ROWS),
+    "1000",
+    target = 2,
+  },
   { "post", "A request body of 5 bytes", typed("/length", "text/plain", "tides"), "5" },
   { "form", "A form of ten fields", FORM, "value 10" },
   { "chunks", "A request body in 100 chunks", CHUNKED, "10000" },
@@ -77,6 +83,7 @@ for _, tls in ipairs { false, true } do
         not part.alone and contenders.nginx("nginx_site.conf", tls) or nil,
       },
       measure = measures.cpu(load.wrk, work),
+      ratios = not tls and part.target and { nginx = part.target } or nil,
       on_request = tls,
     }
   end
