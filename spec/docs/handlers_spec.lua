@@ -1,6 +1,5 @@
 local certs = require "spec.support.certs"
 local examples = require "spec.support.examples"
-local tw = require "tidewheel"
 local loop = require "spec.support.loop"
 local tw = require "tidewheel"
 

@@ -37,7 +37,7 @@ local make_frame, read, try_write, type = wire.frame, wire.read, Connection.try_
 ---@field ["tw.window_bits"]? integer # if compression was agreed
 ---@field ["tw.fiber"]? tw.Fiber # that runs its handler
 ---@field ["tw.pong_due"] number|false # by when, if nothing has come since our last ping
----@field ["tw.busy"]? tw.Fiber|true # input waits for the app; a fiber is to be woken when it is taken
+---@field ["tw.busy"]? tw.Fiber|true # input waits for the app; taking it wakes the fiber
 ---@field ["tw.closing"]? true # our close frame has been sent
 ---@field ["tw.deaf"]? true # the app has closed it, and wants no more messages
 ---@field ["tw.burst"] integer # bytes sent since the last message came
@@ -271,7 +271,7 @@ function WebSocket.broadcast(sockets, data, kind)
       local frame = not ws["tw.is_client"] and frames[bits]
       if not frame then
         frame = { message_frame(data, kind, ws["tw.window_bits"], ws["tw.is_client"]) }
-        if not ws["tw.is_client"] then frames[bits] = frame end -- a client's needs a mask of its own
+        if not ws["tw.is_client"] then frames[bits] = frame end -- a client masks each anew
       end
       local ok, _, code = try_write(ws["tw.conn"], frame[1], frame[2])
       if ok then

@@ -151,8 +151,7 @@ static void l_put_value(writer *w, int index, int depth)
         l_put(w, text, len);
     } else if (lua_isinteger(L, index)) {
         uint64_t bits = (uint64_t)lua_tointeger(L, index);
-        l_put_number(w, INTEGER,
-                     bits << 1 ^ -(bits >> 63)); /* zigzag: the sign is the lowest bit */
+        l_put_number(w, INTEGER, bits << 1 ^ -(bits >> 63)); /* the sign is the lowest bit */
     } else if (type == LUA_TNUMBER) {
         l_put_float(w, lua_tonumber(L, index));
     } else if (type == LUA_TTABLE) {
