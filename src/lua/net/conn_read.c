@@ -102,9 +102,12 @@ static int l_await_input(lua_State *L, tw_conn *conn, read_state *state)
     return tw_wait(L, &conn->object.waiters, deadline, l_read_continued, 0);
 }
 
-static void consume(tw_conn *conn, const tw_scanner *scanner, size_t len)
+static void l_consume(lua_State *L, const tw_scanner *scanner, const tw_scan *scan)
 {
-    tw_input_consume(&conn->stream, len);
+    tw_conn *conn = scan->conn;
+    if (scan->used > scan->in.len)
+        luaL_error(L, "%s: its scanner has used more input than there is", scanner->name);
+    tw_input_consume(&conn->stream, scan->used);
     conn->object.mid_request = true;
     conn->object.first_is_over |= scanner != &exactly;
 }
@@ -130,7 +133,7 @@ static int l_read(lua_State *L, tw_conn *conn, read_state state)
         if (results != TW_NEED_MORE) {
             tw_current->futile_reads = 0;
             if (scan.used)
-                consume(conn, state.scanner, scan.used);
+                l_consume(L, state.scanner, &scan);
             tw_fiber_over_budget(scan.used >= LARGE_READ ? TW_LARGE_COST : 0);
             return results;
         }
@@ -182,7 +185,7 @@ int tw_conn_try_scan(lua_State *L, const tw_scanner *scanner)
     if (results == TW_NEED_MORE)
         return 0;
     if (scan.used)
-        consume(conn, scanner, scan.used);
+        l_consume(L, scanner, &scan);
     return results;
 }
 
