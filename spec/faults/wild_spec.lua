@@ -51,7 +51,7 @@ describe("a call with wrong arguments", function()
     for _, name in
       ipairs(ONLY and {} or {
         "tidewheel.listen",
-        "tidewheel.http.apps.static",
+        "tidewheel.http.static",
         "tidewheel.core.mail.split",
         "tidewheel.core.postgres.parse",
         "http2_stream:write",

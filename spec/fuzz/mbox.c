@@ -2,8 +2,8 @@
 #include "fuzz.h"
 #include "tidewheel.h"
 
+#include <inttypes.h>
 #include <lualib.h>
-#include <openssl/sha.h>
 
 int luaopen_tidewheel_core_dot(lua_State *L);
 int luaopen_tidewheel_core_mail(lua_State *L);
@@ -20,17 +20,27 @@ static void count_step(lua_State *L, lua_Debug *where)
     previous = line / 2;
 }
 
-/* These two spare linking the reactor and OpenSSL. An id only has to follow from its text. */
+/* These spare linking the reactor and OpenSSL. An id only has to follow from its text. */
 int tw_conn_scan(lua_State *L, const tw_scanner *scanner)
 {
     return luaL_error(L, "%s needs a connection", scanner->name);
 }
 
-unsigned char *SHA256(const unsigned char *d, size_t n, unsigned char *md)
+static int l_digest(lua_State *L)
 {
-    uint64_t digest[SHA256_DIGEST_LENGTH / sizeof(uint64_t)] = {1};
-    note(digest, (tw_slice){(const char *)d, n});
-    return memcpy(md, digest, sizeof digest);
+    uint64_t digest = 1;
+    char hex[65];
+    note(&digest, tw_check_slice(L, 1));
+    snprintf(hex, sizeof hex, "%016" PRIx64 "%048d", digest, 0);
+    lua_pushstring(L, hex);
+    return 1;
+}
+
+static int l_open_crypto(lua_State *L)
+{
+    static const luaL_Reg functions[] = {{"sha256_hex", l_digest}, {NULL, NULL}};
+    luaL_newlib(L, functions);
+    return 1;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -41,6 +51,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         luaL_openlibs(L);
         luaL_requiref(L, "tidewheel.core.dot", luaopen_tidewheel_core_dot, false);
         luaL_requiref(L, "tidewheel.core.mail", luaopen_tidewheel_core_mail, false);
+        luaL_requiref(L, "tidewheel.crypto", l_open_crypto, false);
         if (luaL_dofile(L, "spec/fuzz/mbox.lua"))
             lua_error(L);
         lua_sethook(L, count_step, LUA_MASKLINE, 0);
