@@ -125,7 +125,8 @@ describe("with the LuaSocket adapter", function()
     end
 
     it("waits for what another fiber pushes over a Unix socket", function(t)
-      local first, second = client(t), client(t, { scheme = "unix", path = server.folder.path .. "/redis.sock" })
+      local first, second =
+        client(t), client(t, { scheme = "unix", path = server.folder.path .. "/redis.sock" })
       local popped = loop.parked(first.blpop, first, "jobs", 0)
       second:rpush("jobs", "a\r\nb")
       assert.same({ "jobs", "a\r\nb" }, popped:await())

@@ -115,12 +115,15 @@ describe("with the ngx adapter", function()
     it("reads up to a mark, whole or in pieces, wherever the input is split", function(t)
       local input = "one--ab-two--abthree--abrest"
       for cut = 1, #input - 1 do
-        local client = connect(t, t:listen(function(conn)
-          conn:write(input:sub(1, cut))
-          conn:flush()
-          tw.await_sleep(1)
-          conn:write(input:sub(cut + 1))
-        end))
+        local client = connect(
+          t,
+          t:listen(function(conn)
+            conn:write(input:sub(1, cut))
+            conn:flush()
+            tw.await_sleep(1)
+            conn:write(input:sub(cut + 1))
+          end)
+        )
         assert.equal("one--ab", client:receiveuntil("--ab", { inclusive = true })())
         local read = client:receiveuntil "--ab"
         assert.equal("-two", read())
@@ -155,7 +158,7 @@ describe("with the ngx adapter", function()
 
     it("is closed once it has been in the pool for its time", function(t)
       local left = tw.event()
-      local listener = t:listen(function(conn) 
+      local listener = t:listen(function(conn)
         conn:defer(function() left:send() end)
         conn:read_line()
       end)
@@ -194,7 +197,10 @@ describe("with the ngx adapter", function()
 
   plain_it("has regular expressions", function()
     local re = ngx.re
-    assert.same({ [0] = "B1", "B", false, "1", n = "1" }, re.match("aB1", [[(b)(x)?(?<n>\d)]], "ijo"))
+    assert.same(
+      { [0] = "B1", "B", false, "1", n = "1" },
+      re.match("aB1", [[(b)(x)?(?<n>\d)]], "ijo")
+    )
     assert.same({ 3, 3 }, { re.find("ab1", [[b(\d)]], "", nil, 1) })
     assert.same({ "a[1}$0]b2", 1 }, { re.sub("a1b2", [[(\d)]], "[$1}$$0]") })
     assert.same({ "-é-b-", 3 }, { re.gsub("éb", "x*", "-", "u") })
@@ -206,12 +212,13 @@ describe("with the ngx adapter", function()
   end)
 
   plain_it("has the helpers for text", function()
-    assert.equal("a%20b%2F~", ngx.escape_uri "a b/~")
+    assert.equal("a%20b%2F~(*)", ngx.escape_uri "a b/~(*)")
     assert.equal("a b+%zz", ngx.unescape_uri "a+b%2B%zz")
     local args = { a = { "1", "&" }, flag = true }
     assert.same(args, ngx.decode_args(ngx.encode_args(args)))
     assert.same({ "YQ", "a" }, { ngx.encode_base64("a", true), ngx.decode_base64 "YQ" })
     assert.equal("900150983cd24fb0d6963f7d28e17f72", ngx.md5 "abc")
+    assert.equal(0xcbf43926, ngx.crc32_short "123456789")
     assert.equal([['a\'\n\\']], ngx.quote_sql_str "a'\n\\")
     local sha1 = require("resty.sha1"):new()
     assert(sha1:update "a" and sha1:update "bc")

@@ -9,7 +9,8 @@ local support = {}
 ---Lua files that Debian installs only for Lua 5.1 can be required too.
 function support.install(adapter)
   local saved, path = {}, package.path
-  local changed = { _G, package.preload, socket, socket.dns, require "socket.unix", (require "ssl") }
+  local changed =
+    { _G, package.preload, socket, socket.dns, require "socket.unix", (require "ssl") }
   for _, module in ipairs(changed) do
     saved[module] = {}
     for name, value in pairs(module) do

@@ -30,9 +30,12 @@ describe("a call that blocks the loop", function()
       tw.await_sleep(150)
       conn:write "HTTP/1.0 200 OK\r\ncontent-length: 2\r\n\r\nok"
     end)
-    local body = ('return 200, {}, (require("socket.http").request "http://%s/")'):format(slow.address)
+    local body = ('return 200, {}, (require("socket.http").request "http://%s/")'):format(
+      slow.address
+    )
     local server, client = start(t, LIMIT, body)
-    local pattern = "warn %S*app.lua:4: a call blocked the loop.*compat.luasocket.*socket/http.lua:%d"
+    local pattern =
+      "warn %S*app.lua:4: a call blocked the loop.*compat.luasocket.*socket/http.lua:%d"
     assert.equal("ok", provoke(server, client, pattern).body)
   end)
 
@@ -59,7 +62,8 @@ describe("a call that blocks the loop", function()
     local top = LIMIT .. 'hang_timeout = "6s",'
     local folder = t:folder()
     process.output { "mkfifo", folder.path .. "/gate" }
-    local server, client = start(t, top, ("io.open(%q):close() return 204"):format(folder.path .. "/gate"))
+    local server, client =
+      start(t, top, ("io.open(%q):close() return 204"):format(folder.path .. "/gate"))
     client:write(http.head "GET /run")
     server:expect_log "Z warn a call is still blocking the loop, at %S*app.lua:4"
     assert(io.open(folder.path .. "/gate", "w")):close()
@@ -92,7 +96,9 @@ describe("the loop", function()
     local server, client = start(t, "blocked_warning = false,", body)
     local page = http.get(client, "/run").body
     local quick = page:match '\ntidewheel_loop_lag_seconds_bucket{le="0.05"} (%d+)'
-    assert.is_true(tonumber(quick) < tonumber(page:match "\ntidewheel_loop_lag_seconds_count (%d+)"))
+    assert.is_true(
+      tonumber(quick) < tonumber(page:match "\ntidewheel_loop_lag_seconds_count (%d+)")
+    )
     assert.not_matches("blocked", server:log())
   end)
 end)

@@ -37,7 +37,7 @@ function common.address(host, port)
     error(("a host and a port number expected, got %s and %s"):format(host, port), 3)
   end
   -- The brackets also keep a host named "unix" from being taken for a socket file.
-  local bracketed = host == "unix" or host:find "^[^[].*:"or host:find "^:"
+  local bracketed = host == "unix" or host:find "^[^[].*:" or host:find "^:"
   return (bracketed and "[%s]:%d" or "%s:%d"):format(host, number)
 end
 

@@ -15,7 +15,7 @@ Datagrams.__index = Datagrams
 function Datagrams.open(address, peer)
   local udp, problem = common.within(nil, tw.udp, address, nil, { peer = peer })
   if not udp then return nil, problem end
-  return setmetatable({ udp = udp }, Datagrams)
+  return setmetatable({ udp = udp }, Datagrams), nil
 end
 
 function Datagrams:close() self.udp:close() end
@@ -27,7 +27,9 @@ Datagrams.__gc = Datagrams.close
 ---@param address? string
 ---@return true? ok
 ---@return string? phrase
-function Datagrams:send(data, address) return common.within(nil, self.udp.send, self.udp, data, address) end
+function Datagrams:send(data, address)
+  return common.within(nil, self.udp.send, self.udp, data, address)
+end
 
 ---@async
 ---@param size? integer # a longer datagram is cut

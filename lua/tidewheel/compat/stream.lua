@@ -32,7 +32,7 @@ function Stream.connect(address, ms)
   conn:set_timeouts { idle = false } -- the libraries have timeouts of their own
   local stream =
     { conn = conn, sent = 0, received = 0, input = "", at = 1, reading = false, writing = false }
-  return setmetatable(stream, Stream)
+  return setmetatable(stream, Stream), nil
 end
 
 function Stream:close() self.conn:close() end
@@ -131,7 +131,7 @@ end
 ---@param patience tw.CompatPatience
 ---@param max? integer
 ---@return string? bytes
----@return string|boolean found # or the phrase
+---@return any found # a boolean, or the phrase
 ---@return string? partial
 function Stream:read_until(mark, patience, max)
   if self.reading then refuse_sharing(self) end
@@ -168,10 +168,13 @@ function Stream:receive(pattern, patience)
   if kind == "*l" then
     local line, problem, partial = self:read_until("\n", patience)
     if line then return without_returns(line) end
-    return nil, problem --[[@as string]], without_returns(partial)
+    return nil, problem, without_returns(partial)
   end
   if kind ~= "*a" then
-    error(([[bad argument #1 to 'receive' (a count, "*l" or "*a" expected, got %s)]]):format(pattern), 3)
+    error(
+      ([[bad argument #1 to 'receive' (a count, "*l" or "*a" expected, got %s)]]):format(pattern),
+      3
+    )
   end
   local _, problem, all = self:read(math.maxinteger, patience)
   if problem == "closed" and not self.conn:is_closed() then return all end
@@ -193,7 +196,7 @@ end
 ---@return true? ok
 ---@return string? phrase
 function Stream:send(bytes, ms)
-  local ok, problem = true, nil
+  local ok, problem = true, nil ---@type true?, string?
   if self.conn:unsent() > PIECE then
     ok, problem = self:flush(ms)
   end

@@ -28,10 +28,12 @@ local function replace(module, replacements)
   end
 end
 
+local refuse_source = common.lacking("a local address for connect", "the system chooses it")
+
 ---@async
 local function connect(host, port, local_host)
+  if local_host then refuse_source() end
   local client = tcp.new()
-  if local_host then client:bind() end
   local connected, problem = client:connect(host, port)
   return connected and client, problem
 end

@@ -2,6 +2,7 @@
 local tw = require "tidewheel"
 
 ---What to wait on, or nil for a closed socket, which LuaSocket passes over.
+---@return any
 local function handle_of(socket)
   if type(socket) == "table" and socket.stream then return socket.stream.conn end
   if type(socket) == "table" and socket.datagrams then return socket.datagrams.udp end
@@ -56,6 +57,7 @@ end
 return function(readers, writers, seconds)
   readers, writers = readers or {}, writers or {}
   tw.nursery(await_any, readers, writers, seconds and seconds >= 0 and seconds * 1000 or math.huge)
-  local readable, writable = ready_among(readers, tw.await_read), ready_among(writers, tw.await_write)
+  local readable, writable =
+    ready_among(readers, tw.await_read), ready_among(writers, tw.await_write)
   return readable, writable, not (readable[1] or writable[1]) and "timeout" or nil
 end

@@ -104,7 +104,9 @@ end
 ---@param name string
 ---@param methods table
 ---@return metatable
-function tcp.class(name, methods) return { __name = name, __index = methods, __close = methods.close } end
+function tcp.class(name, methods)
+  return { __name = name, __index = methods, __close = methods.close }
+end
 
 tcp.CLASS = tcp.class("tcp{client}", Tcp)
 

@@ -7,6 +7,7 @@ local tw = require "tidewheel"
 
 tw.patch_stdlib() -- lua-resty-http reads bodies in coroutines of its own
 
+---@type table<string, any>
 local ngx = {
   config = { subsystem = "http", ngx_lua_version = 10023, nginx_version = 1022001, debug = false },
   null = json.null,
@@ -61,6 +62,10 @@ for name, remedy in pairs {
   flush = REPLY,
   eof = REPLY,
   send_headers = REPLY,
+  cookie_time = "use http.cookie",
+  today = "use os.date",
+  localtime = "use os.date",
+  utctime = "use os.date",
   exit = "use http.fail",
   exec = "call the other app",
   redirect = "use http.redirect",
@@ -93,6 +98,13 @@ end
 for name, loader in pairs(require "tidewheel.compat.ngx.modules") do
   package.preload[name] = package.preload[name] or loader
 end
+
+setmetatable(ngx, {
+  __newindex = function(_, name, value)
+    if name == "status" then common.lacking("ngx.status", REPLY)() end
+    rawset(ngx, name, value)
+  end,
+})
 
 rawset(_G, "unpack", table.unpack) -- as in Lua 5.1
 rawset(_G, "ngx", ngx)

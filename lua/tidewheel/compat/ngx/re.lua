@@ -95,11 +95,13 @@ end
 
 ---Fills in `$1`, `${1}` and `$$`.
 local function expand(template, captures)
-  return (template:gsub("%$([${]?)(%d*)(}?)", function(opening, digits, closing)
-    if opening == "$" then return "$" .. digits .. closing end
-    if digits == "" then error(('ngx.re: a "$" in "%s" names no capture'):format(template), 0) end
-    return (captures[tonumber(digits)] or "") .. (opening == "" and closing or "")
-  end))
+  return (
+    template:gsub("%$([${]?)(%d*)(}?)", function(opening, digits, closing)
+      if opening == "$" then return "$" .. digits .. closing end
+      if digits == "" then error(('ngx.re: a "$" in "%s" names no capture'):format(template), 0) end
+      return (captures[tonumber(digits)] or "") .. (opening == "" and closing or "")
+    end)
+  )
 end
 
 local function substitute(limit, subject, pattern, replacement, options)

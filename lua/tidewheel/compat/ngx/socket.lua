@@ -26,10 +26,14 @@ local function gather(data, pieces)
   return pieces
 end
 
-local function flatten(data) return type(data) == "string" and data or table.concat(gather(data, {})) end
+local function flatten(data)
+  return type(data) == "string" and data or table.concat(gather(data, {}))
+end
 
 ---To OpenResty, 0 asks for the default.
-local function timeout(ms) return assert(tonumber(ms), "bad timeout value") > 0 and tonumber(ms) or TIMEOUT end
+local function timeout(ms)
+  return assert(tonumber(ms), "bad timeout value") > 0 and tonumber(ms) or TIMEOUT
+end
 
 ---@class tw.Cosocket
 ---@field link? tw.CompatKept # while it is connected
@@ -181,7 +185,8 @@ function Tcp:setoption() return true end
 
 Tcp.bind = common.lacking("a cosocket's bind", "the system chooses the source address")
 Tcp.getoption = common.lacking("a cosocket's getoption", "it tunes its own sockets")
-Tcp.setclientcert = common.lacking("setclientcert", "give tls.cert to tw.connect or the HTTP client")
+Tcp.setclientcert =
+  common.lacking("setclientcert", "give tls.cert to tw.connect or the HTTP client")
 
 local TCP = { __name = "cosocket", __index = Tcp, __close = Tcp.close }
 

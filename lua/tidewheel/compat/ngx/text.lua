@@ -1,4 +1,4 @@
---- OpenResty's helpers for URIs, base64 and digests.
+--- OpenResty's helpers for URIs, base64, digests and dates.
 local crypto = require "tidewheel.crypto"
 
 local text = {}
@@ -11,10 +11,12 @@ local function unescaped(digits) return string.char(tonumber(digits, 16)) end
 
 ---@param kind? integer # 0 for a whole URI; otherwise it is one component
 function text.escape_uri(value, kind)
-  return (string_of(value):gsub(kind == 0 and "[%c #%%?\128-\255]" or "[^%w._~-]", escaped))
+  return (string_of(value):gsub(kind == 0 and "[%c #%%?\128-\255]" or "[^%w._~!'()*-]", escaped))
 end
 
-function text.unescape_uri(value) return (string_of(value):gsub("%+", " "):gsub("%%(%x%x)", unescaped)) end
+function text.unescape_uri(value)
+  return (string_of(value):gsub("%+", " "):gsub("%%(%x%x)", unescaped))
+end
 
 function text.encode_args(args)
   local parts = {}
@@ -51,7 +53,9 @@ function text.encode_base64(bytes, unpadded)
   return unpadded and encoded:match "^[^=]*" or encoded
 end
 
-function text.decode_base64(encoded) return (crypto.from_base64(encoded .. ("="):rep(-#encoded % 4))) end
+function text.decode_base64(encoded)
+  return (crypto.from_base64(encoded .. ("="):rep(-#encoded % 4)))
+end
 
 function text.md5_bin(bytes) return crypto.digest("md5", string_of(bytes)) end
 
@@ -61,7 +65,23 @@ function text.sha1_bin(bytes) return crypto.digest("sha1", string_of(bytes)) end
 
 function text.hmac_sha1(key, bytes) return crypto.hmac("sha1", key, bytes) end
 
-local SQL_ESCAPES = { ["\0"] = "0", ["\b"] = "b", ["\n"] = "n", ["\r"] = "r", ["\t"] = "t", ["\26"] = "Z" }
+function text.crc32_long(bytes)
+  local crc = 0xffffffff
+  for i = 1, #bytes do
+    crc = crc ~ bytes:byte(i)
+    for _ = 1, 8 do
+      crc = crc >> 1 ~ 0xedb88320 & -(crc & 1)
+    end
+  end
+  return crc ~ 0xffffffff
+end
+
+text.crc32_short = text.crc32_long
+
+function text.http_time(seconds) return os.date("!%a, %d %b %Y %H:%M:%S GMT", math.floor(seconds)) end
+
+local SQL_ESCAPES =
+  { ["\0"] = "0", ["\b"] = "b", ["\n"] = "n", ["\r"] = "r", ["\t"] = "t", ["\26"] = "Z" }
 
 ---A string literal by MySQL's rules.
 function text.quote_sql_str(value)
