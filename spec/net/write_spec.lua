@@ -16,6 +16,26 @@ describe("write", function()
     assert.equal("a1\0002.5", far:read(6))
   end)
 
+  it("lets a wide broadcast wait for the next one, but only within a bound", function(t)
+    local near, far, large = {}, {}, bytes.noise(60 * KiB)
+    for i = 1, 300 do
+      near[i], far[i] = t:pair()
+    end
+    local function broadcast(text)
+      for _, conn in ipairs(near) do
+        assert.is_true(conn:try_write(text))
+      end
+    end
+    broadcast "ebb "
+    broadcast "flood"
+    assert.equal(9, near[1]:unsent())
+    broadcast(large)
+    assert.is_true(near[1]:unsent() < #large)
+    for _, peer in ipairs(far) do
+      bytes.assert_equal("ebb flood" .. large, peer:read(9 + #large))
+    end
+  end)
+
   it("raises on a wrong argument and sends none of the others", function(t)
     local conn, far = t:pair()
     assert.is_string(raised(conn.write, conn, "lost", {}))

@@ -70,6 +70,11 @@ static int make_room(tw_buf *buf, size_t len)
         return -ENOMEM;
     if (held > TW_BUF_BLOCK && buf->block->head == 0)
         return enlarge(buf, capacity);
+    /* When the pool's blocks are all in use, as in a wide broadcast, a few bytes get a small one.
+     */
+    bool is_scarce = pooled == 0 && total > (size_t)POOL_SIZE * TW_BUF_BLOCK;
+    if (is_scarce && capacity < TW_BUF_BLOCK / 4)
+        return move_to_new_block(buf, 4 * capacity);
     return move_to_new_block(buf, held + len <= TW_BUF_BLOCK ? TW_BUF_BLOCK : capacity);
 }
 

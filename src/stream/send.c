@@ -18,12 +18,14 @@ enum {
     TURN_BUDGET = 1 << 20,
     PIECE = 64 * 1024, /* how much is encoded, or read from a file, at a time */
     STALL_CHECKS = 4,
+    MAX_BATCH_SIZE = 4096,
+    MAX_BATCH_GROWTH = 8 << 20, /* of all buffers, while one batch waits */
 };
 
 static const tw_time MAX_BATCH_AGE = TW_MS;
 
 static tw_link batch = TW_LIST(batch);
-static size_t batch_size, output_count;
+static size_t batch_size, batch_max_total, output_count;
 static tw_time batch_due;
 static tw_link stalled = TW_LIST(stalled); /* longest without progress first */
 
@@ -316,12 +318,12 @@ void tw_output_send(tw_stream *s)
         tw_stream_requeue(s);
 }
 
-static void send_batch(void)
+static void send_part_of_batch(void)
 {
     tw_stream *streams[TW_BATCH], *senders[TW_BATCH];
     tw_transfer sends[TW_BATCH];
     size_t count = 0, sending = 0;
-    while (!tw_list_empty(&batch)) {
+    while (count < TW_BATCH && !tw_list_empty(&batch)) {
         tw_output *out = TW_CONTAINER(batch.next, tw_output, unflushed);
         leave_batch(out);
         streams[count++] = out->stream;
@@ -335,6 +337,12 @@ static void send_batch(void)
         tw_output_send(streams[i]);
 }
 
+static void send_batch(void)
+{
+    for (size_t parts = (batch_size + TW_BATCH - 1) / TW_BATCH; parts > 0; parts--)
+        send_part_of_batch();
+}
+
 static void send_batch_step(tw_task *task)
 {
     (void)task;
@@ -344,10 +352,10 @@ static void send_batch_step(tw_task *task)
 static void join_batch(tw_output *out)
 {
     static tw_task task = {.event_step = send_batch_step};
-    if (batch_size == TW_BATCH)
-        send_batch();
-    if (batch_size++ == 0)
+    if (batch_size++ == 0) {
         batch_due = tw_recently() + MAX_BATCH_AGE;
+        batch_max_total = tw_buf_total() + MAX_BATCH_GROWTH;
+    }
     tw_list_append(&batch, &out->unflushed);
     tw_after_pass(&task);
 }
@@ -357,6 +365,15 @@ void tw_output_flush_soon(tw_stream *s)
     tw_output *out = tw_output_of(s);
     if (!out)
         return;
+    /*
+     * A handler that writes to many connections may well do so again for its next message. So the
+     * batch can outgrow one submission, and then each connection gets those messages in one send.
+     */
+    if (batch_size > TW_BATCH &&
+        (batch_size > MAX_BATCH_SIZE || tw_buf_total() > batch_max_total)) {
+        leave_batch(out); /* the caller is still using it */
+        send_batch();
+    }
     if (!tw_linked(&out->unflushed))
         join_batch(out);
     /* Output too large for a pooled buffer goes at once, so that the next write reuses its pages.
@@ -368,6 +385,6 @@ void tw_output_flush_soon(tw_stream *s)
 void tw_output_flush_overdue(void)
 {
     tw_time now = tw_now();
-    if (batch_size > 0 && now >= batch_due)
+    if (batch_size >= TW_BATCH || (batch_size > 0 && now >= batch_due))
         send_batch();
 }
