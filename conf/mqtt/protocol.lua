@@ -1,5 +1,6 @@
 --- An MQTT 3.1.1 broker for any number of workers. A session lasts as long as its connection, and
 --- there is no QoS 2. The numbers in comments are sections of the OASIS standard.
+local crypto = require "tidewheel.crypto"
 local frame = require "tidewheel.frame"
 local log = require "tidewheel.log"
 local passwords = require "tidewheel.passwords"
@@ -25,13 +26,15 @@ local PINGREQ, PINGRESP, DISCONNECT = 0xC0, 0xD0, 0xE0
 local RETAIN, QOS_1, DUP = 1, 2, 8
 local ACCEPTED, BAD_VERSION, BAD_ID, NOT_AUTHORIZED, REFUSED = 0, 1, 2, 5, 0x80
 
-local record, list, when, flag = frame.record, frame.list, frame.when, frame.flag
+local function filters(item) return frame.list(frame.rest, item, { max = 1000 }) end
+
+local record, when, flag = frame.record, frame.when, frame.flag
 local Text, Id = frame.bytes(frame.u16), { "id", frame.u16 }
 local Login = record {
   frame.bits {
     { "has_user", flag },
     { "has_password", flag },
-    { "will_retain", flag },
+    { "will_retain", 1 },
     { "will_qos", 2 },
     { "has_will", flag },
     { "clean", flag },
@@ -60,9 +63,9 @@ local Body = frame.choice("header", {
   [PUBLISH | QOS_1 | DUP] = AtLeastOnce,
   [PUBLISH | QOS_1 | DUP | RETAIN] = AtLeastOnce,
   [PUBACK] = record { Id },
-  [SUBSCRIBE] = record { Id, { "wanted", list(frame.rest, frame.sequence { Text, frame.u8 }) } },
-  [SUBACK] = record { Id, { "granted", list(frame.rest, frame.u8) } },
-  [UNSUBSCRIBE] = record { Id, { "filters", list(frame.rest, Text) } },
+  [SUBSCRIBE] = record { Id, { "wanted", filters(frame.sequence { Text, frame.u8 }) } },
+  [SUBACK] = record { Id, { "granted", filters(frame.u8) } },
+  [UNSUBSCRIBE] = record { Id, { "filters", filters(Text) } },
   [UNSUBACK] = record { Id },
   [PINGREQ] = frame.nothing,
   [PINGRESP] = frame.nothing,
@@ -121,7 +124,8 @@ end
 -- Delivery. A message is a PUBLISH packet. Each worker serves its own clients.
 
 local clients, by_topic, wildcards = {}, {}, {}
-local try_write, LAST_ID = tw.Connection.try_write, 0xFFFF
+local try_write = tw.Connection.try_write
+local LAST_ID, BACKLOG = 0xFFFF, 64 * 1024
 
 ---A client acknowledges in order (4.6), so two counts tell which identifiers are in use.
 local function at_least_once(conn, header, message)
@@ -176,20 +180,24 @@ local function send_retained(conn, filter, qos)
   graft(alone, filter, conn, qos)
   for _, key in ipairs(assert(shared.keys(RETAINED .. stem))) do
     match(alone, key:sub(#RETAINED + 1), 1, send_stored, key)
+    if conn:unsent() > BACKLOG then conn:flush() end
     tw.pace()
   end
 end
 
----Of two connections with one client identifier, the later stays (3.1.4).
-local function take_over(login)
-  local rival = clients[login.client]
-  if rival and rival.serial < login.serial then rival:abort() end
+---A login claims its client identifier. All workers hear the claims in one order, and a connection
+---gives way to any that comes after its own (3.1.4).
+local function hear_claim(claim)
+  local conn = clients[claim.client]
+  if conn and not conn.ticket then conn:abort() end
+  if conn and conn.ticket == claim.ticket then conn.ticket = nil end
 end
 
 ---The end of its session is the only way to tell a client that QoS 1 has not been kept.
 local function drop_reliable_subscribers()
   log.warn "messages from other workers were lost, so subscribers at QoS 1 are disconnected"
   for _, conn in pairs(clients) do
+    conn.ticket = nil -- its claim may be among them
     for _, qos in pairs(conn.filters) do
       if qos == 1 then conn:abort() end
     end
@@ -202,7 +210,7 @@ tw.service("mqtt", function(service)
   for message, after_loss in service:each(others) do
     if after_loss then drop_reliable_subscribers() end
     if message.client then
-      take_over(message)
+      hear_claim(message)
     else
       deliver(message)
     end
@@ -227,11 +235,22 @@ local function end_session(conn)
   if conn.will then publish(conn.will) end
 end
 
+local function begin_session(conn, login)
+  local ticket, will = crypto.random(16), login.will
+  local client = login.client ~= "" and login.client or ticket
+  if will then will.header = PUBLISH | QOS_1 * math.min(login.will_qos, 1) | login.will_retain end
+  if clients[client] then clients[client]:abort() end
+  clients[client] = conn
+  conn.client, conn.ticket, conn.filters, conn.will = client, ticket, {}, will
+  conn:defer(end_session)
+  assert(shared.publish("mqtt", { client = client, ticket = ticket }))
+end
+
 local function is_sound_login(login)
   if login.reserved or (login.password and not login.user) then return false end
   if not (is_text(login.client) and is_text(login.user or "")) then return false end
   if login.will then return login.will_qos < 3 and is_topic(login.will.topic) end
-  return login.will_qos == 0 and not login.will_retain
+  return login.will_qos == 0 and login.will_retain == 0
 end
 
 local function refuse(conn, code, why)
@@ -247,19 +266,7 @@ local function connect(conn, login)
   if conn.admits and not (login.password and conn.admits(login.user, login.password)) then
     return refuse(conn, NOT_AUTHORIZED, "a wrong name or password")
   end
-
-  local serial = assert(shared.incr "mqtt/logins")
-  local claim = { client = login.client ~= "" and login.client or serial, serial = serial }
-  take_over(claim)
-  conn.client, conn.serial, conn.filters, conn.will = claim.client, serial, {}, login.will
-  if login.will then
-    login.will.header = PUBLISH
-      | (login.will_qos > 0 and QOS_1 or 0)
-      | (login.will_retain and RETAIN or 0)
-  end
-  clients[claim.client] = conn
-  conn:defer(end_session)
-  assert(shared.relay("mqtt", claim))
+  begin_session(conn, login)
   conn:set_timeouts { silence = login.keep_alive > 0 and login.keep_alive * 1500 }
   conn:write_frame(Packet, { header = CONNACK, code = ACCEPTED })
 end

@@ -207,6 +207,16 @@ describe("the MQTT broker", function()
     end
   )
 
+  it("keeps only the last of the clients that share an identifier", function()
+    with_broker(function(connect)
+      local nameless, first, second = connect(), connect "twin", connect "twin"
+      assert.is_nil((first:read(1)))
+      connect()
+      settle(second)
+      settle(nameless)
+    end)
+  end)
+
   it("limits a client's filters, and drops one that stops reading", function()
     with_broker(function(connect)
       local stalled, keen = subscribe(connect(), "t"), subscribe(connect(), "t")
@@ -220,6 +230,20 @@ describe("the MQTT broker", function()
       end
       assert.is_nil((stalled:read(8 * #large)))
     end, { limits = { max_filters = 1, max_spool = "2MiB" } })
+  end)
+
+  it("sends more retained messages than a client's spool holds", function()
+    with_broker(function(connect)
+      local publisher, large = connect(), ("x"):rep(500000)
+      for i = 10, 19 do
+        publisher:write(message("t/" .. i, large, 0x31))
+      end
+      settle(publisher)
+      local late = subscribe(connect(), "t/+")
+      tw.await_sleep "1s"
+      assert(late:read(10 * #message("t/10", large)))
+      settle(late)
+    end, { limits = { max_spool = "1MiB" } })
   end)
 
   it("uses an identifier again only once it is acknowledged", function()
@@ -287,21 +311,19 @@ end
 
 ---Starts mosquitto_sub, and waits until it is subscribed.
 local function sub(t, listener, ...)
-  local child = t:own(
-    process.start {
-      "stdbuf",
-      "-oL",
-      "mosquitto_sub",
-      "-h",
-      "127.0.0.1",
-      "-p",
-      listener.port,
-      "-d",
-      "-F",
-      "> %t %q %r %p",
-      ...,
-    }
-  )
+  local child = t:own(process.start {
+    "stdbuf",
+    "-oL",
+    "mosquitto_sub",
+    "-h",
+    "127.0.0.1",
+    "-p",
+    listener.port,
+    "-d",
+    "-F",
+    "> %t %q %r %p",
+    ...,
+  })
   wait.till("a subscription", function() return child:stdout():find "Subscribed" end)
   return child
 end
