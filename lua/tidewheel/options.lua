@@ -74,8 +74,10 @@ local function check_network(text)
   return ok and text or nil, 'must be an IP address, a network such as "192.0.2.0/24", or "unix:"'
 end
 
+options.NETWORK = schema.string { check = check_network }
+
 options.PROXIES = schema.list {
-  of = schema.string { check = check_network },
+  of = options.NETWORK,
   check = function(list) return list[1] and list or nil, "must name at least one address" end,
 }
 

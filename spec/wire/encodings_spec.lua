@@ -1,20 +1,4 @@
-local base64 = require "tidewheel.core.base64"
 local networks = require "tidewheel.internal.net.networks"
-
-describe("base64", function()
-  it("pads, and carries any byte", function()
-    for bytes, text in pairs { [""] = "", f = "Zg==", fo = "Zm8=", ["\0\xff\xfe"] = "AP/+" } do
-      assert.equal(text, base64.encode(bytes))
-      assert.equal(bytes, base64.decode(text))
-    end
-  end)
-
-  it("refuses anything else", function()
-    for _, text in ipairs { "Zg", "Z===", "====", "=AAA", "AAA=BBB=", " Zg=", "Zg==\r\n  ", "AA\0A" } do
-      assert.is_nil(base64.decode(text), text)
-    end
-  end)
-end)
 
 describe("a set of networks", function()
   it("holds the addresses under its prefixes, however they are spelt", function()

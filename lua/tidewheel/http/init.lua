@@ -19,6 +19,17 @@ local tw = require "tidewheel"
 ---@field cookie fun(name: string, value: string|number|false, options?: table): string
 ---@field gzip tw.Middleware
 ---@field gunzip tw.Middleware
+---@field allow tw.ReadyMiddleware
+---@field basic_auth tw.ReadyMiddleware
+---@field bearer_auth tw.ReadyMiddleware
+---@field cors tw.ReadyMiddleware
+---@field errors tw.ReadyMiddleware
+---@field headers tw.ReadyMiddleware
+---@field rate_limit tw.ReadyMiddleware
+---@field request_id tw.ReadyMiddleware
+---@field same_origin tw.ReadyMiddleware
+---@field sessions tw.ReadyMiddleware
+---@field validate tw.ReadyMiddleware
 ---@field events fun(produce: tw.Producer, options?: table): integer, tw.Headers, tw.Body
 ---@field template fun(source: string, name?: string): fun(values?: table): string
 ---@field proxy fun(url: string, options?: tw.ProxyOptions): tw.App
@@ -46,6 +57,17 @@ local LAZY = {
   cookie = { "tidewheel.http.message.cookies" },
   gzip = { "tidewheel.http.middleware.gzip", "replies" },
   gunzip = { "tidewheel.http.middleware.gzip", "requests" },
+  allow = { "tidewheel.http.middleware.allow" },
+  basic_auth = { "tidewheel.http.middleware.auth", "basic" },
+  bearer_auth = { "tidewheel.http.middleware.auth", "bearer" },
+  cors = { "tidewheel.http.middleware.cors" },
+  errors = { "tidewheel.http.middleware.errors" },
+  headers = { "tidewheel.http.middleware.headers" },
+  rate_limit = { "tidewheel.http.middleware.rate_limit" },
+  request_id = { "tidewheel.http.middleware.request_id" },
+  same_origin = { "tidewheel.http.middleware.same_origin" },
+  sessions = { "tidewheel.http.middleware.sessions" },
+  validate = { "tidewheel.http.middleware.validate" },
   events = { "tidewheel.http.apps.events" },
   template = { "tidewheel.http.apps.template" },
   proxy = { "tidewheel.http.apps.proxy" },

@@ -85,6 +85,30 @@ local function compose(format, ...)
   return table.concat(parts, " "), fields
 end
 
+local tags = require("tidewheel.internal.sync.local").new { inherit = true }
+
+---@param fields? table
+---@return table? # with this fiber's tags, unless it has others of the same names
+local function with_tags(fields)
+  local own = tags:get()
+  if not (own and fields) then return own or fields end
+  local all = {}
+  for _, part in ipairs { own, fields } do
+    for name, value in pairs(part) do
+      all[name] = value
+    end
+  end
+  return all
+end
+
+---Adds fields to every line that this fiber, and those that it starts, will log. In a handler that
+---lasts until the step or the request ends.
+---@param fields table
+function log.tag(fields)
+  if type(fields) ~= "table" then error("log.tag takes a table of fields", 2) end
+  tags:set(with_tags(fields))
+end
+
 ---With further arguments, `message` is a format for them. A table after those holds fields.
 ---@param level tw.LogLevel
 ---@param message string
@@ -98,8 +122,12 @@ function log.write(level, message, ...)
   local wanted = rank >= least
   if not (wanted or log.follower) then return end
   local said, fields = compose(message, ...)
-  local more = fields and log_fields.text(fields) or ""
-  local text = said .. (said ~= "" and more ~= "" and " " or "") .. more
+  fields = with_tags(fields)
+  local text, more = said, fields and log_fields.text(fields) or ""
+  if more ~= "" then -- on the first line, where a search finds them beside the message
+    local first, rest = said:match "^([^\n]*)(.*)$"
+    text = first .. (first ~= "" and " " or "") .. more .. rest
+  end
   if log.follower then log.follower(level, text) end
   if not wanted then return end
   log.counts[level] = log.counts[level] + 1

@@ -15,12 +15,13 @@ local schema = {}
 ---@field of? any # the choices, a list's or a map's rule, or either's rules
 ---@field fields? tw.Fields # a record's
 ---@field open? boolean # a record keeps keys that it does not declare, unless they look misspelt
----@field min? number
+---@field min? number # also of the characters in a string, and the items in a list
 ---@field max? number
 ---@field usual? number|string # a duration's typical value, where its default does not show it
 
 ---@class tw.Rule: tw.Declaration
 ---@field kind string
+---@field for_data? boolean # it is a copy that `schema.accept` has made
 ---@field expected string # "a string"
 ---@field parse fun(value: any, rule: tw.Rule, key: string): any, string? # nil if of another kind
 
@@ -48,7 +49,20 @@ local function child(key, name)
   return ("%s[%s]"):format(key, schema.show(name))
 end
 
-local function fail(format, ...) error(format:format(...), 0) end
+---The last mistake that was raised, and its key. By these `schema.try` tells a mistake in a value
+---from an error in a rule's own code.
+local last_mistake, last_key
+
+---@param format string # begins with a place for the key
+local function fail(format, key, ...)
+  last_mistake, last_key = format:format(key == "" and "the options" or key, ...), key
+  error(last_mistake, 0)
+end
+
+local function is_null(value)
+  local json = package.loaded["tidewheel.json"]
+  return json and value == json.null
+end
 
 ---Gives the value as the program uses it: sizes in bytes, durations in milliseconds, tables copied
 ---with their defaults filled in. Raises on a mistake.
@@ -58,25 +72,72 @@ local function fail(format, ...) error(format:format(...), 0) end
 ---@return any
 function schema.check(rule, value, key)
   key = key or ""
-  if value == nil then value = rule.default end
+  if value == nil or rule.for_data and is_null(value) then value = rule.default end
   if value == nil then return rule.required and fail("%s is missing", key) or nil end
 
   local parsed, likely = rule.parse(value, rule, key)
   if parsed == nil then
-    if value == false and rule.default == nil and not rule.required then return nil end
-    local subject = key == "" and "the options" or key
-    fail(
-      "%s must be %s, not %s%s",
-      subject,
-      rule.expected,
-      schema.show(value),
-      spelling.hint(likely)
-    )
+    local is_optional = rule.default == nil and not rule.required
+    if value == false and is_optional and not rule.for_data then return nil end
+    fail("%s must be %s, not %s%s", key, rule.expected, schema.show(value), spelling.hint(likely))
   end
   if not rule.check then return parsed end
   local kept, complaint = rule.check(parsed)
   if kept == nil then fail("%s %s", key, complaint or "is not valid") end
   return kept
+end
+
+---As `check`, but a mistake is returned, with the key at which it was found.
+---@param rule tw.Rule
+---@param value any
+---@param key? string
+---@return any value, string? message, string? key
+function schema.try(rule, value, key)
+  local ok, result = pcall(schema.check, rule, value, key)
+  if ok then return result end
+  if result ~= last_mistake then error(result, 0) end
+  return nil, result, last_key
+end
+
+local data_rules = setmetatable({}, { __mode = "k" })
+
+---A copy of a rule, and of all those within it, that is marked `for_data`.
+local function for_data(rule)
+  if not schema.is_rule(rule) then return rule end
+  if data_rules[rule] then return data_rules[rule] end
+  local copy = schema.derive(rule, { for_data = true } --[[@as table]])
+  data_rules[rule] = copy
+  for _, part in ipairs { "of", "fields" } do
+    if schema.is_rule(rule[part]) then
+      copy[part] = for_data(rule[part])
+    elseif rule[part] then
+      copy[part] = {}
+      for name, inner in pairs(rule[part]) do
+        copy[part][name] = for_data(inner)
+      end
+    end
+  end
+  return copy
+end
+
+local LONGEST_MESSAGE = 300
+
+local function cut_short(text)
+  if #text <= LONGEST_MESSAGE then return text end
+  return text:sub(1, LONGEST_MESSAGE):gsub("[\xC0-\xFF][\x80-\xBF]*$", "") .. "..."
+end
+
+---As `try`, for data from a client. JSON's null stands for a missing value, and false does not. An
+---open record takes any other key. A message quotes only the start of a long value.
+---@param rule tw.Rule
+---@param value any
+---@param subject? string # what a message calls the whole value
+---@return any value, string? message, string? key
+function schema.accept(rule, value, subject)
+  local accepted, message, key = schema.try(for_data(rule), value)
+  if not (message and key) then return accepted end
+  if key ~= "" then return nil, cut_short(message), cut_short(key) end
+  return nil, cut_short((subject or "the value") .. message:sub(#"the options" + 1))
 end
 
 local declarable = {}
@@ -143,9 +204,20 @@ end
 
 local function in_bounds(value, rule)
   local number = tonumber(value) -- a string too, since that is what os.getenv gives
+  if number and rule.for_data and number - number ~= 0 then return nil end -- as "1e999"
   if number and number >= (rule.min or -math.huge) and number <= (rule.max or math.huge) then
     return number
   end
+end
+
+---Does not quote the value, which may be a password.
+local function check_length(length, noun, rule, key)
+  local word, bound = "least", rule.min or 0
+  if length >= bound then
+    word, bound = "most", rule.max
+    if not bound or length <= bound then return end
+  end
+  fail("%s must have at %s %s %s%s", key, word, bound, noun, bound == 1 and "" or "s")
 end
 
 local function alternatives(describe)
@@ -161,11 +233,18 @@ end
 
 schema.any = schema.kind("any", "anything", function(value) return value end)
 schema.boolean = schema.kind("boolean", "true or false", of_type "boolean")
-schema.string = schema.kind("string", "a string", of_type "string")
 schema.table = schema.kind("table", "a table", of_type "table")
 schema.size = schema.kind("size", units.SIZE, unit(units.size))
 schema.count = schema.kind("count", units.COUNT, unit(units.count))
 schema.number = schema.kind("number", bounded "a number", in_bounds)
+
+schema.string = schema.kind("string", "a string", function(value, rule, key)
+  if type(value) ~= "string" then return nil end
+  local length = utf8.len(value)
+  if not length and rule.for_data then fail("%s must be text in UTF-8", key) end
+  check_length(length or #value, "character", rule, key)
+  return value
+end)
 
 local duration = schema.kind("duration", units.DURATION, function(value, rule, key)
   local usual = rule.usual or key:find "timeout$" and 60000 or 0
@@ -233,7 +312,7 @@ schema.code = schema.kind("code", "a Lua file, a module or a value", function(va
 end)
 
 local function check_item(rule, item, key)
-  if item == nil or item == false then rule = schema.derive(rule, { required = true }) end
+  if not item or is_null(item) then rule = schema.derive(rule, { required = true }) end
   return schema.check(rule, item, key)
 end
 
@@ -246,6 +325,8 @@ schema.list = schema.kind("list", "a list", function(value, rule, key)
     end
     length = length + 1
   end
+  check_length(length, "item", rule, key)
+  if rule.for_data then setmetatable(list, getmetatable(value)) end -- an empty array stays one
   for i = 1, length do
     list[i] = check_item(rule.of, value[i], child(key, i))
   end
@@ -263,6 +344,7 @@ schema.map = schema.kind("map", "a table by name", function(value, rule, key)
 end)
 
 local function refuse_unknown(name, rule, key)
+  if rule.open and rule.for_data then return end
   local names = {}
   for known, field in pairs(rule.fields) do
     names[known] = known
@@ -286,7 +368,9 @@ schema.record = schema.kind("record", "a table", function(value, rule, key)
     end
   end
   for name, field in pairs(rule.fields) do
-    if not schema.is_rule(field) then fail("the schema of %s is not a rule", child(key, name)) end
+    if not schema.is_rule(field) then
+      error(("the schema of %s is not a rule"):format(child(key, name)), 0)
+    end
     record[name] = schema.check(field, value[name], child(key, name))
   end
   return record

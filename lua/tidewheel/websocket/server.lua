@@ -1,46 +1,28 @@
 --- The app that accepts WebSockets (RFC 6455 section 4.2).
 local WebSocket = require "tidewheel.websocket.socket"
-local base64 = require "tidewheel.core.base64"
 local class_for = require "tidewheel.websocket.protocol"
+local crypto = require "tidewheel.crypto"
 local handshake = require "tidewheel.websocket.handshake"
+local origins = require "tidewheel.http.message.origins"
 local reply = require "tidewheel.http.server.reply"
 local request = require "tidewheel.http.server.request"
 local rules = require "tidewheel.http.apps.rules"
 local schema = require "tidewheel.schema"
 local tw = require "tidewheel"
-local url = require "tidewheel.http.client.url"
 
 local KEY_SIZE = 16
 
 ---@class tw.WebSocketServerOptions: tw.WebSocketOptions
 ---@field origins? string[]|"*" # whose pages may connect, besides the server's own
 
-local function origin(text)
-  local parsed = url.parse(text)
-  local bare = parsed and parsed.target == "/" and not parsed.user and parsed.origin
-  return bare or nil, 'must be an origin, such as "https://example.org"'
-end
-
-local ORIGINS = schema.either {
-  of = { schema.choice { of = { "*" } }, schema.list { of = schema.string { check = origin } } },
-  mistaken = { "origin", "allowed_origins" },
-}
-
+local ORIGINS = require("tidewheel.http.middleware.rules").ORIGINS
 local SETTINGS = schema.record { fields = schema.merge(rules.WEBSOCKET, { origins = ORIGINS }) }
 
----A browser sends a user's cookies whichever site's page asks, and names that site in Origin.
----A page from https is let into plain HTTP, since a proxy in front may have ended TLS.
 ---@param req tw.Request
-local function is_welcome(req, origins)
+local function is_welcome(req, allowed)
   local named = request.header(req, "origin")
-  if not named or origins == "*" then return true end
-  local page = url.parse(named)
-  if not page then return false end
-  for _, allowed in ipairs(origins or {}) do
-    if allowed == page.origin then return true end
-  end
-  local own = url.parse(page.scheme .. "://" .. (request.header(req, "host") or ""))
-  return own and own.origin == page.origin and (page.secure or req.scheme == "http")
+  if not named or allowed == "*" then return true end
+  return origins.is_listed(named, allowed) or origins.is_own(named, req)
 end
 
 local function demand_upgrade(message)
@@ -69,7 +51,9 @@ local function accept(req, settings, class)
     return demand_upgrade "this version of WebSocket is not spoken"
   end
   local key = request.header(req, "sec-websocket-key") or ""
-  if #(base64.decode(key) or "") ~= KEY_SIZE then return reply.status(400, "bad WebSocket key") end
+  if #(crypto.from_base64(key) or "") ~= KEY_SIZE then
+    return reply.status(400, "bad WebSocket key")
+  end
   if not is_welcome(req, settings.origins) then
     return reply.status(403, "pages from this origin may not connect")
   end

@@ -12,8 +12,6 @@
 ---@field measure fun(bytes: string, offset: integer): integer?, integer?
 ---@field frame fun(opcode: integer, payload: string, masked?: boolean): string?, string
 ---@field is_text fun(bytes: string): boolean
----@field nonce fun(): string
----@field sha1 fun(bytes: string): string
 local wire = {}
 
 return wire

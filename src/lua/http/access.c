@@ -5,7 +5,7 @@
 #include "wire/log/printable.h"
 
 enum { HEAD = 3, STATUS, BYTES, STARTED, REQUEST, SENT }; /* the arguments of log_request */
-enum { USER_KEY = 1, CLIENT_KEY };                        /* and its upvalues */
+enum { USER_KEY = 1, CLIENT_KEY, ID_KEY };                /* and its upvalues */
 
 enum { CLIENT_LEFT = 499 }; /* as in nginx */
 
@@ -73,6 +73,7 @@ static int l_log_request(lua_State *L)
         .started = luaL_checknumber(L, STARTED),
     };
     entry.user = l_push_field(L, USER_KEY);
+    entry.id = l_push_field(L, ID_KEY);
     tw_slice client = l_push_field(L, CLIENT_KEY);
     entry.client = client.len > 0 ? client.data : NULL;
 
@@ -102,7 +103,8 @@ void tw_open_http_access(lua_State *L)
 {
     lua_pushliteral(L, "user");
     lua_pushliteral(L, "tw.forwarded_for");
-    lua_pushcclosure(L, l_log_request, 2);
+    lua_pushliteral(L, "tw.id");
+    lua_pushcclosure(L, l_log_request, 3);
     lua_setfield(L, -2, "log_request");
     lua_pushcfunction(L, l_mask);
     lua_setfield(L, -2, "mask");

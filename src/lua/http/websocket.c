@@ -4,7 +4,6 @@
 #include "wire/websocket/frame.h"
 
 #include <openssl/rand.h>
-#include <openssl/sha.h>
 
 #define READER_TYPE "tw.WebSocketReader"
 
@@ -134,12 +133,6 @@ static int l_measure(lua_State *L)
     return 2;
 }
 
-static void l_fill_random(lua_State *L, uint8_t *bytes, size_t len)
-{
-    if (RAND_bytes(bytes, (int)len) != 1)
-        luaL_error(L, "no random numbers are to be had");
-}
-
 /*
  * Masks are drawn many at a time, since each call of OpenSSL's costs more than a message. Each is
  * copied to `mask`, since a finalizer may draw again before it has been used.
@@ -149,7 +142,8 @@ static const uint8_t *l_next_mask(lua_State *L, uint8_t *mask)
     static uint8_t masks[256 * TW_WS_MASK_SIZE];
     static size_t left;
     if (left == 0) {
-        l_fill_random(L, masks, sizeof masks);
+        if (RAND_bytes(masks, sizeof masks) != 1)
+            luaL_error(L, "no random numbers are to be had");
         left = sizeof masks;
     }
     left -= TW_WS_MASK_SIZE;
@@ -192,31 +186,11 @@ static int l_is_text(lua_State *L)
     return 1;
 }
 
-/* websocket.nonce() -> 16 random bytes */
-static int l_nonce(lua_State *L)
-{
-    uint8_t bytes[16];
-    l_fill_random(L, bytes, sizeof bytes);
-    lua_pushlstring(L, (const char *)bytes, sizeof bytes);
-    return 1;
-}
-
-/* websocket.sha1(bytes) -> digest */
-static int l_sha1(lua_State *L)
-{
-    tw_slice bytes = tw_check_slice(L, 1);
-    unsigned char digest[SHA_DIGEST_LENGTH];
-    if (!SHA1((const unsigned char *)bytes.data, bytes.len, digest))
-        return luaL_error(L, "OpenSSL refuses SHA-1, which the handshake needs");
-    lua_pushlstring(L, (const char *)digest, sizeof digest);
-    return 1;
-}
-
 TW_EXPORT int luaopen_tidewheel_core_websocket(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"reader", l_reader}, {"forget", l_forget},   {"read", l_read},   {"poll", l_poll},
-        {"frame", l_frame},   {"is_text", l_is_text}, {"nonce", l_nonce}, {"sha1", l_sha1},
+        {"reader", l_reader}, {"forget", l_forget},   {"read", l_read},
+        {"poll", l_poll},     {"frame", l_frame},     {"is_text", l_is_text},
         {"scan", l_scan},     {"measure", l_measure}, {NULL, NULL},
     };
     tw_require_loop(L);

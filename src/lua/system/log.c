@@ -61,6 +61,7 @@ void tw_log_access(lua_State *L, const tw_access_entry *entry)
         .request = entry->request,
         .referer = entry->referer,
         .agent = entry->agent,
+        .id = entry->id,
         .status = entry->status,
         .bytes = entry->bytes,
         .microseconds = entry->started >= 0 && taken >= 0 && taken < 1e18 ? (int64_t)taken : -1,

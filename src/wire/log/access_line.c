@@ -94,8 +94,9 @@ static char *put_combined(char *out, const tw_access *e)
     out = put(put_time(put(out, TW_SLICE(" [")), false), TW_SLICE("]"));
     out = put_column(put_column(put_quoted(out, e->request), e->status), e->bytes);
     out = put(put_quoted(put_quoted(out, e->referer), e->agent), TW_SLICE(" "));
-    return e->microseconds < 0 ? put(out, TW_SLICE("-"))
-                               : put_thousandths(out, e->microseconds / 1000);
+    out = e->microseconds < 0 ? put(out, TW_SLICE("-"))
+                              : put_thousandths(out, e->microseconds / 1000);
+    return e->id.len > 0 ? put_text(put(out, TW_SLICE(" request_id=")), e->id, TW_IN_WORD) : out;
 }
 
 static char *put_key(char *out, const char *key)
@@ -122,12 +123,12 @@ static char *put_json(char *out, const tw_access *e)
     if (e->microseconds >= 0)
         out = put_thousandths(put_key(out, "ms"), e->microseconds);
     out = put_member(put_member(out, "referer", e->referer), "agent", e->agent);
-    return put(out, TW_SLICE("}"));
+    return put(put_member(out, "request_id", e->id), TW_SLICE("}"));
 }
 
 tw_slice tw_access_line(const tw_access *entry, bool json)
 {
-    enum { TEXTS = 4, THE_REST = 512 };
+    enum { TEXTS = 5, THE_REST = 512 };
     static char line[TEXTS * TW_ACCESS_FIELD * TW_PRINTABLE_GROWTH + THE_REST];
     char *end = put(json ? put_json(line, entry) : put_combined(line, entry), TW_SLICE("\n"));
     return (tw_slice){line, (size_t)(end - line)};

@@ -1,8 +1,8 @@
 --- The HTTP/1.1 client.
 local Call = require "tidewheel.http.client.call"
 local Response = require "tidewheel.http.client.response"
-local base64 = require "tidewheel.core.base64"
 local client_wire = require "tidewheel.core.http_client"
+local crypto = require "tidewheel.crypto"
 local fields = require "tidewheel.http.client.fields"
 local pieces = require "tidewheel.http.message.pieces"
 local pool = require "tidewheel.http.client.pool"
@@ -101,7 +101,7 @@ local function plan(method, place, settings, source)
   if headers["content-type"] == nil then headers["content-type"] = media_type end
   if place.user and headers.authorization == nil then
     local user = tostring(wire.unescape(place.user) or place.user)
-    headers.authorization = "Basic " .. base64.encode(user:find ":" and user or user .. ":")
+    headers.authorization = "Basic " .. crypto.base64(user:find ":" and user or user .. ":")
   end
   if settings.upgrade then
     headers.connection, headers.upgrade = "Upgrade", settings.upgrade

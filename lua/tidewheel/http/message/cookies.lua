@@ -7,16 +7,7 @@ local wire = require "tidewheel.core.http"
 
 local MAX_SIZE = 4096 -- browsers drop a larger one without a word
 
-local function attribute(text) return text:match "^[!-:<-~]+$", "cannot hold a space or a semicolon" end
-
-local check_options = rules.checker("cookie", {
-  max_age = schema.duration { usual = "1d" },
-  path = schema.string { default = "/", check = attribute },
-  domain = schema.string { check = attribute },
-  secure = schema.boolean(),
-  http_only = schema.boolean { default = true },
-  same_site = schema.choice { of = { "lax", "strict", "none" }, default = "lax" },
-})
+local check_options = rules.checker("cookie", require("tidewheel.http.middleware.rules").COOKIE)
 
 local SAME_SITE = { lax = "; SameSite=Lax", strict = "; SameSite=Strict", none = "; SameSite=None" }
 

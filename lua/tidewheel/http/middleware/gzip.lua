@@ -65,7 +65,7 @@ local function own_copy(headers)
   end
   copy.vary, copy["cache-control"] = joined(copy.vary), joined(copy["cache-control"])
   copy.etag, copy["content-type"] = last_of(copy.etag), last_of(copy["content-type"])
-  return setmetatable(copy, wire.ANY_CASE)
+  return setmetatable(copy, reply.is_plain(headers, "") and getmetatable(headers) or wire.ANY_CASE)
 end
 
 ---The server can no longer check a length that has been taken out of the headers.

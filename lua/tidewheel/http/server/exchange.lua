@@ -1,5 +1,6 @@
 --- One request and its reply, whatever the HTTP version.
 local access = require "tidewheel.http.server.access"
+local amendments = require "tidewheel.http.server.amendments"
 local reply = require "tidewheel.http.server.reply"
 local request = require "tidewheel.http.server.request"
 local tw = require "tidewheel"
@@ -60,6 +61,7 @@ end
 ---@param out tw.Outlet
 local function answer(conn, out, req, flags)
   local status, headers, body = conn["tw.app"](req)
+  if amendments.in_use then headers = amendments.apply(req, status, headers, body) end
   if status == 101 or type(body) ~= "string" then
     return status, respond(out, req, nil, flags, status, headers, body)
   end
@@ -71,35 +73,43 @@ end
 local function answer_with_body(conn, out, req, flags)
   local _uploads <close>, source = req, req["tw.source"]
   local status, headers, body = conn["tw.app"](req)
+  if amendments.in_use then headers = amendments.apply(req, status, headers, body) end
   return status, respond(out, req, source, flags, status, headers, body)
 end
 
 ---@async
 ---@param failure tw.HttpFailure
 local function respond_as_raised(out, req, source, flags, failure)
-  local status, headers, body = reply.status(failure.status, failure.message, failure.headers)
-  return respond(out, req, source, flags, status, headers, body)
+  local status, headers, body = amendments.shape(
+    req,
+    failure.field,
+    reply.status(failure.status, failure.message, failure.headers)
+  )
+  headers = amendments.apply(req, status, headers, body)
+  return status, respond(out, req, source, flags, status, headers, body)
 end
 
+---The reply to an error may fail too, as for a malformed header, and is then followed by a 500.
+---Each time that even that fails, it is tried with less of the app's code.
 ---@async
 ---@param out tw.Outlet
 ---@param req tw.Request
-local function answer_failure(out, req, source, flags, err, started)
+local function answer_failure(out, req, source, flags, err, started, is_retry)
+  local conn = req["tw.conn"]
   if reply.is_failure(err) then
     tw.traceback() -- which nobody needs
-    local ok, sent, more = xpcall(respond_as_raised, trace, out, req, source, flags, err)
-    if ok then return err.status, sent, more end
-    return answer_failure(out, req, source, flags, sent, started) -- as for a malformed header
-  end
-  local conn = req["tw.conn"]
-  if not tw.report(err, conn, access.describe(req)) then -- the client has left
+  elseif tw.report(err, conn, access.describe(req)) then
+    err = reply.failure(tw.is_outage(err) and 503 or 500)
+  else -- the client has left
     if started then
       log_request(conn["tw.access_log"], conn, req["tw.head"], nil, nil, started, req)
     end
     error(err, 0)
   end
-  local status = tw.is_outage(err) and 503 or 500
-  return status, respond(out, req, source, flags, reply.status(status))
+  local ok, status, sent, more = xpcall(respond_as_raised, trace, out, req, source, flags, err)
+  if ok then return status, sent, more end
+  if is_retry and not amendments.give_up(req) then error(status, 0) end
+  return answer_failure(out, req, source, flags, status, started, true)
 end
 
 ---@async

@@ -4,7 +4,15 @@ local wire = require "tidewheel.core.http"
 
 local ANY_CASE, setmetatable = wire.ANY_CASE, setmetatable
 
+local PLAIN_TEXT = "text/plain; charset=utf-8"
+
 local reply = {}
+
+---Headers in any case, which also mark a reply as made by `reply.status`.
+local PLAIN = {}
+for name, value in pairs(ANY_CASE) do
+  PLAIN[name] = value
+end
 
 ---Adds the app's headers to a new table of ours, over any of the same name. Blames the app.
 ---@param headers tw.Headers
@@ -27,9 +35,18 @@ end
 ---@return string body
 function reply.status(status, message, given)
   if type(message) == "table" then error("http.status takes a message, then the headers", 2) end
-  local headers = setmetatable({ ["content-type"] = "text/plain; charset=utf-8" }, ANY_CASE)
+  local headers = setmetatable({ ["content-type"] = PLAIN_TEXT }, PLAIN)
   if type(given) == "table" then with(headers, given) end
   return status, headers, (message or wire.reason(status)) .. "\n"
+end
+
+---Whether a reply is still as `reply.status` made it, so that its body is only a message.
+---@return boolean
+function reply.is_plain(headers, body)
+  return getmetatable(headers) == PLAIN
+    and type(body) == "string"
+    and headers["content-type"] == PLAIN_TEXT
+    and not headers["content-encoding"]
 end
 
 ---The answer to a method that a path does not have.
@@ -78,6 +95,7 @@ end
 ---@field status integer
 ---@field message? string
 ---@field headers? tw.Headers
+---@field field? string # the part of the request that is at fault
 
 local Failure = { __name = "tw.HttpFailure" }
 
@@ -86,14 +104,21 @@ function Failure.__tostring(failure)
   return ("HTTP %d: %s"):format(failure.status, failure.message or wire.reason(failure.status))
 end
 
+---@return tw.HttpFailure
+function reply.failure(status, message, headers, field)
+  return setmetatable(
+    { kind = "http", status = status, message = message, headers = headers, field = field },
+    Failure
+  )
+end
+
 ---Ends the request with a plain-text reply. It is not logged.
 ---@param status integer
 ---@param message? string
 ---@param headers? tw.Headers
 function reply.fail(status, message, headers)
   if type(message) == "table" then error("http.fail takes a message, then the headers", 2) end
-  local failure = { kind = "http", status = status, message = message, headers = headers }
-  error(setmetatable(failure, Failure))
+  error(reply.failure(status, message, headers))
 end
 
 ---@param err any

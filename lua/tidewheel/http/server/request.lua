@@ -3,6 +3,7 @@
 --- Every name on a request is the app's to assign, as in `req.body = req:json()`. So what we rely
 --- on is under keys that are not names, and our code calls `request.header(req, name)` and its like
 --- from this module, never a method.
+local amendments = require "tidewheel.http.server.amendments"
 local misuse = require "tidewheel.http.message.misuse"
 local paths = require "tidewheel.http.server.paths"
 local reply = require "tidewheel.http.server.reply"
@@ -31,6 +32,10 @@ local wire = require "tidewheel.core.http"
 ---@field cookies table<string, string>
 ---@field max_body integer # set it before reading the body
 ---@field conn tw.Connection
+---@field user? any # from `http.basic_auth` or `http.bearer_auth`; a string is logged
+---@field id? string # from `http.request_id`
+---@field session? table # from `http.sessions`
+---@field input? any # from `http.validate`
 ---@field ["tw.conn"] tw.Connection
 ---@field ["tw.head"] string # the request line and header lines
 ---@field ["tw.escaped"] boolean # the path can be read in more than one way
@@ -39,6 +44,9 @@ local wire = require "tidewheel.core.http"
 ---@field ["tw.held"]? string[] # what an interrupted `body` had taken from the source
 ---@field ["tw.body"]? string # once it has been read whole
 ---@field ["tw.form"]? table[]
+---@field ["tw.id"]? string
+---@field ["tw.amendments"]? tw.Amendment[]
+---@field ["tw.error_shape"]? tw.ErrorShape
 ---@field ["tw.owned"]? any[]
 local methods = {}
 
@@ -149,6 +157,26 @@ function methods:form(limits)
   local form = rawget(self, "tw.form") or { read_form(self, limits) }
   self["tw.form"] = form
   return form[1], form[2]
+end
+
+---Has a function called with the headers of whichever reply ends the request, to change them.
+---@param amend tw.Amendment
+function methods:on_reply(amend)
+  if not (self and self["tw.head"]) then misuse("req", "on_reply") end
+  if type(amend) ~= "function" then error("on_reply takes a function", 2) end
+  amendments.add(self, amend)
+end
+
+---Puts a header on whichever reply ends the request, unless that reply has its own.
+---@param name string
+---@param value string|number|false|string[] # false removes it
+function methods:set_reply_header(name, value)
+  if not (self and self["tw.head"]) then misuse("req", "set_reply_header") end
+  if type(name) ~= "string" or value == nil then
+    error("set_reply_header takes a name and a value", 2)
+  end
+  name = name:lower()
+  amendments.add(self, function(headers) amendments.offer(headers, name, value) end)
 end
 
 ---For what is made of a body: has a `<close>` value closed once the reply is queued, or lost.
