@@ -192,8 +192,8 @@ void tw_input_consume(tw_stream *s, size_t len)
 /* The buffer's mark holds when the wait began, in milliseconds, so the stream needs no field. */
 tw_time tw_input_read_deadline(tw_stream *s)
 {
-    tw_time timeout = tw_stream_timeout(s, TW_READ_TIMEOUT);
-    if (timeout == TW_NEVER || !s->in.block)
+    tw_time timeout = s->in.block ? tw_stream_timeout(s, TW_READ_TIMEOUT) : TW_NEVER;
+    if (timeout == TW_NEVER)
         return TW_NEVER;
     tw_time now = (tw_now() + TW_MS - 1) / TW_MS; /* rounded up, so that it is never early */
     uint32_t stamp = (uint32_t)now + 1; /* 0 means no mark, and a virtual clock starts at 0 */

@@ -78,11 +78,12 @@ static tw_time deadline_of(tw_conn *conn, read_state *state)
     tw_stream *s = &conn->stream;
     if (!state->scanner->has_deadline || s->over)
         return TW_NEVER;
-    tw_time deadline = tw_input_read_deadline(s), timeout = tw_stream_timeout(s, TW_READ_TIMEOUT);
+    tw_time deadline = tw_input_read_deadline(s);
     if (!continues_request(conn, state))
         return deadline;
     if (state->since == TW_NEVER)
         state->since = tw_now();
+    tw_time timeout = tw_stream_timeout(s, TW_READ_TIMEOUT);
     if (!s->in.block && timeout != TW_NEVER)
         deadline = state->since + timeout;
     tw_time first = conn->object.first_is_over ? TW_NEVER : tw_stream_first_deadline(s);
