@@ -9,9 +9,9 @@ local IDLE_CLIENTS = 10000
 
 local BROKERS = {
   contenders.tidewheel(("protocol = %q"):format(uv.cwd() .. "/conf/mqtt/protocol.lua")),
+  -- Its default leaves Nagle's algorithm on, which costs it less CPU than set_tcp_nodelay does.
   contenders.server("mosquitto", function(port)
-    local settings =
-      "listener %d 127.0.0.1\nallow_anonymous true\nlog_type error\nset_tcp_nodelay true\n"
+    local settings = "listener %d 127.0.0.1\nallow_anonymous true\nlog_type error\n"
     return { "mosquitto", "-c", files.scratch("mosquitto.conf", settings:format(port)) }
   end),
 }
