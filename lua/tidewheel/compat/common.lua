@@ -21,11 +21,8 @@ local PHRASES = {
 ---@return string? phrase
 function common.within(ms, fn, ...)
   -- A deadline of 0 would fail before the loop has looked at the socket.
-  local ok, result, problem, code = pcall(tw.with_timeout, ms and math.max(ms, 1), fn, ...)
-  if ok then return result, not result and PHRASES[code] or problem end
-  -- Cancellation is sticky: if an outer scope has fired, `pace` raises too.
-  if tw.is_cancellation(result) and pcall(tw.pace) then return nil, "timeout" end
-  error(result, 0)
+  local result, problem, code = tw.within(ms and math.max(ms, 1), fn, ...)
+  return result, not result and PHRASES[code] or problem
 end
 
 ---@param host string
