@@ -48,6 +48,15 @@ describe("a request's id", function()
     assert.equal(id, json.decode(access[1]).request_id)
   end)
 
+  it("is never repeated", function(t)
+    local client, seen = web.serve(t, http.request_id(function() return 204 end)), {}
+    for _ = 1, 200 do
+      local id = web.get(client, "/").headers["x-request-id"]
+      assert.is_true(#id == 32 and not seen[id], id)
+      seen[id] = true
+    end
+  end)
+
   it("goes to an upstream, which believes only the addresses that it is told to", function(t)
     local function tell(req) return 200, {}, req.id end
     local inner, upstream = web.serve(t, http.request_id({ from = "127.0.0.1" }, tell))

@@ -6,7 +6,18 @@ local log = require "tidewheel.log"
 local request = require "tidewheel.http.server.request"
 local tw = require "tidewheel"
 
-local LONGEST = 128
+local LONGEST, DIGITS, BATCH = 128, 32, 64
+
+local drawn, used = "", 0
+
+---Ids are drawn many at a time, since a call of OpenSSL's costs as much as a small request.
+local function new_id()
+  if used == #drawn then
+    drawn, used = crypto.hex(crypto.random(BATCH * DIGITS // 2)), 0
+  end
+  used = used + DIGITS
+  return drawn:sub(used - DIGITS + 1, used)
+end
 
 return define("request_id", function(settings)
   local name, is_believed = settings.header:lower(), settings.from and tw.networks(settings.from)
@@ -22,7 +33,7 @@ return define("request_id", function(settings)
   return function(app)
     ---@async
     return function(req)
-      local id = rawget(req, "tw.id") or given_id(req) or crypto.hex(crypto.random(16))
+      local id = rawget(req, "tw.id") or given_id(req) or new_id()
       req.id, req["tw.id"], req.headers[name] = id, id, id
       log.tag { request_id = id }
       amendments.add(req, amend)
