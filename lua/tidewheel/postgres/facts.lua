@@ -1,4 +1,5 @@
 --- What the text of some SQL says about how it has to be sent. The server alone parses it.
+local sql_text = require "tidewheel.internal.sql.text"
 
 ---@class tw.postgres.Facts
 ---@field values integer # the highest $n
@@ -25,42 +26,6 @@ local ELSEWHERE = "the next statement may go to another connection: "
 local LONE_BEGIN = ELSEWHERE .. "use transaction(), not BEGIN"
 local LONE_STATE = ELSEWHERE .. "use this inside transaction(), or `settings` in place of SET"
 
----Where the comment or quotation that may begin at `at` ends.
----@return integer? last
-local function end_of_text(sql, at)
-  local opening = sql:match("^%-%-", at)
-    or sql:match("^/%*", at)
-    or sql:match("^['\"]", at)
-    or sql:match("^%f[%w_$]%$%$", at)
-    or sql:match("^%f[%w_$]%$[%a_][%w_]*%$", at)
-  if not opening then return nil end
-  local closing = opening == "--" and "\n" or opening == "/*" and "*/" or opening
-  if opening == "'" and at > 1 and sql:find("^%f[%w_]e", at - 1) then -- it has escapes
-    repeat
-      at = sql:find("['\\]", at + 1) or #sql
-      local is_escape = sql:sub(at, at) == "\\" or sql:sub(at, at + 1) == "''"
-      at = at + (is_escape and 1 or 0)
-    until not is_escape
-    return at
-  end
-  return select(2, sql:find(closing, at + #opening, true)) or #sql
-end
-
----The SQL with a space in place of each comment, string and quoted name.
-local function bare(sql)
-  local parts, from = {}, 1
-  local at = sql:find "[-/'\"$]"
-  while at do
-    local last = end_of_text(sql, at)
-    if last then
-      parts[#parts + 1], from = sql:sub(from, at - 1), last + 1
-    end
-    at = sql:find("[-/'\"$]", (last or at) + 1)
-  end
-  parts[#parts + 1] = sql:sub(from)
-  return table.concat(parts, " ")
-end
-
 local function takes_session_lock(sql) return sql:find "advisory_lock[%w_]*%s*%(" ~= nil end
 
 local function sets_config(sql)
@@ -78,11 +43,7 @@ local function makes_temporary(sql)
 end
 
 ---@return tw.postgres.Facts
-local function examine(sql)
-  if type(sql) ~= "string" or sql:find("\0", 1, true) then
-    error("a statement must be a string without NUL", 0)
-  end
-  local text = bare(sql:lower())
+local function examine(text)
   local is_for_later = makes_temporary(text) or takes_session_lock(text)
   local facts = { values = 0, outlasts_commit = false }
   facts.leaves_state = is_for_later or sets_config(text) or text:find "pg_temp%." ~= nil
@@ -103,16 +64,7 @@ local function examine(sql)
   return facts
 end
 
----The collector empties it, so SQL that is made anew for each call does not pile up.
-local known = setmetatable({}, { __mode = "v" })
+---@type fun(sql: string): tw.postgres.Facts
+local facts_of = sql_text.examiner(examine)
 
----Raises unless `sql` is a string that can be sent.
----@param sql string
----@return tw.postgres.Facts
-return function(sql)
-  local facts = known[sql]
-  if facts then return facts end
-  facts = examine(sql)
-  known[sql] = facts
-  return facts
-end
+return facts_of

@@ -2,6 +2,7 @@
 local Semaphore = require "tidewheel.internal.sync.semaphore"
 local Session = require "tidewheel.postgres.session"
 local Target = require "tidewheel.postgres.target"
+local conclude = require "tidewheel.internal.sql.conclude"
 local core = require "tidewheel.core"
 local schema = require "tidewheel.schema"
 local scopes = require "tidewheel.internal.fiber.scopes"
@@ -223,15 +224,9 @@ end
 
 ---@async
 ---@param tx tw.postgres.Transaction
-local function conclude(tx, ...)
-  local count, first = select("#", ...), ...
-  if count > 0 and not first and (first == false or count > 1) then return ... end
-  if tx.failure then return nil, tx.failure.message, tx.failure.code end
+local function commit(tx)
   tx.is_ending = true
-  local committed, problem, code = tx:call(Session.commit)
-  if not committed then return nil, problem, code end
-  if first == nil then return true end
-  return ...
+  return tx:call(Session.commit)
 end
 
 ---@async
@@ -239,7 +234,7 @@ end
 local function transact(tx, fn, ...)
   local begun, problem, code = tx:call(Session.begin)
   if not begun then return nil, problem, code end
-  return conclude(tx, fn(tx, ...))
+  return conclude(tx, commit, fn(tx, ...))
 end
 
 ---Calls `fn(tx, ...)` and commits. It rolls back instead if a statement failed, or if `fn` raises,

@@ -78,4 +78,36 @@ function sqlite.take(shelf) end
 ---@return true? ok, string? message
 function sqlite.make_file(path, model) end
 
+---A connection of `tidewheel.sqlite`. Its failures are returned, not raised.
+---@class tw.sqlite.Connection
+local Connection = {}
+
+---Runs SQL on a pool thread, or blocks where it cannot wait. A writer holds the file's lock from
+---then until it is outside a transaction.
+---@async
+---@param shape "query"|"lists"|"script"
+---@param ms number # how long it may take
+---@param sql string
+---@return any result # rows, or true for a script; false if a reader was asked to write
+---@return any detail # the set of the keys of JSON columns, if any; or a failure's message
+---@return string? code
+function Connection:call(shape, ms, sql, ...) end
+
+---From now on a fiber's calls run on the loop, and fail if they would wait or take long.
+function Connection:serve() end
+
+---@return "idle"|"open"|"broken" # "open" in a transaction; "broken" after a call was cut short
+function Connection:state() end
+
+---@return boolean # whether a statement has left something on it since this was last asked
+function Connection:take_mark() end
+
+---Stops a call that is under way, and rolls back.
+function Connection:close() end
+
+---@param path string
+---@param writes boolean
+---@return tw.sqlite.Connection # which its first call opens
+function sqlite.connect(path, writes) end
+
 return sqlite

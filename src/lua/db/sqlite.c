@@ -303,7 +303,7 @@ TW_EXPORT int luaopen_tidewheel_core_sqlite(lua_State *L)
                                        {"shelve", l_shelve},
                                        {0}};
     static const luaL_Reg functions[] = {
-        {"open", l_open}, {"take", l_take}, {"shelf", l_shelf}, {"make_file", l_make_file}, {0}};
+        {"open", l_open}, {"take", l_take}, {"shelf", l_shelf}, {"make_file", l_make_file}, {"connect", tw_sqlite_connect}, {0}};
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, configure);
     luaL_newmetatable(L, FAILURE_TYPE);

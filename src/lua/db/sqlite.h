@@ -22,6 +22,9 @@ tw_database *tw_check_database(lua_State *L);
 /* Raises the connection's last failure as { message, code }. */
 int tw_sqlite_fail(lua_State *L, sqlite3 *handle);
 
+/* sqlite.connect(path, writes) -> a connection for tidewheel.sqlite, which its first call opens */
+int tw_sqlite_connect(lua_State *L);
+
 /* row, rows and page */
 extern const luaL_Reg tw_sqlite_queries[];
 

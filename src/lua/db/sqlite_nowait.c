@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <sqlite3.h>
 #include <stdlib.h>
@@ -40,7 +41,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for the shared files
 static tw_link shared_files = TW_LIST(shared_files);
 
 static _Thread_local bool refuses;
-static _Thread_local unsigned refusals;
+static _Thread_local unsigned refusals, reads_left;
 
 static shared_file *find_or_add(const struct stat *info)
 {
@@ -99,6 +100,9 @@ static int close_file(sqlite3_file *file)
 static int read_file(sqlite3_file *file, void *out, int size, sqlite3_int64 offset)
 {
     wrapper *w = (wrapper *)file;
+    if (refuses && reads_left == 0)
+        return SQLITE_IOERR_READ;
+    reads_left--;
     for (ssize_t done = 0, got; refuses && w->fd >= 0; done += got) {
         if (done == size)
             return SQLITE_OK;
@@ -206,5 +210,11 @@ void tw_nowait_install(void)
 unsigned tw_nowait_set(bool refuse)
 {
     refuses = refuse;
+    reads_left = UINT_MAX;
     return refusals;
+}
+
+void tw_nowait_limit(unsigned reads)
+{
+    reads_left = reads;
 }

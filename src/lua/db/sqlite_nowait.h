@@ -14,4 +14,7 @@ void tw_nowait_install(void);
 /* For this thread. Returns how many of its reads have been refused so far. */
 unsigned tw_nowait_set(bool refuse);
 
+/* Until the next tw_nowait_set, reads beyond this many are refused even if they would not wait. */
+void tw_nowait_limit(unsigned reads);
+
 #endif

@@ -1,0 +1,59 @@
+--- Looking at the words of some SQL, without parsing it.
+local text = {}
+
+---Where the comment or quotation that may begin at `at` ends.
+---@return integer? last
+local function end_of_text(sql, at)
+  local opening = sql:match("^%-%-", at)
+    or sql:match("^/%*", at)
+    or sql:match("^['\"]", at)
+    or sql:match("^%f[%w_$]%$%$", at)
+    or sql:match("^%f[%w_$]%$[%a_][%w_]*%$", at)
+  if not opening then return nil end
+  local closing = opening == "--" and "\n" or opening == "/*" and "*/" or opening
+  if opening == "'" and at > 1 and sql:find("^%f[%w_]e", at - 1) then -- it has escapes
+    repeat
+      at = sql:find("['\\]", at + 1) or #sql
+      local is_escape = sql:sub(at, at) == "\\" or sql:sub(at, at + 1) == "''"
+      at = at + (is_escape and 1 or 0)
+    until not is_escape
+    return at
+  end
+  return select(2, sql:find(closing, at + #opening, true)) or #sql
+end
+
+---The SQL with a space in place of each comment, string and quoted name.
+local function bare(sql)
+  local parts, from = {}, 1
+  local at = sql:find "[-/'\"$]"
+  while at do
+    local last = end_of_text(sql, at)
+    if last then
+      parts[#parts + 1], from = sql:sub(from, at - 1), last + 1
+    end
+    at = sql:find("[-/'\"$]", (last or at) + 1)
+  end
+  parts[#parts + 1] = sql:sub(from)
+  return table.concat(parts, " ")
+end
+
+---Makes a function that remembers what `examine` says of each statement, and raises unless that is
+---a string that can be sent. The collector empties its memory, so SQL that is made anew for each
+---call does not pile up.
+---@param examine fun(words: string): table # gets the SQL in lower case, without comments or quotes
+---@return fun(sql: string): any
+function text.examiner(examine)
+  local known = setmetatable({}, { __mode = "v" })
+  return function(sql)
+    local facts = known[sql]
+    if facts then return facts end
+    if type(sql) ~= "string" or sql:find("\0", 1, true) then
+      error("a statement must be a string without NUL", 0)
+    end
+    facts = examine(bare(sql:lower()))
+    known[sql] = facts
+    return facts
+  end
+end
+
+return text

@@ -1,0 +1,93 @@
+--- A set of like connections to a file, which are made as they are needed and lent to one call each.
+local Semaphore = require "tidewheel.internal.sync.semaphore"
+local binding = require "tidewheel.core.sqlite"
+local core = require "tidewheel.core"
+local scopes = require "tidewheel.internal.fiber.scopes"
+
+local ROLLBACK_TIME = 1000
+
+---@class tw.sqlite.Connections
+---@field private path string
+---@field private writes boolean
+---@field private settings string # the script that each one runs first
+---@field package permits tw.Semaphore
+---@field package idle tw.sqlite.Connection[]
+---@field package closed? true
+local Connections = {}
+Connections.__index = Connections
+
+---@param path string
+---@param writes boolean
+---@param size integer
+---@param settings string
+---@return tw.sqlite.Connections
+function Connections.new(path, writes, size, settings)
+  local set = { path = path, writes = writes, settings = settings, idle = {} }
+  set.permits = Semaphore.new(size)
+  return setmetatable(set, Connections)
+end
+
+---One of the set's places, until it is closed.
+---@class tw.sqlite.Lease
+---@field connection tw.sqlite.Connection
+---@field package set tw.sqlite.Connections
+---@field package is_set_up? true
+local Lease = {}
+
+---@async
+---@param connection tw.sqlite.Connection
+local function roll_back(connection)
+  if not core.current() then return connection:call("script", ROLLBACK_TIME, "ROLLBACK") end
+  scopes.shield(ROLLBACK_TIME, connection.call, connection, "script", ROLLBACK_TIME, "ROLLBACK")
+end
+
+---@async
+function Lease:__close()
+  local set, connection = self.set, self.connection
+  if connection:state() == "open" then pcall(roll_back, connection) end
+  local is_clean = self.is_set_up and connection:state() == "idle" and not connection:take_mark()
+  if is_clean and not set.closed then
+    set.idle[#set.idle + 1] = connection
+  else
+    connection:close()
+  end
+  set.permits:release()
+end
+
+---@async
+---@param permits tw.Semaphore
+local function acquire(permits, ms)
+  if permits:try_acquire() then return true end
+  return core.current() and select(3, scopes.within(ms, permits.acquire, permits)) ~= "timeout"
+end
+
+---Calls `use(connection, ms_left, ...)` with a connection, which goes back however that ends.
+---@async
+---@param ms number
+---@param use async fun(connection: tw.sqlite.Connection, ms: number, ...): ...
+---@return any ...
+function Connections:with(ms, use, ...)
+  local deadline = core.now() + ms
+  if not acquire(self.permits, ms) then return nil, "no connection came free in time", "timeout" end
+  local kept = table.remove(self.idle)
+  local connection = kept or binding.connect(self.path, self.writes)
+  local lease <close> = setmetatable({ set = self, connection = connection }, Lease)
+  if self.closed then return nil, "the database is closed", "closed" end
+  if not kept then
+    local ok, problem, code = connection:call("script", deadline - core.now(), self.settings)
+    if not ok then return nil, problem, code end
+    connection:take_mark()
+  end
+  lease.is_set_up = true
+  return use(connection, deadline - core.now(), ...)
+end
+
+---Closes the idle connections now, and the others as their calls end.
+function Connections:close()
+  self.closed = true
+  while self.idle[1] do
+    table.remove(self.idle):close()
+  end
+end
+
+return Connections
