@@ -78,8 +78,8 @@ describe("the SQLite client", function()
     assert.equal("23505", code(add(db, 1)))
     assert.equal("23503", code(db:query "INSERT INTO t VALUES (9)"))
     assert.equal("23502", code(db:query "INSERT INTO t VALUES (NULL)"))
-    assert.matches("no such column: missing", select(2, db:query 'SELECT "missing" FROM notes'))
-    assert.matches("RETURNING", select(2, db:query "SELECT last_insert_rowid()"))
+    assert.matches("no such column: missing", (select(2, db:query 'SELECT "missing" FROM notes')))
+    assert.matches("RETURNING", (select(2, db:query "SELECT last_insert_rowid()")))
   end)
 
   with_db("sees each commit and each change to a table at once", {}, function(db)
@@ -143,7 +143,7 @@ describe("the SQLite client", function()
     end
     assert(add(db, 1))
     assert.equal(200000, value(db, COUNT_TO .. "SELECT max(i) FROM n", 200000))
-    local function stall(tx) return add(tx, 2) and tw.sleep "1h" end
+    local function stall(tx) return add(tx, 2) and tw.await_sleep "1h" end
     assert.equal("timeout", code(tw.within(20, db.transaction, db, stall)))
     assert.equal(1, notes(db))
   end)
@@ -163,14 +163,14 @@ describe("the SQLite client", function()
     local pools = { db, db, t:own(sqlite.open(path)), t:own(sqlite.open(path)) }
     local fibers = {}
     for i, pool in ipairs(pools) do
-      fibers[i] = tw.spawn(function()
+      fibers[i] = tw.fiber(function()
         for _ = 1, 10 do
           assert(pool:transaction(increment))
         end
       end)
     end
     for _, fiber in ipairs(fibers) do
-      fiber:join()
+      fiber:await()
     end
     assert.equal(40, value(db, "SELECT id FROM notes"))
   end)
