@@ -123,6 +123,33 @@ function contenders.nginx(template, tls, access_log, upstream_port)
   end)
 end
 
+local BUN_VERSION = "1.5.0"
+
+---Bun's program. Debian has no package, so npm installs it under build/ when it is first needed.
+---@return string path
+function contenders.bun_program()
+  local folder = "build/bun-" .. BUN_VERSION
+  local program = folder .. "/node_modules/.bin/bun"
+  if not uv.fs_stat(program) then
+    process.run({ "npm", "install", "--prefix", folder, "bun@" .. BUN_VERSION }, 600)
+  end
+  return program
+end
+
+---A script in servers/, run by Bun with the port and then `...` as its arguments. Its compiler
+---needs about a second of warming up.
+---@param script string
+---@param ... string
+---@return bench.Contender
+function contenders.bun(script, ...)
+  local arguments = { ... }
+  return contenders.server("Bun", function(port)
+    local program, path = contenders.bun_program(), files.SERVERS .. "/" .. script
+    local command = { "NODE_ENV=production", "DO_NOT_TRACK=1", program, path, tostring(port) }
+    return table.move(arguments, 1, #arguments, #command + 1, command)
+  end)
+end
+
 ---A script in servers/, run by stock Lua with the port as its argument.
 function contenders.lua(name, script)
   return contenders.server(
