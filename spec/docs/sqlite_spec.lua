@@ -5,9 +5,7 @@ describe("the SQLite guide", function()
 
   it("keeps notes", function() page:run "notes.lua" end)
 
-  it("runs one program on both databases", function()
-    page:run "either.lua"
-  end)
+  it("runs one program on both databases", function() page:run "either.lua" end)
 
   it("has no other example", function() page:check_all_used() end)
 end)

@@ -73,7 +73,10 @@ describe("the SQLite client", function()
 
   with_db("counts rows, and gives PostgreSQL's codes", {}, function(db)
     assert.equal(3, db:query(COUNT_TO .. "INSERT INTO notes (id) SELECT i FROM n", 3).affected)
-    assert.same({ { id = 3 }, affected = 1 }, db:query "DELETE FROM notes WHERE id = 3 RETURNING id")
+    assert.same(
+      { { id = 3 }, affected = 1 },
+      db:query "DELETE FROM notes WHERE id = 3 RETURNING id"
+    )
     assert.equal(0, db:query("CREATE TABLE t (id int NOT NULL REFERENCES notes)").affected)
     assert.equal("23505", code(add(db, 1)))
     assert.equal("23503", code(db:query "INSERT INTO t VALUES (9)"))
@@ -155,25 +158,29 @@ describe("the SQLite client", function()
     assert.equal(0, notes(db))
   end)
 
-  with_db("loses no update among several writers", { settings = { synchronous = "off" } }, function(db, t)
-    assert(db:query "INSERT INTO notes VALUES (0, 'count')")
-    local function increment(tx)
-      return tx:query("UPDATE notes SET id = $1", value(tx, "SELECT id FROM notes") + 1)
+  with_db(
+    "loses no update among several writers",
+    { settings = { synchronous = "off" } },
+    function(db, t)
+      assert(db:query "INSERT INTO notes VALUES (0, 'count')")
+      local function increment(tx)
+        return tx:query("UPDATE notes SET id = $1", value(tx, "SELECT id FROM notes") + 1)
+      end
+      local pools = { db, db, t:own(sqlite.open(path)), t:own(sqlite.open(path)) }
+      local fibers = {}
+      for i, pool in ipairs(pools) do
+        fibers[i] = tw.fiber(function()
+          for _ = 1, 10 do
+            assert(pool:transaction(increment))
+          end
+        end)
+      end
+      for _, fiber in ipairs(fibers) do
+        fiber:await()
+      end
+      assert.equal(40, value(db, "SELECT id FROM notes"))
     end
-    local pools = { db, db, t:own(sqlite.open(path)), t:own(sqlite.open(path)) }
-    local fibers = {}
-    for i, pool in ipairs(pools) do
-      fibers[i] = tw.fiber(function()
-        for _ = 1, 10 do
-          assert(pool:transaction(increment))
-        end
-      end)
-    end
-    for _, fiber in ipairs(fibers) do
-      fiber:await()
-    end
-    assert.equal(40, value(db, "SELECT id FROM notes"))
-  end)
+  )
 
   it("blocks outside a fiber, and says why a file cannot be opened", function()
     local db <close> = assert(sqlite.open ":memory:")
@@ -183,7 +190,10 @@ describe("the SQLite client", function()
     db:close()
     assert.equal("closed", code(db:query "SELECT 1"))
     local missing = path .. ".d/app.db"
-    assert.same({ nil, missing .. ": No such file or directory", "unavailable" }, { sqlite.open(missing) })
+    assert.same(
+      { nil, missing .. ": No such file or directory", "unavailable" },
+      { sqlite.open(missing) }
+    )
     assert(io.open(path, "w")):write(("not a database\n"):rep(20)):close()
     assert.equal("unavailable", code(sqlite.open(path)))
   end)

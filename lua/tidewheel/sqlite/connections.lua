@@ -1,4 +1,4 @@
---- A set of like connections to a file, which are made as they are needed and lent to one call each.
+--- Like connections to a file, made as they are needed and lent to one call at a time.
 local Semaphore = require "tidewheel.internal.sync.semaphore"
 local binding = require "tidewheel.core.sqlite"
 local core = require "tidewheel.core"

@@ -17,7 +17,7 @@ local WRITER = [[
   PRAGMA journal_size_limit = 33554432;
 ]]
 local READER = "PRAGMA query_only = ON; SELECT count(*) FROM sqlite_master;"
-local ON_LOOP = "PRAGMA mmap_size = 0; PRAGMA temp_store = MEMORY;" -- either could wait for the disk
+local ON_LOOP = "PRAGMA mmap_size = 0; PRAGMA temp_store = MEMORY;" -- or it could wait for the disk
 
 local LONE_BEGIN = "the next statement may be another caller's: use transaction(), not BEGIN"
 local OWN_TURN = "this would wait for the fiber's own transaction to end: write through its `tx`"
@@ -138,7 +138,8 @@ function Transaction:call(shape, sql, ...)
   if self.failure and not facts.rolls_back then return finish(pool, nil, ABORTED, "25P02") end
 
   self.busy = true
-  local ok, result, problem, code = pcall(connection.call, connection, shape, pool.timeout, sql, ...)
+  local ok, result, problem, code =
+    pcall(connection.call, connection, shape, pool.timeout, sql, ...)
   self.busy = false
   if ok and result and connection:state() == "idle" then
     ok, result = false, "a statement ended the transaction: to commit or roll back, return"

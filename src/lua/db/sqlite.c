@@ -302,8 +302,12 @@ TW_EXPORT int luaopen_tidewheel_core_sqlite(lua_State *L)
                                        {"read_file", l_read_file},
                                        {"shelve", l_shelve},
                                        {0}};
-    static const luaL_Reg functions[] = {
-        {"open", l_open}, {"take", l_take}, {"shelf", l_shelf}, {"make_file", l_make_file}, {"connect", tw_sqlite_connect}, {0}};
+    static const luaL_Reg functions[] = {{"open", l_open},
+                                         {"take", l_take},
+                                         {"shelf", l_shelf},
+                                         {"make_file", l_make_file},
+                                         {"connect", tw_sqlite_connect},
+                                         {0}};
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, configure);
     luaL_newmetatable(L, FAILURE_TYPE);

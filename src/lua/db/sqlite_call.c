@@ -194,8 +194,9 @@ static int bind_cells(tw_sqlite_call *call, sqlite3_stmt *statement, const char 
         char *end = NULL;
         long number = name ? strtol(name + 1, &end, 10) : i;
         if (number < 1 || (name && *end))
-            return fail(call, TW_SQLITE_MISUSE,
-                        sqlite3_mprintf("%s is no placeholder: write $1, or CAST($1 AS type)", name));
+            return fail(
+                call, TW_SQLITE_MISUSE,
+                sqlite3_mprintf("%s is no placeholder: write $1, or CAST($1 AS type)", name));
         wanted = number > wanted ? number : wanted;
         int result = number > call->value_count ? 0 : bind_cell(statement, i, cells[number - 1]);
         if (result != SQLITE_OK)
@@ -203,8 +204,9 @@ static int bind_cells(tw_sqlite_call *call, sqlite3_stmt *statement, const char 
     }
     if (wanted == call->value_count)
         return SQLITE_OK;
-    return fail(call, TW_SQLITE_MISUSE,
-                sqlite3_mprintf("the statement takes %ld values, not %d", wanted, call->value_count));
+    return fail(
+        call, TW_SQLITE_MISUSE,
+        sqlite3_mprintf("the statement takes %ld values, not %d", wanted, call->value_count));
 }
 
 static int bind_values(tw_sqlite_call *call, sqlite3_stmt *statement)

@@ -35,7 +35,7 @@ typedef struct tw_sqlite_connection {
     tw_snapshot snapshot;
     struct tw_kept_statement {
         sqlite3_stmt *statement;
-        int slow_runs; /* how many more times it is not to be tried on the loop */
+        int slow_runs;          /* how many more times it is not to be tried on the loop */
     } kept[TW_KEPT_STATEMENTS]; /* the one used last comes first */
     char path[];
 } tw_sqlite_connection;
@@ -48,8 +48,8 @@ typedef struct tw_sqlite_call {
     bool is_on_loop; /* it gives up rather than wait or take long */
     double deadline; /* by tw_sqlite_clock */
 
-    int result;     /* SQLite's extended code, or one of those below */
-    char *message;  /* of a failure */
+    int result;         /* SQLite's extended code, or one of those below */
+    char *message;      /* of a failure */
     sqlite3_str *cells; /* each column's name and declared type, then the rows */
     int width;
     int64_t rows, affected;

@@ -213,7 +213,8 @@ static int l_call(lua_State *L)
     lua_pushvalue(L, SQL);
     lua_rotate(L, 1, 2); /* an errand copies its first arguments: the values, and the SQL */
 
-    errand *e = tw_errand_new(L, o->connection && o->connection->writes ? &write : &read, sizeof *e, 2);
+    errand *e =
+        tw_errand_new(L, o->connection && o->connection->writes ? &write : &read, sizeof *e, 2);
     luaL_argcheck(L, o->connection, 1, "a finalizer has closed the connection");
     bool can_wait = !tw_in_pool() && tw_can_wait(L), is_on_loop = can_wait && o->serves;
     e->call = (tw_sqlite_call){.connection = o->connection,

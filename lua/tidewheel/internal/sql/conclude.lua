@@ -1,4 +1,4 @@
----Commits a transaction, unless a statement failed or its function returned false or `nil, message`.
+---Commits a transaction, unless a statement failed or its function gave false or `nil, message`.
 ---@async
 ---@param tx any # its `failure` is the message and code of a statement that failed
 ---@param commit async fun(tx: any): any, string?, string?
