@@ -18,7 +18,7 @@ Mqtt.limits = {
   max_filters = schema.integer { "That one client subscribes to", min = 1, default = 256 },
 }
 
--- Packets. The first byte is a type and its flags, so the frame itself refuses wrong flags.
+-- Packets. The first byte is a type and its flags, so a packet with wrong flags is unknown.
 
 local CONNECT, CONNACK, PUBLISH, PUBACK = 0x10, 0x20, 0x30, 0x40
 local SUBSCRIBE, SUBACK, UNSUBSCRIBE, UNSUBACK = 0x82, 0x90, 0xA2, 0xB0
@@ -46,14 +46,14 @@ local Login = record {
   { "user", when("has_user", Text) },
   { "password", when("has_password", Text) },
 }
-local OtherVersion = record { { "unread", frame.rest } }
+local Unknown = record { { "unread", frame.rest } }
 local AtMostOnce = record { { "topic", Text }, { "payload", frame.rest } }
 local AtLeastOnce = record { { "topic", Text }, Id, { "payload", frame.rest } }
 local Body = frame.choice("header", {
   [CONNECT] = record {
     { "protocol", Text },
     { "version", frame.u8 },
-    frame.choice("version", { [4] = Login }, OtherVersion),
+    frame.choice("version", { [4] = Login }, Unknown),
   },
   [CONNACK] = record { "\0", { "code", frame.u8 } },
   [PUBLISH] = AtMostOnce,
@@ -70,7 +70,7 @@ local Body = frame.choice("header", {
   [PINGREQ] = frame.nothing,
   [PINGRESP] = frame.nothing,
   [DISCONNECT] = frame.nothing,
-})
+}, Unknown)
 local Length = frame.integer(4, { varint = true })
 local Packet = record { { "header", frame.u8 }, frame.sized(Length, Body) }
 
@@ -272,6 +272,7 @@ local function connect(conn, login)
 end
 
 local function on_publish(conn, message)
+  if message.unread then return "a PUBLISH at QoS 2, which is not served, or with wrong flags" end
   if not (by_topic[message.topic] or is_topic(message.topic)) then return "a bad topic" end
   publish(message)
   if message.id then conn:write_frame(Packet, { header = PUBACK, id = message.id }) end
