@@ -36,12 +36,10 @@ local function find_circle(includes)
 end
 
 describe("C modules", function()
-  for _, folder in ipairs { "src/lua", "src/stream", "src/wire", "src/shared" } do
-    it(
-      "in " .. folder .. " do not include each other in a circle",
-      function() assert.is_nil(find_circle(read_includes(folder))) end
-    )
-  end
+  it(
+    "do not include each other in a circle",
+    function() assert.is_nil(find_circle(read_includes "src")) end
+  )
 
   it("would be found out if the scheduler's lowest included its highest", function()
     local includes = read_includes "src/lua"

@@ -2,7 +2,7 @@
 #ifndef TW_PLATFORM_POLLER_H
 #define TW_PLATFORM_POLLER_H
 
-#include "reactor/reactor.h"
+#include "reactor/task.h"
 
 typedef struct tw_poller {
     const char *name;
@@ -25,17 +25,7 @@ extern const tw_poller tw_epoll_poller;
 #define TW_BEST_POLLER tw_poll_poller
 #endif
 
-/* Hands every watch over to another poller. */
-void tw_poller_use(const tw_poller *next);
-const tw_poller *tw_poller_in_use(void);
-
 /* Looks, without waiting, for resets on the descriptors of which nothing is wanted. */
 void tw_poll_unwanted(void);
-
-void tw_watch_report(tw_watch *watch, unsigned events);
-
-/* The watch on `fd`, or NULL. All of them are below tw_watch_fd_limit(). */
-tw_watch *tw_watch_on(int fd);
-int tw_watch_fd_limit(void);
 
 #endif

@@ -1,6 +1,6 @@
 #include "reactor/virtual.h"
 
-#include "platform/poller.h"
+#include "reactor/reactor.h"
 
 #include <netinet/in.h>
 #ifdef __linux__

@@ -6,7 +6,7 @@
  * nearly always wanted again at once, and is taken back only when it fires unwanted.
  */
 #include "lua/runtime/host.h"
-#include "platform/poller.h"
+#include "reactor/reactor.h"
 
 #include <fcntl.h>
 #include <limits.h>

@@ -2,7 +2,7 @@
 #include "lua/net/conn.h"
 
 #include "lua/fiber/wait.h"
-#include "platform/poller.h"
+#include "reactor/reactor.h"
 #include "stream/counters.h"
 #include "stream/tls.h"
 

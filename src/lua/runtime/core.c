@@ -5,7 +5,7 @@
 #include "lua/net/conn.h"
 #include "lua/runtime/loop.h"
 #include "lua/runtime/optional.h"
-#include "platform/poller.h"
+#include "reactor/reactor.h"
 #include "stream/spool.h"
 #include "stream/transfer.h"
 

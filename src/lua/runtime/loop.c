@@ -5,7 +5,7 @@
 #include "lua/fiber/scheduler.h"
 #include "lua/fiber/scope.h"
 #include "lua/runtime/heap.h"
-#include "platform/poller.h"
+#include "reactor/reactor.h"
 #include "reactor/virtual.h"
 #include "stream/output.h"
 #include "stream/transfer.h"

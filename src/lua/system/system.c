@@ -1,6 +1,6 @@
 /* tidewheel.core.system: small system calls that Lua's own library lacks. None waits. */
 #include "lua/fiber/object.h"
-#include "platform/poller.h"
+#include "reactor/reactor.h"
 
 #include <errno.h>
 #include <fcntl.h>
