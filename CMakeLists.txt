@@ -60,7 +60,7 @@ if(SIMDJSON_FOUND)
 endif()
 
 optional_module(ZLIB "zlib;libdeflate" "compression" lua/codec/deflate.c lua/codec/zlib.c
-                stream/deflate.c support/compress.c)
+                stream/filters/deflate.c support/compress.c)
 
 # liburing has no binding. The loop itself uses it, from its first turn.
 find_optional(URING liburing "batched system calls")

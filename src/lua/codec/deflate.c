@@ -1,5 +1,5 @@
 /* tidewheel.core.deflate: starting compression on a connection. */
-#include "stream/deflate.h"
+#include "stream/filters/deflate.h"
 #include "lua/net/conn.h"
 #include "stream/output.h"
 

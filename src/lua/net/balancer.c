@@ -1,7 +1,7 @@
 /* tidewheel.core.balancer: reads the PROXY protocol's header, then hands the connection on. */
 #include "lua/net/conn.h"
 
-#include "stream/tls.h"
+#include "stream/filters/tls.h"
 #include "wire/proxy/header.h"
 
 #include <errno.h>

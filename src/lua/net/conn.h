@@ -1,10 +1,10 @@
-/* A stream as Lua sees it. conn.c decides what runs when; conn_read.c and conn_write.c do I/O. */
+/* A stream as Lua sees it. conn.c decides what runs when; the methods are in conn/. */
 #ifndef TW_LUA_NET_CONN_H
 #define TW_LUA_NET_CONN_H
 
 #include "lua/net/life.h"
+#include "stream/filters/tls_context.h"
 #include "stream/step.h"
-#include "stream/tls_context.h"
 
 #define TW_POLICY_TYPE "tw.Policy"
 

@@ -4,7 +4,7 @@
 #include "lua/fiber/wait.h"
 #include "reactor/reactor.h"
 #include "stream/counters.h"
-#include "stream/tls.h"
+#include "stream/filters/tls.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 /* TLS contexts, and starting TLS on a connection. tidewheel.internal.net.tls checks the options. */
 #include "lua/net/conn.h"
 
+#include "stream/filters/tls.h"
 #include "stream/output.h"
-#include "stream/tls.h"
 
 #include <openssl/x509.h>
 

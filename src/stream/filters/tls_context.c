@@ -1,6 +1,6 @@
-#include "stream/tls_context.h"
+#include "stream/filters/tls_context.h"
 
-#include "stream/tls_tickets.h"
+#include "stream/filters/tls_tickets.h"
 
 #include <limits.h>
 #include <openssl/err.h>

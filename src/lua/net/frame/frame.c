@@ -1,5 +1,5 @@
 /* tidewheel.core.frame: turns the descriptions that tidewheel.frame has checked into C's form. */
-#include "lua/net/frame.h"
+#include "lua/net/frame/frame.h"
 
 #include <string.h>
 

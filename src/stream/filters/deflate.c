@@ -4,7 +4,7 @@
  * cannot affect the compressed size of another's. An inflater is freed whenever the peer pauses
  * between blocks, and only the recent text that later blocks may refer to is kept.
  */
-#include "stream/deflate.h"
+#include "stream/filters/deflate.h"
 
 #include "stream/step.h"
 #include "support/compress.h"

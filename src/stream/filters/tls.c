@@ -2,7 +2,7 @@
  * OpenSSL reads from and writes to the filter's buffers, never the socket. Its writes cannot
  * block, so "want write" does not exist, and "want read" only means that the input has run out.
  */
-#include "stream/tls.h"
+#include "stream/filters/tls.h"
 
 #include "stream/step.h"
 

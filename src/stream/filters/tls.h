@@ -2,8 +2,8 @@
 #ifndef TW_TLS_H
 #define TW_TLS_H
 
+#include "stream/filters/tls_context.h"
 #include "stream/stream.h"
-#include "stream/tls_context.h"
 
 /* Begins the handshake; `host` is for clients. Failure, now or later, fails the stream. */
 void tw_tls_start(tw_stream *stream, tw_tls_context *context, const char *host);

@@ -5,7 +5,7 @@
  * levels of the walk are saved, and the next attempt goes on from the same place. So a frame that
  * comes a byte at a time is still read once. No input is consumed until the frame is whole.
  */
-#include "lua/net/frame.h"
+#include "lua/net/frame/frame.h"
 
 #include "lua/net/conn.h"
 

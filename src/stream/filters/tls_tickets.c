@@ -1,4 +1,4 @@
-#include "stream/tls_tickets.h"
+#include "stream/filters/tls_tickets.h"
 
 #include <openssl/core_names.h>
 #include <openssl/rand.h>

@@ -5,7 +5,7 @@
  * to be written, and each part can see what follows it, to make sure that it would be read back as
  * it was given. A value that does not fit raises before anything has been queued.
  */
-#include "lua/net/frame.h"
+#include "lua/net/frame/frame.h"
 
 #include "support/decimal.h"
 
