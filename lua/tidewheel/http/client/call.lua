@@ -7,7 +7,7 @@ local repair = require "tidewheel.http.client.repair"
 local reply = require "tidewheel.http.server.reply"
 local tw = require "tidewheel"
 local wire = require "tidewheel.core.http_client"
-local write_pieces = require "tidewheel.http.message.write_pieces"
+local write_pieces = require("tidewheel.http.message.pieces").write
 
 local MAX_INTERIM = 1 << 20 -- bytes of 1xx heads before one response
 

@@ -3,7 +3,7 @@ local departure = require "tidewheel.http.server.departure"
 local reply = require "tidewheel.http.server.reply"
 local tw = require "tidewheel"
 local wire = require "tidewheel.core.http"
-local write_pieces = require "tidewheel.http.message.write_pieces"
+local write_pieces = require("tidewheel.http.message.pieces").write
 
 local CHUNKS, HEAD_ONLY = wire.CHUNKS, wire.HEAD_ONLY
 local bodies = departure.bodies

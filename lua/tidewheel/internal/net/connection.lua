@@ -1,6 +1,7 @@
 --- The methods of every connection: those written in C, and here the ones that decide. They call
 --- each other through `Connection`, since a handler's field may hide any of them.
 local core = require "tidewheel.core"
+local dot = require "tidewheel.core.dot"
 local errors = require "tidewheel.internal.fiber.errors"
 local names = require "tidewheel.internal.net.names"
 local tls = require "tidewheel.internal.net.tls"
@@ -126,10 +127,81 @@ function Connection:start_tls(options)
   return nil, problem, code
 end
 
-Connection.read_block = require "tidewheel.internal.net.connection.read_block"
+---Its place is kept on the connection, so that a call that is cancelled can be made again.
+---@async
+---@param conn tw.Connection
+local function skip(conn, most)
+  local skipped = conn["tw.skipped"] or { decoder = dot.decoder(), size = 0 }
+  conn["tw.skipped"] = skipped
+  repeat
+    local piece, is_last, code = dot.read(conn, skipped.decoder)
+    if not piece then return nil, tostring(is_last), code end
+    skipped.size = skipped.size + #piece
+    if not is_last and skipped.size > most then Connection.close(conn) end
+  until is_last or skipped.size > most
+  conn["tw.skipped"] = nil
+  return nil, "read_block: block too long", "too_long"
+end
+
+---Reads up to a line that holds one dot, and takes the stuffing off. A block of over `max` bytes
+---gives "too_long" and is skipped; if it goes on for `max_skip` more, the connection is closed.
+---@async
+---@param max integer
+---@param max_skip? integer # limits.max_skip
+---@return string? text
+---@return string? message
+---@return string? code
+function Connection:read_block(max, max_skip)
+  if not math.type(max) then error("bad argument #1 to 'read_block' (a size expected)", 2) end
+  if not self["tw.skipped"] then
+    local text, problem, code = dot.read_whole(self, max)
+    if text then return text end
+    if text == nil then return nil, problem, code end
+  end
+  return skip(self, max + 0.0 + (max_skip or self["tw.limits"].max_skip or math.huge))
+end
+
+---Queues what `produce` returns, piece by piece until that is nil, and returns at once. Each call
+---is made when the last piece has left and other connections have had a turn; none is made once
+---the peer has gone. Later writes, and the next step, come after the last piece. If `produce`
+---raises, the connection is reset without them.
+---@async
+---@param produce async fun(conn: tw.Connection): string?
+---@return true? ok
+---@return string? message
+---@return string? code
+function Connection:write_steps(produce)
+  if not core.is_callable(produce) then
+    error("bad argument #1 to 'write_steps' (function expected)", 2)
+  end
+
+  local write = Connection.write
+  ---@async
+  local function step()
+    local piece = produce(self)
+    if not piece then return end
+    if type(piece) ~= "string" and type(piece) ~= "number" then
+      error(("write_steps: a piece must be a string or nil, not a %s"):format(type(piece)), 0)
+    end
+    if write(self, piece) then write(self, step) end
+  end
+  return write(self, step)
+end
+
+---Flushes, then compresses both directions with raw DEFLATE, inside TLS if that is in use. Unread
+---input counts as compressed. Corrupt input ends the connection.
+---@async
+---@return true? ok
+---@return string? message
+---@return string? code
+function Connection:start_deflate()
+  local deflate = require "tidewheel.core.deflate" -- here, since a build may lack zlib
+  local flushed, problem, code = Connection.flush(self)
+  if not flushed then return nil, problem, code end
+  return deflate.begin(self)
+end
+
 Connection.read_frame = require("tidewheel.core.frame").read
 Connection.write_frame = require("tidewheel.core.frame").write
-Connection.start_deflate = require "tidewheel.internal.net.connection.start_deflate"
-Connection.write_steps = require "tidewheel.internal.net.connection.write_steps"
 
 return Connection
