@@ -1,7 +1,7 @@
 local daemon = require "spec.support.daemon"
 local http = require "spec.support.http"
 local loop = require "spec.support.loop"
-local memory = require "tidewheel.internal.daemon.memory"
+local memory = require "tidewheel.internal.daemon.worker.memory"
 local process = require "spec.support.process"
 local wait = require "spec.support.wait"
 

@@ -145,7 +145,7 @@ for _, version in ipairs { "-tls1_2", "-tls1_3" } do
 
     it("outlasts two rotations of the keys, and not a third", function(t)
       local keys, tickets =
-        require "tidewheel.core.tickets", require "tidewheel.internal.daemon.tickets"
+        require "tidewheel.core.tickets", require "tidewheel.internal.daemon.master.tickets"
       local function rotate()
         tickets.rotate()
         keys.use(table.unpack(tickets.keys))

@@ -102,7 +102,7 @@ describe("a metric", function()
   end)
 
   it("outlasts its workers for 20,000 series", function()
-    local totals = require "tidewheel.internal.daemon.totals"
+    local totals = require "tidewheel.internal.daemon.master.totals"
     for worker, first in ipairs { 1, 10001, 20000 } do
       local series = {}
       for n = first, first + 9999 do

@@ -25,7 +25,7 @@ end
 ---What the master would find wrong, as far as that shows without binding or writing.
 ---@async
 local function check_resources(settings)
-  require("tidewheel.internal.daemon.privileges").look_up(settings)
+  require("tidewheel.internal.daemon.worker.privileges").look_up(settings)
   for _, key in ipairs { "control", "pid_file", "log_file" } do
     check_path(key, settings[key])
   end
@@ -48,7 +48,7 @@ local function give_up_root(settings)
     require("tidewheel.internal.system.source").read
   )
   if require("tidewheel.core.daemon").uid() ~= 0 then return end
-  require("tidewheel.internal.daemon.privileges").drop(settings, { settings.path:match "[^/]*$" })
+  require("tidewheel.internal.daemon.worker.privileges").drop(settings, { settings.path:match "[^/]*$" })
 end
 
 ---What would run, but hardly as it was meant to.

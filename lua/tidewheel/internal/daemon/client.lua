@@ -1,4 +1,4 @@
---- The other end of the control socket. control.lua has the commands.
+--- The other end of the control socket. master/control.lua has the commands.
 local Rpc = require "tidewheel.internal.daemon.rpc"
 local socket = require "tidewheel.core.unix_socket"
 

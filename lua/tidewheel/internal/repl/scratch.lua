@@ -3,7 +3,7 @@
 local core = require "tidewheel.core"
 local errors = require "tidewheel.internal.fiber.errors"
 local options = require "tidewheel.internal.daemon.options"
-local runaway = require "tidewheel.internal.daemon.runaway"
+local runaway = require "tidewheel.internal.daemon.worker.runaway"
 local session = require "tidewheel.internal.repl.session"
 local tw = require "tidewheel"
 local units = require "tidewheel.schema.units"

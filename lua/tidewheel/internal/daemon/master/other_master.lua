@@ -1,6 +1,6 @@
 --- The metrics during an upgrade. A scrape may reach a worker of either master, so each master adds
 --- the other's figures to its own, and the one that stays keeps the counts of the one that goes.
-local totals = require "tidewheel.internal.daemon.totals"
+local totals = require "tidewheel.internal.daemon.master.totals"
 local tw = require "tidewheel"
 
 local PATIENCE = 2000 -- the other waits half of this for a worker that is stuck

@@ -1,10 +1,10 @@
---- A worker as the master sees it. The other side is worker.lua.
+--- A worker as the master sees it. The other side is ../worker/init.lua.
 local Rpc = require "tidewheel.internal.daemon.rpc"
 local launch = require "tidewheel.internal.daemon.launch"
 local log = require "tidewheel.log"
-local other_master = require "tidewheel.internal.daemon.other_master"
-local tickets = require "tidewheel.internal.daemon.tickets"
-local totals = require "tidewheel.internal.daemon.totals"
+local other_master = require "tidewheel.internal.daemon.master.other_master"
+local tickets = require "tidewheel.internal.daemon.master.tickets"
+local totals = require "tidewheel.internal.daemon.master.totals"
 local tw = require "tidewheel"
 
 local PATIENCE = 1000 -- for an answer that takes no work

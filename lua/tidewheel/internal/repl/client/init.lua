@@ -1,8 +1,8 @@
 --- `tidewheel repl`: takes lines from a terminal, a pipe or the command line to the chosen workers.
-local Targets = require "tidewheel.internal.repl.targets"
+local Targets = require "tidewheel.internal.repl.client.targets"
 local columns = require "tidewheel.internal.columns"
 local disk = require "tidewheel.core.disk"
-local terminal = require "tidewheel.internal.repl.terminal"
+local terminal = require "tidewheel.internal.repl.client.terminal"
 local tw = require "tidewheel"
 
 local EXIT_STATUS = { ok = 0, quit = 0, failed = 1, unfinished = 1, interrupted = 130 }

@@ -4,7 +4,7 @@ local client = require "tidewheel.internal.daemon.client"
 local daemon = require "tidewheel.core.daemon"
 local process = require "tidewheel.core.process"
 local system = require "tidewheel.core.system"
-local terminal = require "tidewheel.internal.repl.terminal"
+local terminal = require "tidewheel.internal.repl.client.terminal"
 local tw = require "tidewheel"
 
 local PATIENCE = 30000

@@ -1,6 +1,6 @@
 --- The control socket, through which the other commands reach a master.
 local Rpc = require "tidewheel.internal.daemon.rpc"
-local WorkerHandle = require "tidewheel.internal.daemon.worker_handle"
+local WorkerHandle = require "tidewheel.internal.daemon.master.worker_handle"
 local core = require "tidewheel.core"
 local daemon = require "tidewheel.core.daemon"
 local log = require "tidewheel.log"

@@ -1,11 +1,11 @@
 --- One version of the configuration and the code, and the workers that run it. The first of them
 --- reads the files; every later one is given the same texts, whatever is on disk by then.
 local Rpc = require "tidewheel.internal.daemon.rpc"
-local WorkerHandle = require "tidewheel.internal.daemon.worker_handle"
+local WorkerHandle = require "tidewheel.internal.daemon.master.worker_handle"
 local core = require "tidewheel.core"
 local daemon = require "tidewheel.core.daemon"
 local log = require "tidewheel.log"
-local resources = require "tidewheel.internal.daemon.resources"
+local resources = require "tidewheel.internal.daemon.master.resources"
 local system = require "tidewheel.core.system"
 local tw = require "tidewheel"
 

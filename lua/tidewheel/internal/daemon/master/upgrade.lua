@@ -1,14 +1,14 @@
 --- Replacing the program itself. A new master takes over everything that this one holds, and both
 --- serve until one of them is stopped, so that going back is as easy as going on.
 local Rpc = require "tidewheel.internal.daemon.rpc"
-local WorkerHandle = require "tidewheel.internal.daemon.worker_handle"
+local WorkerHandle = require "tidewheel.internal.daemon.master.worker_handle"
 local launch = require "tidewheel.internal.daemon.launch"
 local log = require "tidewheel.log"
-local other_master = require "tidewheel.internal.daemon.other_master"
+local other_master = require "tidewheel.internal.daemon.master.other_master"
 local process = require "tidewheel.core.process"
-local resources = require "tidewheel.internal.daemon.resources"
-local systemd = require "tidewheel.internal.daemon.systemd"
-local tickets = require "tidewheel.internal.daemon.tickets"
+local resources = require "tidewheel.internal.daemon.master.resources"
+local systemd = require "tidewheel.internal.daemon.master.systemd"
+local tickets = require "tidewheel.internal.daemon.master.tickets"
 local tw = require "tidewheel"
 
 local upgrade = {
