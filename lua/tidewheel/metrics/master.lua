@@ -26,7 +26,7 @@ instruments.declare("counter", "tidewheel_log_messages_total", "Logged messages.
 
 ---@param master tw.Master
 ---@return tw.Tally
-return function(master)
+local function master_metrics(master)
   reload_failed.value = master.reload_error and 1 or 0
   for _, series in pairs(expiry.series) do
     series.value = nil -- a file that the configuration has dropped is not shown
@@ -36,3 +36,5 @@ return function(master)
   end
   return require("tidewheel.metrics.exposition").samples()
 end
+
+return master_metrics

@@ -29,7 +29,7 @@ end
 ---@param url string
 ---@return tw.RedisTarget? target
 ---@return string? complaint
-return function(url)
+local function parse_url(url)
   if url:find "^unix:." then return { address = url, database = 0 } end
   local scheme, authority, database = url:match "^(%a+)://([^/?#]+)/?(%d?%d?%d?%d?%d?)$"
   scheme = scheme and scheme:lower()
@@ -48,3 +48,5 @@ return function(url)
     password = password ~= "" and password or nil,
   }
 end
+
+return parse_url

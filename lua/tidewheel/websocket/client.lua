@@ -62,7 +62,7 @@ end
 ---@return string? message
 ---@return string? code
 ---@return tw.Response? refusal
-return function(address, options)
+local function connect(address, options)
   if type(address) ~= "string" then error("bad argument #1 to 'connect' (a URL expected)", 2) end
   local settings = schema.check(SETTINGS, options or {})
   settings.compress = settings.compress and handshake.CAN_COMPRESS
@@ -91,3 +91,5 @@ return function(address, options)
   conn:become(classes[settings.max_spool])
   return ws
 end
+
+return connect

@@ -139,7 +139,7 @@ end
 ---@param max_spool integer
 ---@param handler? tw.WebSocketHandler # none for a client
 ---@return tw.Protocol
-return function(max_spool, handler)
+local function class_for(max_spool, handler)
   local class = tw.protocol("websocket", Base) --[[@as tw.WebSocketConnection]]
   class.limits = { idle_timeout = false, max_spool = max_spool }
   class["tw.keeps_input"] = not handler or tw.is_callable(handler) or nil
@@ -151,3 +151,5 @@ return function(max_spool, handler)
   end
   return class
 end
+
+return class_for

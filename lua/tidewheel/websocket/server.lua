@@ -80,7 +80,7 @@ end
 ---@param handler tw.WebSocketHandler
 ---@param options? tw.WebSocketServerOptions
 ---@return tw.App
-return function(handler, options)
+local function websocket_app(handler, options)
   local steps = type(handler) == "table" and (handler.init or handler.event_step)
   if not steps and not tw.is_callable(handler) then
     error("a WebSocket's handler must be a function, or a table with init or event_step", 2)
@@ -89,3 +89,5 @@ return function(handler, options)
   local class = class_for(settings.max_spool, handler)
   return function(req) return accept(req, settings, class) end
 end
+
+return websocket_app

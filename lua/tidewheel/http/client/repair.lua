@@ -41,7 +41,7 @@ end
 ---@param head string
 ---@param answers_head boolean
 ---@return string? head
-return function(head, answers_head)
+local function repair(head, answers_head)
   -- RFC 9112 sections 2.2 and 5.2, and RFC 9110 section 5.5.
   head = head:gsub("\r\n", "\n"):gsub("\n[ \t]+", " "):gsub("[\0-\8\11-\31\127]", " ")
   local version, status, fields = head:match "^(HTTP/1%.%d)[ \t]+(%d%d%d)%f[%D][^\n]*\n(.*)"
@@ -66,3 +66,5 @@ return function(head, answers_head)
   if not (length and coding) then return nil end
   return table.concat(lines, "\r\n") .. "\r\n" .. length .. coding .. "\r\n"
 end
+
+return repair

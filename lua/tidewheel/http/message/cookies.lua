@@ -16,7 +16,7 @@ local SAME_SITE = { lax = "; SameSite=Lax", strict = "; SameSite=Strict", none =
 ---@param value string|number|false # false removes the cookie
 ---@param options? table
 ---@return string
-return function(name, value, options)
+local function cookie(name, value, options)
   if type(name) ~= "string" or not is_token(name) then
     error(("%s is not a cookie's name"):format(schema.show(name)), 2)
   elseif value ~= false and type(value) ~= "string" and type(value) ~= "number" then
@@ -41,3 +41,5 @@ return function(name, value, options)
     .. (options.http_only and "; HttpOnly" or "")
     .. (secure and "; Secure" or "")
 end
+
+return cookie

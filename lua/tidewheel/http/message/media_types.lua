@@ -43,7 +43,7 @@ local system
 ---@param name string
 ---@param own? table<string, string> # by extension; these come first, and are sent as they are
 ---@return string
-return function(name, own)
+local function media_type_of(name, own)
   local extension = (name:match "%.([^./]*)$" or ""):lower()
   if own and own[extension] then return own[extension] end
   local found = COMMON[extension]
@@ -53,3 +53,5 @@ return function(name, own)
   end
   return found:find "^text/" and found .. "; charset=utf-8" or found
 end
+
+return media_type_of

@@ -118,7 +118,7 @@ end
 ---@param source? tw.BodySource
 ---@return integer? flags # of the reply; nil if it could not be finished
 ---@return any successor # with `SWITCHED`, the connection's next handler
-return function(conn, out, method, path, head, flags, source)
+local function exchange(conn, out, method, path, head, flags, source)
   -- Five fields make room for eight, so the next three cost no rehash.
   local req = setmetatable({
     method = method,
@@ -140,3 +140,5 @@ return function(conn, out, method, path, head, flags, source)
   if log then log_request(log, conn, head, status, more, started, req, sent) end
   return sent, more
 end
+
+return exchange

@@ -222,7 +222,7 @@ end
 ---@param limits? table
 ---@return table<string, string|tw.Upload> first # of each name
 ---@return table<string, (string|tw.Upload)[]> all
-return function(req, limits)
+local function read_form(req, limits)
   limits = check_limits(limits)
   local coding = request.header(req, "content-encoding")
   if coding and coding:lower() ~= "identity" then reply.fail(415, "The form is compressed") end
@@ -236,3 +236,5 @@ return function(req, limits)
   if rawget(req, "tw.source") then reply.fail(415, "The body is not a form") end
   return {}, {}
 end
+
+return read_form

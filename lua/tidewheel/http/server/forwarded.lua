@@ -78,7 +78,7 @@ end
 ---Wraps a listener's app, and tells the listener which connections carry many clients.
 ---@param class tw.Http
 ---@param options { from: string[], header: string }
-return function(class, options)
+local function believe_forwarded(class, options)
   local is_proxy, app, limit =
     tw.networks(options.from), class["tw.app"], class["tw.limits"].max_per_address
   local header = options.header:lower()
@@ -106,3 +106,5 @@ return function(class, options)
     return limited(req)
   end
 end
+
+return believe_forwarded

@@ -38,7 +38,7 @@ local JSON_HINT = " (for JSON, return just http.json(value))"
 ---@param body any
 ---@return integer? flags
 ---@return integer? length
-return function(out, flags, status, headers, body)
+local function write_stream(out, flags, status, headers, body)
   if io.type(body) then body = reply.file(body) end
   local _source <close> = reply.closable(body)
   local is_file = reply.is_file(body)
@@ -66,3 +66,5 @@ return function(out, flags, status, headers, body)
   end
   return owed.finished and sent or nil, length
 end
+
+return write_stream

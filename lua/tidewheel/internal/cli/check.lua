@@ -48,7 +48,10 @@ local function give_up_root(settings)
     require("tidewheel.internal.system.source").read
   )
   if require("tidewheel.core.daemon").uid() ~= 0 then return end
-  require("tidewheel.internal.daemon.worker.privileges").drop(settings, { settings.path:match "[^/]*$" })
+  require("tidewheel.internal.daemon.worker.privileges").drop(
+    settings,
+    { settings.path:match "[^/]*$" }
+  )
 end
 
 ---What would run, but hardly as it was meant to.

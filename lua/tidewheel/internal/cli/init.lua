@@ -19,7 +19,7 @@ end
 
 ---@param argv string[]
 ---@return integer? status
-return function(argv)
+local function main(argv)
   require "tidewheel.internal.fiber.stdlib"()
   -- Only a master starts a worker, and that should not have to load every command first.
   if argv[1] == "worker" then return require "tidewheel.internal.daemon.worker"() end
@@ -49,3 +49,5 @@ return function(argv)
   local args = parser:parse(argv)
   return require("tidewheel.internal.cli." .. args.command).run(args, parser)
 end
+
+return main

@@ -6,7 +6,7 @@ local ECHO = 50
 
 ---@param on_first fun(name: string)
 ---@param on_repeat fun(name: string)
-return function(on_first, on_repeat)
+local function on_stop_signals(on_first, on_repeat)
   local first
   assert(tw.signal({ "TERM", "INT", "QUIT" }, function(_, name)
     if not first then
@@ -17,3 +17,5 @@ return function(on_first, on_repeat)
     end
   end))
 end
+
+return on_stop_signals

@@ -121,7 +121,7 @@ end
 ---@param fn fun(nursery: tw.Nursery, ...): ...
 ---@param ... any
 ---@return any ... # what `fn` returned
-return function(fn, ...)
+local function with_nursery(fn, ...)
   local scope <close> = core.scope("nursery", nil, fn)
   local nursery = setmetatable({ scope = scope, children = {}, running = 0 }, Nursery)
   nursery.token = setmetatable({ nursery = nursery }, Token)
@@ -145,3 +145,5 @@ return function(fn, ...)
   if nursery.failure then error(nursery.failure, 0) end
   if nursery.results then return table.unpack(nursery.results, 1, nursery.results.n) end
 end
+
+return with_nursery

@@ -198,7 +198,9 @@ end
 ---@param ... any # passed to `fn`
 ---@return any ... # what `fn` returned
 ---@overload fun(options: tw.RunOptions, fn: function, ...): ...
-return function(fn, ...)
+local function run_loop(fn, ...)
   if type(fn) == "table" and not core.is_callable(fn) then return run_with(fn, ...) end
   return run_with({}, fn, ...)
 end
+
+return run_loop

@@ -89,9 +89,11 @@ local function require_yieldably(name)
 end
 
 ---Replaces `require` and most of `coroutine`. Call it before other modules take references to them.
-return function()
+local function patch_stdlib()
   for name, fn in pairs(require "tidewheel.core.coroutine") do
     rawset(coroutine, name, fn)
   end
   rawset(_G, "require", require_yieldably)
 end
+
+return patch_stdlib

@@ -14,6 +14,8 @@ local tls = require "tidewheel.internal.net.tls"
 ---@field ["tw.outgoing"]? boolean
 local Connection = core.connection
 
+local write = Connection.write
+
 local DEFERRED = setmetatable({}, { __name = "deferred calls" })
 
 ---@param conn tw.Connection
@@ -175,7 +177,6 @@ function Connection:write_steps(produce)
     error("bad argument #1 to 'write_steps' (function expected)", 2)
   end
 
-  local write = Connection.write
   ---@async
   local function step()
     local piece = produce(self)

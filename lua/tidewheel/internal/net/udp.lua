@@ -99,7 +99,7 @@ end
 ---@return tw.Udp? socket
 ---@return string? message
 ---@return string? code
-return function(address, handler, options)
+local function open_udp(address, handler, options)
   local class = object.class(Udp, handler)
   local fd, problem, code = open(address, schema.check(OPTIONS, options or {}))
   if not fd then return nil, problem, code end
@@ -112,3 +112,5 @@ return function(address, handler, options)
   if handler then watch.hold_loop(self) end
   return self
 end
+
+return open_udp

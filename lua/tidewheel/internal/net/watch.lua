@@ -31,7 +31,7 @@ local function step(self, events) return getmetatable(self).event_step(self, eve
 ---@return tw.Watch? watch
 ---@return string? message
 ---@return string? code
-return function(handle, handler, options)
+local function watch_handle(handle, handler, options)
   options = schema.check(OPTIONS, options or {}) --[[@as tw.WatchOptions]]
   local fd = readiness.descriptor_of(handle)
   if not fd then error("watch: the handle is closed", 2) end
@@ -42,3 +42,5 @@ return function(handle, handler, options)
   watch.hold_loop(self)
   return self
 end
+
+return watch_handle

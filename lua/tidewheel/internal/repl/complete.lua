@@ -90,7 +90,7 @@ end
 ---@param text string
 ---@return string[] matches
 ---@return string word # that each of them begins with
-return function(session, text)
+local function complete(session, text)
   local names, word = candidates(session, text)
   local matches = {}
   for name in pairs(names) do
@@ -99,3 +99,5 @@ return function(session, text)
   table.sort(matches)
   return matches, word
 end
+
+return complete

@@ -93,4 +93,6 @@ end
 ---@async
 ---@param value any
 ---@param out async fun(piece: string)
-return function(value, out) write(value, { out = out, open = {}, left = MAX_VALUES }, 1) end
+local function export(value, out) write(value, { out = out, open = {}, left = MAX_VALUES }, 1) end
+
+return export

@@ -145,7 +145,7 @@ end
 ---The holders, the largest first.
 ---@async
 ---@param query? tw.Query
-return function(query)
+local function survey_memory(query)
   local census =
     setmetatable({ rows = {}, named = {}, owners = {}, modules = {}, counted = {} }, Census)
   for name, module in pairs(package.loaded) do
@@ -158,3 +158,5 @@ return function(query)
   local held = { by = "size", where = function(row) return row.size > 0 end }
   return listing.new(HOLDERS, listing.new(HOLDERS, census.rows, held), query)
 end
+
+return survey_memory

@@ -225,7 +225,7 @@ end
 ---@async
 ---@param name string # a module, or a file that the configuration names
 ---@param choices? table<string, boolean> # true to keep a local's or a field's value, false not to
-return function(name, choices)
+local function reload(name, choices)
   local files = sources.find(name)
   if not files[1] then error(("%s is not a module or a file that is loaded"):format(name), 0) end
   if sources.is_ours(files[1]) then error(name .. " is a part of Tidewheel itself", 0) end
@@ -255,3 +255,5 @@ return function(name, choices)
   report.kept, report.reset = names_in(kept), names_in(reset)
   return setmetatable(report, Report)
 end
+
+return reload

@@ -13,7 +13,7 @@ local RPC_FD = 3
 local function default(name) return units.duration(options.KNOWN[name].default) end
 
 ---@param argv string[]
-return function(argv)
+local function run_scratch(argv)
   errors.witness = require "tidewheel.internal.repl.failures"
   runaway.watch(default "runaway_warning", default "runaway_timeout")
   io.stdout:setvbuf "no"
@@ -23,3 +23,5 @@ return function(argv)
     core.stop()
   end)
 end
+
+return run_scratch

@@ -346,7 +346,7 @@ end
 ---@async
 ---@param fd integer
 ---@param options { client: string, json: boolean? }
-return function(fd, options)
+local function serve_session(fd, options)
   local session = { fd = fd, options = options, lines = {}, taps = {}, dropped = 0 }
   session.changed, session.variables = tw.event(), helpers(session)
   session.env = environment(session)
@@ -362,3 +362,5 @@ return function(fd, options)
   local _session <close> = setmetatable(session, Session)
   session.rpc.ended:await()
 end
+
+return serve_session

@@ -18,4 +18,6 @@ Guard.__close = Guard.release
 ---@param holder any
 ---@param undo fun(holder: any)
 ---@return tw.Guard
-return function(holder, undo) return setmetatable({ holder = holder, undo = undo }, Guard) end
+local function guard(holder, undo) return setmetatable({ holder = holder, undo = undo }, Guard) end
+
+return guard

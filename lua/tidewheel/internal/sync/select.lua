@@ -91,7 +91,7 @@ end
 ---@param cases tw.SelectCases
 ---@return tw.Channel? channel # nil on timeout; with `default`, whatever that returns
 ---@return any value # that was got or put; nil if the channel is shut down
-return function(cases)
+local function select_case(cases)
   local mistake = find_mistake(cases)
   if mistake then error(("bad argument #1 to 'select' (%s)"):format(mistake), 2) end
   if not cases.default then core.check_wait "select" end
@@ -100,3 +100,5 @@ return function(cases)
   if cases.default then return cases.default() end
   return wait(cases)
 end
+
+return select_case

@@ -45,7 +45,7 @@ end
 ---@return tw.ExecuteResult? result
 ---@return string? message
 ---@return string? code
-return function(argv, options)
+local function execute(argv, options)
   options = schema.check(OPTIONS, options or {}) --[[@as tw.ExecuteOptions]]
   local limit = options.max_output
   if options.input and options.stdin then error("execute: give input or stdin, not both", 2) end
@@ -72,3 +72,5 @@ return function(argv, options)
     stderr = stderr,
   }
 end
+
+return execute

@@ -298,7 +298,7 @@ end
 ---@async
 ---@param path string
 ---@param watches boolean # reloads whenever a file changes
-return function(path, watches)
+local function run_master(path, watches)
   path = resources.absolute(assert(daemon.real_path "."), path)
   local master = setmetatable({
     path = path,
@@ -320,3 +320,5 @@ return function(path, watches)
   finish(master)
   if failed then error(problem, 0) end
 end
+
+return run_master

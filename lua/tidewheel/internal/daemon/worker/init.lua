@@ -220,7 +220,9 @@ local function work()
   core.stop() -- what still runs, such as the application's own loops, is cancelled and cleans up
 end
 
-return function()
+local function run_worker()
   services.hold()
   tw.run(work)
 end
+
+return run_worker

@@ -205,7 +205,7 @@ end
 ---@async
 ---@param args { socket: string?, eval: string[], worker: string?, json: boolean? }
 ---@return integer status
-return function(args)
+local function run_client(args)
   local targets <close> = Targets.new(args.socket, args.json)
   local workers = (args.socket or args.worker) and targets:choose(args.worker)
   if not workers then targets:start_scratch() end
@@ -217,3 +217,5 @@ return function(args)
   if disk.is_terminal(0) then return prompt:converse(workers) end
   return prompt:loop(terminal.read_plain, true)
 end
+
+return run_client

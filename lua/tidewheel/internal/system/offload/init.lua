@@ -30,7 +30,7 @@ end
 ---@param name string
 ---@param ... any
 ---@return any ...
-return function(module, name, ...)
+local function call_on_thread(module, name, ...)
   if type(module) ~= "string" or type(name) ~= "string" then
     error("offload: the names of a module and of a function in it expected", 2)
   end
@@ -41,3 +41,5 @@ return function(module, name, ...)
   end
   return conclude(parcel.unpack(reply, long_reply))
 end
+
+return call_on_thread

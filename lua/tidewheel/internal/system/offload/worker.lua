@@ -89,9 +89,11 @@ end
 ---@param long string
 ---@return string reply
 ---@return string? long
-return function(request, long)
+local function run_job(request, long)
   local ok, reply, long_reply = xpcall(call, describe, parcel.unpack(request, long))
   if ok then return reply, long_reply end
   if type(reply) ~= "table" then error(reply, 0) end -- there was no memory to describe it
   return reply[1], reply[2]
 end
+
+return run_job
