@@ -14,7 +14,7 @@ describe("a feature", function()
     hiredis = [[require "tidewheel.redis"]],
     libpq = [[require "tidewheel.postgres"]],
     libxcrypt = [[require "tidewheel.core.crypt"]],
-    gmime = [[require "tidewheel.news.archive.decode"]],
+    gmime = [[require "tidewheel.news.mail.decode"]],
   } do
     it(("that needs %s loads, or names it if the build lacks it"):format(library), function(t)
       local result = process.tidewheel { "run", t:file(code) }

@@ -8,7 +8,6 @@ local version = require "tidewheel.news.archive.version"
 local MAX_NAME = 200 -- characters
 local THREAD_STEP = 256
 
----@type table<string, tw.archive.Page>
 local downloads = {}
 
 ---Three guards keep a sender's bytes from running as this site: the type, the disposition, and a
@@ -25,6 +24,8 @@ local function as_file(name, media_type)
     ["content-security-policy"] = "sandbox; default-src 'none'",
   }
 end
+
+downloads.as_file = as_file
 
 function downloads.raw(view)
   local text = view.store:text(view.group.name, view.number)
@@ -52,10 +53,13 @@ function downloads.group(view)
   return as_mbox(view, view.group.name, mbox.numbers(view.store, view.group))
 end
 
----Each step asks by the last article that it saw, in case an earlier one is removed meanwhile.
-function downloads.thread(view)
+---Iterates over a thread's numbers. Each step asks by the last article that it saw, in case an
+---earlier one is removed meanwhile.
+---@param view tw.archive.View
+---@return fun(): integer?
+function downloads.thread_numbers(view)
   local group, numbers, index = view.group, {}, 0
-  local function next_number()
+  return function()
     if index == #numbers then
       local last = numbers[index]
       numbers = view.store:thread(group.name, last or view.number, last or 1, THREAD_STEP, 1)
@@ -65,7 +69,10 @@ function downloads.thread(view)
     index = index + 1
     return numbers[index] and numbers[index] <= group.high and numbers[index] or nil
   end
-  return as_mbox(view, group.name .. "-" .. view.number, next_number)
+end
+
+function downloads.thread(view)
+  return as_mbox(view, view.group.name .. "-" .. view.number, downloads.thread_numbers(view))
 end
 
 return downloads

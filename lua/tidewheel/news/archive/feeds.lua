@@ -9,8 +9,7 @@ local views = require "tidewheel.news.archive.views"
 
 local ENTRIES = 25
 
----@type table<string, tw.archive.Page>
-local feeds = {}
+local feeds = { ENTRIES = ENTRIES }
 
 local function stamp(time) return os.date("!%Y-%m-%dT%H:%M:%SZ", time) end
 
@@ -22,18 +21,23 @@ end
 
 ---Links are relative to the feed (section 2), since a proxy may know a name that we do not.
 ---@param view tw.archive.View
----@param numbers integer[]
-local function feed(view, numbers, about)
+---@param articles tw.archive.View[] # each with its group and number
+---@param about table # `name`, which is its own for good; `title`; and the links `self` and `page`
+function feeds.of(view, articles, about)
   local headers = { ["content-type"] = "application/atom+xml; charset=utf-8" }
-  local status = version(view, headers)
+  local status = about.is_versioned and version(view, headers)
   if status then return status, headers end
 
-  local items, latest, index = summary.all(view, numbers), nil, -1
-  for _, item in ipairs(items) do
-    local time = item.time or view.group.created
-    item.time, latest = time, math.max(latest or time, time)
+  local items, latest, index = {}, nil, -1
+  for _, article in ipairs(articles) do
+    local item = summary.of(article, article.number) --[[@as table?]]
+    if item then
+      local time = item.time or article.group.created
+      item.view, item.time, latest = article, time, math.max(latest or time, time)
+      items[#items + 1] = item
+    end
   end
-  about.updated = stamp(latest or view.group.created)
+  about.id, about.updated = feed_id(about.name), stamp(latest or view.group and view.group.created)
 
   ---@async
   local function next_piece()
@@ -42,11 +46,11 @@ local function feed(view, numbers, about)
     if not item then
       return index == 0 and views.feed(about) or index == #items + 1 and "</feed>\n" or nil
     end
-    local found = message.load(view, item.number)
+    local found = message.load(item.view, item.number)
     return found
         and views.entry {
           id = "mid:" .. url.escape(item.id:sub(2, -2)):gsub("%%40", "@"), -- RFC 2392
-          page = view.top .. view.group.name .. "/" .. item.number,
+          page = view.top .. item.view.group.name .. "/" .. item.number,
           updated = stamp(item.time),
           item = item,
           found = found,
@@ -57,26 +61,36 @@ local function feed(view, numbers, about)
   return 200, headers, next_piece
 end
 
+local function feed(view, numbers, about)
+  local articles = {}
+  for index, number in ipairs(numbers) do
+    articles[index] = setmetatable({ number = number }, { __index = view })
+  end
+  about.is_versioned = true
+  return feeds.of(view, articles, about)
+end
+
 function feeds.group(view)
   local name, numbers = view.group.name, {}
   for i = 1, ENTRIES do
     numbers[i] = view.store:adjacent(name, numbers[i - 1] or view.group.high + 1, -1)
     if not numbers[i] then break end
   end
-  local id = feed_id(name .. " " .. view.group.created)
-  return feed(view, numbers, { id = id, title = name, self = "feed.atom", page = "./" })
+  local id = name .. " " .. view.group.created
+  return feed(view, numbers, { name = id, title = name, self = "feed.atom", page = "./" })
 end
 
 function feeds.thread(view)
   local group, item = view.group, summary.of(view, view.number)
   if not item then return nil end
   local numbers = view.store:thread(group.name, view.number, group.high, ENTRIES, -1)
-  local id = feed_id(group.name .. " " .. item.id)
-  return feed(
-    view,
-    numbers,
-    { id = id, title = item.subject, self = "thread.atom", page = "thread" }
-  )
+  local page = ("%s%s/%d/thread"):format(view.top, group.name, view.number)
+  return feed(view, numbers, {
+    name = group.name .. " " .. item.id,
+    title = item.subject,
+    self = page .. ".atom",
+    page = page,
+  })
 end
 
 return feeds

@@ -2,7 +2,7 @@
 local conditions = require "tidewheel.http.message.conditions"
 local core = require "tidewheel.core"
 local crypto = require "tidewheel.crypto"
-local decode = require "tidewheel.news.archive.decode"
+local decode = require "tidewheel.news.mail.decode"
 local message = require "tidewheel.news.archive.message"
 local prose = require "tidewheel.news.archive.prose"
 local reply = require "tidewheel.http.server.reply"
@@ -27,6 +27,9 @@ local function opening(view, title, feed)
   }
 end
 
+---The way to the group. A message has several addresses, so no link is relative to one of them.
+local function home(view) return view.top .. view.group.name .. "/" end
+
 ---@return any
 local function number_in(view, key, default)
   local digits = view.req.query[key]
@@ -35,12 +38,14 @@ local function number_in(view, key, default)
     or reply.fail(400, key .. " must be a number")
 end
 
+---A whole page, around `content`.
+function pages.whole(view, title, feed, content, status)
+  return reply.html(opening(view, title, feed) .. content .. views.CLOSING, status)
+end
+
 function pages.missing(view)
   view.group = nil
-  return reply.html(
-    opening(view, "Not found") .. views.missing { top = view.top } .. views.CLOSING,
-    404
-  )
+  return pages.whole(view, "Not found", nil, views.missing { top = view.top }, 404)
 end
 
 function pages.style(view)
@@ -71,7 +76,7 @@ end
 function pages.front(view)
   local groups, more = visible_groups(view, view.req.query.after or "")
   local content = views.front { site = view.options, groups = groups, more = more }
-  return reply.html(opening(view) .. content .. views.CLOSING)
+  return pages.whole(view, nil, nil, content)
 end
 
 function pages.group(view)
@@ -90,7 +95,7 @@ function pages.group(view)
     older = more and more.last + 1,
     newer = before <= group.high,
   }
-  return reply.html(opening(view, group.name, "feed.atom") .. content .. views.CLOSING)
+  return pages.whole(view, group.name, "feed.atom", content)
 end
 
 ---@async
@@ -105,7 +110,7 @@ local function render_message(view, item, heading)
     head[#head + 1] = value and { name, value }
   end
   return views.message {
-    at = view.top .. view.group.name .. "/" .. item.number,
+    at = home(view) .. item.number,
     item = item,
     heading = heading,
     head = head,
@@ -119,12 +124,13 @@ function pages.message(view)
   local item, group = summary.of(view, view.number), view.group.name
   if not item then return nil end
   local content = views.single {
+    home = home(view),
     item = item,
     previous = view.store:adjacent(group, view.number, -1),
     following = view.store:adjacent(group, view.number, 1),
     message = render_message(view, item),
   }
-  return reply.html(opening(view, item.subject) .. content .. views.CLOSING)
+  return pages.whole(view, item.subject, nil, content)
 end
 
 ---The page that has the article: the thread's first if that reaches it, or else one from there on.
@@ -145,6 +151,7 @@ function pages.thread(view)
   local items = summary.outline(summary.all(view, numbers))
   if not items[1] then return nil end
   local values, index = { items = items, start = start, later = later }, -1
+  values.home, values.at = home(view), home(view) .. view.number
   local status, headers = reply.html ""
   ---@async
   return status,
@@ -152,7 +159,7 @@ function pages.thread(view)
     function()
       index = index + 1
       if index == 0 then
-        return opening(view, items[1].subject, "thread.atom") .. views.thread(values)
+        return opening(view, items[1].subject, values.at .. "/thread.atom") .. views.thread(values)
       end
       if items[index] then return render_message(view, items[index], items[1].subject) end
       return index == #items + 1 and views.thread_end(values) .. views.CLOSING or nil

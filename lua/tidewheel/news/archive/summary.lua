@@ -1,6 +1,6 @@
 --- What a list shows of an article, from its overview line.
 local date = require "tidewheel.news.mail.date"
-local decode = require "tidewheel.news.archive.decode"
+local decode = require "tidewheel.news.mail.decode"
 
 local MAX_FIELD = 1000 -- of a subject or sender, before decoding
 

@@ -113,9 +113,9 @@ SOURCES.group = [[
 SOURCES.thread = [[
 <h1 dir="auto"><%= items[1].subject %></h1>
 <nav><span><%= count(#items, "message") %><%= (start or later) and " on this page" %></span>
-<a href="thread.atom">Atom feed</a> <a href="thread.mbox.gz">Download mbox</a>
+<a href="<%= at %>/thread.atom">Atom feed</a> <a href="<%= at %>/thread.mbox.gz">Download mbox</a>
 <% if start then %>
-<a href="../<%= start %>/thread">Start of the thread</a>
+<a href="<%= home .. start %>/thread">Start of the thread</a>
 <% end %>
 </nav>
 <% if items[2] then %>
@@ -131,17 +131,17 @@ SOURCES.thread = [[
 
 SOURCES.thread_end = [[
 <% if later then %>
-<nav><a rel="next" href="../<%= later %>/thread">Later messages</a></nav>
+<nav><a rel="next" href="<%= home .. later %>/thread">Later messages</a></nav>
 <% end %>
 ]]
 
 SOURCES.single = [[
 <h1 dir="auto"><%= item.subject %></h1>
-<nav><a href="<%= item.number %>/thread#m<%= item.number %>">In its thread</a>
+<nav><a href="<%= home .. item.number %>/thread#m<%= item.number %>">In its thread</a>
 <% if previous then %>
-<a rel="prev" href="<%= previous %>">Previous</a>
+<a rel="prev" href="<%= home .. previous %>">Previous</a>
 <% end; if following then %>
-<a rel="next" href="<%= following %>">Next</a>
+<a rel="next" href="<%= home .. following %>">Next</a>
 <% end %>
 </nav>
 <%- message %>]]

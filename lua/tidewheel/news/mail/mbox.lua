@@ -34,16 +34,16 @@ function mbox.numbers(store, group)
 end
 
 ---@param store tw.news.Store
----@param group string
----@param next_number fun(): integer? # is not called again after nil
+---@param group? string # of the numbers that come without one
+---@param next_number fun(): integer?, string? # is not called again after nil
 ---@return fun(): string?
 function mbox.pieces(store, group, next_number)
   local ended = false
   return function()
     local entries, size = {}, 0
     while not ended and size < PIECE do
-      local number = next_number()
-      local text = number and store:text(group, number)
+      local number, own_group = next_number()
+      local text = number and store:text(own_group or group or "", number)
       ended = not number
       if text then
         entries[#entries + 1], size = SEPARATOR .. quote(text) .. "\n", size + #text
