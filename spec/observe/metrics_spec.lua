@@ -173,7 +173,8 @@ describe("the workers of a server", function()
   local TOP = 'workers = 2, metrics = "127.0.0.1:0",'
   local APP = daemon.app(
     "one",
-    [[local metrics, slot = require "tidewheel.metrics", require("tidewheel.internal.system.supervisor").slot
+    [[local metrics = require "tidewheel.metrics"
+    local slot = require("tidewheel.internal.system.supervisor").slot
     local set, hits = metrics.gauge "set", metrics.counter "hits_total"
     set:set(7)
     metrics.gauge("added"):add(2)
