@@ -77,7 +77,7 @@ __attribute__((cold)) static outcome l_unexpected(decoder *d, const char *expect
                   l_quote(d->walk.L, ahead(d, len)));
 }
 
-/* What it means that the next `len` bytes are not all at hand. */
+/* The next `len` bytes are not all here: fails if they can never come, and else asks for more. */
 static outcome l_lack(decoder *d, uint64_t len)
 {
     if (d->in_sized)
@@ -326,7 +326,7 @@ static void l_begin_table(lua_State *L, tw_frame_level *level, int items, int fi
     level->table = lua_gettop(L);
 }
 
-/* Its value is that of its one part that is no literal, a list of several, or else true. */
+/* Literals have no value. A sequence gives its one other value, a list of several, or true. */
 static outcome l_read_sequence(decoder *d, tw_frame_level *level)
 {
     const tw_frame *frame = level->frame;

@@ -64,7 +64,7 @@ static size_t written(const encoder *e)
     return (size_t)(e->end - e->at);
 }
 
-/* How many of those a reader will be able to see from here. */
+/* How many of the bytes written so far a reader of this part will be able to see. */
 static size_t visible(const encoder *e)
 {
     return written(e) - e->hidden;

@@ -135,7 +135,7 @@ static bool parts_are_sound(const tw_frame *frame)
     return frame->kind != TW_FRAME_BITS || bits == 8 * frame->width;
 }
 
-/* All that the walks rely on. tidewheel.frame has the friendlier checks. */
+/* Checks what the decoder and encoder assume. tidewheel.frame explains mistakes to users. */
 static bool is_sound(const tw_frame *frame)
 {
     if (!parts_are_sound(frame) || frame->fixed < 0 || frame->max < 0 || frame->plus < INT32_MIN ||

@@ -103,7 +103,7 @@ static inline int tw_frame_stack_need(const tw_frame *frame)
     return 2 * frame->depth + LUA_MINSTACK;
 }
 
-/* What its length counts. */
+/* The word for what the frame's length counts, for messages. */
 static inline const char *tw_frame_unit(const tw_frame *frame)
 {
     return frame->kind == TW_FRAME_LIST ? "items" : "bytes";
