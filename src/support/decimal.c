@@ -78,20 +78,6 @@ size_t tw_decimal_from_float(char *text, double value)
     return len > 0 ? len : print_float(text, value);
 }
 
-bool tw_decimal_to_integer(const char *text, size_t len, int64_t *value)
-{
-    bool negative = len > 0 && text[0] == '-';
-    int64_t sum = 0;
-    for (size_t i = negative; i < len; i++) {
-        int digit = text[i] - '0';
-        if (digit < 0 || digit > 9 || __builtin_mul_overflow(sum, 10, &sum) ||
-            __builtin_add_overflow(sum, negative ? -digit : digit, &sum))
-            return false;
-    }
-    *value = sum;
-    return len > negative;
-}
-
 /* As when writing, few digits and no exponent make a division of two exact numbers. */
 static bool read_short(const char *text, double *value)
 {

@@ -19,9 +19,6 @@ size_t tw_decimal_from_float(char *text, double value);
 /* The same, and quick, for a number of at most 15 digits and 9 places. Returns 0 for any other. */
 size_t tw_decimal_from_short_float(char *text, double value);
 
-/* Reads an optional minus and digits. Returns false on any other byte, and on overflow. */
-bool tw_decimal_to_integer(const char *text, size_t len, int64_t *value);
-
 /* Reads a terminated number, as strtod does in the C locale. */
 double tw_decimal_to_float(const char *text);
 
