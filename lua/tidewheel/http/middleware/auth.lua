@@ -17,8 +17,8 @@ end
 local function refuse(challenge) return reply.status(401, nil, { ["www-authenticate"] = challenge }) end
 
 auth.basic = define("basic_auth", function(settings)
-  local check = settings.users
-  if type(check) == "string" then check = passwords.file(check) --[[@as function]] end
+  local users = settings.users
+  local check = type(users) == "string" and passwords.file(users) or users ---@type function
   local challenge = ('Basic realm="%s", charset="UTF-8"'):format(settings.realm)
   return function(app)
     ---@async
