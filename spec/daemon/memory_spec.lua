@@ -100,7 +100,12 @@ describe("the default for max_memory", function()
 
   it("is otherwise a quarter of the machine's memory", function(t)
     local function setting(name) return tonumber(process.output { "getconf", name }) end
-    assert.equal(setting "_PHYS_PAGES" * setting "PAGESIZE" // 4 // MIB, default(t, 1, {}))
+    local expected = setting "_PHYS_PAGES" * setting "PAGESIZE" // 4 // MIB
+    for _, flag in ipairs { "-d", "-v" } do -- or half of a limit that the specs were started with
+      local kib = tonumber(process.output { "sh", "-c", "ulimit " .. flag })
+      expected = math.min(expected, kib and kib // 2 // 1024 or expected)
+    end
+    assert.equal(expected, default(t, 1, {}))
   end)
 
   it("is in force unless the setting is false", function(t)

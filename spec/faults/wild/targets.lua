@@ -24,6 +24,7 @@ local function module_names()
   for name in API:gmatch "`(tidewheel[%w_.]*)`" do
     names[name] = true
   end
+  names["tidewheel.compat.luasocket"] = nil -- it gives LuaSocket's own module, which is not ours
   return sorted_keys(names)
 end
 

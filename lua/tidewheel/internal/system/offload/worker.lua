@@ -13,6 +13,7 @@ local function stand_in()
   local binding = { hooks = {}, connection = {}, listener = {}, methods = {}, numbers = {} }
   function binding.policy() end
   function binding.current() end
+  function binding.locals() end
   function binding.is_callable(value)
     return type(value) == "function" or (debug.getmetatable(value) or {}).__call ~= nil
   end
