@@ -13,7 +13,8 @@ describe("a worker that dies while PostgreSQL is down", function()
     process.output { process.TIDEWHEEL, "news", "create", url, "demo.talk" }
     local news = ([[{ listen = "127.0.0.1:0", protocol = "nntp", store = %q }]]):format(url)
     local server = daemon.start(t, "", { ["config.lua"] = daemon.config("", news) })
-    t:baseline(server)
+    local sessions = "SELECT count(*) FROM pg_stat_activity WHERE datname = 'spec1'"
+    t:baseline(server, function() return tonumber(cluster:sql(sessions)) end)
 
     cluster:stop()
     server:crash(server:workers(1)[1])

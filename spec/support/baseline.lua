@@ -18,14 +18,14 @@ local function count_descriptors(pid)
 end
 
 ---The master's descriptors, and the most that any worker holds of each thing.
-local function measure(server)
+local function measure(server, pooled)
   local json = require "tidewheel.json" -- here, since the core's specs run on builds without it
   local control = server.folder.path .. "/control"
   local status = json.decode(process.output { process.TIDEWHEEL, "status", control, "--json" })
   local held = { ["master's descriptors"] = count_descriptors(status.pid) }
   local function note(name, value) held[name] = math.max(held[name] or 0, value) end
   for _, worker in ipairs(status.workers) do
-    note("descriptors", count_descriptors(worker.pid))
+    note("descriptors", count_descriptors(worker.pid) - (pooled and pooled() or 0))
     for _, name in ipairs(GAUGES) do
       note(name, worker[name])
     end
@@ -45,13 +45,14 @@ end
 
 ---Measures a server whose configuration has `control = "control"`. Returns a function that waits
 ---until it holds no more than that again, and fails if it never does.
-function baseline.take(server)
-  local before = measure(server)
+---`pooled()` counts the descriptors that a worker keeps on purpose, such as those to a database.
+function baseline.take(server, pooled)
+  local before = measure(server, pooled)
   return function()
     local problem
     local settled = pcall(wait.till, "the baseline", function()
       -- A worker may end in mid-measure.
-      local ok, now = pcall(measure, server)
+      local ok, now = pcall(measure, server, pooled)
       problem = not ok and tostring(now) or excess(before, now)
       return not problem
     end)

@@ -76,7 +76,7 @@ function Test:bystander(listener, exchange, options)
 end
 
 ---The real command must hold no more than now once the spec has ended and its clients are closed.
-function Test:baseline(started) table.insert(self.baselines, baseline.take(started)) end
+function Test:baseline(...) table.insert(self.baselines, baseline.take(...)) end
 
 local function finish(t)
   for _, healthy in ipairs(t.bystanders) do
