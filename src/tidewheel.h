@@ -135,7 +135,7 @@ TW_EXPORT void tw_conn_guard_end(tw_conn *conn);
 
 /* A line of an access log. Texts that are empty, and numbers below zero, are not known. */
 typedef struct tw_access_entry {
-    tw_slice request, user, referer, agent, id;
+    tw_slice request, user, referer, agent, id, host, backend;
     const char *client; /* "host:port" to show in place of the connection's peer, or NULL */
     int64_t status, bytes;
     double started; /* from tw.now() */

@@ -52,7 +52,7 @@ end
 local JSON_ACCESS = WEB:gsub(" }", ', access_log_format = "json" }')
 
 describe("the HTTP access log", function()
-  it("is in the combined format, and then the seconds taken", function(t)
+  it("is in the combined format, and then the seconds taken and the host", function(t)
     local server = serve(t)
     http.get(
       t:connect(server[1]),
@@ -63,7 +63,25 @@ describe("the HTTP access log", function()
     local line = support.lines(server, "access.log", 1)[1]
     assert.equal(
       [[127.0.0.1 - a\x20b TIME "GET /?as=a+b HTTP/1.1" 200 5 "http://example.org/" "spec/1" TAKEN]],
-      (line:gsub("%[%d%d/%u%l%l/%d+:%d%d:%d%d:%d%d %+0000%]", "TIME"):gsub("%d+%.%d%d%d$", "TAKEN"))
+      (
+        line
+          :gsub("%[%d%d/%u%l%l/%d+:%d%d:%d%d:%d%d %+0000%]", "TIME")
+          :gsub("%d+%.%d%d%d host=example.org$", "TAKEN")
+      )
+    )
+  end)
+
+  it("names the host that a request was routed by, without its port", function(t)
+    local server = serve(t, "", JSON_ACCESS)
+    local client = t:connect(server[1])
+    http.get(client, "http://a.test:81/?b://c")
+    http.get(client, "/?b://c")
+    http.exchange(client, "GET / HTTP/1.1\r\nHOST:\t[::1]:80\r\n\r\n")
+    http.exchange(client, "GET / HTTP/1.0\r\n\r\n")
+    local list = entries(server, 4)
+    assert.same(
+      { "a.test", "example.org", "[::1]" },
+      { list[1].host, list[2].host, list[3].host, list[4].host }
     )
   end)
 

@@ -37,13 +37,13 @@ local COMMANDS = {
   end,
 }
 
----Starts "nginx", "node" or "python", and returns its URL.
+---Starts "nginx", "node" or "python", and returns its URL and its process.
 function backends.start(t, kind, root)
   local port = ports.free()
-  t:own(process.start(COMMANDS[kind](t, port, root)))
+  local running = t:own(process.start(COMMANDS[kind](t, port, root)))
   local url = "http://127.0.0.1:" .. port
   wait.till(kind, function() return process.curl(url).status == 0 end)
-  return url
+  return url, running
 end
 
 return backends

@@ -156,6 +156,12 @@ function log.sparingly(level, subject, message, ...)
   log.write(level, "%s (and %d more since the last such line)", said, last.omitted, fields)
 end
 
+---An access log besides the listener's. In a configuration it must be named by an `access_log` key.
+---@param path string
+---@param format? "text"|"json"
+---@return tw.LogFile
+function log.open_access(path, format) return require("tidewheel.log.access").open(path, format) end
+
 ---@param message string
 function log.debug(message, ...) log.write("debug", message, ...) end
 

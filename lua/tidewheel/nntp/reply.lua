@@ -1,6 +1,7 @@
 --- Answering a client. These are not methods, so that a subclass may use any name for its own.
 local command_log = require "tidewheel.nntp.access_log"
 local is_one_line = require("tidewheel.core.mail").is_one_line
+local metrics = require "tidewheel.nntp.metrics"
 local tw = require "tidewheel"
 
 local reply = {}
@@ -14,6 +15,7 @@ local reply = {}
 ---@param rest? string|async fun(): string?
 function reply.send(conn, status, text, rest)
   if not is_one_line(status) then error("a status line holds CR, LF or NUL", 2) end
+  metrics.answered(status)
   if command_log.is_wanted then rest = command_log.answered(conn, status, text, rest) end
   if not text then
     conn:write(status, "\r\n")

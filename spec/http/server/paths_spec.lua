@@ -55,9 +55,18 @@ local GUARDS = {
   end,
 }
 
-local function assert_guarded(t, app)
+---A configuration's routes, which name what they serve with `keys`.
+local function serve_routes(t, keys)
+  local barred = { allow = "192.0.2.1" }
+  return (serve(t, nil, { routes = { ["/"] = keys, ["/admin/"] = barred, ["/key"] = barred } }))
+end
+
+local function assert_guarded(t, app, keys)
+  local peers = { routes = keys and serve_routes(t, keys) }
   for name, guard in pairs(GUARDS) do
-    local peer = serve(t, guard(app))
+    peers[name] = serve(t, guard(app))
+  end
+  for name, peer in pairs(peers) do
     assert.equal("open", get(peer, "/open/x").body)
     for path in SPELLINGS:gmatch "%S+" do
       assert.not_equal("secret", get(peer, path).body, name .. " " .. path)
@@ -70,16 +79,29 @@ end
 
 describe("no spelling of a path gets round a guard", function()
   for _, kind in ipairs { "nginx", "node", "python" } do
-    it(
-      "in front of " .. kind,
-      function(t) assert_guarded(t, http.proxy(backends.start(t, kind, t:folder(FILES).path))) end
-    )
+    it("in front of " .. kind, function(t)
+      local url = backends.start(t, kind, t:folder(FILES).path)
+      assert_guarded(t, http.proxy(url), { proxy = url })
+    end)
   end
 
-  it(
-    "in front of static files",
-    function(t) assert_guarded(t, http.static(t:folder(FILES).path)) end
-  )
+  it("in front of static files", function(t)
+    local root = t:folder(FILES).path
+    assert_guarded(t, http.static(root), { root = root })
+  end)
+
+  it("of a configuration, by letter case or a last slash", function(t)
+    for _, keys in ipairs { { proxy = upstream.app(t, upstream.mirror) }, { app = upstream.mirror } } do
+      local peer = serve_routes(t, keys)
+      for path in ("/ADMIN/x /%41dmin/x //Admin%2Fx /Admin /Key /KEY;a"):gmatch "%S+" do
+        assert.equal(400, get(peer, path).status, path)
+      end
+      assert.same({ 403, 403 }, { get(peer, "/admin").status, get(peer, "/key/").status })
+      for path in ("/Open/X/ /Admins /100%25 /a%2Fb /a;v=1/b"):gmatch "%S+" do
+        assert.equal(path, json.decode(get(peer, path).body).target)
+      end
+    end
+  end)
 
   it("in front of an app that opens what `*` matched", function(t)
     local root = t:folder(FILES).path

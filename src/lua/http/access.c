@@ -5,7 +5,7 @@
 #include "wire/log/printable.h"
 
 enum { HEAD = 3, STATUS, BYTES, STARTED, REQUEST, SENT }; /* the arguments of log_request */
-enum { USER_KEY = 1, CLIENT_KEY, ID_KEY };                /* and its upvalues */
+enum { USER_KEY = 1, CLIENT_KEY, ID_KEY, BACKEND_KEY };   /* and its upvalues */
 
 enum { CLIENT_LEFT = 499 }; /* as in nginx */
 
@@ -40,13 +40,41 @@ static inline bool begins_with(tw_slice line, tw_slice prefix)
     return (first | LOWER) == want_first && (last | LOWER) == want_last;
 }
 
+static inline tw_slice value_of(tw_slice line, tw_slice prefix)
+{
+    tw_slice value = tw_slice_from(line, prefix.len);
+    while (value.len > 0 && (value.data[0] == ' ' || value.data[0] == '\t'))
+        value = tw_slice_from(value, 1);
+    return value;
+}
+
 static inline void take_field(tw_slice line, tw_slice prefix, tw_slice *value)
 {
-    if (!begins_with(line, prefix))
-        return;
-    *value = tw_slice_from(line, prefix.len);
-    while (value->len > 0 && (value->data[0] == ' ' || value->data[0] == '\t'))
-        *value = tw_slice_from(*value, 1);
+    if (begins_with(line, prefix))
+        *value = value_of(line, prefix);
+}
+
+/* The host of a Host field or of a target in absolute form, without its port. */
+static tw_slice host_of(tw_slice text)
+{
+    size_t len = 0;
+    for (bool in_brackets = false; len < text.len; len++) {
+        char c = text.data[len];
+        if (c == '/' || c == '?' || c == ' ' || (c == ':' && !in_brackets))
+            break;
+        in_brackets = c == '[' || (in_brackets && c != ']');
+    }
+    return (tw_slice){text.data, len};
+}
+
+/* What follows the scheme of a request line's target, which overrules the Host field. */
+static tw_slice after_scheme(tw_slice line)
+{
+    const char *space = memchr(line.data, ' ', line.len);
+    tw_slice target = tw_slice_from(line, space ? (size_t)(space + 1 - line.data) : line.len);
+    const char *mark =
+        target.len > 0 && target.data[0] != '/' ? memmem(target.data, target.len, "://", 3) : NULL;
+    return tw_slice_from(target, mark ? (size_t)(mark + 3 - target.data) : target.len);
 }
 
 /* Pushes a field of the request itself, and gives it as text. */
@@ -62,6 +90,7 @@ static tw_slice l_push_field(lua_State *L, int key)
  */
 static int l_log_request(lua_State *L)
 {
+    const tw_slice HOST = TW_SLICE("host:");
     static char request[TW_ACCESS_FIELD], referer[TW_ACCESS_FIELD];
     luaL_checktype(L, REQUEST, LUA_TTABLE);
     int answered;
@@ -74,16 +103,22 @@ static int l_log_request(lua_State *L)
     };
     entry.user = l_push_field(L, USER_KEY);
     entry.id = l_push_field(L, ID_KEY);
+    entry.backend = l_push_field(L, BACKEND_KEY);
     tw_slice client = l_push_field(L, CLIENT_KEY);
     entry.client = client.len > 0 ? client.data : NULL;
 
     tw_slice head = tw_check_slice(L, HEAD);
-    entry.request = masked(request, next_line(&head));
+    tw_slice first = next_line(&head), host = after_scheme(first);
+    entry.request = masked(request, first);
     while (head.len > 0) {
         tw_slice line = next_line(&head);
         take_field(line, TW_SLICE("referer:"), &entry.referer);
         take_field(line, TW_SLICE("user-agent:"), &entry.agent);
+        if (host.len == 0 && line.len > HOST.len &&
+            tw_http_equal((tw_slice){line.data, HOST.len}, HOST))
+            host = value_of(line, HOST);
     }
+    entry.host = host_of(host);
     entry.referer = masked(referer, entry.referer);
     tw_log_access(L, &entry);
     return 0;
@@ -104,7 +139,8 @@ void tw_open_http_access(lua_State *L)
     lua_pushliteral(L, "user");
     lua_pushliteral(L, "tw.forwarded_for");
     lua_pushliteral(L, "tw.id");
-    lua_pushcclosure(L, l_log_request, 3);
+    lua_pushliteral(L, "tw.backend");
+    lua_pushcclosure(L, l_log_request, 4);
     lua_setfield(L, -2, "log_request");
     lua_pushcfunction(L, l_mask);
     lua_setfield(L, -2, "mask");

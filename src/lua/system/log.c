@@ -62,6 +62,8 @@ void tw_log_access(lua_State *L, const tw_access_entry *entry)
         .referer = entry->referer,
         .agent = entry->agent,
         .id = entry->id,
+        .host = entry->host,
+        .backend = entry->backend,
         .status = entry->status,
         .bytes = entry->bytes,
         .microseconds = entry->started >= 0 && taken >= 0 && taken < 1e18 ? (int64_t)taken : -1,

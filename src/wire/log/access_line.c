@@ -88,6 +88,11 @@ static char *put_quoted(char *out, tw_slice text)
     return put(put_text(put(out, TW_SLICE(" \"")), text, TW_IN_QUOTES), TW_SLICE("\""));
 }
 
+static char *put_named(char *out, tw_slice label, tw_slice text)
+{
+    return text.len > 0 ? put_text(put(out, label), text, TW_IN_WORD) : out;
+}
+
 static char *put_combined(char *out, const tw_access *e)
 {
     out = put_text(put(put_host(out, e->peer), TW_SLICE(" - ")), e->user, TW_IN_WORD);
@@ -96,7 +101,9 @@ static char *put_combined(char *out, const tw_access *e)
     out = put(put_quoted(put_quoted(out, e->referer), e->agent), TW_SLICE(" "));
     out = e->microseconds < 0 ? put(out, TW_SLICE("-"))
                               : put_thousandths(out, e->microseconds / 1000);
-    return e->id.len > 0 ? put_text(put(out, TW_SLICE(" request_id=")), e->id, TW_IN_WORD) : out;
+    out = put_named(out, TW_SLICE(" host="), e->host);
+    out = put_named(out, TW_SLICE(" backend="), e->backend);
+    return put_named(out, TW_SLICE(" request_id="), e->id);
 }
 
 static char *put_key(char *out, const char *key)
@@ -123,12 +130,13 @@ static char *put_json(char *out, const tw_access *e)
     if (e->microseconds >= 0)
         out = put_thousandths(put_key(out, "ms"), e->microseconds);
     out = put_member(put_member(out, "referer", e->referer), "agent", e->agent);
+    out = put_member(put_member(out, "host", e->host), "backend", e->backend);
     return put(put_member(out, "request_id", e->id), TW_SLICE("}"));
 }
 
 tw_slice tw_access_line(const tw_access *entry, bool json)
 {
-    enum { TEXTS = 5, THE_REST = 512 };
+    enum { TEXTS = 7, THE_REST = 512 };
     static char line[TEXTS * TW_ACCESS_FIELD * TW_PRINTABLE_GROWTH + THE_REST];
     char *end = put(json ? put_json(line, entry) : put_combined(line, entry), TW_SLICE("\n"));
     return (tw_slice){line, (size_t)(end - line)};

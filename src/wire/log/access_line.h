@@ -11,7 +11,7 @@ enum { TW_ACCESS_FIELD = 8192 };
 /* Texts that are empty, and numbers below zero, are not known. */
 typedef struct tw_access {
     const tw_peer *peer;
-    tw_slice user, request, referer, agent, id;
+    tw_slice user, request, referer, agent, id, host, backend;
     int64_t status, bytes, microseconds;
 } tw_access;
 

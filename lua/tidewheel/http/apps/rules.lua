@@ -107,9 +107,47 @@ local function proxy_headers(given)
   return request_headers(given)
 end
 
+local no_url_variable = variables.refuse "name the server; the path and the query are added"
+
+local function backend_url(text)
+  local kept, complaint = no_url_variable(text)
+  if not kept then return nil, complaint end
+  local place, problem = require("tidewheel.http.client.url").parse(text)
+  if text:find "^unix:" then
+    return nil, ('is a socket: write { url = "http://localhost", address = %q }'):format(text)
+  elseif not place then
+    local example = text:find "^[%w.-]+:%d+$" and (', as in "http://%s"'):format(text) or ""
+    return nil, "cannot be used: " .. problem .. example
+  end
+  local is_plain = not place.user and not place.target:find("?", 1, true)
+  return is_plain and text or nil, "can have neither a user nor a query"
+end
+
+local function distinct(urls)
+  local seen = {}
+  for _, text in ipairs(urls) do
+    if seen[text] then return nil, ("has %s twice: list each backend once"):format(text) end
+    seen[text] = true
+  end
+  return urls[1] and urls, "is empty: give it a backend's URL"
+end
+
+local URL = schema.string { check = backend_url }
+
+rules.BACKENDS = schema.either {
+  "The URL, or a list of [backends](client.md#several-backends)",
+  of = { URL, schema.list { of = URL, check = distinct } },
+  required = true,
+  mistaken = { "urls", "backends", "servers", "upstream" },
+}
+
 rules.PROXY = schema.record {
   fields = schema.merge(rules.UPSTREAM, {
     headers = schema.derive(rules.UPSTREAM.headers, { check = proxy_headers }),
+    max_requests = schema.count { "In flight to each backend, from one worker", default = 512 },
+    max_waiting = schema.count { "That wait for room; 503", default = 2048 },
+    queue_timeout = schema.duration { "To wait for room; 503", default = "5s" },
+    lookup_interval = schema.duration { "Between lookups of a backend's name", default = "5s" },
     strip = schema.string { "A prefix to take off each path", check = prefix },
     trust = schema.list { "Networks whose `x-forwarded` fields are believed", of = schema.string() },
     relocate = schema.boolean {

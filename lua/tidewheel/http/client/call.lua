@@ -20,7 +20,7 @@ local read_response = wire.read_response
 
 ---@class tw.Call
 ---@field upstream tw.Upstream
----@field conn tw.Connection|false|nil
+---@field conn tw.Connection|false|nil # false until there has been one
 ---@field length integer # of the body: -1 if it is chunked, or UNTIL_CLOSE
 ---@field keep_alive boolean|"limited"
 ---@field package patience? number # the seconds for which the server keeps an idle connection
@@ -121,6 +121,16 @@ local function read_final(conn, max_head, answers_head)
   return nil, 431
 end
 
+local function is_repeatable(method, body)
+  return IDEMPOTENT[method] and type(body or "") == "string"
+end
+
+---Whether the request may go to another server: it is safe to repeat, or none of it was sent.
+---@param method string
+---@param body any
+---@return boolean?
+function Call:may_repeat(method, body) return self.conn == false or is_repeatable(method, body) end
+
 ---Sends the request and reads the head of its response. An idle connection may turn out to have
 ---been closed just then; a request that is safe to repeat is then sent on a new one.
 ---@async
@@ -134,7 +144,7 @@ end
 function Call:send(method, head, body, length)
   local streams = body and type(body) ~= "string"
   local conn = pool.take(self.upstream)
-  local may_retry = conn and IDEMPOTENT[method] and not streams
+  local may_retry = conn and is_repeatable(method, body)
   while true do
     if not conn then
       local fresh, problem, code = pool.dial(self.upstream)
@@ -207,6 +217,22 @@ function Call:read(max_body, whole)
   end
   if self.body.done then release(self) end
   return result
+end
+
+---The rest of the body, as one string.
+---@async
+---@param max_body number
+---@return string? body
+---@return string? message
+---@return string? code
+function Call:read_all(max_body)
+  local parts = {}
+  repeat
+    local piece, problem, code = self:read(max_body, true)
+    if problem then return nil, problem, code end
+    parts[#parts + 1] = piece
+  until not piece
+  return #parts == 1 and parts[1] or table.concat(parts)
 end
 
 return Call

@@ -180,18 +180,6 @@ local function redirect(errand, status, head)
 end
 
 ---@async
----@param call tw.Call
-local function read_all(call, max_body)
-  local parts = {}
-  repeat
-    local piece, problem, code = call:read(max_body, true)
-    if problem then return nil, problem, code end
-    parts[#parts + 1] = piece
-  until not piece
-  return #parts == 1 and parts[1] or table.concat(parts)
-end
-
----@async
 ---@param errand tw.Errand
 ---@param call tw.Call
 ---@param body? string # if it has all come
@@ -211,7 +199,7 @@ local function conclude(errand, call, status, head, body)
   elseif body and #body <= max_body then
     response.body = body
   else
-    local whole, problem, code = read_all(call, max_body)
+    local whole, problem, code = call:read_all(max_body)
     if not whole then return nil, problem, code end
     response.body = whole
   end

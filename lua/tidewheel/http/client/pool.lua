@@ -35,10 +35,11 @@ local function idling_for(ms) return { idle = ms and math.max(ms, 1) } end
 
 ---@param url tw.Url
 ---@param settings table # checked options
+---@param address? string # in place of the settings' or the URL's
 ---@return tw.Upstream
-function pool.upstream(url, settings)
-  local address, tls, read_timeout = settings.address or url.address, nil, settings.read_timeout
-  local key = address
+function pool.upstream(url, settings, address)
+  address = address or settings.address or url.address
+  local key, tls, read_timeout = address, nil, settings.read_timeout
   if url.secure then
     local given = settings.tls or {}
     tls = { ca = given.ca, cert = given.cert, key = given.key, verify = given.verify }

@@ -33,22 +33,4 @@ function url.add_slash(req)
   return url.redirect("./" .. path:match "^.*/(.*)" .. "/" .. query, 301)
 end
 
----An app that sends each request to the same path and query under `base`.
----@param base string # such as "https://example.org"
----@return tw.App
-function url.moved(base)
-  if
-    type(base) ~= "string"
-    or not base:find "^https?://[^/%s?#][^%s%c?#]*$"
-    or base:find "^%a+://[^/]*[$%%{}<>*]"
-  then
-    error('a redirect must be to a URL such as "https://example.org", without a query', 0)
-  end
-  base = base:gsub("/$", "")
-  return function(req)
-    local path, query = url.split(req)
-    return url.redirect(base .. (path:find "^/" and path or "/") .. query, 308)
-  end
-end
-
 return url

@@ -8,7 +8,7 @@ local wire = require "tidewheel.core.http"
 local write_stream = require "tidewheel.http.server.stream"
 
 local CLOSE, ESCAPED, Request = wire.CLOSE, wire.ESCAPED, request.METATABLE
-local log_request = wire.log_request
+local now, record = tw.now, access.record
 local setmetatable, trace, type, xpcall = setmetatable, tw.trace, type, xpcall
 
 ---Where a reply goes: an HTTP/1.1 connection or an HTTP/2 stream. The methods are a connection's.
@@ -101,9 +101,7 @@ local function answer_failure(out, req, source, flags, err, started, is_retry)
   elseif tw.report(err, conn, access.describe(req)) then
     err = reply.failure(tw.is_outage(err) and 503 or 500)
   else -- the client has left
-    if started then
-      log_request(conn["tw.access_log"], conn, req["tw.head"], nil, nil, started, req)
-    end
+    if started then record(req, started) end
     error(err, 0)
   end
   local ok, status, sent, more = xpcall(respond_as_raised, trace, out, req, source, flags, err)
@@ -131,13 +129,12 @@ local function exchange(conn, out, method, path, head, flags, source)
   if source then
     req["tw.source"], run = source, answer_with_body
   end
-  local log = access.is_logged and conn["tw.access_log"]
-  local started = log and tw.now()
+  local started = access.is_timed and now()
   local ok, status, sent, more = xpcall(run, trace, conn, out, req, flags)
   if not ok then
     status, sent, more = answer_failure(out, req, source, flags, status, started)
   end
-  if log then log_request(log, conn, head, status, more, started, req, sent) end
+  if started then record(req, started, status, more, sent) end
   return sent, more
 end
 

@@ -1,11 +1,11 @@
 --- The HTTP/1.1 server (RFC 9112): one request to each step.
 local Body = require "tidewheel.http.server.body"
 local access = require "tidewheel.http.server.access"
-local apps = require "tidewheel.http.apps"
 local departure = require "tidewheel.http.server.departure"
 local exchange = require "tidewheel.http.server.exchange"
 local reply = require "tidewheel.http.server.reply"
 local schema = require "tidewheel.schema"
+local site = require "tidewheel.http.apps.site"
 local tw = require "tidewheel"
 local wire = require "tidewheel.core.http"
 
@@ -23,7 +23,7 @@ local PREFACE = "PRI * HTTP/2.0\r\n" -- how it begins (RFC 9113 section 3.4)
 local Http = tw.protocol "http"
 
 Http.patient, Http["tw.sealed"] = true, true
-Http.schema = schema.merge(apps.SCHEMA, {
+Http.schema = schema.merge(site.SCHEMA, {
   forwarded = schema.record {
     "Whose [forwarded headers](cluster.md#forwarded-headers) to believe: `{ from = { ... } }`",
     fields = {
@@ -84,14 +84,18 @@ local function refuse(conn, status)
 end
 
 function Http:configure(options)
-  self["tw.app"], self["tw.respond"] = apps.make(options), wire.write_response
-  if self.access_log then access.is_logged = true end
+  self["tw.app"], self["tw.respond"] = site.make(options), wire.write_response
+  if self.access_log then access.is_timed = true end
   local limits = self["tw.limits"]
   limits.max_fields = limits.max_fields or math.maxinteger
   self["tw.read_request"] = wire.request_reader(limits.max_line, limits.max_head, limits.max_fields)
   if options.forwarded then require "tidewheel.http.server.forwarded"(self, options.forwarded) end
   offer_http2(self, options)
 end
+
+---@param options table
+---@return string[]
+function Http.describe_options(options) return require "tidewheel.http.apps.site.describe"(options) end
 
 ---Requests that have come already are answered first, so only the last reply says "close".
 ---@async

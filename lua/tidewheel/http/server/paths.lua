@@ -39,8 +39,10 @@ local function flatten(path)
   return (path:gsub("%f[^/]%.%f[/\0]", ""):gsub("//+", "/"))
 end
 
+paths.AMBIGUOUS = "The path can be read in more than one way"
+
 ---@return any # never: it raises
-local function refuse() return reply.fail(400, "The path can be read in more than one way") end
+local function refuse() return reply.fail(400, paths.AMBIGUOUS) end
 
 ---Makes `req.path`.
 ---@param head string
@@ -104,6 +106,31 @@ local function readings(path)
     if #list > MAX_READINGS then return nil end
   end
   return list
+end
+
+---Every path that some server would take an `escaped` request to be for, decoded. The first is what
+---`req.path` would be. In the others, a slash that is still encoded splits no segment.
+---@param req tw.Request
+---@return string[]
+function paths.meanings(req)
+  local list = { paths.decode(req["tw.head"]) }
+  for i, reading in ipairs(readings(sent(req["tw.head"])) or refuse()) do
+    local decoded = unescape((resolve(reading):gsub("%%2[fF]", "%%252F"))) or refuse()
+    list[i + 1] = decoded:gsub("//+", "/")
+  end
+  return list
+end
+
+---What follows a prefix that the path is known to have, still encoded, from its slash on.
+---@param req tw.Request
+---@param stem string # the prefix, without a last slash
+---@return string
+function paths.beneath(req, stem)
+  local path, at = resolve(sent(req["tw.head"])), 1
+  for _ in stem:gmatch "/" do
+    at = path:match("^/*[^/]*()", at)
+  end
+  return path:sub(at)
 end
 
 local function literals(route) return select(2, route.pattern:gsub("/[^/:*]", "")) end

@@ -45,6 +45,8 @@ local wire = require "tidewheel.core.http"
 ---@field ["tw.body"]? string # once it has been read whole
 ---@field ["tw.form"]? table[]
 ---@field ["tw.id"]? string
+---@field ["tw.place"]? tw.Place
+---@field ["tw.backend"]? string # the last that a proxy has tried
 ---@field ["tw.amendments"]? tw.Amendment[]
 ---@field ["tw.error_shape"]? tw.ErrorShape
 ---@field ["tw.owned"]? any[]

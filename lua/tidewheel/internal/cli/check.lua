@@ -1,4 +1,4 @@
---- `tidewheel check CONFIG`
+--- `tidewheel check CONFIG [--routes]`
 
 ---Stands in for making the file, which would then belong to whoever ran the check.
 local function check_path(key, path)
@@ -35,9 +35,7 @@ local function check_resources(settings)
   end
   for _, server in ipairs(settings.servers) do
     check_address(server.listen)
-    if server.access_log then
-      require("tidewheel.log.access").open_with(server.access_log, open_nothing)
-    end
+    require("tidewheel.log.access").open_all(server, open_nothing)
   end
 end
 
@@ -76,7 +74,7 @@ local function doubts(settings)
 end
 
 ---@async
-local function check(path)
+local function check(path, shows_routes)
   local config = require "tidewheel.internal.daemon.config"
   local settings = config.read(path)
   local ok, problem = pcall(check_resources, settings)
@@ -86,6 +84,9 @@ local function check(path)
   if not ok then error(("%s: %s"):format(path, problem), 0) end
   for _, server in ipairs(config.prepare(settings)) do
     print(("%s (%s)"):format(server.listen, server.label))
+    for _, line in ipairs(shows_routes and server.describe() or {}) do
+      print("  " .. line)
+    end
   end
   for _, doubt in ipairs(doubts(settings)) do
     io.stderr:write(("tidewheel: %s: warning: %s\n"):format(path, doubt))
@@ -98,11 +99,14 @@ end
 return {
   summary = "Load a configuration, its handlers and its keys, and bind nothing.",
 
-  declare = function(command) command:argument("config", "The configuration file.") end,
+  declare = function(command)
+    command:argument("config", "The configuration file.")
+    command:flag("--routes", "Print each server's routes, in the order in which they are matched.")
+  end,
 
   run = function(args)
     require("tidewheel.internal.system.services").hold()
-    require("tidewheel").run(check, args.config)
+    require("tidewheel").run(check, args.config, args.routes)
     return 0
   end,
 }

@@ -27,6 +27,7 @@ local function with_hint(text) return text:find "near '<\\%d+>'$" and text .. NO
 ---@field listen string
 ---@field label string # "http", "echo.lua, TLS"
 ---@field serve fun(fd: integer): tw.Listener
+---@field describe fun(): string[] # what its protocol says of its options
 
 ---Each is a module that returns a protocol, or has one as `protocol`.
 config.BUILT_IN = {
@@ -104,7 +105,11 @@ local function prepare(server, handler, settings)
   local label = type(server.protocol) == "string" and server.protocol or "Lua"
   if server == settings.metrics_server then label = "metrics" end
   label = label .. (server.tls and ", TLS" or server.starttls and ", STARTTLS" or "")
-  return { listen = server.listen, label = label, serve = serve }
+  local function describe()
+    if not (declared and handler.describe_options) then return {} end
+    return handler.describe_options(schema.check(schema.record { fields = right }, chosen))
+  end
+  return { listen = server.listen, label = label, serve = serve, describe = describe }
 end
 
 ---A limit at the top of the file must be some protocol's: one in use, or a built-in one.
@@ -197,8 +202,8 @@ local function read_server(server, settings)
   check_required(server, "listen")
   if server.access_log == nil then server.access_log = settings.access_log end
   server.access_log_format = server.access_log_format or settings.access_log_format
-  local path = schema.check(options.LISTEN.access_log, server.access_log, "access_log")
-  if path and supervisor.active then access_log.open_with(path, open_log) end
+  schema.check(options.LISTEN.access_log, server.access_log, "access_log")
+  if supervisor.active then access_log.open_all(server, open_log) end
 end
 
 local function place(settings, i) return settings.path .. ": " .. name_of(settings, i) end

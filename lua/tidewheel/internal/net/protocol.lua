@@ -22,6 +22,7 @@ local protocol = {}
 ---@field ["tw.is_forwarder"]? fun(peer: string): boolean # max_per_address spares such a peer
 ---@field patient? boolean # time spent in event_step, other than reading, is not idle time
 ---@field configure? fun(self: tw.Protocol, options: table) # runs once for each listener
+---@field describe_options? fun(options: table): string[] # for `tidewheel check --routes`
 ---@field while_listening? async fun(self: tw.Protocol) # a fiber that ends with the listener
 ---@field init? async fun(self: tw.Protocol) # runs once, at accept
 ---@field on_half_close? async fun(self: tw.Protocol) # the peer stopped sending during a step
