@@ -295,6 +295,14 @@ static int l_is_quiet(lua_State *L)
     return 1;
 }
 
+/* conn:is_half_closed() -> whether the peer is known to have stopped sending */
+static int l_is_half_closed(lua_State *L)
+{
+    const tw_stream *s = &tw_conn_check(L, 1)->stream;
+    lua_pushboolean(L, s->eof || s->watch.ready & TW_HANGUP);
+    return 1;
+}
+
 /* conn:in_own_fiber() -> whether the running fiber is its step, a queued call or one it spawned */
 static int l_in_own_fiber(lua_State *L)
 {
@@ -312,6 +320,7 @@ void tw_open_conn_reads(lua_State *L)
         {"peek", l_peek},
         {"unread", l_unread},
         {"is_quiet", l_is_quiet},
+        {"is_half_closed", l_is_half_closed},
         {"in_own_fiber", l_in_own_fiber},
         {NULL, NULL},
     };
