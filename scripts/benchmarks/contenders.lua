@@ -92,9 +92,10 @@ function contenders.tidewheel(settings, tls)
 end
 
 ---nginx, on a template in servers/ with ${LISTEN}, ${SERVERS} and ${MODULES} to fill in.
----`access_log` is that directive's value, in place of "off", and ${PORT} is an upstream's.
+---`access_log` is that directive's value, in place of "off",
+---and ${PORT} and ${OTHER} are the ports of upstreams.
 ---@param tls? boolean|"http2"
-function contenders.nginx(template, tls, access_log, upstream_port)
+function contenders.nginx(template, tls, access_log, upstream_port, other_port)
   return contenders.server("nginx", function(port)
     need_certificate()
     local build = process.run({ "nginx", "-V" }, 10)
@@ -104,6 +105,7 @@ function contenders.nginx(template, tls, access_log, upstream_port)
         .. (tls and " ssl" or "")
         .. (tls == "http2" and " http2" or ""),
       PORT = upstream_port,
+      OTHER = other_port,
       SERVERS = files.SERVERS,
       MODULES = build:match "%-%-modules%-path=(%S+)",
     })

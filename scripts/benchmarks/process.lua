@@ -75,7 +75,7 @@ end
 
 ---Has `other` stopped whenever this one is.
 function Child:adopt(other)
-  self.companion = other
+  self.companion = self.companion and self.companion:adopt(other) or other
   return self
 end
 
