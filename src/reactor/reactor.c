@@ -3,9 +3,13 @@
 #include <errno.h>
 #include <limits.h>
 
+/* A poll that returns this soon has found events that came during the turn before it. */
+static const tw_time BRIEF_POLL = 2 * TW_MS;
+
 static const tw_poller *poller = &TW_BEST_POLLER;
 
 void (*tw_on_turn)(tw_time length);
+tw_time tw_turn_began, tw_events_since;
 
 bool tw_reactor_has_guest_work(void)
 {
@@ -25,12 +29,17 @@ static int poll_timeout(void)
 
 void tw_turn(void)
 {
+    static tw_time ended;
     int timeout = poll_timeout();
     if (timeout != 0 || tw_watch_count() > 0 || poller->has_own_work)
         poller->wait(timeout);
+    tw_time now = tw_now();
+    tw_events_since = now - ended < BRIEF_POLL && tw_turn_began <= now ? tw_turn_began : now;
+    tw_turn_began = now;
     tw_time began = tw_on_turn ? tw_real_now() : TW_NEVER;
     tw_timer_fire_due();
     tw_step_tasks();
+    ended = tw_now();
     if (began != TW_NEVER)
         tw_on_turn(tw_real_now() - began);
 }

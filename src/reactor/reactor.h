@@ -15,6 +15,9 @@ void tw_turn(void);
 /* If set, it is told how long each turn took after its poll: the longest that an event waited. */
 extern void (*tw_on_turn)(tw_time length);
 
+/* When this turn's poll returned, and the earliest that the events it found can have come. */
+extern tw_time tw_turn_began, tw_events_since;
+
 /* True if an attached loop has work of its own, which might yet queue a task. */
 bool tw_reactor_has_guest_work(void);
 

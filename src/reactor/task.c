@@ -28,6 +28,11 @@ bool tw_reactor_busy(void)
     return !tw_list_empty(&queue) || !tw_list_empty(&pass) || !tw_list_empty(&after_pass);
 }
 
+bool tw_turn_has_settled(void)
+{
+    return tw_list_empty(&pass) && tw_list_empty(&after_pass);
+}
+
 static void step_all(tw_link *tasks)
 {
     for (tw_link *link; (link = tw_list_shift(tasks));) {

@@ -20,6 +20,9 @@ void tw_after_pass(tw_task *task);
 /* True if a task is queued. */
 bool tw_reactor_busy(void);
 
+/* True if no other task is left to step in this turn. */
+bool tw_turn_has_settled(void);
+
 /* One pass: steps the queue as it stands, then the tasks given to tw_after_pass. */
 void tw_step_tasks(void);
 

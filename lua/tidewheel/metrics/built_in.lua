@@ -1,4 +1,5 @@
 --- The metrics that every worker has. Each is read only when someone asks for it.
+local Gate = require "tidewheel.internal.sync.gate"
 local access_log = require "tidewheel.log.access"
 local core = require "tidewheel.core"
 local counters = require "tidewheel.core.counters"
@@ -28,6 +29,14 @@ local function dropped_lines()
   local counts = { stderr = log.dropped() }
   for path, file in pairs(access_log.in_use) do
     counts[path] = file:dropped()
+  end
+  return counts
+end
+
+local function refusals()
+  local counts = { worker = core.refusals() }
+  for name, count in pairs(Gate.refusals) do
+    counts[name] = (counts[name] or 0) + count
   end
   return counts
 end
@@ -64,6 +73,8 @@ instruments.declare("histogram", "tidewheel_loop_lag_seconds", "Length of each t
     metric.value, metric.counts = stall.lag()
   end,
 })
+
+counter_by("queue", "tidewheel_shed_requests_total", "Requests refused for overload.", refusals)
 
 counter_by(
   "log",

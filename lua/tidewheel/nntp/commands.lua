@@ -1,5 +1,7 @@
 --- The table of commands. Each is keyed by its syntax, from which come the checks on its line and
 --- its entry in HELP: KEYWORDS, then arguments, [optional] ones, and `...` for all the rest.
+local admit = require("tidewheel").admit
+
 local commands = {}
 
 ---Returns a status line and perhaps a block, as for `reply.send`; or nothing, if it has answered.
@@ -10,6 +12,9 @@ commands.TOO_LONG = "501 Line too long"
 ---How far a command's line may pass the limit. SASL needs that (RFC 4643 section 2.4.1).
 local ALLOWANCES = { ["AUTHINFO SASL"] = 1024 }
 commands.LONGEST_ALLOWANCE = ALLOWANCES["AUTHINFO SASL"]
+
+---What an overloaded worker answers, if not 403. A feed's stream is paced by TCP and is never refused.
+local WHEN_BUSY = { IHAVE = "436 Busy; try again later", CHECK = false, TAKETHIS = false, QUIT = false }
 
 local WORD = "^[ \t]*([^ \t]+)()"
 
@@ -84,6 +89,8 @@ function commands.run(conn, line, max_line)
   if not command.run then return "501 Unknown variant; see HELP" end
   local arguments = split(command, line, at)
   if not arguments then return command.usage end
+  local refusal = WHEN_BUSY[command.name]
+  if refusal ~= false and not admit() then return refusal or "403 Busy; try again later" end
   return command.run(conn, table.unpack(arguments))
 end
 

@@ -8,8 +8,9 @@ local WaitQueue = {}
 ---before it runs, `pass_on(owner)` is called to offer it again.
 ---@param owner? any
 ---@param pass_on? fun(owner: any)
+---@param sheds? boolean # when overloaded, it serves the newest and wakes stale waiters as `wake_all` does
 ---@return tw.WaitQueue
-function WaitQueue.new(owner, pass_on) end
+function WaitQueue.new(owner, pass_on, sheds) end
 
 ---Parks the fiber in one queue or several. Returns nothing after `ms`.
 ---@async

@@ -69,6 +69,10 @@ function Connection:unread() end
 ---@return boolean
 function Connection:is_quiet() end
 
+---Whether the peer is known to have stopped sending. It may have left, or may await a reply.
+---@return boolean
+function Connection:is_half_closed() end
+
 ---Whether the running fiber is its step, one of its queued calls or one that it spawned.
 ---@return boolean
 function Connection:in_own_fiber() end
@@ -228,6 +232,9 @@ function Connection:tls_info() end
 ---@field bound_address fun(fd: integer): string?, string?, string?
 ---@field listen fun(fd: integer, class: table, policy: tw.Policy, tls?: tw.TlsContext): tw.Listener
 ---@field take_turns fun()
+---@field admit async fun(): true?, (number|string)?, "overloaded"?
+---@field refusals fun(): integer
+---@field set_max_queue_time fun(ms?: number)
 ---@field dispensable fun(): table # only for a `<close>` variable
 ---@field is_dispensable fun(conn: tw.Connection): boolean
 ---@field activity fun(conn: tw.Connection): string, integer?

@@ -1,6 +1,7 @@
 /* Listeners, and outgoing connections. */
 #include "lua/net/conn.h"
 
+#include "lua/fiber/admission.h"
 #include "lua/fiber/wait.h"
 #include "reactor/reactor.h"
 #include "stream/counters.h"
@@ -11,7 +12,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { ACCEPTS_PER_STEP = 16 };
+/* A worker that is behind empties the kernel's queue, in which nobody can see how long they wait. */
+enum { ACCEPTS_PER_STEP = 16, ACCEPTS_WHEN_BEHIND = 4096 };
 enum { POLICY = 2 }; /* where accept_some has it on the stack */
 
 static const tw_time PAUSE = 50 * TW_MS, COMPLAINT_INTERVAL = 10000 * TW_MS;
@@ -122,13 +124,14 @@ static int l_accept_some(lua_State *L)
 {
     listener *l = lua_touserdata(L, 1);
     lua_rawgeti(L, LUA_REGISTRYINDEX, l->policy_ref);
-    for (int i = 0; i < ACCEPTS_PER_STEP && l->watch.fd >= 0; i++) {
+    int most = tw_is_behind() ? ACCEPTS_WHEN_BEHIND : takes_turns ? 1 : ACCEPTS_PER_STEP;
+    for (int i = 0; i < most && l->watch.fd >= 0; i++) {
         if (has_place()) {
             if (!l_accept(L, l))
                 break;
-            if (takes_turns)
+            if (takes_turns && i == 0)
                 pass_turn(l);
-            if (takes_turns || !tw_socket_has_waiting(l->fd))
+            if (i + 1 == most || !tw_socket_has_waiting(l->fd))
                 break;
         } else if (i == 0) {
             if (!max_connections)

@@ -1,5 +1,6 @@
 /* tidewheel.core: the worker's settings, and the other bindings gathered up. */
 #include "lua/debug/inspect.h"
+#include "lua/fiber/admission.h"
 #include "lua/fiber/scope.h"
 #include "lua/fiber/wait.h"
 #include "lua/net/conn.h"
@@ -78,6 +79,7 @@ TW_EXPORT int luaopen_tidewheel_core(lua_State *L)
     tw_open_inspection(L);
     tw_open_spawn(L);
     tw_open_waits(L);
+    tw_open_admission(L);
     tw_open_scopes(L);
     tw_open_objects(L);
     tw_open_life(L);

@@ -10,6 +10,7 @@ local Connection = tw.Connection
 
 local FIRST_PAUSE = 500 -- most replies have begun by then, and so arrive in one piece
 local PAUSE = 1500
+local ROUND_TRIP = 200 -- for a reset to come back
 
 local STATUS_LINE = "HTTP/1." -- how every reply begins
 local MAX_ZEROS = 7 -- clients take 16 digits for a chunk's size, and the size may need 8
@@ -37,6 +38,14 @@ local function probe_body(conn, body)
   elseif filler and not body.framing then
     Connection.try_write(conn, filler)
   end
+end
+
+---For a request that has not begun. If its client has left, this wait is cancelled.
+---@async
+---@param conn tw.Connection
+function departure.await_reset(conn)
+  Connection.probe(conn, STATUS_LINE)
+  tw.await_sleep(ROUND_TRIP)
 end
 
 ---Runs from the client's FIN until the connection closes or goes on to another protocol.

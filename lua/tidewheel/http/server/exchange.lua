@@ -99,7 +99,7 @@ local function answer_failure(out, req, source, flags, err, started, is_retry)
   if reply.is_failure(err) then
     tw.traceback() -- which nobody needs
   elseif tw.report(err, conn, access.describe(req)) then
-    err = reply.failure(tw.is_outage(err) and 503 or 500)
+    err = tw.is_outage(err) and reply.failure(503, nil, reply.TRY_LATER) or reply.failure(500)
   else -- the client has left
     if started then record(req, started) end
     error(err, 0)

@@ -40,6 +40,9 @@ function reply.status(status, message, given)
   return status, headers, (message or wire.reason(status)) .. "\n"
 end
 
+---The headers of a 503.
+reply.TRY_LATER = { ["retry-after"] = "1" }
+
 ---Whether a reply is still as `reply.status` made it, so that its body is only a message.
 ---@return boolean
 function reply.is_plain(headers, body)

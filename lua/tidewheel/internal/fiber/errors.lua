@@ -68,10 +68,20 @@ end
 ---@return boolean
 function errors.is_cancellation(err) return getmetatable(err) == Cancellation end
 
----True for an error that says only that something else is down, as `outage = true` in it does.
+---How the message of a refusal ends. `assert` raises only that, and `error` puts a place before it.
+errors.OVERLOADED = " is overloaded"
+
+local function is_refusal(err)
+  return type(err) == "string" and err:sub(-#errors.OVERLOADED) == errors.OVERLOADED
+end
+
+---True for an error that says only that something else is down or overloaded: a table with
+---`outage = true`, or the message of a gate's refusal.
 ---@param err any
 ---@return boolean
-function errors.is_outage(err) return type(err) == "table" and rawget(err, "outage") == true end
+function errors.is_outage(err)
+  return type(err) == "table" and rawget(err, "outage") == true or is_refusal(err)
+end
 
 ---`during` names the request, if the connection lives on, or the service.
 ---@alias tw.ErrorHook fun(err: any, traceback: string?, conn: tw.Connection?, during: string?)
@@ -161,7 +171,7 @@ local tracebacks = setmetatable({}, { __mode = "k" })
 ---@param err any
 ---@return any
 function errors.trace(err)
-  local expected = errors.is_cancellation(err) and err.kind == "cancelled"
+  local expected = errors.is_cancellation(err) and err.kind == "cancelled" or is_refusal(err)
   tracebacks[coroutine.running()] = not expected and core.hooks.traceback(err) or nil
   return err
 end

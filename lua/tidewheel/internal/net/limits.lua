@@ -39,6 +39,10 @@ limits.WORKER = {
     "Clients that one worker has accepted; more wait. Outgoing connections do not count",
     shown = "the descriptor limit, less a reserve",
   },
+  max_queue_time = duration {
+    "An [overloaded](overload.md) worker refuses requests that have waited this long",
+    shown = '`"500ms"`',
+  },
   max_children = count { "Child processes of one worker; more wait their turn", shown = "`32`" },
   offload_threads = schema.integer {
     "The most that one worker starts for `tw.offload`",
@@ -88,6 +92,7 @@ end
 ---@field spool_dir? string
 ---@field max_total_spool? integer|string
 ---@field max_connections? integer|false
+---@field max_queue_time? number|string|false
 ---@field max_children? integer|false
 ---@field offload_threads? integer
 
@@ -101,6 +106,7 @@ function limits.configure(settings)
   end
   if new.max_total_spool then core.set_max_total_spool(new.max_total_spool) end
   if new.max_connections ~= nil then core.set_max_connections(new.max_connections or 0) end
+  if new.max_queue_time ~= nil then core.set_max_queue_time(new.max_queue_time or nil) end
   if new.max_children ~= nil then
     require("tidewheel.internal.system.child").set_cap(new.max_children)
   end
