@@ -3,8 +3,8 @@
 local escaping = require "tidewheel.http.apps.escaping"
 local html = require "tidewheel.core.html"
 
-local PROLOGUE = "local _text, _markup, _concat, _G, _escapers = ... "
-  .. "return function(_ENV) local _out, _n = {}, 0 "
+local PROLOGUE = "local _page, _text, _markup, _finish, _G, _escapers = ... "
+  .. "return function(_ENV) local _out = _page() "
 
 ---Comments, strings and members' names hold no variable. The first that matches is the one.
 local SKIPPED = {
@@ -52,22 +52,25 @@ local function declare(globals)
   return table.concat(code)
 end
 
-local function output(code) return "_n = _n + 1; _out[_n] = " .. code .. "; " end
-
-local STATEMENTS = {
-  ["="] = function(code, escaper) return output(escaper .. "((" .. code .. "))") end,
-  ["-"] = function(code) return output("_markup((" .. code .. "))") end,
-  [""] = function(code) return code .. " " end,
+---Each begins a call that adds a value to the page. The text after the tag is its last argument.
+local CALLS = {
+  ["="] = function(code, escaper)
+    if escaper then return ("_markup(_out, %s((%s)), "):format(escaper, code) end
+    return "_text(_out, (" .. code .. "), "
+  end,
+  ["-"] = function(code) return "_markup(_out, (" .. code .. "), " end,
 }
 
 ---The code keeps the lines of the source, so that errors point into that.
 ---@param escapers function[] # gains those that the code calls, other than the usual one
 local function translate(source, name, escapers)
-  local code, globals, at, markup = {}, {}, 1, ""
+  local code, globals, at, markup, call = {}, {}, 1, "", nil
   while true do
     local start = source:find("<%", at, true)
     local literal = source:sub(at, start and start - 1 or -1)
-    if literal ~= "" then code[#code + 1] = output(("%q"):format(literal)) end
+    if call or literal ~= "" then
+      code[#code + 1] = ("%s%q); "):format(call or "_markup(_out, ", literal)
+    end
     if not start then break end
 
     local kind, inside, after = source:match("^<%%([=-]?)(.-)%%>()", start)
@@ -79,14 +82,14 @@ local function translate(source, name, escapers)
     local escaper = kind == "=" and escaping.after(markup, source:sub(after, after)) or html.escape
     if escaper ~= html.escape then escapers[#escapers + 1] = escaper end
     if kind ~= "" then markup = markup .. escaping.VALUE end
-    code[#code + 1] = STATEMENTS[kind](
-      inside .. ((ends_line or may_end_in_comment) and "\n" or ""),
-      escaper == html.escape and "_text" or ("_escapers[%d]"):format(#escapers)
-    )
+    local ended = inside .. ((ends_line or may_end_in_comment) and "\n" or " ")
+    local special = escaper ~= html.escape and ("_escapers[%d]"):format(#escapers)
+    call = CALLS[kind] and CALLS[kind](ended, special)
+    if not call then code[#code + 1] = ended end
     note_globals(inside, globals)
     at = ends_line and after + 1 or after
   end
-  return PROLOGUE .. declare(globals) .. table.concat(code) .. "return _concat(_out) end"
+  return PROLOGUE .. declare(globals) .. table.concat(code) .. "return _finish(_out) end"
 end
 
 ---Raises on a mistake. The function sees the fields of its argument, and changes none.
@@ -101,6 +104,6 @@ return function(source, name)
   local escapers = {}
   local chunk, problem = load(translate(source, name, escapers), "=" .. name, "t")
   if not chunk then error(problem, 0) end
-  local render = chunk(html.escape, html.markup, table.concat, _G, escapers)
+  local render = chunk(html.page, html.add_text, html.add_markup, html.finish, _G, escapers)
   return function(values) return render(setmetatable({}, { __index = values })) end
 end
