@@ -5,6 +5,7 @@ local process = require "benchmarks.process"
 ---@class bench.Sample
 ---@field cost number
 ---@field rate? number # a second
+---@field database_ns? number # the CPU of a database on the load's core, for a request
 ---@field p50_us? number
 ---@field p99_us? number
 ---@field p999_us? number

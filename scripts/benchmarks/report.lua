@@ -30,6 +30,7 @@ local COLUMNS = {
   { "Peer", "--:" },
   { "Ratio", "--:" },
   { "Target", "---" },
+  { "Database, us", "--:", key = "database_ns" },
   { "1,000 a second", "--:", key = "rate" },
   { "p50, ms", "--:", key = "p50_us" },
   { "p99, ms", "--:", key = "p99_us" },
