@@ -12,6 +12,11 @@ describe("the PostgreSQL guide", function()
 
   it("has a client", function() page:run("tides.lua", { DATABASE_URL = cluster:url() }) end)
 
+  it("decodes, and listens", function()
+    page:run("crews.lua", { DATABASE_URL = cluster:url() })
+    page:run("listen.lua", { DATABASE_URL = cluster:url() })
+  end)
+
   it("moves a store there, and serves it", function(t)
     local env = { PATH = process.TIDEWHEEL:match "^(.*)/" .. ":" .. os.getenv "PATH" }
     env.DATABASE_URL = cluster:url()

@@ -126,6 +126,35 @@ describe("PostgreSQL", function()
         assert.equal("$2", value(db, "SELECT '$2' -- $3\nWHERE $1", true))
       end)
 
+      it("gives arrays and JSON as Lua values on request", function(t)
+        local open = opener(t, 1)
+        local null = json.null
+        for _, db in ipairs { open { decode = true }, open { decode = true, prepare = true } } do
+          for _, case in ipairs {
+            { "int[]", { { 1, null }, { -3, 4 } } },
+            { "bigint[]", { math.mininteger, math.maxinteger } },
+            { "float8[]", { 0.1, 2.0, -math.huge } },
+            { "boolean[]", { true, false, null } },
+            { "text[]", { "NULL", null, "", 'a"b\\', "{c, d}", " é " } },
+            { "bytea[]", { "\0\\x\255" } },
+            { "numeric[]", { "1.10" } },
+            { "timestamp[]", { "2024-02-29 10:30:00" } },
+            { "jsonb", { a = { 1, null, "b" } } },
+            { "json", false },
+            { "jsonb[]", { { a = '"' }, { 2 } } },
+            { "int[]", nil },
+            { "text", "{1}" },
+          } do
+            local sql = ("SELECT $1::%s AS v"):format(case[1])
+            assert.same({ { v = case[2] }, affected = 1 }, db:query(sql, case[2]))
+            assert.same({ case[2] }, db:transaction(function(tx) return tx:lists(sql, case[2]) end)[1])
+          end
+          assert.equal("[]", json.encode(value(db, "SELECT '{}'::int[]")))
+          assert.same({ 7, 8 }, value(db, "SELECT '[0:1]={7,8}'::int[]"))
+          assert.equal("22P02", code(db:query "SELECT '[1e999]'::json"))
+        end
+      end)
+
       it("gives rows that encode as a JSON array", function(t)
         local db = opener(t, 1)()
         assert.equal("[]", json.encode(db:query "SELECT 1 WHERE false"))

@@ -1,9 +1,12 @@
 --- A PostgreSQL client: a pool of connections, made as they are needed.
+local Batches = require "tidewheel.postgres.batches"
 local Semaphore = require "tidewheel.internal.sync.semaphore"
 local Session = require "tidewheel.postgres.session"
+local Subscription = require "tidewheel.postgres.subscription"
 local Target = require "tidewheel.postgres.target"
 local conclude = require "tidewheel.internal.sql.conclude"
 local core = require "tidewheel.core"
+local facts_of = require "tidewheel.postgres.facts"
 local schema = require "tidewheel.schema"
 local scopes = require "tidewheel.internal.fiber.scopes"
 local waits = require "tidewheel.postgres.waits"
@@ -17,6 +20,7 @@ local OPTIONS = schema.record {
     timeout = schema.duration { default = "10s" },
     settings = schema.map { of = schema.any(), default = {} },
     prepare = schema.boolean { default = false },
+    decode = schema.boolean { default = false },
   },
 }
 
@@ -25,6 +29,7 @@ local OPTIONS = schema.record {
 ---@field timeout? number|string|false # for each call, connecting and queueing included; 10 s
 ---@field settings? table<string, string|number|boolean> # of the server's, for each connection
 ---@field prepare? boolean # whether each connection keeps statements, with the types that they had
+---@field decode? boolean # whether arrays and JSON come as Lua values
 
 ---@class tw.postgres.Rows
 ---@field [integer] table<string, any>
@@ -32,7 +37,7 @@ local OPTIONS = schema.record {
 
 ---What a pool and a transaction both have.
 ---@class tw.postgres.Queries
----@field package run function # the method of a session that runs a statement
+---@field package run async fun(self, by_name: boolean, sql: string, ...): any, string?, string?
 ---@field package run_script function
 ---@field package call async fun(self, method: function, ...): any, string?, string?
 local Queries = {}
@@ -41,13 +46,13 @@ local Queries = {}
 ---@async
 ---@param sql string
 ---@return tw.postgres.Rows? rows, string? message, string? code
-function Queries:query(sql, ...) return self:call(self.run, true, sql, ...) end
+function Queries:query(sql, ...) return self:run(true, sql, ...) end
 
 ---As `query`, but each row is a list, of `rows.width` values.
 ---@async
 ---@param sql string
 ---@return table? rows, string? message, string? code
-function Queries:lists(sql, ...) return self:call(self.run, false, sql, ...) end
+function Queries:lists(sql, ...) return self:run(false, sql, ...) end
 
 ---Runs any number of statements that take no values.
 ---@async
@@ -61,12 +66,15 @@ function Queries:script(sql) return self:call(self.run_script, sql) end
 ---@field package timeout number
 ---@field package settings table
 ---@field package prepare boolean
+---@field package decode function|false
+---@field package batches tw.postgres.Batches
+---@field package subscriptions table<tw.postgres.Subscription, true>
 ---@field package permits tw.Semaphore
 ---@field package idle tw.postgres.Session[]
 ---@field package closed? true
 local Pool = schema.merge(Queries, { __name = "tw.postgres.Pool" })
 Pool.__index = Pool
-Pool.run, Pool.run_script = Session.run_alone, Session.script_alone
+Pool.run_script = Session.script_alone
 
 ---One of the pool's places, until it is closed.
 ---@class tw.postgres.Transaction: tw.postgres.Queries
@@ -78,7 +86,7 @@ Pool.run, Pool.run_script = Session.run_alone, Session.script_alone
 ---@field package failure? { message: string, code: string } # why it can no longer commit
 local Transaction = schema.merge(Queries, { __name = "tw.postgres.Transaction" })
 Transaction.__index = Transaction
-Transaction.run, Transaction.run_script = Session.run, Session.script
+Transaction.run_script = Session.script
 
 ---@async
 ---@param session tw.postgres.Session
@@ -97,7 +105,7 @@ local function give_back(lease)
     local keep = lease.is_set_up and not lease.busy -- busy if another fiber is still reading
     if keep and not session:is_clean() then keep = pcall(settle, session) and session:is_clean() end
     if keep and not (pool.closed or session.is_stale) then
-      pool.idle[#pool.idle + 1] = session
+      pool.idle[#pool.idle + 1], session.used_at = session, core.now()
     else
       session:close()
     end
@@ -131,7 +139,7 @@ local function attach(lease, deadline)
   if pool.closed then return nil, pool.label .. ": the pool is closed", "closed" end
   while pool.idle[1] do
     local session = table.remove(pool.idle)
-    if session:is_usable() then
+    if session:is_usable(core.now()) then
       lease.session, lease.is_set_up, session.deadline = session, true, deadline
       return true
     end
@@ -142,14 +150,14 @@ local function attach(lease, deadline)
   local session = Session.new(pgconn, pool.label)
   lease.session, session.deadline = session, deadline
   lease.is_set_up, problem, code = session:set_up(pool.settings, pool.prepare)
+  if lease.is_set_up and pool.decode then pgconn:note_types() end
   return lease.is_set_up, problem, code
 end
 
 ---Calls `use(lease, ...)` with a connection, which goes back however that ends.
 ---@async
 ---@param pool tw.postgres.Pool
-local function with_lease(pool, use, ...)
-  local deadline = core.now() + pool.timeout
+local function with_lease(pool, deadline, use, ...)
   local lease <close>, problem, code = reserve(pool, deadline)
   if not lease then return nil, problem, code end
   local attached
@@ -169,7 +177,65 @@ end
 
 ---@async
 ---@package
-function Pool:call(method, ...) return with_lease(self, call_once, method, ...) end
+function Pool:call(method, ...)
+  return with_lease(self, core.now() + self.timeout, call_once, method, ...)
+end
+
+---@async
+---@param facts tw.postgres.Facts
+local function run_timed(lease, facts, ...)
+  local began = core.now()
+  local rows, problem, code = call_once(lease, Session.run_alone, ...)
+  facts.cost = rows and core.now() - began or math.huge
+  return rows, problem, code
+end
+
+---@async
+---@param batch tw.postgres.Batch
+local function run_batch(lease, batch, ...)
+  batch:run(lease.session)
+  if not batch.reads[2] then return run_timed(lease, ...) end
+  return batch.rows[1]
+end
+
+---@async
+---@param pool tw.postgres.Pool
+---@param batch tw.postgres.Batch
+---@return table? rows, string? message, string? code # none if the read is still to be made
+local function lead(pool, deadline, batch, ...)
+  local _followers <close> = batch
+  return with_lease(pool, deadline, run_batch, batch, ...)
+end
+
+---@param pool tw.postgres.Pool
+local function decoded(pool, rows, problem, code)
+  if not rows then return nil, problem, code end
+  local types = rows.types
+  rows.types = nil
+  rows, problem, code = pool.decode(rows, types)
+  if rows then return rows end
+  return nil, Session.describe(pool.label, problem), code
+end
+
+---@async
+---@package
+function Pool:run(by_name, sql, ...)
+  local facts, deadline = facts_of(sql), core.now() + self.timeout
+  local rows, problem, code
+  if self.batches:admit(facts) and facts.values == select("#", ...) and core.current() then
+    local batch
+    batch, rows = self.batches:join { sql, facts, by_name, ... }
+    if batch then
+      rows, problem, code = lead(self, deadline, batch, facts, by_name, sql, ...)
+    end
+  end
+  if not (rows or code) then
+    rows, problem, code = with_lease(self, deadline, run_timed, facts, by_name, sql, ...)
+  end
+  if self.decode then return decoded(self, rows, problem, code) end
+  if rows then return rows end
+  return nil, problem, code
+end
 
 ---Further statements would each commit on their own, so the connection takes no more.
 ---@param tx tw.postgres.Transaction
@@ -210,6 +276,13 @@ function Transaction:call(method, ...)
   return result, problem, code
 end
 
+---@async
+---@package
+function Transaction:run(...)
+  if self.pool.decode then return decoded(self.pool, self:call(Session.run, ...)) end
+  return self:call(Session.run, ...)
+end
+
 ---Sends a statement without waiting for it. Its failure is that of a later call, or of the commit.
 ---@async
 ---@param sql string
@@ -242,11 +315,22 @@ end
 ---@async
 ---@param fn async fun(tx: tw.postgres.Transaction, ...): ...
 ---@return any ... # what `fn` returned, true if that is nothing; or nil, message, code
-function Pool:transaction(fn, ...) return with_lease(self, transact, fn, ...) end
+function Pool:transaction(fn, ...) 
+  return with_lease(self, core.now() + self.timeout, transact, fn, ...)
+end
+
+---Listens for NOTIFY on the channels, with a connection of its own.
+---@async
+---@param ... string
+---@return tw.postgres.Subscription? subscription, string? message, string? code
+function Pool:listen(...) return Subscription.open(self, ...) end
 
 ---Closes the idle connections now, and the others as their calls end.
 function Pool:close()
   self.closed = true
+  for subscription in pairs(self.subscriptions) do
+    subscription:close()
+  end
   while self.idle[1] do
     table.remove(self.idle):close()
   end
@@ -264,14 +348,18 @@ function postgres.open(url, options)
   local checked = schema.check(OPTIONS, options or {})
   local target, problem, code = Target.parse(url)
   if not target then return nil, problem, code end
+  local permits = Semaphore.new(checked.size)
   local pool = setmetatable({
     target = target,
     label = target.label,
     timeout = checked.timeout or math.huge,
     settings = checked.settings,
     prepare = checked.prepare,
-    permits = Semaphore.new(checked.size),
+    permits = permits,
     idle = {},
+    decode = checked.decode and require "tidewheel.postgres.decode",
+    batches = Batches.new(checked.size, permits),
+    subscriptions = setmetatable({}, { __mode = "k" }),
   }, Pool)
   return pool
 end

@@ -9,6 +9,7 @@ local waits = require "tidewheel.postgres.waits"
 local watch = require "tidewheel.core.watch"
 
 local MAX_STATEMENTS = 256 -- kept on the server; further ones are parsed each time
+local FRESH_TIME = 1 -- for which a connection that has answered is taken to be there
 local STALE_STATEMENT = { ["0A000"] = true, ["26000"] = true } -- its table changed, or it is gone
 
 local SETTINGS_LAPSE = "behind a pooler, `settings` last only until a script commits: "
@@ -25,6 +26,7 @@ local Socket = object.kind "tw.postgres.Socket"
 ---@field is_stale? true # some of the statements that it has kept may no longer work
 ---@field is_pooled? boolean # each transaction may run on another of a pooler's connections
 ---@field is_marked? boolean # a statement may have left something on the connection
+---@field used_at number
 ---@field private label string
 ---@field private socket? tw.Object
 ---@field private statements table<string, tw.postgres.Statement>
@@ -68,30 +70,38 @@ function Session:lose(problem, code)
 end
 
 ---An idle connection that has input has been told to go away.
+---@param now number
 ---@return boolean
-function Session:is_usable() return self.pgconn:state() == "idle" and not self.pgconn:poll("r", 0) end
+function Session:is_usable(now) return now - self.used_at < FRESH_TIME or not self.pgconn:poll("r", 0) end
 
----The watch is kept between waits, and made again if the end of a `tw.run` has closed it.
+---The watch is kept between waits, and made again if the end of a `tw.run` has closed it. It is
+---edge-triggered, and libpq does not say whether it has read all there was, so the socket is
+---looked at first unless a request has only just left.
 ---@async
----@private
+---@param events string
+---@param has_just_sent? boolean
 ---@return boolean in_time
-function Session:wait(events)
+function Session:wait(events, has_just_sent)
   if not core.current() then return waits.blocking(self.pgconn, events, self.deadline) end
   if not watch.is_open(self.socket) then
-    self.socket = assert(object.new(Socket, nil, { fd = self.pgconn:fileno() }))
+    self.socket = assert(object.new(Socket, nil, { fd = self.pgconn:fileno(), mode = "edge" }))
     self.socket.pgconn = self.pgconn -- or the collector could close a descriptor that is watched
   end
-  return watch.await(self.socket, "query", events, waits.left(self.deadline), true) == 1
+  return watch.await(self.socket, "query", events, waits.left(self.deadline), has_just_sent) == 1
+end
+
+---Ends another fiber's wait, as if its time had run out.
+function Session:interrupt()
+  if self.socket then self.socket:close() end
 end
 
 ---Reads the reply that is owed. Gives the first error, or what `take` makes of the last result.
 ---@async
----@param take? fun(pgconn: tw.postgres.Pgconn, argument: any): any, any
----@param ignored? integer # results that come after the one for `take`
+---@param take? fun(pgconn: tw.postgres.Pgconn): any, any
 ---@return any first, any second, string? code
-function Session:collect(take, argument, ignored)
+function Session:collect(take)
   local pgconn, first, second, code = self.pgconn, true, nil, nil ---@type any, any, any, string?
-  local skip = self.queued - 1 - (ignored or 0)
+  local skip = self.queued - 1
   while self.owed do
     local kind, detail = pgconn:advance()
     if kind == "wait" then
@@ -100,7 +110,7 @@ function Session:collect(take, argument, ignored)
       if not received then return self:lose(problem) end
     elseif kind == "rows" then
       if take and skip == 0 and not code then
-        first, second = take(pgconn, argument)
+        first, second = take(pgconn)
       end
       if skip == 0 and self.owed == "rows" then
         self.owed, self.queued, self.is_midway = false, 0, true
@@ -131,11 +141,37 @@ end
 ---Sends what is queued, and collects its reply.
 ---@async
 ---@return any first, any second, string? code
-function Session:exchange(take, argument, ignored)
+function Session:exchange()
   self.owed = "sync"
   local sent, problem = self.pgconn:sync()
   if not sent then return self:lose(problem) end
-  return self:collect(take, argument, ignored)
+  return self:collect()
+end
+
+---As `exchange`, with the rows of every statement, and in C for as long as all goes well.
+---@async
+---@private
+---@param results any[] # for each statement, whether its rows go by name; the rows replace that
+---@return any ok, string? message, string? code
+function Session:gather(results)
+  local pgconn = self.pgconn
+  self.owed = "sync"
+  local ok, is_sent = pgconn:sync()
+  if not ok then return self:lose(is_sent) end
+  local events = is_sent and "r" or "rw"
+  while true do
+    if not self:wait(events, is_sent) then return self:lose("no reply in time", "timeout") end
+    local state, unsent = pgconn:gather(results)
+    if not state then
+      local _, problem, code = self:collect() -- which finds what has gone wrong
+      if code then return nil, problem, code end
+      return self:lose "the connection was lost"
+    end
+    if state == "done" then break end
+    events, is_sent = unsent and "rw" or "r", false
+  end
+  self.owed, self.queued, self.is_midway = false, 0, false
+  return true
 end
 
 ---Counts what libpq has queued, or passes on its failure.
@@ -285,9 +321,10 @@ function Session:attempt(commits, by_name, sql, ...)
     ok, problem, code = self:queue_commit()
   end
   if not ok then return nil, problem, code end
-  local rows
-  rows, problem, code = self:exchange(self.pgconn.rows, by_name, self.queued - place)
-  if rows then return rows end
+  local results = { by_name }
+  results[place] = by_name
+  ok, problem, code = self:gather(results)
+  if ok then return results[place] end
   self.is_marked = was_marked -- a reset that came after the failure was skipped
   return nil, problem, code
 end
@@ -332,6 +369,42 @@ function Session:run_alone(by_name, sql, ...)
   end
   self.statements[sql] = nil
   return self:attempt(false, by_name, sql, ...)
+end
+
+---Runs reads in one round trip, and fills in `rows` if all succeed. One that would need a
+---round trip of its own is left out. They share a transaction, whose locks keep the tables as they
+---are, so SQL that comes twice in a row is parsed once.
+---@async
+---@param reads tw.postgres.Read[]
+---@param rows table<integer, table>
+---@return any ok
+function Session:run_together(reads, rows)
+  local pgconn, results, places, parsed = self.pgconn, {}, {}, nil
+  local has_settings = self.is_pooled and self.opening[2]
+  if has_settings and not self:begin() then return false end
+  local place = self.queued
+  for i = 1, #reads do
+    local read, ok = reads[i], nil
+    local sql, last = read[1], 3 + read[2].values
+    local kept = self.statements[sql]
+    if kept then
+      ok = pgconn:send(kept.name, kept.formats, kept.binary_rows, table.unpack(read, 4, last))
+    else
+      ok = pgconn:query(sql ~= parsed and sql, table.unpack(read, 4, last))
+      parsed = ok and sql or parsed
+    end
+    if ok == nil then return self:close() end
+    if ok then
+      place = place + 1
+      self.queued, results[place], places[i] = place, read[3], place
+    end
+  end
+  if place == 0 then return true end
+  if has_settings and not self:queue_commit() or not self:gather(results) then return false end
+  for i = 1, #reads do
+    rows[i] = results[places[i]]
+  end
+  return true
 end
 
 ---@async

@@ -1,5 +1,6 @@
 /* tidewheel.core.postgres: libpq's non-blocking calls, in pipeline mode. Lua does the waiting. */
 #include "lua/db/number_text.h"
+#include "lua/db/rows.h"
 #include "support/utf8.h"
 
 #include <libpq-fe.h>
@@ -24,6 +25,8 @@ typedef struct pgconn {
     PGresult *result;
     unsigned char *bytes;
     PQconninfoOption *options;
+    bool is_held; /* `gather` has left the result for `advance` */
+    bool notes_types, keeps_notifications;
 } pgconn;
 
 static void drop_result(pgconn *l)
@@ -220,7 +223,7 @@ static bool is_same_as_bytes(const PGconn *conn, const char *text, size_t len)
 }
 
 /* Queues a statement with the values from `first` on. With `kinds`, `what` is the name of one that
- * has been prepared; without, it is SQL. */
+ * has been prepared; without, it is SQL, or NULL for the SQL that was queued last. */
 static int l_queue(lua_State *L, const char *what, const char *kinds, bool binary_rows, int first)
 {
     enum { EACH = sizeof(char *) + 2 * sizeof(int) + sizeof(tw_digits) };
@@ -257,10 +260,10 @@ static int l_queue(lua_State *L, const char *what, const char *kinds, bool binar
             return 2;
         }
     }
-    bool sent =
-        PQenterPipelineMode(l->conn) &&
-        (kinds ? PQsendQueryPrepared(l->conn, what, count, values, lengths, formats, binary_rows)
-               : PQsendQueryParams(l->conn, what, count, NULL, values, NULL, NULL, binary_rows));
+    bool sent = PQenterPipelineMode(l->conn) &&
+                (kinds || !what
+                     ? PQsendQueryPrepared(l->conn, what ? what : "", count, values, lengths, formats, binary_rows)
+                     : PQsendQueryParams(l->conn, what, count, NULL, values, NULL, NULL, binary_rows));
     return l_push_outcome(L, l, sent);
 }
 
@@ -272,10 +275,10 @@ static int l_send(lua_State *L)
 }
 
 /* pgconn:query(sql, ...) -> as `send`. It refuses a value whose form depends on its parameter's
- * type, since that is not known. */
+ * type, since that is not known. With false for `sql`, the last one is run again unparsed. */
 static int l_query(lua_State *L)
 {
-    return l_queue(L, luaL_checkstring(L, 2), NULL, false, 3);
+    return l_queue(L, lua_toboolean(L, 2) ? luaL_checkstring(L, 2) : NULL, NULL, false, 3);
 }
 
 /* pgconn:flush() -> true | nil, message. Asks for the results so far, and ends no transaction. */
@@ -285,41 +288,85 @@ static int l_flush(lua_State *L)
     return l_push_outcome(L, l, PQsendFlushRequest(l->conn));
 }
 
-/* pgconn:sync() -> true | nil, message. Ends what has been queued, and starts to send it. */
+/* pgconn:sync() -> true, whether all is sent | nil, message. Ends what has been queued, and starts
+ * to send it. */
 static int l_sync(lua_State *L)
 {
     pgconn *l = l_check_pgconn(L);
-    return l_push_outcome(L, l, PQpipelineSync(l->conn));
+    if (!PQpipelineSync(l->conn))
+        return l_push_outcome(L, l, false);
+    lua_pushboolean(L, true);
+    lua_pushboolean(L, PQflush(l->conn) == 0);
+    return 2;
 }
 
-/* pgconn:receive() -> true | nil, message. No event announces what TLS has already decrypted. */
-static int l_receive(lua_State *L)
+/* No event announces what TLS has already decrypted. */
+static bool receive(pgconn *l)
 {
-    pgconn *l = l_check_pgconn(L);
     for (;;) {
         bool received = PQconsumeInput(l->conn);
         const SSL *tls = received ? PQsslStruct(l->conn, "OpenSSL") : NULL;
         if (!tls || SSL_pending(tls) == 0)
-            return l_push_outcome(L, l, received);
+            return received;
     }
+}
+
+/* pgconn:receive() -> true | nil, message */
+static int l_receive(lua_State *L)
+{
+    pgconn *l = l_check_pgconn(L);
+    return l_push_outcome(L, l, receive(l));
+}
+
+/* pgconn:keep_notifications() */
+static int l_keep_notifications(lua_State *L)
+{
+    l_check_pgconn(L)->keeps_notifications = true;
+    return 0;
+}
+
+/* pgconn:notification() -> payload, channel | nothing, of those that have been received */
+static int l_notification(lua_State *L)
+{
+    pgconn *l = luaL_checkudata(L, 1, PGCONN_TYPE);
+    drop_result(l);
+    PGnotify *notification = l->conn ? PQnotifies(l->conn) : NULL;
+    if (!notification)
+        return 0;
+    l->bytes = (unsigned char *)notification;
+    lua_pushstring(L, notification->extra);
+    luaL_argcheck(L, l->bytes, 1, "a finalizer has closed the connection");
+    lua_pushstring(L, notification->relname);
+    return 2;
+}
+
+/* Takes the next result, unless that has yet to come. */
+static bool take_result(pgconn *l)
+{
+    if (PQisBusy(l->conn))
+        return false;
+    l->result = PQgetResult(l->conn);
+    return true;
 }
 
 /* pgconn:advance() -> "wait", events | a result's kind | nil, message */
 static int l_advance(lua_State *L)
 {
     pgconn *l = l_check_pgconn(L);
-    drop_result(l);
-    int unsent = PQflush(l->conn);
-    if (unsent < 0 || PQstatus(l->conn) != CONNECTION_OK)
-        return l_push_outcome(L, l, false);
-    if (PQisBusy(l->conn)) {
-        lua_pushliteral(L, "wait");
-        lua_pushstring(L, unsent ? "rw" : "r");
-        return 2;
+    if (!l->is_held) {
+        drop_result(l);
+        int unsent = PQflush(l->conn);
+        if (unsent < 0 || PQstatus(l->conn) != CONNECTION_OK)
+            return l_push_outcome(L, l, false);
+        if (!take_result(l)) {
+            lua_pushliteral(L, "wait");
+            lua_pushstring(L, unsent ? "rw" : "r");
+            return 2;
+        }
     }
-    for (PGnotify *notification; (notification = PQnotifies(l->conn));)
+    l->is_held = false;
+    for (PGnotify *notification; !l->keeps_notifications && (notification = PQnotifies(l->conn));)
         PQfreemem(notification); /* after a LISTEN, libpq would keep every one */
-    l->result = PQgetResult(l->conn);
     const char *kind = "copy";
     switch (PQresultStatus(l->result)) {
     case PGRES_EMPTY_QUERY:
@@ -352,6 +399,13 @@ static int64_t from_big_endian(const char *bytes, int len)
     return (int64_t)value;
 }
 
+static int64_t from_digits(const char *digits, int len)
+{
+    int64_t value = 0;
+    tw_decimal_to_integer(digits, (size_t)len, &value);
+    return value;
+}
+
 static double float_from_big_endian(const char *bytes, int len)
 {
     int64_t bits = from_big_endian(bytes, len);
@@ -380,7 +434,7 @@ static void l_push_value(lua_State *L, pgconn *l, int row, int column, Oid type,
     else if (type == BOOL)
         lua_pushboolean(L, value[0] == (binary ? 1 : 't'));
     else if (type == INT2 || type == INT4 || type == INT8)
-        lua_pushinteger(L, binary ? from_big_endian(value, len) : strtoll(value, NULL, 10));
+        lua_pushinteger(L, binary ? from_big_endian(value, len) : from_digits(value, len));
     else if (binary && type == FLOAT8)
         lua_pushnumber(L, float_from_big_endian(value, len));
     else if (!binary && (type == FLOAT4 || type == FLOAT8))
@@ -391,44 +445,102 @@ static void l_push_value(lua_State *L, pgconn *l, int row, int column, Oid type,
         lua_pushlstring(L, value, (size_t)len);
 }
 
-/* pgconn:rows(by_name) -> the result's rows, with `affected`, and for lists their `width` */
-static int l_rows(lua_State *L)
+/* Gives the rows on top of the stack `types`: each column's, under its key. */
+static void l_note_types(lua_State *L, int keys, const Oid *types, int width)
 {
-    enum { NAMES = 3 };
-    pgconn *l = l_check_pgconn(L);
-    int by_name = lua_toboolean(L, 2), count = PQntuples(l->result), width = PQnfields(l->result);
+    lua_createtable(L, 0, width);
+    for (int column = 0; column < width; column++) {
+        lua_pushvalue(L, keys + column);
+        lua_pushinteger(L, types[column]);
+        lua_rawset(L, -3);
+    }
+    lua_setfield(L, -2, "types");
+}
+
+static void l_push_rows(lua_State *L, pgconn *l, bool by_name)
+{
+    int count = PQntuples(l->result), width = PQnfields(l->result), keys = lua_gettop(L) + 1;
     bool binary = PQbinaryTuples(l->result);
     Oid types[MAX_COLUMNS];
     luaL_argcheck(L, width <= MAX_COLUMNS, 1, "the result has too many columns");
-    lua_settop(L, NAMES - 1);
     luaL_checkstack(L, width + LUA_MINSTACK, NULL);
     for (int column = 0; column < width; column++) {
         types[column] = PQftype(l->result, column);
-        lua_pushstring(L, by_name ? PQfname(l->result, column) : NULL);
+        if (by_name)
+            lua_pushstring(L, PQfname(l->result, column));
+        else
+            lua_pushinteger(L, column + 1);
     }
-    lua_createtable(L, count, 2);
-    luaL_newmetatable(L, "tidewheel.json.array");
-    lua_setmetatable(L, -2);
+    tw_push_rows(L, count, strtoll(PQcmdTuples(l->result), NULL, 10), by_name ? -1 : width);
     for (int row = 0; row < count; row++) {
         lua_createtable(L, by_name ? 0 : width, by_name ? width : 0);
         for (int column = 0; column < width; column++) {
-            if (by_name)
-                lua_pushvalue(L, NAMES + column);
+            lua_pushvalue(L, keys + column);
             l_push_value(L, l, row, column, types[column], binary);
-            if (by_name)
-                lua_rawset(L, -3);
-            else
-                lua_rawseti(L, -2, column + 1);
+            lua_rawset(L, -3);
         }
         lua_rawseti(L, -2, row + 1);
     }
-    lua_pushinteger(L, strtoll(PQcmdTuples(l->result), NULL, 10));
-    lua_setfield(L, -2, "affected");
-    if (!by_name) {
-        lua_pushinteger(L, width);
-        lua_setfield(L, -2, "width");
-    }
+    if (l->notes_types)
+        l_note_types(L, keys, types, width);
+    lua_copy(L, -1, keys);
+    lua_settop(L, keys);
+}
+
+/* pgconn:rows(by_name) -> the result's rows, with `affected`, and for lists their `width` */
+static int l_rows(lua_State *L)
+{
+    l_push_rows(L, l_check_pgconn(L), lua_toboolean(L, 2));
     return 1;
+}
+
+/* pgconn:note_types(): from now on, rows have `types` too */
+static int l_want_types(lua_State *L)
+{
+    l_check_pgconn(L)->notes_types = true;
+    return 0;
+}
+
+/*
+ * pgconn:gather(results) -> "done" | "wait", whether some is unsent | nothing
+ * The short way through a reply: it receives, and turns all that has come into rows. `results` has an entry for each statement, true for rows
+ * by name and false for lists, which the rows replace. Anything unusual is left for `advance`.
+ */
+static int l_gather(lua_State *L)
+{
+    pgconn *l = l_check_pgconn(L);
+    luaL_checktype(L, 2, LUA_TTABLE);
+    int unsent = receive(l) ? PQflush(l->conn) : -1;
+    if (unsent < 0)
+        return 0;
+    for (lua_Integer next = 1;;) {
+        drop_result(l);
+        if (PQstatus(l->conn) != CONNECTION_OK)
+            return 0;
+        if (!take_result(l)) {
+            lua_pushliteral(L, "wait");
+            lua_pushboolean(L, unsent);
+            return 2;
+        }
+        if (!l->result) /* one statement's results have ended */
+            continue;
+        ExecStatusType status = PQresultStatus(l->result);
+        if (status == PGRES_PIPELINE_SYNC) {
+            lua_pushliteral(L, "done");
+            return 1;
+        }
+        if (status != PGRES_TUPLES_OK && status != PGRES_COMMAND_OK && status != PGRES_EMPTY_QUERY) {
+            l->is_held = true;
+            return 0;
+        }
+        lua_settop(L, 2);
+        while (lua_rawgeti(L, 2, next) == LUA_TTABLE) {
+            lua_pop(L, 1);
+            next++;
+        }
+        l_push_rows(L, l, lua_toboolean(L, -1));
+        lua_rawseti(L, 2, next++);
+    }
 }
 
 static void l_push_types(lua_State *L, const pgconn *l, int count,
@@ -481,7 +593,7 @@ TW_EXPORT int luaopen_tidewheel_core_postgres(lua_State *L)
         {"script", l_script},     {"send", l_send},     {"sync", l_sync},   {"receive", l_receive},
         {"advance", l_advance},   {"rows", l_rows},     {"types", l_types}, {"error", l_error},
         {"state", l_state},       {"close", l_release}, {"pid", l_pid},     {"setting", l_setting},
-        {"describe", l_describe}, {"query", l_query},   {"flush", l_flush}, {NULL, NULL}};
+        {"describe", l_describe}, {"query", l_query},   {"flush", l_flush}, {"gather", l_gather}, {"note_types", l_want_types}, {"keep_notifications", l_keep_notifications}, {"notification", l_notification}, {NULL, NULL}};
     static const luaL_Reg functions[] = {{"parse", l_parse}, {"start", l_start}, {NULL, NULL}};
     luaL_newmetatable(L, PGCONN_TYPE);
     lua_pushcfunction(L, l_release);

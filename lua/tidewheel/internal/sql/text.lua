@@ -1,6 +1,9 @@
 --- Looking at the words of some SQL, without parsing it.
 local text = {}
 
+local MAX_REMEMBERED = 256 * 1024 -- bytes of SQL, with an allowance for each statement
+local ALLOWANCE = 256
+
 ---Where the comment or quotation that may begin at `at` ends.
 ---@return integer? last
 local function end_of_text(sql, at)
@@ -22,14 +25,15 @@ local function end_of_text(sql, at)
   return select(2, sql:find(closing, at + #opening, true)) or #sql
 end
 
----The SQL with a space in place of each comment, string and quoted name.
+---The SQL with a space in place of each comment and string, and `_` in place of each quoted name.
 local function bare(sql)
   local parts, from = {}, 1
   local at = sql:find "[-/'\"$]"
   while at do
     local last = end_of_text(sql, at)
     if last then
-      parts[#parts + 1], from = sql:sub(from, at - 1), last + 1
+      local name = sql:sub(at, at) == '"' and " _" or ""
+      parts[#parts + 1], from = sql:sub(from, at - 1) .. name, last + 1
     end
     at = sql:find("[-/'\"$]", (last or at) + 1)
   end
@@ -38,12 +42,12 @@ local function bare(sql)
 end
 
 ---Makes a function that remembers what `examine` says of each statement, and raises unless that is
----a string that can be sent. The collector empties its memory, so SQL that is made anew for each
+---a string that can be sent. It forgets all when it is full, so SQL that is made anew for each
 ---call does not pile up.
 ---@param examine fun(words: string): table # gets the SQL in lower case, without comments or quotes
 ---@return fun(sql: string): any
 function text.examiner(examine)
-  local known = setmetatable({}, { __mode = "v" })
+  local known, size = {}, 0
   return function(sql)
     local facts = known[sql]
     if facts then return facts end
@@ -51,7 +55,11 @@ function text.examiner(examine)
       error("a statement must be a string without NUL", 0)
     end
     facts = examine(bare(sql:lower()))
-    known[sql] = facts
+    if #sql > MAX_REMEMBERED then return facts end
+    if size > MAX_REMEMBERED then
+      known, size = {}, 0
+    end
+    known[sql], size = facts, size + #sql + ALLOWANCE
     return facts
   end
 end
