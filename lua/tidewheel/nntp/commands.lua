@@ -57,6 +57,8 @@ local function find(line)
   return command, at
 end
 
+commands.find = find
+
 ---@return string[]? arguments # nil if there are too few or too many
 local function split(command, line, at)
   local arguments = {}
@@ -79,9 +81,9 @@ end
 ---@param conn tw.Nntp
 ---@param line string
 ---@param max_line integer
+---@param command table # with `at`, what `commands.find` gives for the line
 ---@return string? status, string? text, any rest
-function commands.run(conn, line, max_line)
-  local command, at = find(line)
+function commands.run(conn, line, max_line, command, at)
   -- An article follows TAKETHIS whatever is wrong with its line, and must not pass for commands.
   local too_long = #line > max_line + (command.allowance or 0) and command.name ~= "TAKETHIS"
   if too_long then return commands.TOO_LONG end

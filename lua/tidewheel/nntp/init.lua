@@ -2,6 +2,7 @@
 --- A command takes the connection and its arguments, and returns its answer; see commands.lua.
 local command_log = require "tidewheel.nntp.access_log"
 local commands = require "tidewheel.nntp.commands"
+local metrics = require "tidewheel.nntp.metrics"
 local reply = require "tidewheel.nntp.reply"
 local session = require "tidewheel.nntp.session"
 local settings = require "tidewheel.nntp.settings"
@@ -62,12 +63,14 @@ function Nntp:event_step()
   if failure == "too_long" then reply.send(self, commands.TOO_LONG) end
   if not line then return self:close() end
 
-  local ok, status, text, rest = xpcall(commands.run, tw.trace, self, line, max_line)
+  local started, command, at = tw.now(), commands.find(line)
+  local ok, status, text, rest = xpcall(commands.run, tw.trace, self, line, max_line, command, at)
   if not ok then
     reply.report_fault(self, status, commands.redact(line))
     status = tw.is_outage(status) and "403 Unavailable; try again later" or "403 Internal fault"
   end
   if status then reply.send(self, status, text, rest) end
+  metrics.finished(command.name or "unknown", started)
 end
 
 return Nntp

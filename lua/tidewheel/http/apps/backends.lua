@@ -20,6 +20,10 @@ local failures = metrics.counter(
   "Requests that a backend failed to answer.",
   BY_BACKEND
 )
+local refusals = metrics.counter(
+  "tidewheel_http_backend_refusals_total",
+  "Requests that found no room at any backend in time."
+)
 
 ---One server. A request counts as in flight while it waits for that server, and not while it waits
 ---for its own client, so that slow clients cannot use up the cap. Closing it ends one such wait.
@@ -42,12 +46,15 @@ function Backend:enter()
   return self
 end
 
+---While requests wait, the place stays taken until one of them runs, or a newcomer would take it.
 function Backend:__close()
-  self.busy = self.busy - 1
   local group = self.group
-  if group.waiting > 0 or group.is_stuck then
-    group.is_stuck = false
-    group.room:send()
+  group.is_stuck = false
+  if group.waiting == 0 or group.gate:waiting() == 0 then
+    self.busy = self.busy - 1
+  else
+    table.insert(group.promised, self)
+    group.gate:release()
   end
 end
 
@@ -98,7 +105,8 @@ end
 ---@field package settings table
 ---@field package turn integer # where the next search begins, so that equals take turns
 ---@field package waiting integer
----@field package room tw.Event
+---@field package gate tw.Gate # has a permit only as it passes to a waiter
+---@field package promised tw.Backend[] # the places that those permits stand for
 ---@field package is_stuck boolean # a request has waited in vain, and none has ended since
 ---@field package next_lookup number|false
 ---@field package lookup? tw.Fiber
@@ -216,9 +224,22 @@ local function choose(group, tried)
   return best or spare
 end
 
+---@param group tw.Backends
+local function free_promised(group)
+  local backend = table.remove(group.promised)
+  backend.busy = backend.busy - 1
+end
+
 local Waiting = {}
 
-function Waiting.__close(waiting) waiting.group.waiting = waiting.group.waiting - 1 end
+---One that is cancelled just as its turn comes leaves a permit behind, if nobody else waits.
+function Waiting.__close(waiting)
+  local group = waiting.group
+  group.waiting = group.waiting - 1
+  while group.gate:try_acquire() do
+    free_promised(group)
+  end
+end
 
 ---@async
 ---@param group tw.Backends
@@ -226,11 +247,17 @@ function Waiting.__close(waiting) waiting.group.waiting = waiting.group.waiting 
 local function await_room(group, tried)
   group.waiting = group.waiting + 1
   local _waiting <close> = setmetatable({ group = group }, Waiting)
-  while true do
-    group.room:wait()
+  while group.gate:acquire() do
+    free_promised(group)
     local backend = choose(group, tried)
     if not backend or backend.busy < group.settings.max_requests then return backend end
   end
+end
+
+---@return nil, true
+local function refuse()
+  refusals:add()
+  return nil, true
 end
 
 ---The backend for a request, which is in flight until that value is closed.
@@ -244,10 +271,14 @@ function Backends:take(tried)
   if not backend then return nil end
   local settings = self.settings
   if backend.busy >= settings.max_requests then
-    if self.is_stuck or self.waiting >= settings.max_waiting then return nil, true end
-    backend = tw.within(settings.queue_timeout or nil, await_room, self, tried)
-    self.is_stuck = not backend
-    if not backend then return nil, true end
+    if self.is_stuck or self.waiting >= settings.max_waiting then return refuse() end
+    local room, _, code = tw.within(settings.queue_timeout or nil, await_room, self, tried)
+    if code then
+      self.is_stuck = true
+      return refuse()
+    end
+    if not room then return nil, true end -- the gate has counted it
+    backend = room
   end
   backend.busy = backend.busy + 1
   return backend
@@ -264,7 +295,8 @@ function Backends.new(urls, settings)
     settings = settings,
     turn = 0,
     waiting = 0,
-    room = tw.event(),
+    gate = tw.gate(0, "proxy"),
+    promised = {},
     is_stuck = false,
     next_lookup = false,
   }, Backends)
