@@ -16,7 +16,7 @@ local PATIENCE = 50 -- and those after which it is given up
 ---One pool's batches.
 ---@class tw.postgres.Batches
 ---@field package size integer # of the pool
----@field package permits tw.Semaphore
+---@field package permits tw.Gate
 ---@field package forming tw.postgres.Batch|false
 ---@field package reads integer # in all batches
 ---@field package crowd integer # how many those were when the last batch ended
@@ -26,6 +26,7 @@ Batches.__index = Batches
 ---@class tw.postgres.Batch
 ---@field reads tw.postgres.Read[]
 ---@field rows table<integer, table> # for each read that has been answered
+---@field refusal? string # of an overloaded pool, which goes for all
 ---@field package room integer # for further reads
 ---@field package cost number
 ---@field package followers tw.WaitQueue|false
@@ -61,7 +62,7 @@ function Batch:run(session)
 end
 
 ---@param size integer
----@param permits tw.Semaphore
+---@param permits tw.Gate
 ---@return tw.postgres.Batches
 function Batches.new(size, permits)
   local all = { size = size, permits = permits, forming = false, reads = 0, crowd = 0 }
@@ -81,7 +82,7 @@ end
 ---begins one, which the caller has to run and to close.
 ---@async
 ---@param read tw.postgres.Read
----@return tw.postgres.Batch? batch, table? rows
+---@return tw.postgres.Batch? batch, table? rows, string? message, string? code
 function Batches:join(read)
   local batch, cost = self.forming, read[2].cost
   self.reads = self.reads + 1
@@ -89,7 +90,7 @@ function Batches:join(read)
     local place = #batch.reads + 1
     batch.reads[place], batch.room, batch.cost = read, batch.room - 1, batch.cost + cost
     WaitQueue.wait("query", nil, batch.followers)
-    return nil, batch.rows[place]
+    return nil, batch.rows[place], batch.refusal, batch.refusal and "overloaded"
   end
   -- While connections are free, the reads are spread over them.
   local most = self.permits:available() > 1 and self.crowd // self.size + 1 or MAX_READS

@@ -1,6 +1,6 @@
 --- A PostgreSQL client: a pool of connections, made as they are needed.
 local Batches = require "tidewheel.postgres.batches"
-local Semaphore = require "tidewheel.internal.sync.semaphore"
+local Gate = require "tidewheel.internal.sync.gate"
 local Session = require "tidewheel.postgres.session"
 local Subscription = require "tidewheel.postgres.subscription"
 local Target = require "tidewheel.postgres.target"
@@ -9,7 +9,7 @@ local core = require "tidewheel.core"
 local facts_of = require "tidewheel.postgres.facts"
 local schema = require "tidewheel.schema"
 local scopes = require "tidewheel.internal.fiber.scopes"
-local waits = require "tidewheel.postgres.waits"
+local take_permit = require "tidewheel.internal.sql.take_permit"
 
 local SETTLE_TIME = 100 -- for an abandoned call to end, which saves making a new connection
 local MAX_QUEUED = 256
@@ -69,7 +69,7 @@ function Queries:script(sql) return self:call(self.run_script, sql) end
 ---@field package decode function|false
 ---@field package batches tw.postgres.Batches
 ---@field package subscriptions table<tw.postgres.Subscription, true>
----@field package permits tw.Semaphore
+---@field package permits tw.Gate
 ---@field package idle tw.postgres.Session[]
 ---@field package closed? true
 local Pool = schema.merge(Queries, { __name = "tw.postgres.Pool" })
@@ -119,13 +119,9 @@ Transaction.__close = give_back
 ---@param pool tw.postgres.Pool
 ---@return tw.postgres.Transaction? lease, string? message, string? code
 local function reserve(pool, deadline)
-  local permits, in_fiber = pool.permits, core.current()
-  if in_fiber then core.check_wait "query" end
-  if
-    not (permits:try_acquire() or in_fiber and waits.before(deadline, permits.acquire, permits))
-  then
-    return nil, pool.label .. ": no connection came free in time", "timeout"
-  end
+  core.check_wait "query"
+  local acquired, problem, code = take_permit(pool.permits, deadline)
+  if not acquired then return nil, pool.label .. ": " .. problem, code end
   local lease = setmetatable({ pool = pool, session = false, is_set_up = false }, Transaction)
   return lease
 end
@@ -204,7 +200,9 @@ end
 ---@return table? rows, string? message, string? code # none if the read is still to be made
 local function lead(pool, deadline, batch, ...)
   local _followers <close> = batch
-  return with_lease(pool, deadline, run_batch, batch, ...)
+  local rows, problem, code = with_lease(pool, deadline, run_batch, batch, ...)
+  if code == "overloaded" then batch.refusal = problem end
+  return rows, problem, code
 end
 
 ---@param pool tw.postgres.Pool
@@ -224,7 +222,7 @@ function Pool:run(by_name, sql, ...)
   local rows, problem, code
   if self.batches:admit(facts) and facts.values == select("#", ...) and core.current() then
     local batch
-    batch, rows = self.batches:join { sql, facts, by_name, ... }
+    batch, rows, problem, code = self.batches:join { sql, facts, by_name, ... }
     if batch then
       rows, problem, code = lead(self, deadline, batch, facts, by_name, sql, ...)
     end
@@ -254,7 +252,7 @@ function Transaction:call(method, ...)
   local session = self.session
   if not session then error("the transaction has ended", 0) end
   if self.busy then error("another fiber is using the transaction", 0) end
-  if core.current() then core.check_wait "query" end
+  core.check_wait "query"
   if session.owed then
     session:close()
     self.failure = { message = self.pool.label .. ": a statement was cut short", code = "closed" }
@@ -348,7 +346,7 @@ function postgres.open(url, options)
   local checked = schema.check(OPTIONS, options or {})
   local target, problem, code = Target.parse(url)
   if not target then return nil, problem, code end
-  local permits = Semaphore.new(checked.size)
+  local permits = Gate.new(checked.size, "postgres")
   local pool = setmetatable({
     target = target,
     label = target.label,

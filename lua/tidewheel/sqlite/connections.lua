@@ -1,8 +1,9 @@
 --- Like connections to a file, made as they are needed and lent to one call at a time.
-local Semaphore = require "tidewheel.internal.sync.semaphore"
+local Gate = require "tidewheel.internal.sync.gate"
 local binding = require "tidewheel.core.sqlite"
 local core = require "tidewheel.core"
 local scopes = require "tidewheel.internal.fiber.scopes"
+local take_permit = require "tidewheel.internal.sql.take_permit"
 
 local ROLLBACK_TIME = 1000
 
@@ -10,7 +11,7 @@ local ROLLBACK_TIME = 1000
 ---@field private path string
 ---@field private writes boolean
 ---@field private settings string # the script that each one runs first
----@field package permits tw.Semaphore
+---@field package permits tw.Gate
 ---@field package idle tw.sqlite.Connection[]
 ---@field package closed? true
 local Connections = {}
@@ -23,7 +24,7 @@ Connections.__index = Connections
 ---@return tw.sqlite.Connections
 function Connections.new(path, writes, size, settings)
   local set = { path = path, writes = writes, settings = settings, idle = {} }
-  set.permits = Semaphore.new(size)
+  set.permits = Gate.new(size, "sqlite")
   return setmetatable(set, Connections)
 end
 
@@ -54,13 +55,6 @@ function Lease:__close()
   set.permits:release()
 end
 
----@async
----@param permits tw.Semaphore
-local function acquire(permits, ms)
-  if permits:try_acquire() then return true end
-  return core.current() and select(3, scopes.within(ms, permits.acquire, permits)) ~= "timeout"
-end
-
 ---Calls `use(connection, ms_left, ...)` with a connection, which goes back however that ends.
 ---@async
 ---@param ms number
@@ -68,7 +62,8 @@ end
 ---@return any ...
 function Connections:with(ms, use, ...)
   local deadline = core.now() + ms
-  if not acquire(self.permits, ms) then return nil, "no connection came free in time", "timeout" end
+  local acquired, refusal, why = take_permit(self.permits, deadline)
+  if not acquired then return nil, refusal, why end
   local kept = table.remove(self.idle)
   local connection = kept or binding.connect(self.path, self.writes)
   local lease <close> = setmetatable({ set = self, connection = connection }, Lease)

@@ -109,7 +109,7 @@ end
 ---@package
 function Pool:call(shape, sql, ...)
   local facts, timeout = facts_of(sql), self.timeout
-  if core.current() then core.check_wait "query" end
+  core.check_wait "query"
   if shape == "script" then
     if not facts.stands_alone then sql = "BEGIN IMMEDIATE;" .. sql .. "\n;COMMIT" end
   elseif facts.may_only_read and self.on_loop then
@@ -133,7 +133,7 @@ function Transaction:call(shape, sql, ...)
   local pool, connection, facts = self.pool, self.connection, facts_of(sql)
   if not connection then error("the transaction has ended", 0) end
   if self.busy then error("another fiber is using the transaction", 0) end
-  if core.current() then core.check_wait "query" end
+  core.check_wait "query"
   if connection:state() ~= "open" then return nil, self.failure.message, self.failure.code end
   if self.failure and not facts.rolls_back then return finish(pool, nil, ABORTED, "25P02") end
 
@@ -174,7 +174,7 @@ end
 local function commit(tx)
   local connection = tx.connection --[[@as tw.sqlite.Connection]]
   if tx.busy then error("another fiber is using the transaction", 0) end
-  if core.current() then core.check_wait "query" end
+  core.check_wait "query"
   return finish(tx.pool, connection:call("script", tx.pool.timeout, "COMMIT"))
 end
 
@@ -196,7 +196,7 @@ end
 ---@param fn async fun(tx: tw.sqlite.Transaction, ...): ...
 ---@return any ... # what `fn` returned, true if that is nothing; or nil, message, code
 function Pool:transaction(fn, ...)
-  if core.current() then core.check_wait "query" end
+  core.check_wait "query"
   check_turn(self)
   local results, problem, code = self.writer:with(self.timeout, transact, self, fn, ...)
   if not results then return finish(self, nil, problem, code) end

@@ -399,13 +399,6 @@ static int64_t from_big_endian(const char *bytes, int len)
     return (int64_t)value;
 }
 
-static int64_t from_digits(const char *digits, int len)
-{
-    int64_t value = 0;
-    tw_decimal_to_integer(digits, (size_t)len, &value);
-    return value;
-}
-
 static double float_from_big_endian(const char *bytes, int len)
 {
     int64_t bits = from_big_endian(bytes, len);
@@ -434,7 +427,7 @@ static void l_push_value(lua_State *L, pgconn *l, int row, int column, Oid type,
     else if (type == BOOL)
         lua_pushboolean(L, value[0] == (binary ? 1 : 't'));
     else if (type == INT2 || type == INT4 || type == INT8)
-        lua_pushinteger(L, binary ? from_big_endian(value, len) : from_digits(value, len));
+        lua_pushinteger(L, binary ? from_big_endian(value, len) : strtoll(value, NULL, 10));
     else if (binary && type == FLOAT8)
         lua_pushnumber(L, float_from_big_endian(value, len));
     else if (!binary && (type == FLOAT4 || type == FLOAT8))
