@@ -15,6 +15,10 @@ local IDENTITY = {
     shown = "`cert`",
     mistaken = { "keyfile", "private_key" },
   },
+  pending = schema.boolean {
+    "[Start without `cert`](certificates.md#before-the-first-certificate) while its folder is empty",
+    shown = "`false`",
+  },
 }
 
 local function protocol_name(name)
@@ -31,6 +35,12 @@ local TLS = schema.merge(IDENTITY, {
   hosts = schema.map {
     'Further certificates, chosen by SNI: `["*.example.org"] = { cert =, key = }`',
     of = schema.record { fields = IDENTITY },
+  },
+  min_version = schema.choice {
+    "The oldest version of TLS that is spoken",
+    of = { "1.2", "1.3" },
+    default = "1.2",
+    mistaken = { "protocols", "ssl_protocols", "version", "minimum_version" },
   },
   alpn = schema.list { "Protocol names, best first", of = schema.string { check = protocol_name } },
   mode = schema.choice { of = { "server", "client" } },
@@ -50,7 +60,10 @@ options.TLS_CLIENT = schema.record {
     host = schema.string(),
   }),
   mistaken = options.TLS_SERVER.mistaken,
-  check = function(tls) return (tls.cert or not tls.key) and tls or nil, "has a key but no cert" end,
+  check = function(tls)
+    if tls.pending then return nil, "has pending, which is only for a server" end
+    return (tls.cert or not tls.key) and tls or nil, "has a key but no cert"
+  end,
 }
 
 ---For a protocol that upgrades in place to put in its schema.

@@ -27,6 +27,7 @@ BUILD_PACKAGES=(
 
 TEST_PACKAGES=(
   apache2-utils
+  certbot
   curl
   dnsmasq-base
   faketime
@@ -55,6 +56,7 @@ TEST_PACKAGES=(
   mosquitto-clients
   nghttp2-client
   nginx-light
+  pebble
   pgbouncer
   postgresql
   public-inbox
@@ -80,6 +82,7 @@ INSTALL_PACKAGES=(
   dpkg-dev
   file
   git
+  logrotate
   lua5.4
   luarocks
   man-db
@@ -145,7 +148,7 @@ is_provided() {
     lib*-dev) pkg-config "${1%-dev}" || pkg-config "${1:3:-4}" ;;
     libnginx-mod-http-lua | nginx-light) command -v nginx ;;
     apache2-utils) command -v htpasswd ;;
-    mosquitto) PATH=$PATH:/usr/sbin command -v mosquitto ;;
+    logrotate | mosquitto) PATH=$PATH:/usr/sbin command -v "$1" ;;
     mosquitto-clients) command -v mosquitto_sub ;;
     nghttp2-client) command -v h2load ;;
     postgresql) test -x "$(pg_config --bindir)/postgres" ;;

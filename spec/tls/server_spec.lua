@@ -56,6 +56,13 @@ describe("a TLS listener", function()
     assert.matches("alert protocol version", output)
   end)
 
+  it("keeps to min_version, which does not spread to a listener with the same files", function(t)
+    local strict, lax = probe(t, certs.server { min_version = "1.3" }), probe(t, certs.server())
+    assert.matches("alert protocol version", select(2, strict "-tls1_2"))
+    assert.equal("TLSv1.3", strict().version)
+    assert.equal("TLSv1.2", lax("-tls1_2").version)
+  end)
+
   it("picks the certificate by name, in any letter case, with one-label wildcards", function(t)
     local hosts = { ["a.test"] = certs.issue "a.test", ["*.b.test"] = certs.issue "*.b.test" }
     local connect = probe(t, certs.server { hosts = hosts })

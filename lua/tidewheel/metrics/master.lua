@@ -32,7 +32,7 @@ local function master_metrics(master)
     series.value = nil -- a file that the configuration has dropped is not shown
   end
   for path, time in pairs(master.current and master.current.settings.expiries or {}) do
-    expiry:with(path).value = time
+    expiry:with(path).value = time or 0 -- so that an alert on expiry covers a pending one
   end
   return require("tidewheel.metrics.exposition").samples()
 end

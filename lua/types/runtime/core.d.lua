@@ -177,6 +177,8 @@ function Connection:peer() end
 function Connection:tls_info() end
 
 ---@class tw.Policy: userdata
+---@class tw.Pem # a PEM file's text, outside Lua's heap
+
 ---@class tw.TlsContext: userdata
 
 ---@class tw.Descriptor
@@ -245,8 +247,10 @@ function Connection:tls_info() end
 ---@field descriptor fun(fd: integer): tw.Descriptor?, string?
 ---@field await_ready async fun(object: any, direction: "read"|"write", ms?: number): 1|-1, string?
 ---@field fileno fun(file: file*): integer?
----@field tls_context fun(server: boolean, verify: string, alpn: string, cert?: string[], key?: string[], ca?: string[]): tw.TlsContext?, string?, string?
----@field tls_add_host fun(context: tw.TlsContext, name: string, cert: string[], key: string[]): true?, string?, string?
+---@field tls_context fun(server: boolean, verify: string, alpn: string, version?: string, cert?: tw.Pem, key?: tw.Pem, ca?: tw.Pem): tw.TlsContext?, string?, string?
+---@field tls_add_host fun(context: tw.TlsContext, name: string, cert: tw.Pem, key: tw.Pem): true?, string?, string?
+---@field tls_pem fun(path: string, text: string): tw.Pem
+---@field tls_seconds_left fun(pem: tw.Pem): integer? # of its first certificate; below 0 once past
 ---@field tls_begin fun(conn: tw.Connection, context: tw.TlsContext, host?: string)
 ---@field stats fun(): tw.Stats
 ---@field backend fun(): "ring"|"epoll"|"poll"

@@ -2,10 +2,10 @@
 
 #include "stream/filters/tls_tickets.h"
 
-#include <limits.h>
 #include <openssl/err.h>
 #include <openssl/hmac.h>
 #include <openssl/x509v3.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,12 +13,18 @@
 /* For TLS 1.2: forward secrecy and AEAD only. All of TLS 1.3's default suites are that. */
 #define CIPHERS "ECDHE+AESGCM:ECDHE+CHACHA20"
 
-enum { SAVED_SESSIONS = 64, MAX_HOST = 256 };
+enum { SAVED_SESSIONS = 64, MAX_HOST = 256, KNOWN_KINDS = 64 };
+
+typedef struct identity {
+    X509 *cert;
+    STACK_OF(X509) * chain;
+    EVP_PKEY *key;
+} identity;
 
 typedef struct named_host {
-    struct named_host *next;
-    SSL_CTX *identity; /* only holds the certificate, chain and key */
-    char name[];
+    const char *name; /* first, so that a host and the address of a name compare alike */
+    tw_pem *cert, *key;
+    identity loaded; /* empty until a client asks for the name */
 } named_host;
 
 typedef struct saved_session {
@@ -31,7 +37,9 @@ struct tw_tls_context {
     size_t references;
     bool server;
     unsigned char session_id[SHA256_DIGEST_LENGTH];
-    named_host *hosts;
+    void *hosts;                        /* a tree of tsearch(3) */
+    tw_pair_kind accepted[KNOWN_KINDS]; /* the latest kinds of which a pair has been loaded */
+    size_t accepted_count;
     saved_session saved[SAVED_SESSIONS];
     size_t alpn_len;
     unsigned char alpn[];
@@ -62,71 +70,63 @@ static bool explain(char *message, const char *what, const char *path)
     return false;
 }
 
-/* Without this OpenSSL would stop to ask at the terminal. */
-static int refuse_passphrase(char *buffer, int size, int writing, void *data)
+static void clear_identity(identity *id)
 {
-    (void)writing, (void)data;
-    memset(buffer, 0, (size_t)size);
-    return -1;
+    X509_free(id->cert);
+    sk_X509_pop_free(id->chain, X509_free);
+    EVP_PKEY_free(id->key);
+    *id = (identity){0};
 }
 
-static BIO *open_pem(tw_pem pem)
+/* The caller clears `id`, whether this succeeds or not. */
+static bool read_identity(identity *id, const tw_pem *cert, const tw_pem *key, char *message)
 {
-    return pem.text.len <= INT_MAX ? BIO_new_mem_buf(pem.text.data, (int)pem.text.len) : NULL;
+    id->chain = tw_pem_certificates(cert);
+    id->cert = id->chain ? sk_X509_shift(id->chain) : NULL;
+    if (!id->cert || !X509_get0_pubkey(id->cert))
+        return explain(message, "certificate", cert->path);
+    id->key = tw_pem_key(key);
+    if (!id->key)
+        return explain(message, "key", key->path);
+    if (X509_check_private_key(id->cert, id->key))
+        return true;
+    ERR_clear_error(); /* a key of another type has an error of its own */
+    ERR_raise(ERR_LIB_X509, X509_R_KEY_VALUES_MISMATCH);
+    return explain(message, "key", key->path);
 }
 
-/* Gives `use` each certificate in turn. False if there is none, or one is bad. */
-static bool read_certificates(SSL_CTX *ssl, tw_pem pem, bool (*use)(SSL_CTX *, X509 *, int index))
+static bool load_identity(SSL_CTX *ssl, const tw_pem *cert, const tw_pem *key, char *message)
 {
-    BIO *bio = open_pem(pem);
-    bool ok = bio != NULL;
-    int count = 0;
-    for (X509 *cert; ok && (cert = PEM_read_bio_X509_AUX(bio, NULL, refuse_passphrase, NULL));) {
-        ok = use(ssl, cert, count++);
-        X509_free(cert);
-    }
-    BIO_free(bio);
-    if (!ok || count == 0 || ERR_GET_REASON(ERR_peek_last_error()) != PEM_R_NO_START_LINE)
-        return false;
-    ERR_clear_error();
-    return true;
-}
-
-static bool use_in_chain(SSL_CTX *ssl, X509 *cert, int index)
-{
-    return index == 0 ? SSL_CTX_use_certificate(ssl, cert) : SSL_CTX_add1_chain_cert(ssl, cert);
-}
-
-static bool use_as_authority(SSL_CTX *ssl, X509 *cert, int index)
-{
-    (void)index;
-    const tw_tls_context *context = SSL_CTX_get_app_data(ssl);
-    return X509_STORE_add_cert(SSL_CTX_get_cert_store(ssl), cert) &&
-           (!context->server || SSL_CTX_add_client_CA(ssl, cert));
-}
-
-static bool read_key(SSL_CTX *ssl, tw_pem pem)
-{
-    BIO *bio = open_pem(pem);
-    EVP_PKEY *key = bio ? PEM_read_bio_PrivateKey(bio, NULL, refuse_passphrase, NULL) : NULL;
-    bool ok = key && SSL_CTX_use_PrivateKey(ssl, key);
-    EVP_PKEY_free(key);
-    BIO_free(bio);
+    identity id = {0};
+    bool ok = read_identity(&id, cert, key, message) &&
+              (SSL_CTX_use_cert_and_key(ssl, id.cert, id.key, id.chain, 1) ||
+               explain(message, "certificate", cert->path));
+    clear_identity(&id);
     return ok;
 }
 
-static bool load_identity(SSL_CTX *ssl, tw_pem cert, tw_pem key, char *message)
+/* Makes the host's certificate the only one of this connection. */
+static bool present(SSL *ssl, named_host *host, char *message)
 {
-    if (!read_certificates(ssl, cert, use_in_chain))
-        return explain(message, "certificate", cert.path);
-    if (!read_key(ssl, key))
-        return explain(message, "key", key.path);
-    if (!SSL_CTX_check_private_key(ssl)) { /* a key of another type was loaded without complaint */
-        ERR_clear_error();
-        ERR_raise(ERR_LIB_X509, X509_R_KEY_VALUES_MISMATCH);
-        return explain(message, "key", key.path);
+    identity *id = &host->loaded;
+    if (!id->key && !read_identity(id, host->cert, host->key, message)) {
+        clear_identity(id);
+        return false;
     }
-    return true;
+    SSL_certs_clear(ssl);
+    return SSL_use_cert_and_key(ssl, id->cert, id->key, id->chain, 1) ||
+           explain(message, "certificate", host->cert->path);
+}
+
+static bool load_authorities(SSL_CTX *ssl, const tw_pem *pem, bool server)
+{
+    STACK_OF(X509) *list = tw_pem_certificates(pem);
+    bool ok = list != NULL;
+    for (int i = 0; ok && i < sk_X509_num(list); i++)
+        ok = X509_STORE_add_cert(SSL_CTX_get_cert_store(ssl), sk_X509_value(list, i)) &&
+             (!server || SSL_CTX_add_client_CA(ssl, sk_X509_value(list, i)));
+    sk_X509_pop_free(list, X509_free);
+    return ok;
 }
 
 static bool load_trust(SSL_CTX *ssl, const tw_tls_options *options, char *message)
@@ -137,10 +137,10 @@ static bool load_trust(SSL_CTX *ssl, const tw_tls_options *options, char *messag
     SSL_CTX_set_verify(ssl, SSL_VERIFY_PEER | strictness, NULL);
     /* Otherwise OpenSSL trusts only roots, and so everything that a root has signed or nothing. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(ssl), X509_V_FLAG_PARTIAL_CHAIN);
-    if (!options->ca.path)
+    if (!options->ca)
         return SSL_CTX_set_default_verify_paths(ssl) || explain(message, "CAs of", "this system");
-    return read_certificates(ssl, options->ca, use_as_authority) ||
-           explain(message, "CA file", options->ca.path);
+    return load_authorities(ssl, options->ca, options->server) ||
+           explain(message, "CA file", options->ca->path);
 }
 
 /*
@@ -148,8 +148,9 @@ static bool load_trust(SSL_CTX *ssl, const tw_tls_options *options, char *messag
  * share ticket keys, so the id must differ between those that have different certificates or admit
  * different clients. The order in which the parts are added does not matter.
  */
-static bool add_to_session_id(tw_tls_context *context, const char *role, tw_slice text)
+static bool add_to_session_id(tw_tls_context *context, const char *role, const tw_pem *pem)
 {
+    tw_slice text = pem ? pem->text : (tw_slice){"", 0};
     unsigned char digest[sizeof context->session_id];
     if (!HMAC(EVP_sha256(), role, (int)strlen(role), (const unsigned char *)text.data, text.len,
               digest, NULL))
@@ -159,17 +160,19 @@ static bool add_to_session_id(tw_tls_context *context, const char *role, tw_slic
     return SSL_CTX_set_session_id_context(context->ssl, context->session_id, sizeof digest);
 }
 
-static const named_host *find_host(const named_host *host, const char *name)
+static int compare_names(const void *a, const void *b)
 {
+    return strcasecmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static named_host *find_host(tw_tls_context *context, const char *name)
+{
+    named_host **found = tfind((void *)&name, &context->hosts, compare_names);
     const char *parent = strchr(name, '.');
-    const named_host *wildcard = NULL;
-    for (; host; host = host->next) {
-        if (strcasecmp(host->name, name) == 0)
-            return host;
-        if (parent && host->name[0] == '*' && strcasecmp(host->name + 1, parent) == 0)
-            wildcard = host;
-    }
-    return wildcard;
+    char wildcard[MAX_HOST + 1];
+    if (!found && parent && snprintf(wildcard, sizeof wildcard, "*%s", parent) <= MAX_HOST)
+        found = tfind((void *)&(const char *){wildcard}, &context->hosts, compare_names);
+    return found ? *found : NULL;
 }
 
 /*
@@ -179,14 +182,9 @@ static const named_host *find_host(const named_host *host, const char *name)
 static int choose_certificate(SSL *ssl, int *alert, void *data)
 {
     const char *name = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
-    const named_host *host = name ? find_host(((tw_tls_context *)data)->hosts, name) : NULL;
-    if (!host)
-        return SSL_TLSEXT_ERR_OK;
-    STACK_OF(X509) *chain = NULL;
-    SSL_CTX_get0_chain_certs(host->identity, &chain);
-    SSL_certs_clear(ssl);
-    if (SSL_use_cert_and_key(ssl, SSL_CTX_get0_certificate(host->identity),
-                             SSL_CTX_get0_privatekey(host->identity), chain, 1))
+    named_host *host = name ? find_host(data, name) : NULL;
+    char message[TW_TLS_MESSAGE];
+    if (!host || present(ssl, host, message))
         return SSL_TLSEXT_ERR_OK;
     *alert = SSL_AD_INTERNAL_ERROR;
     return SSL_TLSEXT_ERR_ALERT_FATAL;
@@ -215,8 +213,8 @@ static bool configure_server(tw_tls_context *context, const tw_tls_options *opti
     SSL_CTX_set_tlsext_servername_arg(ssl, context);
     if (context->alpn_len)
         SSL_CTX_set_alpn_select_cb(ssl, choose_protocol, context);
-    return add_to_session_id(context, "", options->cert.text) &&
-           add_to_session_id(context, rules[options->verify], options->ca.text);
+    return add_to_session_id(context, "", options->cert) &&
+           add_to_session_id(context, rules[options->verify], options->ca);
 }
 
 static saved_session *slot_for(tw_tls_context *context, const char *peer)
@@ -255,10 +253,9 @@ static bool configure_client(tw_tls_context *context)
 }
 
 /* The system's openssl.cnf may already ask for more. */
-static bool refuse_old_versions(SSL_CTX *ssl)
+static bool refuse_old_versions(SSL_CTX *ssl, int least)
 {
-    return SSL_CTX_get_min_proto_version(ssl) >= TLS1_2_VERSION ||
-           SSL_CTX_set_min_proto_version(ssl, TLS1_2_VERSION);
+    return SSL_CTX_get_min_proto_version(ssl) >= least || SSL_CTX_set_min_proto_version(ssl, least);
 }
 
 tw_tls_context *tw_tls_context_new(const tw_tls_options *options, char message[TW_TLS_MESSAGE])
@@ -275,9 +272,9 @@ tw_tls_context *tw_tls_context_new(const tw_tls_options *options, char message[T
 
     SSL_CTX *ssl = SSL_CTX_new(options->server ? TLS_server_method() : TLS_client_method());
     context->ssl = ssl;
-    if (!ssl || !refuse_old_versions(ssl) || !SSL_CTX_set_cipher_list(ssl, CIPHERS) ||
-        !SSL_CTX_set_app_data(ssl, context) ||
-        (options->cert.path && !load_identity(ssl, options->cert, options->key, message)) ||
+    if (!ssl || !refuse_old_versions(ssl, options->min_version) ||
+        !SSL_CTX_set_cipher_list(ssl, CIPHERS) || !SSL_CTX_set_app_data(ssl, context) ||
+        (options->cert && !load_identity(ssl, options->cert, options->key, message)) ||
         !load_trust(ssl, options, message) ||
         !(options->server ? configure_server(context, options) : configure_client(context))) {
         tw_tls_context_release(context);
@@ -293,15 +290,22 @@ void tw_tls_context_retain(tw_tls_context *context)
     context->references++;
 }
 
+static void free_host(named_host *host)
+{
+    clear_identity(&host->loaded);
+    tw_pem_release(host->cert);
+    tw_pem_release(host->key);
+    free(host);
+}
+
 void tw_tls_context_release(tw_tls_context *context)
 {
     if (!context || --context->references > 0)
         return;
     while (context->hosts) {
-        named_host *host = context->hosts;
-        context->hosts = host->next;
-        SSL_CTX_free(host->identity);
-        free(host);
+        named_host *host = *(named_host **)context->hosts;
+        tdelete(host, &context->hosts, compare_names);
+        free_host(host);
     }
     for (size_t i = 0; i < SAVED_SESSIONS; i++) {
         free(context->saved[i].peer);
@@ -315,35 +319,51 @@ void tw_tls_context_release(tw_tls_context *context)
  * Checks that a certificate covers the name that it is given for, since clients would refuse it
  * otherwise. A name such as "*.example.org" needs that same wildcard.
  */
-static bool check_covers(SSL_CTX *identity, const char *name, const char *path, char *message)
+static bool check_covers(const named_host *host, char *message)
 {
-    if (X509_check_host(SSL_CTX_get0_certificate(identity), name, 0, 0, NULL) == 1)
+    if (X509_check_host(host->loaded.cert, host->name, 0, 0, NULL) == 1)
         return true;
     snprintf(message, TW_TLS_MESSAGE, "the certificate %s does not cover %s, its name in tls.hosts",
-             path, name);
+             host->cert->path, host->name);
     return false;
 }
 
-bool tw_tls_context_add_host(tw_tls_context *context, const char *name, tw_pem cert, tw_pem key,
+/*
+ * Loading a pair takes milliseconds, which adds up over thousands of hosts. So a sound pair is
+ * loaded only if it is the first of its kind, to see that the security policy allows that kind.
+ */
+static bool check_host(tw_tls_context *context, named_host *host, char *message)
+{
+    tw_pair_kind kind;
+    bool sound = tw_pem_classify(host->cert, host->key, host->name, &kind);
+    for (size_t i = 0; sound && i < context->accepted_count && i < KNOWN_KINDS; i++)
+        if (memcmp(&context->accepted[i], &kind, sizeof kind) == 0)
+            return true;
+    SSL *trial = SSL_new(context->ssl);
+    bool ok = trial && present(trial, host, message) && check_covers(host, message);
+    SSL_free(trial);
+    clear_identity(&host->loaded);
+    if (ok && sound)
+        context->accepted[context->accepted_count++ % KNOWN_KINDS] = kind;
+    return ok;
+}
+
+bool tw_tls_context_add_host(tw_tls_context *context, const char *name, tw_pem *cert, tw_pem *key,
                              char message[TW_TLS_MESSAGE])
 {
     ERR_clear_error();
     snprintf(message, TW_TLS_MESSAGE, "not enough memory");
     size_t size = strlen(name) + 1;
     named_host *host = malloc(sizeof *host + size);
-    SSL_CTX *identity = SSL_CTX_new(TLS_server_method());
-    if (!host || !identity || !load_identity(identity, cert, key, message) ||
-        !check_covers(identity, name, cert.path, message) ||
-        !add_to_session_id(context, name, cert.text)) {
-        SSL_CTX_free(identity);
-        free(host);
+    if (!host)
         return false;
-    }
-    host->next = context->hosts;
-    host->identity = identity;
-    memcpy(host->name, name, size);
-    context->hosts = host;
-    return true;
+    *host =
+        (named_host){memcpy(host + 1, name, size), tw_pem_retain(cert), tw_pem_retain(key), {0}};
+    bool ok = check_host(context, host, message) && add_to_session_id(context, name, cert);
+    named_host **place = ok ? tsearch(host, &context->hosts, compare_names) : NULL;
+    if (!place || *place != host) /* of names that differ only in case, the first stays */
+        free_host(host);
+    return place != NULL;
 }
 
 static bool expect_host(tw_tls_context *context, SSL *ssl, const char *host, unsigned port)

@@ -2,7 +2,6 @@
 local access_log = require "tidewheel.log.access"
 local daemon_options = require "tidewheel.internal.daemon.options"
 local errors = require "tidewheel.internal.fiber.errors"
-local expiry = require "tidewheel.internal.daemon.expiry"
 local limits = require "tidewheel.internal.net.limits"
 local log = require "tidewheel.log"
 local net = require "tidewheel.internal.net"
@@ -241,17 +240,12 @@ end
 
 ---Only root may be able to read the keys, and a later change to them must wait for a reload.
 ---@param settings table
----@param read fun(path: string): string?
+---@param read fun(path: string, otherwise?: string): string?
 function config.pin_keys(settings, read)
   settings.expiries = {}
   for _, server in ipairs(settings.servers) do
-    for _, chosen in pairs { server.tls, server.starttls } do
-      for label, path in pairs(tls.files(chosen)) do
-        local text = read(path)
-        tls.pin(path, text)
-        if label:find "^cert" then settings.expiries[path] = expiry.of(text) end
-      end
-    end
+    tls.pin(server.tls, read, settings.expiries)
+    tls.pin(server.starttls, read, settings.expiries)
   end
 end
 

@@ -2,10 +2,11 @@
 local source = {}
 
 ---@param path? string
----@return string? text # nil if the file cannot be read
-function source.read(path)
+---@param otherwise? string # what to give if the file cannot be read
+---@return string? text
+function source.read(path, otherwise)
   local file <close> = path and io.open(path, "rb")
-  return file and file:read "a"
+  return file and file:read "a" or otherwise
 end
 
 ---As `loadfile` does, this skips a byte order mark and a first line that begins with #.

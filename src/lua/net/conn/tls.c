@@ -4,9 +4,13 @@
 #include "stream/filters/tls.h"
 #include "stream/output.h"
 
+#include <openssl/err.h>
 #include <openssl/x509.h>
 
+enum { DAY = 24 * 60 * 60 };
+
 #define CONTEXT_TYPE "tw.TlsContext"
+#define PEM_TYPE "tw.Pem"
 
 tw_tls_context *tw_tls_context_check(lua_State *L, int arg)
 {
@@ -28,19 +32,47 @@ static const char *l_opt_path(lua_State *L, int arg)
     return lua_isnoneornil(L, arg) ? NULL : tw_check_text(L, arg);
 }
 
-/* A list of a path and the file's text, which keeps both alive; or nil. */
-static tw_pem l_opt_pem(lua_State *L, int arg)
+static tw_pem *l_check_pem(lua_State *L, int arg)
 {
-    tw_pem pem = {.text.data = ""};
-    if (lua_isnoneornil(L, arg))
-        return pem;
-    luaL_checktype(L, arg, LUA_TTABLE);
-    bool valid = lua_rawgeti(L, arg, 1) == LUA_TSTRING && lua_rawgeti(L, arg, 2) == LUA_TSTRING;
-    luaL_argexpected(L, valid, arg, "path and text");
-    pem.path = lua_tostring(L, -2);
-    pem.text.data = lua_tolstring(L, -1, &pem.text.len);
-    lua_pop(L, 2);
-    return pem;
+    tw_pem **box = luaL_checkudata(L, arg, PEM_TYPE);
+    luaL_argcheck(L, *box, arg, "the file is gone");
+    return *box;
+}
+
+static int l_pem_gc(lua_State *L)
+{
+    tw_pem **box = luaL_checkudata(L, 1, PEM_TYPE);
+    tw_pem_release(*box);
+    *box = NULL;
+    return 0;
+}
+
+/* core.tls_pem(path, text) -> pem */
+static int l_tls_pem(lua_State *L)
+{
+    const char *path = tw_check_text(L, 1);
+    tw_slice text;
+    text.data = luaL_checklstring(L, 2, &text.len);
+    tw_pem **box = lua_newuserdatauv(L, sizeof(tw_pem *), 0);
+    *box = NULL;
+    luaL_setmetatable(L, PEM_TYPE);
+    *box = tw_pem_new(path, text);
+    return *box ? 1 : luaL_error(L, "not enough memory for %s", path);
+}
+
+/* core.tls_seconds_left(pem) -> seconds | nil. Of its first certificate; below 0 once past. */
+static int l_tls_seconds_left(lua_State *L)
+{
+    X509 *cert = tw_pem_skim(l_check_pem(L, 1));
+    int days = 0, seconds = 0;
+    bool known = cert && ASN1_TIME_diff(&days, &seconds, NULL, X509_get0_notAfter(cert));
+    X509_free(cert);
+    ERR_clear_error();
+    if (known)
+        lua_pushinteger(L, (lua_Integer)days * DAY + seconds);
+    else
+        lua_pushnil(L);
+    return 1;
 }
 
 static int l_push_problem(lua_State *L, const char *message)
@@ -51,15 +83,18 @@ static int l_push_problem(lua_State *L, const char *message)
     return 3;
 }
 
-/* core.tls_context(server, verify, alpn, cert, key, ca) -> context | nil, message, code */
+/* core.tls_context(server, verify, alpn, version, cert, key, ca) -> context | nil, message, code */
 static int l_tls_context(lua_State *L)
 {
     static const char *const verify[] = {"none", "optional", "required", NULL};
+    static const char *const versions[] = {"1.2", "1.3", NULL};
     tw_tls_options options = {.server = lua_toboolean(L, 1),
                               .verify = luaL_checkoption(L, 2, NULL, verify),
-                              .cert = l_opt_pem(L, 4),
-                              .key = l_opt_pem(L, 5),
-                              .ca = l_opt_pem(L, 6)};
+                              .min_version =
+                                  TLS1_2_VERSION + luaL_checkoption(L, 4, "1.2", versions),
+                              .cert = luaL_opt(L, l_check_pem, 5, NULL),
+                              .key = lua_isnoneornil(L, 5) ? NULL : l_check_pem(L, 6),
+                              .ca = luaL_opt(L, l_check_pem, 7, NULL)};
     options.alpn.data = luaL_checklstring(L, 3, &options.alpn.len);
 
     tw_tls_context **box = lua_newuserdatauv(L, sizeof(tw_tls_context *), 0);
@@ -74,8 +109,8 @@ static int l_tls_context(lua_State *L)
 static int l_tls_add_host(lua_State *L)
 {
     char message[TW_TLS_MESSAGE];
-    if (!tw_tls_context_add_host(tw_tls_context_check(L, 1), tw_check_text(L, 2), l_opt_pem(L, 3),
-                                 l_opt_pem(L, 4), message))
+    if (!tw_tls_context_add_host(tw_tls_context_check(L, 1), tw_check_text(L, 2), l_check_pem(L, 3),
+                                 l_check_pem(L, 4), message))
         return l_push_problem(L, message);
     lua_pushboolean(L, 1);
     return 1;
@@ -165,13 +200,16 @@ void tw_open_conn_tls(lua_State *L)
 
 void tw_open_tls(lua_State *L)
 {
-    static const luaL_Reg functions[] = {{"tls_context", l_tls_context},
-                                         {"tls_add_host", l_tls_add_host},
-                                         {"tls_begin", l_tls_begin},
-                                         {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"tls_context", l_tls_context}, {"tls_add_host", l_tls_add_host},
+        {"tls_pem", l_tls_pem},         {"tls_seconds_left", l_tls_seconds_left},
+        {"tls_begin", l_tls_begin},     {NULL, NULL}};
     luaL_newmetatable(L, CONTEXT_TYPE);
     lua_pushcfunction(L, l_context_gc);
     lua_setfield(L, -2, "__gc");
-    lua_pop(L, 1);
+    luaL_newmetatable(L, PEM_TYPE);
+    lua_pushcfunction(L, l_pem_gc);
+    lua_setfield(L, -2, "__gc");
+    lua_pop(L, 2);
     luaL_setfuncs(L, functions, 0);
 }

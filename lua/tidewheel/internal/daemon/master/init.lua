@@ -110,8 +110,13 @@ end
 ---Everything that can fail. Until its last step, no client has met the new generation.
 ---@async
 ---@param generation tw.Generation
-local function bring_up(generation)
+---@param previous? tw.Generation
+local function bring_up(generation, previous)
   generation:prepare()
+  expiry.check_none_lost(
+    previous and previous.settings.expiries or {},
+    generation.settings.expiries or {}
+  )
   local path = pid_file_of(generation)
   if path then pid_file.write(path) end
   generation:serve()
@@ -126,7 +131,7 @@ local function advance(master)
   local generation = Generation.new(master.path, timeout)
   generation.on_file = master.watches and watch.note or nil
   master.pending = generation
-  local ok, problem = pcall(bring_up, generation)
+  local ok, problem = pcall(bring_up, generation, previous)
   master.pending = nil
   if not ok then
     generation:retire "reload"

@@ -99,7 +99,10 @@ function commands.read(rpc, path, slot, files)
   if settings.workers == "auto" then settings.workers = daemon.cores() end
   if settings.max_memory == nil then settings.max_memory = memory.default(settings.workers) end
   privileged_files = snapshot.paths()
-  config.pin_keys(settings, snapshot.read)
+  config.pin_keys(settings, function(...)
+    rpc:flush() -- there may be thousands of files, whose reports should not pile up
+    return snapshot.take(...)
+  end)
 
   local plan = { addresses = {} }
   for _, name in ipairs(MASTER_SETTINGS) do

@@ -36,20 +36,26 @@ local function remember(key, path, text)
 end
 
 ---@return string? text
-local function read(key, path)
+local function read(key, path, otherwise)
   if known[key] then return known[key].text end
-  local text = source.read(path)
+  local text = source.read(path, otherwise)
   if text then remember(key, path, text) end
   return text
 end
 
+---Reads a file that will not be asked for again, and so keeps no copy.
 ---@param path string
----@return string? text # nil if the file cannot be read
-function snapshot.read(path) return read("file " .. path, path) end
+---@param otherwise? string # what counts as its text if the file cannot be read
+---@return string? text
+function snapshot.take(path, otherwise)
+  local text = read("file " .. path, path, otherwise)
+  known["file " .. path] = nil
+  return text
+end
 
 ---Once the worker serves, code that loads a file itself means the one that is there now.
 local function load_file(path, ...)
-  local text = starting and type(path) == "string" and snapshot.read(path)
+  local text = starting and type(path) == "string" and read("file " .. path, path)
   if text then return source.compile(text, path, ...) end
   return plain_loadfile(path, ...)
 end
