@@ -2,7 +2,8 @@ rockspec_format = "3.0"
 package = "tidewheel"
 version = "dev-1"
 
--- `luarocks make` builds the checkout that it is run in. For `luarocks install`, name a clone here.
+-- `luarocks make` builds the checkout that it is run in. `luarocks new_version` makes a copy of
+-- this file for any git URL: see docs/install.md.
 source = { url = "git+file:///usr/src/tidewheel" }
 
 description = {

@@ -22,7 +22,9 @@ install(CODE "
 install(DIRECTORY lua/types DESTINATION share/tidewheel)
 install(DIRECTORY docs/ DESTINATION share/doc/tidewheel)
 install(DIRECTORY conf/ DESTINATION share/doc/tidewheel/examples
-        FILES_MATCHING PATTERN *.lua PATTERN *.c PATTERN *.html PATTERN *.mbox PATTERN systemd EXCLUDE)
+        FILES_MATCHING PATTERN *.lua PATTERN *.c PATTERN *.html PATTERN *.mbox
+        PATTERN systemd EXCLUDE PATTERN etc EXCLUDE)
+install(DIRECTORY conf/etc DESTINATION share/doc/tidewheel/examples)
 install(FILES LICENSE DESTINATION share/doc/tidewheel RENAME copyright)
 
 # Files are made here as they are installed, when the command runs and the prefix is known. Each is
@@ -64,7 +66,15 @@ if(TW_INSTALL_SYSTEM_FILES)
     install_unit(${unit})
   endforeach()
   install(FILES conf/systemd/tidewheel.sysusers DESTINATION lib/sysusers.d RENAME tidewheel.conf)
-  set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_SOURCE_DIR}/conf/systemd/postinst)
+
+  # Only the package writes to /etc, since dpkg keeps what an operator has changed there.
+  install(DIRECTORY conf/etc/ DESTINATION /etc COMPONENT etc EXCLUDE_FROM_ALL)
+  set(CPACK_INSTALL_CMAKE_PROJECTS ${PROJECT_BINARY_DIR} tidewheel ALL /
+                                   ${PROJECT_BINARY_DIR} tidewheel etc /)
+  file(WRITE ${made}/conffiles "/etc/logrotate.d/tidewheel\n/etc/tidewheel/config.lua\n")
+  set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_SOURCE_DIR}/conf/systemd/postinst
+                                         ${made}/conffiles)
+  set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 endif()
 
 set(CPACK_GENERATOR DEB)
@@ -81,7 +91,7 @@ set(CPACK_DEBIAN_PACKAGE_SECTION httpd)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "lua-argparse (>= 0.7)")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ca-certificates)
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS lua5.4)
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "certbot, git, logrotate, lua5.4")
 set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
     OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 include(CPack)
