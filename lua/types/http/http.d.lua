@@ -27,6 +27,7 @@
 ---@field query fun(head: string, with_lists?: boolean): table, table?
 ---@field kept_lines fun(head: string, dropped: table<string, true>): string, boolean
 ---@field kept_fields fun(head: string, dropped: table<string, true>): tw.Headers, boolean
+---@field copy_fields fun(headers: table, join: fun(old: any, new: any): any): tw.Headers
 ---@field find_route fun(root: tw.RouteNode, path: string, escaped: any, method: string, allowed?: table): tw.App?, any, tw.Route
 ---@field unescape fun(text: string): string?
 ---@field reason fun(status: integer): string

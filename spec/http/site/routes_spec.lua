@@ -60,6 +60,13 @@ describe("routes", function()
     assert.equal("/whole/a;v=1?b", json.decode(get(peer, "/whole/a;v=1?b").body).target)
     assert.equal("/a", json.decode(get(peer, "/bare/a").body).target)
   end)
+
+  it("give an archive its prefix", function(t)
+    local site = t:own(require("spec.support.news").site({}, "list"))
+    local peer = serve(t, { routes = { ["/mail"] = { archive = site.store } } })
+    assert.matches("<h1>list</h1>", get(peer, "/mail/list/").body)
+    assert.equal("./mail/", get(peer, "/mail").headers.location)
+  end)
 end)
 
 describe("a key for any level", function()

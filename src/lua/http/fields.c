@@ -46,20 +46,25 @@ static void l_push_lower_case(lua_State *L, tw_slice text)
         lua_remove(L, -2);
 }
 
+static bool has_capital(tw_slice name)
+{
+    bool found = false;
+    for (size_t i = 0; i < name.len; i++)
+        found |= name.data[i] >= 'A' && name.data[i] <= 'Z';
+    return found;
+}
+
 /* Puts the key at index 2 in lower case. False if it was so already, or is no string. */
 static bool l_lower_key(lua_State *L)
 {
     if (lua_type(L, 2) != LUA_TSTRING)
         return false;
     tw_slice name = tw_check_slice(L, 2);
-    for (size_t i = 0; i < name.len; i++) {
-        if (tw_http_lower(name.data[i]) != name.data[i]) {
-            l_push_lower_case(L, name);
-            lua_replace(L, 2);
-            return true;
-        }
-    }
-    return false;
+    if (!has_capital(name))
+        return false;
+    l_push_lower_case(L, name);
+    lua_replace(L, 2);
+    return true;
 }
 
 /* The metamethods of a table of headers. Lua calls neither for a name that the table has. */
@@ -270,6 +275,42 @@ static int l_kept_fields(lua_State *L)
     return 2;
 }
 
+/*
+ * http.copy_fields(headers, join) -> a copy by lower-case name, with room for a few more.
+ * Once a name has had capitals, join(old or nil, new) gives each value, since one may come twice.
+ */
+static int l_copy_fields(lua_State *L)
+{
+    enum { GIVEN = 1, JOIN, COPY, KEY, VALUE, NAME };
+    luaL_checktype(L, GIVEN, LUA_TTABLE);
+    lua_settop(L, JOIN);
+    lua_createtable(L, 0, 8);
+    bool may_repeat = false;
+    for (lua_pushnil(L); lua_next(L, GIVEN); lua_settop(L, KEY)) {
+        tw_slice name = {"", 0};
+        if (lua_type(L, KEY) == LUA_TSTRING)
+            name.data = lua_tolstring(L, KEY, &name.len);
+        if (has_capital(name)) {
+            l_push_lower_case(L, name);
+            may_repeat = true;
+        } else {
+            lua_pushvalue(L, KEY);
+        }
+        if (may_repeat) {
+            lua_pushvalue(L, JOIN);
+            lua_pushvalue(L, NAME);
+            lua_rawget(L, COPY);
+        }
+        lua_pushvalue(L, VALUE);
+        if (may_repeat)
+            lua_call(L, 2, 1);
+        lua_rawset(L, COPY);
+    }
+    lua_pushvalue(L, lua_upvalueindex(1));
+    lua_setmetatable(L, COPY);
+    return 1;
+}
+
 void tw_open_http_fields(lua_State *L)
 {
     static const luaL_Reg functions[] = {
@@ -278,6 +319,7 @@ void tw_open_http_fields(lua_State *L)
         {"is_conditional", l_is_conditional},
         {"kept_lines", l_kept_lines},
         {"kept_fields", l_kept_fields},
+        {"copy_fields", l_copy_fields},
         {NULL, NULL},
     };
     static const luaL_Reg any_case[] = {

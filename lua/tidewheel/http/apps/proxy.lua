@@ -285,7 +285,7 @@ function Proxy:forward(req)
   local tried, failure
   repeat
     local backend <close>, is_full = self.backends:take(tried)
-    if is_full then return reply.status(503, nil, { ["retry-after"] = 1 }) end
+    if is_full then return reply.status(503, nil, reply.TRY_LATER) end
     if not backend then break end
     req["tw.backend"] = backend.name
     local head = self:head_of(req, backend, target, authority, last_lines)

@@ -5,9 +5,14 @@ local define = require "tidewheel.http.middleware.define"
 local add, offer = amendments.add, amendments.offer
 
 return define("headers", function(fixed)
+  local names = {}
+  for name in pairs(fixed) do
+    names[#names + 1] = name
+  end
+
   local function amend(headers)
-    for name, value in next, fixed do
-      offer(headers, name, value)
+    for i = 1, #names do
+      offer(headers, names[i], fixed[names[i]])
     end
   end
 

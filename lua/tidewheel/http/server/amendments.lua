@@ -4,7 +4,9 @@
 local reply = require "tidewheel.http.server.reply"
 local wire = require "tidewheel.core.http"
 
-local ANY_CASE, lower, type = wire.ANY_CASE, string.lower, type
+local copy_fields, rawget, rawset, type = wire.copy_fields, rawget, rawset, type
+
+local NONE = {}
 
 ---@alias tw.Amendment fun(headers: tw.Headers, status: integer, req: tw.Request)
 
@@ -25,11 +27,14 @@ amendments.in_use = false
 ---@param req tw.Request
 ---@param amendment tw.Amendment
 function amendments.add(req, amendment)
-  local list = rawget(req, "tw.amendments")
-  if list then
-    list[#list + 1] = amendment
-  else
-    req["tw.amendments"], amendments.in_use = { amendment }, true
+  local earlier = rawget(req, "tw.amendments")
+  if not earlier then
+    req["tw.amendments"], amendments.in_use = amendment, true
+    return
+  end
+  req["tw.amendments"] = function(...)
+    amendment(...)
+    return earlier(...)
   end
 end
 
@@ -54,15 +59,10 @@ function amendments.offer(headers, name, value)
   end
 end
 
+local function both(old, new) return old and new and joined(old, new) or new end
+
 ---The app's table may be shared between replies, and may use capitals.
-local function own_copy(headers)
-  local copy = {}
-  for name, value in next, headers or copy do
-    if type(name) == "string" then name = lower(name) end
-    copy[name] = copy[name] and value and joined(copy[name], value) or value
-  end
-  return setmetatable(copy, ANY_CASE)
-end
+local function own_copy(headers) return copy_fields(headers or NONE, both) end
 
 ---Closes a body that will not be sent, because an amendment has raised.
 local Unsent = {}
@@ -72,15 +72,13 @@ function Unsent:__close(err) local _body <close> = err ~= nil and self.body or n
 ---@param req tw.Request
 ---@return tw.Headers? headers # to send in place of those given
 function amendments.apply(req, status, headers, body)
-  local list = rawget(req, "tw.amendments")
-  local is_sound = math.type(status) and (headers == nil or type(headers) == "table")
-  if not list or not is_sound then return headers end
+  local amend = rawget(req, "tw.amendments")
+  local is_sound = amend and math.type(status) and (headers == nil or type(headers) == "table")
+  if not is_sound then return headers end
   body = type(body) ~= "string" and reply.closable(body)
   local _unsent <close> = body and setmetatable({ body = body }, Unsent)
   headers = own_copy(headers)
-  for i = #list, 1, -1 do
-    list[i](headers, status, req)
-  end
+  amend(headers, status, req)
   return headers
 end
 

@@ -47,7 +47,7 @@ local wire = require "tidewheel.core.http"
 ---@field ["tw.id"]? string
 ---@field ["tw.place"]? tw.Place
 ---@field ["tw.backend"]? string # the last that a proxy has tried
----@field ["tw.amendments"]? tw.Amendment[]
+---@field ["tw.amendments"]? tw.Amendment # all of them, as one
 ---@field ["tw.error_shape"]? tw.ErrorShape
 ---@field ["tw.owned"]? any[]
 local methods = {}

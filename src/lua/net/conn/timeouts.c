@@ -30,12 +30,11 @@ static void l_set(lua_State *L, tw_conn *conn, tw_timeout which, tw_time length)
 
 static tw_timeout l_check_name(lua_State *L, int index)
 {
-    const char *name = luaL_tolstring(L, index, NULL);
+    const char *name = lua_type(L, index) == LUA_TSTRING ? lua_tostring(L, index) : "";
     tw_timeout which = 0;
     while (strcmp(name, NAMES[which]) != 0)
         if (++which == (tw_timeout)NAME_COUNT)
-            return luaL_error(L, "set_timeouts: '%s' is not one of idle, read and silence", name);
-    lua_pop(L, 1);
+            return luaL_error(L, "set_timeouts: '%s' is not one of idle, read and silence", luaL_tolstring(L, index, NULL));
     return which;
 }
 

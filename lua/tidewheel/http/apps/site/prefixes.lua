@@ -70,9 +70,10 @@ end
 ---@return fun(req: tw.Request): tw.SiteRoute?
 function prefixes.chooser(routes)
   local match, match_folded = prefixes.matcher(routes), prefixes.matcher(routes, lower)
-  local has_capitals = false
+  local has_capitals, has_guards = false, false
   for _, route in ipairs(routes) do
     has_capitals = has_capitals or route.stem ~= lower(route.stem)
+    has_guards = has_guards or route.is_guarded
   end
 
   ---Express, ASP.NET and some file systems ignore letter case.
@@ -87,7 +88,8 @@ function prefixes.chooser(routes)
     if not req["tw.escaped"] then
       local path = req.path
       local route = match(path)
-      return not has_lookalike(route, path) and route or nil
+      if (has_guards or route.is_wary) and has_lookalike(route, path) then return nil end
+      return route
     end
     local readings = paths.meanings(req)
     local route = match(readings[1])
