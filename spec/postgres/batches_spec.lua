@@ -50,8 +50,9 @@ describe("a busy PostgreSQL pool", function()
   for _, way in ipairs { "directly", "with `prepare`", "through PgBouncer" } do
     local function with_pool(name, body)
       loop.wrap(it)(name .. ", " .. way, function(t)
-        local url, bouncer = cluster:url(), nil
+        local url = cluster:url()
         if way == "through PgBouncer" then
+          local bouncer
           bouncer, url = cluster:bouncer(url, 3)
           t:own(bouncer)
         end

@@ -16,7 +16,9 @@ describe("listening to PostgreSQL", function()
     local db, odd = t:own(postgres.open(cluster:url(), { size = 1 })), 'A "b"; c'
     local heard = assert(db:listen("tides", odd))
     notify(db, "other", "not this")
-    assert(db:query "SELECT pg_notify('tides', n || repeat('~', 500)) FROM generate_series(1, 999) n")
+    assert(
+      db:query "SELECT pg_notify('tides', n || repeat('~', 500)) FROM generate_series(1, 999) n"
+    )
     notify(db, odd, "")
     for n = 1, 999 do
       assert.same({ n .. ("~"):rep(500), "tides" }, { heard:get() })

@@ -147,7 +147,10 @@ describe("PostgreSQL", function()
           } do
             local sql = ("SELECT $1::%s AS v"):format(case[1])
             assert.same({ { v = case[2] }, affected = 1 }, db:query(sql, case[2]))
-            assert.same({ case[2] }, db:transaction(function(tx) return tx:lists(sql, case[2]) end)[1])
+            assert.same(
+              { case[2] },
+              db:transaction(function(tx) return tx:lists(sql, case[2]) end)[1]
+            )
           end
           assert.equal("[]", json.encode(value(db, "SELECT '{}'::int[]")))
           assert.same({ 7, 8 }, value(db, "SELECT '[0:1]={7,8}'::int[]"))

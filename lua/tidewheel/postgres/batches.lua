@@ -1,4 +1,4 @@
---- When a pool has more callers than connections, reads go to the server together, in one round trip.
+--- When a pool has more callers than connections, its reads share round trips to the server.
 ---
 --- The first of them leads: it queues for a connection as any call does, and then sends for all.
 --- A batch gives rows or nothing. If it fails, stalls or loses its leader, each caller goes on by
@@ -94,7 +94,7 @@ function Batches:join(read)
   end
   -- While connections are free, the reads are spread over them.
   local most = self.permits:available() > 1 and self.crowd // self.size + 1 or MAX_READS
-  self.forming = setmetatable({
+  local begun = setmetatable({
     reads = { read },
     rows = {},
     room = math.min(most, MAX_READS) - 1,
@@ -102,7 +102,8 @@ function Batches:join(read)
     followers = WaitQueue.new(),
     all = self,
   }, Batch)
-  return self.forming
+  self.forming = begun
+  return begun
 end
 
 return Batches

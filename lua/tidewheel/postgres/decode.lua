@@ -40,7 +40,8 @@ local function list(source, at, element)
   local items, count = json.array {}, 0
   if source:find("^{}", at) then return items, at + 2 end
   repeat -- `at` is on the brace or on a comma
-    local first, item = source:sub(at + 1, at + 1), nil
+    local first = source:sub(at + 1, at + 1)
+    local item
     if first == "{" then
       item, at = list(source, at + 1, element)
     elseif first == '"' then
@@ -71,9 +72,35 @@ for element, arrays in pairs {
   [document] = { 199, 3807 },
   [text] = {
     -- xml, "char", name, text, char, varchar, oid, money, numeric, uuid, bit and varbit
-    143, 1002, 1003, 1009, 1014, 1015, 1028, 791, 1231, 2951, 1561, 1563,
+    143,
+    1002,
+    1003,
+    1009,
+    1014,
+    1015,
+    1028,
+    791,
+    1231,
+    2951,
+    1561,
+    1563,
     -- dates, times and intervals; network addresses; ranges
-    1115, 1182, 1183, 1185, 1187, 1270, 651, 775, 1040, 1041, 3905, 3907, 3909, 3911, 3913, 3927,
+    1115,
+    1182,
+    1183,
+    1185,
+    1187,
+    1270,
+    651,
+    775,
+    1040,
+    1041,
+    3905,
+    3907,
+    3909,
+    3911,
+    3913,
+    3927,
   },
 } do
   for _, type in ipairs(arrays) do

@@ -313,7 +313,7 @@ end
 ---@async
 ---@param fn async fun(tx: tw.postgres.Transaction, ...): ...
 ---@return any ... # what `fn` returned, true if that is nothing; or nil, message, code
-function Pool:transaction(fn, ...) 
+function Pool:transaction(fn, ...)
   return with_lease(self, core.now() + self.timeout, transact, fn, ...)
 end
 

@@ -72,7 +72,9 @@ end
 ---An idle connection that has input has been told to go away.
 ---@param now number
 ---@return boolean
-function Session:is_usable(now) return now - self.used_at < FRESH_TIME or not self.pgconn:poll("r", 0) end
+function Session:is_usable(now)
+  return now - self.used_at < FRESH_TIME or not self.pgconn:poll("r", 0)
+end
 
 ---The watch is kept between waits, and made again if the end of a `tw.run` has closed it. It is
 ---edge-triggered, and libpq does not say whether it has read all there was, so the socket is
@@ -384,9 +386,10 @@ function Session:run_together(reads, rows)
   if has_settings and not self:begin() then return false end
   local place = self.queued
   for i = 1, #reads do
-    local read, ok = reads[i], nil
+    local read = reads[i]
     local sql, last = read[1], 3 + read[2].values
     local kept = self.statements[sql]
+    local ok
     if kept then
       ok = pgconn:send(kept.name, kept.formats, kept.binary_rows, table.unpack(read, 4, last))
     else

@@ -33,9 +33,10 @@ function Subscription:connect()
   self:drop()
   local pgconn, problem, code = pool.target:connect(deadline)
   if not pgconn then return nil, Session.describe(pool.label, problem), code end
-  local session, ok = Session.new(pgconn, pool.label), nil
+  local session = Session.new(pgconn, pool.label)
   self.session, session.deadline = session, deadline
   pgconn:keep_notifications()
+  local ok
   ok, problem, code = session:set_up(pool.settings, false)
   if ok and session.is_pooled then return nil, pool.label .. ": " .. POOLED, "unsupported" end
   if not ok then return nil, problem, code end
@@ -137,11 +138,15 @@ function Subscription.open(pool, ...)
   for i = 1, math.max(select("#", ...), 1) do
     local name = select(i, ...)
     if type(name) ~= "string" or name == "" or #name > MAX_NAME or name:find "\0" then
-      error(("bad argument #%d to 'listen' (a name of 1 to %d bytes expected)"):format(i, MAX_NAME), 0)
+      error(
+        ("bad argument #%d to 'listen' (a name of 1 to %d bytes expected)"):format(i, MAX_NAME),
+        0
+      )
     end
     statements[i] = ('LISTEN "%s";'):format(name:gsub('"', '""'))
   end
-  local self = { pool = pool, statements = table.concat(statements), session = false, closed = true }
+  local self =
+    { pool = pool, statements = table.concat(statements), session = false, closed = true }
   local _turn <close> = setmetatable({ setmetatable(self, Subscription) }, Turn)
   local ok, problem, code
   if not pool.closed then

@@ -18,14 +18,16 @@ local CONTENDERS = {
 
 ---What a reply says, whatever the order of an object's members.
 local function gist(body)
-  return (body:gsub("{(.-)}", function(members)
-    local sorted = {}
-    for member in members:gmatch "[^,]+" do
-      sorted[#sorted + 1] = member
-    end
-    table.sort(sorted)
-    return table.concat(sorted, ",")
-  end))
+  return (
+    body:gsub("{(.-)}", function(members)
+      local sorted = {}
+      for member in members:gmatch "[^,]+" do
+        sorted[#sorted + 1] = member
+      end
+      table.sort(sorted)
+      return table.concat(sorted, ",")
+    end)
+  )
 end
 
 ---The first server's reply must have `mark` in it, and the others' must say the same.

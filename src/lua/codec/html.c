@@ -43,8 +43,9 @@ static void l_add(lua_State *L, page *p, tw_slice text)
 
 /* The bytes that need a closer look: controls, markup, and the first of U+FFFE and U+FFFF. */
 static const bool SPECIAL[256] = {
-    1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 1, 1, 0, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,
-    ['"'] = 1, ['&'] = 1, ['\''] = 1, ['<'] = 1, ['>'] = 1, [0xEF] = 1};
+    1, 1, 1, 1, 1, 1, 1,         1,         1,          0,         0,         1,         1,
+    0, 1, 1, 1, 1, 1, 1,         1,         1,          1,         1,         1,         1,
+    1, 1, 1, 1, 1, 1, ['"'] = 1, ['&'] = 1, ['\''] = 1, ['<'] = 1, ['>'] = 1, [0xEF] = 1};
 
 /* Writes what stands for the special character at `*at`, and moves to its last byte. XML has no way
  * to write most controls. */
@@ -99,7 +100,8 @@ static bool is_plain(tw_slice text)
     return true;
 }
 
-/* A value's text, which is none for nil and false. It may be in `digits`, or be left on the stack. */
+/* A value's text, which is none for nil and false. It may be in `digits`, or be left on the stack.
+ */
 static tw_slice l_text_of(lua_State *L, int index, char digits[TW_DECIMAL_SIZE])
 {
     tw_slice text = {"", 0};
@@ -201,8 +203,9 @@ static int l_escape(lua_State *L)
 TW_EXPORT int luaopen_tidewheel_core_html(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"escape", l_escape},     {"markup", l_markup},         {"page", l_page}, {"finish", l_finish},
-        {"add_text", l_add_text}, {"add_markup", l_add_markup}, {NULL, NULL}};
+        {"escape", l_escape}, {"markup", l_markup},     {"page", l_page},
+        {"finish", l_finish}, {"add_text", l_add_text}, {"add_markup", l_add_markup},
+        {NULL, NULL}};
     luaL_newlibtable(L, functions);
     lua_newtable(L);
     lua_createtable(L, 1, 0);

@@ -261,9 +261,10 @@ static int l_queue(lua_State *L, const char *what, const char *kinds, bool binar
         }
     }
     bool sent = PQenterPipelineMode(l->conn) &&
-                (kinds || !what
-                     ? PQsendQueryPrepared(l->conn, what ? what : "", count, values, lengths, formats, binary_rows)
-                     : PQsendQueryParams(l->conn, what, count, NULL, values, NULL, NULL, binary_rows));
+                (kinds || !what ? PQsendQueryPrepared(l->conn, what ? what : "", count, values,
+                                                      lengths, formats, binary_rows)
+                                : PQsendQueryParams(l->conn, what, count, NULL, values, NULL, NULL,
+                                                    binary_rows));
     return l_push_outcome(L, l, sent);
 }
 
@@ -496,8 +497,9 @@ static int l_want_types(lua_State *L)
 
 /*
  * pgconn:gather(results) -> "done" | "wait", whether some is unsent | nothing
- * The short way through a reply: it receives, and turns all that has come into rows. `results` has an entry for each statement, true for rows
- * by name and false for lists, which the rows replace. Anything unusual is left for `advance`.
+ * The short way through a reply: it receives, and turns all that has come into rows. `results` has
+ * an entry for each statement, true for rows by name and false for lists, which the rows replace.
+ * Anything unusual is left for `advance`.
  */
 static int l_gather(lua_State *L)
 {
@@ -522,7 +524,8 @@ static int l_gather(lua_State *L)
             lua_pushliteral(L, "done");
             return 1;
         }
-        if (status != PGRES_TUPLES_OK && status != PGRES_COMMAND_OK && status != PGRES_EMPTY_QUERY) {
+        if (status != PGRES_TUPLES_OK && status != PGRES_COMMAND_OK &&
+            status != PGRES_EMPTY_QUERY) {
             l->is_held = true;
             return 0;
         }
@@ -581,12 +584,30 @@ static int l_state(lua_State *L)
 
 TW_EXPORT int luaopen_tidewheel_core_postgres(lua_State *L)
 {
-    static const luaL_Reg methods[] = {
-        {"connect", l_connect},   {"fileno", l_fileno}, {"poll", l_poll},   {"prepare", l_prepare},
-        {"script", l_script},     {"send", l_send},     {"sync", l_sync},   {"receive", l_receive},
-        {"advance", l_advance},   {"rows", l_rows},     {"types", l_types}, {"error", l_error},
-        {"state", l_state},       {"close", l_release}, {"pid", l_pid},     {"setting", l_setting},
-        {"describe", l_describe}, {"query", l_query},   {"flush", l_flush}, {"gather", l_gather}, {"note_types", l_want_types}, {"keep_notifications", l_keep_notifications}, {"notification", l_notification}, {NULL, NULL}};
+    static const luaL_Reg methods[] = {{"connect", l_connect},
+                                       {"fileno", l_fileno},
+                                       {"poll", l_poll},
+                                       {"prepare", l_prepare},
+                                       {"script", l_script},
+                                       {"send", l_send},
+                                       {"sync", l_sync},
+                                       {"receive", l_receive},
+                                       {"advance", l_advance},
+                                       {"rows", l_rows},
+                                       {"types", l_types},
+                                       {"error", l_error},
+                                       {"state", l_state},
+                                       {"close", l_release},
+                                       {"pid", l_pid},
+                                       {"setting", l_setting},
+                                       {"describe", l_describe},
+                                       {"query", l_query},
+                                       {"flush", l_flush},
+                                       {"gather", l_gather},
+                                       {"note_types", l_want_types},
+                                       {"keep_notifications", l_keep_notifications},
+                                       {"notification", l_notification},
+                                       {NULL, NULL}};
     static const luaL_Reg functions[] = {{"parse", l_parse}, {"start", l_start}, {NULL, NULL}};
     luaL_newmetatable(L, PGCONN_TYPE);
     lua_pushcfunction(L, l_release);
