@@ -92,8 +92,9 @@ function Batches:join(read)
     WaitQueue.wait("query", nil, batch.followers)
     return nil, batch.rows[place], batch.refusal, batch.refusal and "overloaded"
   end
-  -- While connections are free, the reads are spread over them.
-  local most = self.permits:available() > 1 and self.crowd // self.size + 1 or MAX_READS
+  -- While connections are free, the reads are spread over half of them. Larger batches cost both
+  -- sides less, and the other half is there for slow statements and transactions.
+  local most = self.permits:available() > 1 and 2 * self.crowd // self.size + 1 or MAX_READS
   local begun = setmetatable({
     reads = { read },
     rows = {},

@@ -220,9 +220,10 @@ end
 function Pool:run(by_name, sql, ...)
   local facts, deadline = facts_of(sql), core.now() + self.timeout
   local rows, problem, code
-  if self.batches:admit(facts) and facts.values == select("#", ...) and core.current() then
+  local batches = self.batches
+  if batches:admit(facts) and facts.values == select("#", ...) and core.current() then
     local batch
-    batch, rows, problem, code = self.batches:join { sql, facts, by_name, ... }
+    batch, rows, problem, code = batches:join { sql, facts, by_name, ... }
     if batch then
       rows, problem, code = lead(self, deadline, batch, facts, by_name, sql, ...)
     end
