@@ -44,6 +44,12 @@ describe("a client that stalls inside read(n)", function()
     end)
   end
 
+  it("has as long as the handler gives that read", function(t)
+    local client = t:serve(function(conn) tw.with_timeout("5m", conn.read, conn, 10) end)
+    client:write "abc"
+    assert_ends_at(client, 300000)
+  end)
+
   it("has line_timeout, and not first_timeout, for a later request", function(t)
     local client = t:serve(Counted, { limits = { first_timeout = "5s" } })
     assert.equal("ok", client:ask "\2")

@@ -1,5 +1,6 @@
 #include "lua/net/conn.h"
 
+#include "lua/fiber/scope.h"
 #include "lua/fiber/wait.h"
 #include "stream/input.h"
 
@@ -73,10 +74,20 @@ static bool continues_request(const tw_conn *conn, const read_state *state)
            tw_conn_policy_of(conn)->mode == TW_STEPPED && tw_conn_stepper(conn) == tw_current;
 }
 
+static bool is_in_timed_scope(void)
+{
+    const tw_scope *scope = tw_current->scope;
+    while (scope && scope->deadline == TW_NEVER)
+        scope = scope->outer;
+    return scope;
+}
+
+/* A caller that times its read(n), as HTTP does a body's, knows better how long that may take. */
 static tw_time deadline_of(tw_conn *conn, read_state *state)
 {
     tw_stream *s = &conn->stream;
-    if (!state->scanner->has_deadline || s->over)
+    if (!state->scanner->has_deadline || s->over ||
+        (state->scanner == &exactly && is_in_timed_scope()))
         return TW_NEVER;
     tw_time deadline = tw_input_read_deadline(s);
     if (!continues_request(conn, state))
