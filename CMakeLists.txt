@@ -45,7 +45,7 @@ target_compile_options(core PRIVATE -fno-semantic-interposition)
 include(scripts/lib/optional.cmake)
 optional_module(CRYPT libxcrypt "password files" lua/system/crypt.c)
 optional_module(EDIT libedit "line editing at the prompt" lua/debug/editor.c)
-optional_module(GMIME gmime-3.0 "web archive" lua/mail/mime.c)
+optional_module(GMIME gmime-3.0 "web archive" lua/mail/mime.c lua/mail/words.c)
 
 optional_module(HIREDIS hiredis "Redis" lua/db/redis.c)
 optional_module(POSTGRES libpq>=14 "PostgreSQL" lua/db/postgres.c)

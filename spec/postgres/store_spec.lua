@@ -185,8 +185,9 @@ describe("the PostgreSQL store", function()
     end
 
     local tables = "SELECT tablename FROM pg_tables WHERE schemaname = 'tidewheel_news'"
+    local made_anew = { format = true, counters = true, documents = true, words = true }
     for name in cluster:sql(tables, url):gmatch "%S+" do
-      assert(schema.KEYS[name] or name == "format" or name == "counters", name .. " is not copied")
+      assert(schema.KEYS[name] or made_anew[name], name .. " is not copied")
     end
   end)
 end)

@@ -5,6 +5,7 @@ local mail = require "tidewheel.core.mail"
 local record = require "tidewheel.news.mail.record"
 
 local CROSSPOSTS_PER_PAGE = 128 -- each costs a read of its head
+local GROUPS_NAMED = 64 -- in a search; with more to choose from, the hits are only sifted
 
 ---@class tw.news.Screen: tw.news.Store
 ---@field package store tw.news.Store
@@ -119,9 +120,60 @@ function Screen:header(group, first, last, field)
   )
 end
 
+---The groups that are shown; nil if that is all of them, or too many to name.
+---@param screen tw.news.Screen
+---@return string[]?
+local function shown_groups(screen)
+  local shown, hides, batch = {}, false, screen.store:groups ""
+  while batch[1] do
+    for _, group in ipairs(batch) do
+      shown[#shown + 1] = screen.shows(group.name) and group.name or nil
+      hides = hides or shown[#shown] ~= group.name
+    end
+    if #shown > GROUPS_NAMED then return nil end
+    batch = screen.store:groups(batch[#batch].name)
+  end
+  return hides and shown or nil
+end
+
+---Takes the hidden places out of a hit, and tells whether any is left.
+local function sift(screen, hit)
+  for index = #hit.places, 1, -1 do
+    if not screen.shows(hit.places[index].group) then table.remove(hit.places, index) end
+  end
+  return hit.places[1] ~= nil
+end
+
+---A page is filled, so that neither its length nor its last key tells of a hidden article.
+---@param screen tw.news.Screen
+---@param asked tw.news.Search # with a limit
+local function search(screen, asked)
+  local step, hits = { groups = not asked.groups and shown_groups(screen) or nil }, {}
+  for key, value in pairs(asked) do
+    step[key] = value
+  end
+  while true do
+    local found, problem, code = screen.store:search(step)
+    if not found then return nil, problem, code end
+    for _, hit in ipairs(found.hits) do
+      hits[#hits + 1] = #hits < asked.limit and sift(screen, hit) and hit or nil
+      step.before = hit.key
+    end
+    if #hits == asked.limit or #found.hits < step.limit then
+      return { hits = hits, is_partial = found.is_partial }
+    end
+    step.limit = math.max(step.limit, CROSSPOSTS_PER_PAGE)
+  end
+end
+
 ---@param store tw.news.Store
 ---@param shows fun(group: string): boolean
 ---@return tw.news.Store
 return function(store, shows)
-  return setmetatable({ store = store, shows = shows, server_name = store.server_name }, Screen)
+  return setmetatable({
+    store = store,
+    shows = shows,
+    server_name = store.server_name,
+    search = store.search and search,
+  }, Screen)
 end

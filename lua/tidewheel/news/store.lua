@@ -33,6 +33,24 @@ local ARTICLES_PER_PAGE = 64
 ---("busy", "full", "read_only", "io") is the store's trouble.
 ---@alias tw.news.Add fun(self, new: tw.news.Article, groups: string[]): table?, string?, string?
 
+---@class tw.news.Search
+---@field query string # as a reader typed it
+---@field groups? string[] # only in these
+---@field before? integer # the key of the last hit on the page before
+---@field limit? integer # of hits; 25
+---@field excerpts? boolean
+---@field timeout? integer # in milliseconds; 2,000
+
+---@class tw.news.Hit
+---@field key integer # falls from each hit to the next
+---@field message_id string
+---@field places tw.news.Place[]
+---@field excerpt? string[] # pieces of its text, of which every second one is a match
+
+---@class tw.news.Found
+---@field hits tw.news.Hit[] # the newest first
+---@field is_partial? boolean # some articles are yet to be indexed
+
 ---@class tw.news.Store
 ---@field server_name string # for Xref and Path
 ---@field is_read_only? boolean # to this process, though it has `add`
@@ -47,6 +65,9 @@ local ARTICLES_PER_PAGE = 64
 ---@field add? tw.news.Add # returns the places; a read-only store has none
 ---Remembers the id of an unwanted article, so that it is not taken when offered again.
 ---@field reject? fun(self, message_id: string): true?, string?, string?
+---Fails with "bad_query" or "timeout", and a message for the reader. It takes an index.
+---@field search? fun(self, search: tw.news.Search): tw.news.Found?, string?, string?
+---@field complete_index? fun(self) # in the background
 local Store = { server_name = "localhost" }
 Store.__index = Store
 

@@ -47,6 +47,10 @@ function Database:keep_log(keep) end
 ---@return string
 function Database:read_file(offset, size) end
 
+---Queries fail with "timeout" once this long has passed. The limit does not go on the shelf.
+---@param ms integer
+function Database:limit_time(ms) end
+
 ---Ends the shared transaction now, rather than with the pass.
 function Database:end_snapshot() end
 

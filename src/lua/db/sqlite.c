@@ -22,6 +22,8 @@ static const char *failure_code(int result)
     case SQLITE_LOCKED:
     case SQLITE_PROTOCOL:
         return "busy";
+    case SQLITE_INTERRUPT:
+        return "timeout";
     case SQLITE_FULL:
         return "full";
     case SQLITE_READONLY:
@@ -227,7 +229,7 @@ static int l_take(lua_State *L)
         return 0;
     lua_getiuservalue(L, -1, TW_STATEMENTS);
     for (sqlite3_stmt *kept = NULL; (kept = sqlite3_next_stmt(db->handle, kept));) {
-        const char *sql = sqlite3_sql(kept); /* NULL if memory was short */
+        const char *sql = tw_sqlite_own_text(kept);
         if (sql) {
             lua_pushlightuserdata(L, kept);
             lua_setfield(L, -2, sql);

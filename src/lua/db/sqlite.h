@@ -13,6 +13,7 @@ typedef struct tw_database {
     sqlite3_stmt *running; /* set while rows are read, when a finalizer could call back in */
     tw_snapshot snapshot;
     int64_t checked_at; /* the millisecond in which TW_CHECK last passed */
+    int64_t deadline;   /* the millisecond after which queries fail; 0 for none */
     bool serves;        /* the loop's fibers */
 } tw_database;
 
@@ -25,7 +26,7 @@ int tw_sqlite_fail(lua_State *L, sqlite3 *handle);
 /* sqlite.connect(path, writes) -> a connection for tidewheel.sqlite, which its first call opens */
 int tw_sqlite_connect(lua_State *L);
 
-/* row, rows and page */
+/* row, rows, page and limit_time */
 extern const luaL_Reg tw_sqlite_queries[];
 
 #endif

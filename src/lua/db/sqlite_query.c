@@ -2,13 +2,14 @@
  * once and kept under their text. */
 #include "lua/db/sqlite.h"
 #include "lua/db/sqlite_nowait.h"
+#include "lua/db/sqlite_shelf.h"
 #include "lua/fiber/wait.h"
 #include "support/decimal.h"
 
 #include <string.h>
 #include <time.h>
 
-enum { USUAL_PAGE = 56 * 1024, MAX_RUNS = 16 };
+enum { USUAL_PAGE = 56 * 1024, MAX_RUNS = 16, STEPS_BETWEEN_CHECKS = 32 };
 
 static sqlite3_stmt *l_prepare(lua_State *L, tw_database *db, int index)
 {
@@ -17,8 +18,12 @@ static sqlite3_stmt *l_prepare(lua_State *L, tw_database *db, int index)
     lua_rawget(L, -2);
     sqlite3_stmt *statement = lua_touserdata(L, -1);
     if (!statement) {
+        lua_pop(L, 1);
+        lua_pushliteral(L, TW_OWN_SQL);
+        lua_pushvalue(L, index);
+        lua_concat(L, 2);
         size_t len;
-        const char *sql = lua_tolstring(L, index, &len), *rest;
+        const char *sql = lua_tolstring(L, -1, &len), *rest;
         if (sqlite3_prepare_v3(db->handle, sql, -1, SQLITE_PREPARE_PERSISTENT, &statement, &rest))
             tw_sqlite_fail(L, db->handle);
         luaL_argcheck(L, statement, index, "no statement");
@@ -65,13 +70,23 @@ static int l_divert(lua_State *L, const char *method)
     return lua_gettop(L);
 }
 
+static int64_t milliseconds(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (int64_t)time.tv_sec * 1000 + time.tv_nsec / 1000000;
+}
+
+static int is_late(void *db)
+{
+    return milliseconds() >= ((tw_database *)db)->deadline;
+}
+
 /* Runs the database's check, at most once in a millisecond. The loop's clock would not do, since it
  * stands still for a program that does not wait. */
 static void l_run_check(lua_State *L, tw_database *db)
 {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    int64_t now = (int64_t)time.tv_sec * 1000 + time.tv_nsec / 1000000;
+    int64_t now = milliseconds();
     if (now == db->checked_at)
         return;
     lua_getiuservalue(L, 1, TW_CHECK);
@@ -104,7 +119,11 @@ static int l_query(lua_State *L, const char *method, int index, lua_CFunction co
         tw_snapshot_refresh(&db->snapshot, in_fiber);
     db->running = statement;
     unsigned refusals = tw_nowait_set(in_fiber && tw_can_wait(L));
+    if (db->deadline)
+        sqlite3_progress_handler(db->handle, STEPS_BETWEEN_CHECKS, is_late, db);
     int status = lua_pcall(L, index - 1, LUA_MULTRET, 0);
+    if (db->deadline)
+        sqlite3_progress_handler(db->handle, 0, NULL, NULL);
     bool is_cold = tw_nowait_set(false) != refusals;
     int result = sqlite3_reset(statement);
     sqlite3_clear_bindings(statement);
@@ -265,4 +284,12 @@ static int l_page(lua_State *L)
     return l_query(L, "page", 4, l_collect_page);
 }
 
-const luaL_Reg tw_sqlite_queries[] = {{"row", l_row}, {"rows", l_rows}, {"page", l_page}, {0}};
+/* db:limit_time(ms) */
+static int l_limit_time(lua_State *L)
+{
+    tw_check_database(L)->deadline = milliseconds() + luaL_checkinteger(L, 2);
+    return 0;
+}
+
+const luaL_Reg tw_sqlite_queries[] = {
+    {"row", l_row}, {"rows", l_rows}, {"page", l_page}, {"limit_time", l_limit_time}, {0}};

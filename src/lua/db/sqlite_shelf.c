@@ -1,6 +1,7 @@
 #include "lua/db/sqlite_shelf.h"
 
 #include <pthread.h>
+#include <string.h>
 
 enum { MAX_KEPT_CACHE = 2 << 20 };
 
@@ -8,10 +9,22 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static tw_link shelves = TW_LIST(shelves);
 static int64_t last_number;
 
+const char *tw_sqlite_own_text(sqlite3_stmt *statement)
+{
+    const char *sql = sqlite3_sql(statement);
+    size_t len = strlen(TW_OWN_SQL);
+    return sql && strncmp(sql, TW_OWN_SQL, len) == 0 ? sql + len : NULL;
+}
+
 void tw_sqlite_close(sqlite3 *handle)
 {
-    for (sqlite3_stmt *statement; handle && (statement = sqlite3_next_stmt(handle, NULL));)
-        sqlite3_finalize(statement);
+    sqlite3_stmt *statement = NULL;
+    while (handle && (statement = sqlite3_next_stmt(handle, statement))) {
+        if (tw_sqlite_own_text(statement)) {
+            sqlite3_finalize(statement); /* which may take a virtual table's with it */
+            statement = NULL;
+        }
+    }
     sqlite3_close_v2(handle);
 }
 

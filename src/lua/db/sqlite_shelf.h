@@ -28,6 +28,13 @@ sqlite3 *tw_shelf_take(int64_t number);
 /* Takes the connection over, and closes it unless it can be kept. */
 void tw_shelf_put(int64_t number, sqlite3 *handle);
 
+/* A connection also lists the statements of its virtual tables, which are theirs to finalize. So
+ * the text of each that we keep begins with this. */
+#define TW_OWN_SQL "/**/"
+
+/* A kept statement's text, without TW_OWN_SQL; NULL for any other statement. */
+const char *tw_sqlite_own_text(sqlite3_stmt *statement);
+
 /* Closes a connection with all of its statements. Harmless on NULL. */
 void tw_sqlite_close(sqlite3 *handle);
 

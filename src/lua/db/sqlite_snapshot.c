@@ -1,5 +1,7 @@
 #include "lua/db/sqlite_snapshot.h"
 
+#include "lua/db/sqlite_shelf.h"
+
 #include <string.h>
 
 /* The WAL index (sqlite.org/walformat.html): every commit changes the third word, iChange. */
@@ -41,8 +43,8 @@ void tw_snapshot_enable(tw_snapshot *snapshot, sqlite3 *handle)
     if (snapshot->commits || !has_wal(handle) ||
         sqlite3_file_control(handle, "main", SQLITE_FCNTL_FILE_POINTER, &file) != SQLITE_OK ||
         file->pMethods->xShmMap(file, 0, INDEX_PAGE, 0, &index) != SQLITE_OK || !index ||
-        sqlite3_prepare_v2(handle, "BEGIN", -1, &snapshot->begin, NULL) != SQLITE_OK ||
-        sqlite3_prepare_v2(handle, "ROLLBACK", -1, &snapshot->end, NULL) != SQLITE_OK)
+        sqlite3_prepare_v2(handle, TW_OWN_SQL "BEGIN", -1, &snapshot->begin, NULL) != SQLITE_OK ||
+        sqlite3_prepare_v2(handle, TW_OWN_SQL "ROLLBACK", -1, &snapshot->end, NULL) != SQLITE_OK)
         return;
     snapshot->ender.event_step = end_after_pass;
     snapshot->commits = (const volatile uint32_t *)index + CHANGE_COUNTER;

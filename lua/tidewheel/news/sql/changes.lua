@@ -2,6 +2,7 @@
 local Article = require "tidewheel.news.mail.article"
 local line_ends = require "tidewheel.news.mail.line_ends"
 local record = require "tidewheel.news.mail.record"
+local search_index = require "tidewheel.news.sql.search_index"
 local second_id = require "tidewheel.news.mail.second_id"
 local threads = require "tidewheel.news.sql.threads"
 
@@ -16,7 +17,7 @@ local DROPPED_AT_ONCE = 500 -- articles, so that other writers get their turns
 local DROPPED = "x"
 
 ---@class tw.news.Change
----@field kind "add"|"import"|"reject"|"remove"|"create"|"describe"|"drop"|"feed"|"guard"
+---@field kind "add"|"import"|"reject"|"remove"|"create"|"describe"|"drop"|"feed"|"guard"|"index"
 ---@field record? tw.news.Record # add, import
 ---@field groups? string[] # add
 ---@field group? string # import, create, describe, drop
@@ -34,7 +35,7 @@ local DROPPED = "x"
 ---@field xref? string # where an article was filed, or removed from
 ---@field second_id? string # that an imported article was given
 ---@field others? string[] # after a removal, the ids of other texts that came with the same id
----@field left? integer # articles, after a drop; it is to be repeated until there is none
+---@field left? integer # articles, after a drop or "index"; it is to be repeated until there is none
 
 local changes = { MAX_NUMBER = MAX_NUMBER, DROPPED = DROPPED, REMOVED = REMOVED }
 
@@ -47,6 +48,7 @@ function changes.base(group_id) return group_id << 32 end
 ---@class tw.news.Batch
 ---@field db tw.news.Database
 ---@field groups table<string, table>
+---@field unindexed table<integer, true> # the articles that are to be indexed at its end
 local Batch = {}
 Batch.__index = Batch
 
@@ -102,6 +104,7 @@ end
 function Batch:index(id, article, xref, newsgroups)
   local bytes = article.bytes + #record.full_head("", "", xref, newsgroups)
   local mentions = newsgroups and 2 or 1
+  self.unindexed[id] = true
   for _, key in self:each_place(xref) do
     local sql = "INSERT INTO overview VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"
     self.db:row(sql, key, id, bytes, mentions, article.lines, xref, article.fields)
@@ -148,6 +151,7 @@ function Batch:refile(copy, xref, bytes_lost)
   stored.bytes = stored.bytes - generated - (bytes_lost or 0)
   local newsgroups = copy.newsgroups and record.newsgroups(xref)
   db:row("UPDATE articles SET xref = ?1, newsgroups = ?2 WHERE id = ?3", xref, newsgroups, copy.id)
+  search_index.remove(db, copy.id)
   self:index(copy.id, stored, xref, newsgroups)
 end
 
@@ -191,6 +195,7 @@ function Batch:unfile(copy, group)
   else
     db:row("DELETE FROM overview WHERE place = ?1", copy.place)
     db:row("DELETE FROM articles WHERE id = ?1", copy.id)
+    search_index.remove(db, copy.id)
     db:row("DELETE FROM history WHERE message_id = ?1 AND article = ?2", copy.message_id, copy.id)
   end
   self:count_out(group)
@@ -289,6 +294,7 @@ function apply.remove(batch, change)
   for index, copy in ipairs(copies) do
     places[index] = copy.xref
     threads.remove(db, copy.id, message_id)
+    search_index.remove(db, copy.id)
     for group, key in batch:each_place(copy.xref) do
       db:row("DELETE FROM overview WHERE place = ?1", key)
       batch:count_out(group)
@@ -379,6 +385,7 @@ function apply.drop(batch, change)
   db:row("DELETE FROM awaited WHERE thread BETWEEN ?1 AND ?2", base, base + MAX_NUMBER)
   db:row("DELETE FROM arrivals WHERE group_id = ?1", group.id)
   db:row("UPDATE groups SET status = ?2, description = '' WHERE id = ?1", group.id, DROPPED)
+  if change.force then search_index.merge(db) end
   batch:save(group)
   batch.groups[group.name] = nil
   return { left = 0 }
@@ -408,6 +415,16 @@ function apply.guard(batch, change)
   return {}
 end
 
+function Batch:index_words()
+  search_index.add(self.db, self.unindexed)
+  self.unindexed = {}
+end
+
+function apply.index(batch)
+  batch:index_words() -- first, or an article that has just been refiled would be indexed twice
+  return { left = search_index.catch_up(batch.db) }
+end
+
 ---Arrivals are stamped last, as near as can be to the moment when readers first see them.
 function Batch:finish()
   local db = self.db
@@ -429,11 +446,12 @@ end
 ---@param list tw.news.Change[]
 ---@return tw.news.Result[]
 function changes.apply(db, list)
-  local batch = setmetatable({ db = db, groups = {} }, Batch)
+  local batch = setmetatable({ db = db, groups = {}, unindexed = {} }, Batch)
   local results = {}
   for index, change in ipairs(list) do
     results[index] = apply[change.kind](batch, change)
   end
+  batch:index_words()
   batch:finish()
   return results
 end

@@ -28,6 +28,11 @@ local TAKE_TURN = [[
   SELECT pg_advisory_xact_lock($1), CASE WHEN current_setting('synchronous_commit') = 'off'
     THEN set_config('synchronous_commit', 'on', true) END]]
 
+local BEGIN_READING = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+local ALLOW_SEARCH = [[
+  SELECT set_config('statement_timeout', ?1, true), set_config('enable_bitmapscan', 'on', true),
+    set_config('work_mem', '32MB', true)]]
+
 -- Mail is bytes in any encoding, so every string is a bytea, which also sorts as in SQLite.
 local TYPES = { INTEGER = "bigint", TEXT = "bytea" }
 
@@ -83,6 +88,14 @@ local function migrate(db)
 end
 
 ---@async
+---@param db tw.news.PostgresDatabase
+---@param search tw.news.Search
+local function run_search(db, search)
+  db:row(ALLOW_SEARCH, tostring(math.max(search.timeout // 2, 1))) -- two statements do the work
+  return require "tidewheel.news.sql.search"(db, db.text_index.matches, search)
+end
+
+---@async
 ---@param pool tw.postgres.Pool
 ---@param options tw.news.Options
 local function connect(pool, options)
@@ -111,9 +124,9 @@ local function connect(pool, options)
   local opened = SqlStore.new(db, options.server_name or "localhost", commit, commit)
   opened.location, opened.label, opened.writing = select(2, format_of(db)), pool.label, writing
   ---@async
-  function opened.reading(fn, ...)
-    return transact("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY", {}, fn, ...)
-  end
+  function opened.reading(fn, ...) return transact(BEGIN_READING, {}, fn, ...) end
+  ---@async
+  function opened.searching(search) return opened.reading(run_search, search) end
   return opened
 end
 

@@ -1,6 +1,8 @@
 --- The SQL store's statements, which are in SQLite's dialect, on a PostgreSQL pool or transaction.
+local text_index = require "tidewheel.news.sql.postgres_search"
+
 local FIRST_PAGE_ROWS, MAX_PAGE_ROWS = 128, 4096
-local CODES = { ["55P03"] = "busy", ["53100"] = "full", ["25006"] = "read_only" }
+local CODES = { ["55P03"] = "busy", ["53100"] = "full", ["25006"] = "read_only", ["57014"] = "timeout" }
 local OUTAGES = { unavailable = true, closed = true, timeout = true }
 
 local Failure = {}
@@ -10,7 +12,7 @@ function Failure:__tostring() return self.label .. ": " .. self.message end
 ---@class tw.news.PostgresDatabase: tw.news.Database
 ---@field private queries any
 ---@field private label string
-local Database = {}
+local Database = { text_index = text_index }
 Database.__index = Database
 
 ---@param queries tw.postgres.Queries

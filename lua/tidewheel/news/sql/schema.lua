@@ -1,4 +1,6 @@
 --- An SQL store's tables, in SQLite's dialect, and the steps that bring older ones up to date.
+local search_index = require "tidewheel.news.sql.search_index"
+
 local schema = {}
 
 ---Step n takes a store from format version n - 1 to n. A released step never changes.
@@ -81,6 +83,13 @@ schema.STEPS = {
     config TEXT NOT NULL PRIMARY KEY, server TEXT NOT NULL, rules TEXT NOT NULL
   ) WITHOUT ROWID;
 
+  CREATE TABLE documents ( -- see search_index.lua
+    key INTEGER PRIMARY KEY, article INTEGER NOT NULL UNIQUE,
+    labels TEXT NOT NULL, body TEXT NOT NULL
+  );
+
+  ALTER TABLE counters ADD COLUMN unindexed INTEGER NOT NULL DEFAULT 0;
+  UPDATE counters SET unindexed = last_article;
   ALTER TABLE counters ADD COLUMN seal TEXT NOT NULL DEFAULT ''; -- see sqlite_seal.lua
   ALTER TABLE articles ADD COLUMN line_ends TEXT NOT NULL DEFAULT '?'; -- see line_ends.lua
   ]],
@@ -98,10 +107,11 @@ function schema.upgrade(db, version, run)
   for step = version + 1, #schema.STEPS do
     if REWRITES[step] and version > 0 then require(REWRITES[step])(db) end
     run(db, schema.STEPS[step])
+    if step == 2 then search_index.create(db) end
   end
 end
 
----The primary key of each table but `counters`, which has one row.
+---The primary key of each table but `counters`, which has one row, and those of the search index.
 schema.KEYS = {
   groups = { "id" },
   articles = { "id" },

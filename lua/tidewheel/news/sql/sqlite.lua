@@ -98,6 +98,11 @@ local function open(file, options)
   opened.integrity_check = "PRAGMA integrity_check"
   function opened.writing(fn, ...) return blocking(sqlite_file.write, fn, ...) end
   function opened.reading(fn, ...) return blocking(sqlite_file.read, fn, ...) end
+  ---@async
+  function opened.searching(search)
+    check()
+    return tw.current() and offload("search", search) or sqlite_file.search(file, search)
+  end
   function opened.erase(rewrite)
     return attempt("wipe", file.path, blocking, sqlite_file.erase, rewrite)
   end

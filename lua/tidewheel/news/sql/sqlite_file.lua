@@ -5,6 +5,7 @@ local disk = require "tidewheel.core.disk"
 local kind_of = require "tidewheel.news.kind_of"
 local schema = require "tidewheel.news.sql.sqlite_schema"
 local seal = require "tidewheel.news.sql.sqlite_seal"
+local search_index = require "tidewheel.news.sql.sqlite_search"
 local sqlite = require "tidewheel.core.sqlite"
 local system = require "tidewheel.core.system"
 
@@ -135,6 +136,7 @@ function sqlite_file.write(file, fn, ...) return as_writer(file, transact, fn, .
 local function wipe(db, rewrite)
   if not rewrite then return empty_log(db) end
   empty_log(db) -- first, since there may be no room for the rest
+  transact(db, search_index.merge)
   db:script "VACUUM"
   return empty_log(db)
 end
@@ -170,6 +172,25 @@ function sqlite_file.query(file, method, ...)
   local results = table.pack(db[method](db, ...))
   db:shelve(file.reader)
   return table.unpack(results, 1, results.n)
+end
+
+---Blocks for up to the search's timeout, so a server calls it on a pool thread.
+---@param file tw.news.SqliteFile
+---@param search tw.news.Search
+---@return tw.news.Found
+function sqlite_file.search(file, search)
+  local db <close> = sqlite.take(file.reader) or sqlite_file.connect(file, READER_SETTINGS)
+  db:row "BEGIN"
+  local function matches(...)
+    db:limit_time(search.timeout)
+    local rows = search_index.matches(...)
+    db:limit_time(file.timeout)
+    return rows
+  end
+  local found = require "tidewheel.news.sql.search"(db, matches, search)
+  db:row "COMMIT"
+  db:shelve(file.reader)
+  return found
 end
 
 return sqlite_file

@@ -2,15 +2,21 @@
 --- The tables are described in sql_schema.lua.
 local Article = require "tidewheel.news.mail.article"
 local CommitQueue = require "tidewheel.news.sql.commit_queue"
+local attempt = require "tidewheel.news.attempt"
 local changes = require "tidewheel.news.sql.changes"
+local log = require "tidewheel.log"
 local mail = require "tidewheel.core.mail"
 local mend = require "tidewheel.news.mail.mend"
 local record = require "tidewheel.news.mail.record"
+local search_index = require "tidewheel.news.sql.search_index"
 local tw = require "tidewheel"
 
 local PAGE_BYTES = 48 * 1024 -- with its last row, a page still fits a connection's memory buffer
 local HEAD_BYTES = 128 * 1024 -- that are searched for one page
 local GROUPS_PER_PAGE = 256
+local SEARCHES_AT_ONCE = 2 -- which leaves threads and connections for everything else
+local SEARCH_TIMEOUT, HITS_PER_PAGE = 2000, 25
+local INDEX_PAUSE, INDEX_RETRY = 10, 10000 -- between steps, for other writers; after a failure
 local MAX_NUMBER = changes.MAX_NUMBER
 
 ---Statements number their parameters ?1, ?2..., and may call tab_field(text, n).
@@ -28,6 +34,9 @@ local MAX_NUMBER = changes.MAX_NUMBER
 ---@field label string # for messages
 ---@field writing fun(fn: function, ...): any # calls `fn(db, ...)` in the write transaction
 ---@field reading fun(fn: function, ...): any # and this on one snapshot. Both block, and raise
+---@field searching fun(search: tw.news.Search): tw.news.Found # may wait, and raises
+---@field private search_turns tw.Semaphore
+---@field private indexer? tw.Fiber
 ---Takes what has been deleted out of its files, to the last trace if it may rewrite them. Blocks.
 ---@field erase? fun(rewrite?: boolean): true?, string?, string?
 ---@field integrity_check? string # the statement that has the engine check its own files
@@ -38,7 +47,7 @@ local MAX_NUMBER = changes.MAX_NUMBER
 ---@field release_log? fun() # before an SQLite store is closed
 local SqlStore = {}
 SqlStore.__index = SqlStore
-SqlStore.attempt = require "tidewheel.news.attempt"
+SqlStore.attempt = attempt
 
 local GROUPS = "SELECT name, low, high, count, status, description, created, creator FROM groups "
   .. ("WHERE status <> '%s' AND "):format(changes.DROPPED)
@@ -84,6 +93,7 @@ function SqlStore.new(db, server_name, commit, commit_async)
     commit = commit,
     queue = CommitQueue.new(commit_async),
     server_name = server_name,
+    search_turns = tw.semaphore(SEARCHES_AT_ONCE),
     files = {},
     bases = {},
   }, SqlStore)
@@ -257,6 +267,55 @@ function SqlStore:reject(message_id)
   return result and true, message, code
 end
 
+---@async
+---@param search tw.news.Search
+---@return tw.news.Found? found, string? message, string? code
+function SqlStore:search(search)
+  local _turn <close> = tw.current() and self.search_turns:guard() or nil
+  local ok, found = pcall(self.searching, {
+    query = search.query,
+    groups = search.groups,
+    before = search.before,
+    excerpts = search.excerpts,
+    limit = search.limit or HITS_PER_PAGE,
+    timeout = search.timeout or SEARCH_TIMEOUT,
+  })
+  if not ok then
+    local failure = found --[[@as any]]
+    local code = type(failure) == "table" and not tw.is_cancellation(failure) and failure.code
+    if code == "bad_query" then return nil, failure.message, code end
+    if code == "timeout" then return nil, "it takes too long (add a rarer word, or d:)", code end
+    error(failure, 0)
+  end
+  return found
+end
+
+---Indexes a few of the articles that an upgrade, a copy or a restore has left out of the index.
+---@async
+---@return integer? left, string? message, string? code # at most so many remain
+function SqlStore:index_more()
+  if self.db:row "SELECT unindexed FROM counters" == 0 then return 0 end
+  if not search_index.is_available() then return nil, "this build lacks GMime", "unsupported" end
+  local result, message, code = self:change { kind = "index" }
+  return result and result.left, message, code
+end
+
+---@async
+---@param store tw.news.SqlStore
+local function index_all(store)
+  repeat
+    local left, problem = store:index_more()
+    if not left then log.warn("the search index is incomplete: %s", problem) end
+    if left ~= 0 then tw.await_sleep(left and INDEX_PAUSE or INDEX_RETRY) end
+  until left == 0
+end
+
+---Starts a fiber that completes the search index, unless one is doing so.
+function SqlStore:complete_index()
+  if self.is_read_only or self.indexer and not self.indexer:is_done() then return end
+  self.indexer = tw.fiber(index_all, self)
+end
+
 ---@class tw.news.FeedState
 ---@field name string
 ---@field sent integer
@@ -298,7 +357,10 @@ function SqlStore:guards() return self.db:rows "SELECT * FROM guards ORDER BY co
 ---@return table? saved, string? message, string? code
 function SqlStore:save_guard(guard) return self:change { kind = "guard", guard = guard } end
 
-function SqlStore:close() self.db:close() end
+function SqlStore:close()
+  if self.indexer then self.indexer:cancel() end
+  self.db:close()
+end
 
 function SqlStore:__close() self:close() end
 

@@ -1,6 +1,7 @@
 --- Copies an SQL store's tables, row for row: numbers, threads, history and feed positions.
 local changes = require "tidewheel.news.sql.changes"
 local schema = require "tidewheel.news.sql.schema"
+local search_index = require "tidewheel.news.sql.search_index"
 
 local ROWS_PER_PAGE, ARTICLES_PER_PAGE = 1024, 16
 
@@ -53,7 +54,7 @@ local function copy_table(from, to, name, key)
   return count
 end
 
----Replaces every row of `to`.
+---Replaces every row of `to`, and leaves its search index to be built again.
 ---@param from tw.news.Database
 ---@param to tw.news.Database
 ---@return table<string, integer> rows # by table
@@ -66,6 +67,7 @@ function copy.rows(from, to)
   counts.groups = to:row("SELECT count(*) FROM groups WHERE status <> ?1", changes.DROPPED)
   local sql = "UPDATE counters SET last_article = ?1, last_arrival = ?2"
   to:row(sql, from:row "SELECT last_article, last_arrival FROM counters")
+  search_index.reset(to)
   return counts
 end
 
