@@ -10,9 +10,10 @@ local process = require "benchmarks.process"
 ---@field p99_us? number
 ---@field p999_us? number
 ---@field max_us? number
+---@field recovery_us? number
 
 ---@class bench.Measure
----@field unit "us"|"bytes"|"requests" # of a sample's cost; less is better
+---@field unit "us"|"bytes"|"requests"|"percent" # of a sample's cost; less is better
 ---@field once? boolean # needs a fresh server and hardly varies, so it gets one round
 ---@field warm_up fun(server: table)
 ---@field sample fun(server: table, seconds: integer): bench.Sample

@@ -9,6 +9,7 @@ end
 
 local UNITS = {
   requests = function(value) return ("%.0f"):format(value) end,
+  percent = function(value) return ("%.1f%%"):format(value) end,
   us = function(value)
     if value >= 1e6 then return three_digits(value / 1e6) .. " s" end
     if value >= 1e3 then return three_digits(value / 1e3) .. " ms" end
@@ -36,6 +37,7 @@ local COLUMNS = {
   { "p99, ms", "--:", key = "p99_us" },
   { "p99.9, ms", "--:", key = "p999_us" },
   { "Slowest, ms", "--:", key = "max_us" },
+  { "Recovery, ms", "--:", key = "recovery_us" },
 }
 
 local function side_by_side(key, ours, theirs)

@@ -19,6 +19,12 @@ size_t tw_buf_total(void)
     return total;
 }
 
+void tw_buf_empty_pool(void)
+{
+    while (pooled > 0)
+        free(pool[--pooled]);
+}
+
 void tw_buf_clear(tw_buf *buf)
 {
     struct tw_block *block = buf->block;

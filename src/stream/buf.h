@@ -51,6 +51,9 @@ void tw_buf_clear(tw_buf *buf);
 /* Moves a small leftover into storage of its own size, ahead of a wait that may be long. */
 void tw_buf_trim(tw_buf *buf);
 
+/* Frees the blocks that are kept for reuse. */
+void tw_buf_empty_pool(void);
+
 /* The storage that all buffers hold. */
 size_t tw_buf_total(void);
 

@@ -6,6 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 /* A sanitizer sees only what comes from malloc. GCC and Clang each have a way to announce one. */
 #ifdef __SANITIZE_ADDRESS__
@@ -100,18 +103,32 @@ static __attribute__((noinline)) bool add_slab(tw_thin_list *list)
     return true;
 }
 
+static void keep_spares(size_t most)
+{
+    for (; spare_count > most; spare_count--) {
+        tw_link *oldest = spare.first;
+        tw_thin_list_remove(&spare, oldest);
+        madvise(bytes_of(TW_CONTAINER(oldest, slab, link)), SLAB_SIZE, MADV_DONTNEED);
+        tw_thin_list_append(&unbacked, oldest);
+    }
+}
+
+void tw_block_release_spares(void)
+{
+    keep_spares(0);
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+}
+
 /* A heap doubles between collections, so as many slabs as are in use will soon be wanted again. */
 static __attribute__((noinline)) void retire(tw_thin_list *list, slab *s)
 {
     tw_thin_list_remove(list, &s->link);
     tw_thin_list_append(&spare, &s->link);
     used_count--;
-    for (spare_count++; spare_count > used_count + MIN_SPARE_SLABS; spare_count--) {
-        tw_link *oldest = spare.first;
-        tw_thin_list_remove(&spare, oldest);
-        madvise(bytes_of(TW_CONTAINER(oldest, slab, link)), SLAB_SIZE, MADV_DONTNEED);
-        tw_thin_list_append(&unbacked, oldest);
-    }
+    spare_count++;
+    keep_spares(used_count + MIN_SPARE_SLABS);
 }
 
 void *tw_block_take(size_t size)

@@ -14,4 +14,7 @@ void *tw_block_take(size_t size);
 void *tw_block_resize(void *block, size_t old_size, size_t size);
 void tw_block_give_back(void *block, size_t size);
 
+/* Returns to the system the pages of all empty slabs, and those that malloc has free. */
+void tw_block_release_spares(void);
+
 #endif

@@ -4,6 +4,7 @@
 ---@class tw.DaemonCalls
 ---@field uid fun(): integer
 ---@field cores fun(): integer
+---@field release_spare_memory fun()
 ---@field memory_sizes fun(): integer, integer, integer
 ---@field umask fun(mask: integer): integer
 ---@field real_path fun(path: string): string?, string?, string?

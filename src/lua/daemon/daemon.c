@@ -1,4 +1,7 @@
 /* tidewheel.core.daemon: who this process is, and what a master opens for its workers. */
+#include "lua/fiber/scheduler.h"
+#include "stream/buf.h"
+#include "support/blocks.h"
 #include "lua/runtime/host.h"
 #include "stream/socket.h"
 
@@ -39,6 +42,16 @@ static lua_Integer soft_limit(int resource)
     struct rlimit limit;
     bool is_set = getrlimit(resource, &limit) == 0 && limit.rlim_cur < (rlim_t)LUA_MAXINTEGER;
     return is_set ? (lua_Integer)limit.rlim_cur : LUA_MAXINTEGER;
+}
+
+/* daemon.release_spare_memory(): gives up all that is kept only to be used again */
+static int l_release_spare_memory(lua_State *L)
+{
+    (void)L;
+    tw_fiber_empty_pool();
+    tw_buf_empty_pool();
+    tw_block_release_spares();
+    return 0;
 }
 
 /* daemon.memory_sizes() -> bytes: the machine's, and this process's limits on addresses and data */
@@ -212,6 +225,7 @@ TW_EXPORT int luaopen_tidewheel_core_daemon(lua_State *L)
     static const luaL_Reg functions[] = {
         {"uid", l_uid},
         {"cores", l_cores},
+        {"release_spare_memory", l_release_spare_memory},
         {"memory_sizes", l_memory_sizes},
         {"umask", l_umask},
         {"real_path", l_real_path},

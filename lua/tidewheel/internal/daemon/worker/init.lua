@@ -12,6 +12,7 @@ local on_stop_signals = require "tidewheel.internal.daemon.stop_signals"
 local privileges = require "tidewheel.internal.daemon.worker.privileges"
 local runaway = require "tidewheel.internal.daemon.worker.runaway"
 local services = require "tidewheel.internal.system.services"
+local shrink = require "tidewheel.internal.daemon.worker.shrink"
 local snapshot = require "tidewheel.internal.daemon.worker.snapshot"
 local socket = require "tidewheel.core.unix_socket"
 local stall = require "tidewheel.internal.daemon.worker.stall"
@@ -72,6 +73,7 @@ local function beat()
     tw.await_sleep(interval)
     local lag = tw.now() - due
     memory.check()
+    shrink.check()
     lags[count % LAG_SAMPLES + 1] = lag
     supervisor.rpc:post "beat"
   end
