@@ -66,6 +66,18 @@ describe("an overloaded worker", function()
     assert_sheds(function() return is_served(http2.client(t:connect(listener)):get "/") end)
   end)
 
+  it("does the same as a proxy, when its backend is what cannot keep up", function(t)
+    local thread = tw.mutex()
+    local _, backend = http.serve(t, function()
+      local _held <close> = thread:guard()
+      tw.await_sleep(WORK)
+      return 200
+    end)
+    local proxy = require("tidewheel.http").proxy("http://" .. backend.address, { max_requests = 4 })
+    local _, listener = http.serve(t, proxy)
+    assert_sheds(function() return is_served(http.exchange(t:connect(listener), GET)) end)
+  end)
+
   it("does the same for a user's protocol", function(t)
     local listener = t:listen(function(conn)
       conn:read_line()

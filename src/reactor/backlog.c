@@ -3,8 +3,11 @@
 /* A queue that stands is overloaded once it has grown by this fraction, and by this many more. */
 enum { GROWTH_DIVISOR = 8, LEAST_GROWTH = 8 };
 
-/* Of tw_max_queue_time: the most that one gap between reviews counts for, and a long pause. */
-enum { GAP_DIVISOR = 5, PAUSE_FACTOR = 2 };
+/* One gap between reviews counts for at most this fraction of tw_max_queue_time. */
+enum { GAP_DIVISOR = 5 };
+
+/* A gap that is longer than this, and than tw_max_queue_time, makes every ticket new again. */
+static const tw_time LONG_PAUSE = 1000 * TW_MS;
 
 tw_time tw_max_queue_time = 500 * TW_MS;
 
@@ -29,7 +32,7 @@ static void advance_clock(tw_backlog *b)
 {
     tw_time now = tw_now(), gap = now - b->read_at, most = tw_max_queue_time / GAP_DIVISOR;
     b->read_at = now;
-    if (gap < 0 || gap / PAUSE_FACTOR > tw_max_queue_time) {
+    if (gap < 0 || (gap > LONG_PAUSE && gap > tw_max_queue_time)) {
         b->resumed = b->clock;
         b->overloaded = false;
     } else {

@@ -82,7 +82,7 @@ local function after_crowd(kind, title, tls)
   local function visit(server, count)
     local crowd = files.SERVERS .. "/tidewheel_crowd.lua"
     local clients <close> = load.start("build/tidewheel", "run", crowd, kind, server.port, count)
-    clients:finish(load.GRACE)
+    clients:finish(5 * load.GRACE) -- the handshakes take a while
   end
   local function sample(server)
     local before = server:resident_bytes()

@@ -41,6 +41,7 @@ limits.WORKER = {
   },
   max_queue_time = duration {
     "An [overloaded](overload.md) worker refuses requests that have waited this long",
+    min = 1,
     shown = '`"500ms"`',
   },
   max_children = count { "Child processes of one worker; more wait their turn", shown = "`32`" },

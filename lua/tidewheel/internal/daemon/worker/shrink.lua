@@ -16,7 +16,7 @@ local CYCLES = 3
 local shrink = {}
 
 local peak, last_load, last_cpu, quiet_checks = 0, 0, 0, 0
-local settled_kib, peak_kib = nil, 0
+local settled_kib, peak_kib = 0, 0
 local is_running = false
 
 ---The steps are counted because the generational collector never says that a cycle has ended.
@@ -45,7 +45,8 @@ function shrink.check()
   local stats, cpu, kib = core.stats(), os.clock(), collectgarbage "count"
   local load = stats.connections + stats.fibers
   quiet_checks = cpu - last_cpu < QUIET_CPU and quiet_checks + 1 or 0
-  peak, peak_kib, settled_kib = math.max(peak, load), math.max(peak_kib, kib), settled_kib or kib
+  settled_kib = math.min(settled_kib, kib)
+  peak, peak_kib = math.max(peak, load), math.max(peak_kib, kib)
   local have_left = load <= peak / 2 and peak - load >= LEAST_DROP and load >= last_load
   local is_idle = quiet_checks >= QUIET_CHECKS and peak_kib - settled_kib >= LEAST_GROWTH_KIB
   last_load, last_cpu = load, cpu
