@@ -73,7 +73,8 @@ describe("an overloaded worker", function()
       tw.await_sleep(WORK)
       return 200
     end)
-    local proxy = require("tidewheel.http").proxy("http://" .. backend.address, { max_requests = 4 })
+    local proxy =
+      require("tidewheel.http").proxy("http://" .. backend.address, { max_requests = 4 })
     local _, listener = http.serve(t, proxy)
     assert_sheds(function() return is_served(http.exchange(t:connect(listener), GET)) end)
   end)

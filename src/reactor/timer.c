@@ -23,6 +23,16 @@ tw_time tw_now(void)
     return is_virtual ? last_reading : tw_real_now();
 }
 
+tw_time tw_roughly_now(void)
+{
+#ifdef CLOCK_MONOTONIC_COARSE
+    struct timespec now;
+    if (!is_virtual && clock_gettime(CLOCK_MONOTONIC_COARSE, &now) == 0)
+        return now.tv_sec * 1000 * TW_MS + now.tv_nsec;
+#endif
+    return tw_now();
+}
+
 tw_time tw_recently(void)
 {
     return last_reading;

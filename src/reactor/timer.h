@@ -24,6 +24,9 @@ bool tw_clock_is_virtual(void);
 /* Moves the virtual clock forwards, and fires what is then due. */
 void tw_clock_advance(tw_time to);
 
+/* As tw_now, but several times cheaper, and up to a few milliseconds early. */
+tw_time tw_roughly_now(void);
+
 /* The last reading, which is at most a step old. */
 tw_time tw_recently(void);
 

@@ -13,8 +13,9 @@ commands.TOO_LONG = "501 Line too long"
 local ALLOWANCES = { ["AUTHINFO SASL"] = 1024 }
 commands.LONGEST_ALLOWANCE = ALLOWANCES["AUTHINFO SASL"]
 
----What an overloaded worker answers, if not 403. A feed's stream is paced by TCP and is never refused.
-local WHEN_BUSY = { IHAVE = "436 Busy; try again later", CHECK = false, TAKETHIS = false, QUIT = false }
+---What an overloaded worker answers, if not 403. A feed's stream is never refused: TCP paces it.
+local WHEN_BUSY =
+  { IHAVE = "436 Busy; try again later", CHECK = false, TAKETHIS = false, QUIT = false }
 
 local WORD = "^[ \t]*([^ \t]+)()"
 

@@ -101,7 +101,12 @@ local function after_crowd(kind, title, tls)
 end
 
 return {
-  case("compute", "a handler that computes", tidewheel("Tidewheel", "app = apps.compute"), nginx(1)),
+  case(
+    "compute",
+    "a handler that computes",
+    tidewheel("Tidewheel", "app = apps.compute"),
+    nginx(1)
+  ),
   case_beside(UPSTREAM, "proxy", "a proxy", 'proxy = "http://127.0.0.1:%d"'),
   case_beside(DATABASE, "postgres", "an app on a PostgreSQL pool", "app = apps.postgres(%d)"),
   after_crowd("websocket", "WebSockets"),

@@ -1,9 +1,9 @@
 /* tidewheel.core.daemon: who this process is, and what a master opens for its workers. */
 #include "lua/fiber/scheduler.h"
-#include "stream/buf.h"
-#include "support/blocks.h"
 #include "lua/runtime/host.h"
+#include "stream/buf.h"
 #include "stream/socket.h"
+#include "support/blocks.h"
 
 #include <errno.h>
 #include <fcntl.h>

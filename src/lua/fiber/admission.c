@@ -1,8 +1,8 @@
 /*
  * Usually a request begins as soon as it is read. But in a long turn, what the poller said at its
- * start is out of date: clients may have left, and newer requests are unseen. So the rest wait here,
- * and are begun a few at a time between polls. That also brings the kernel's queues into this one,
- * where their length and age are known.
+ * start is out of date: clients may have left, and newer requests are unseen. So the rest wait
+ * here, and are begun a few at a time between polls. That also brings the kernel's queues into this
+ * one, where their length and age are known.
  */
 #include "lua/fiber/admission.h"
 
@@ -24,7 +24,7 @@ static lua_Integer refusals;
 
 bool tw_is_behind(void)
 {
-    return waiting.backlog.count > 0 || tw_now() - tw_events_since > MAX_LAG;
+    return waiting.backlog.count > 0 || tw_roughly_now() - tw_events_since > MAX_LAG;
 }
 
 static void await_end_of_turn(tw_task *task)
@@ -67,7 +67,8 @@ static int l_called(lua_State *L, int status, lua_KContext ctx)
     return 2;
 }
 
-/* core.admit() -> true, [the most ms that the request has waited] | nil, message, code. May wait. */
+/* core.admit() -> true, [the most ms that the request has waited] | nil, message, code. May wait.
+ */
 static int l_admit(lua_State *L)
 {
     tw_check_can_wait(L, "admit");

@@ -41,7 +41,8 @@ limits.WORKER = {
   },
   max_queue_time = duration {
     "An [overloaded](overload.md) worker refuses requests that have waited this long",
-    min = 1,
+    check = function(ms) return ms == 0 and "cannot be 0 (false refuses nothing)" or nil end,
+    usual = 500,
     shown = '`"500ms"`',
   },
   max_children = count { "Child processes of one worker; more wait their turn", shown = "`32`" },
