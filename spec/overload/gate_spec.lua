@@ -148,6 +148,7 @@ describe("a gate", function()
 
   it("names a bad argument", function()
     assert.matches("#1 to 'gate'", loop.raised(tw.gate, -1))
+    assert.matches("cannot be 0", loop.raised(tw.configure, { max_queue_time = 0 }))
     assert.matches("#2 to 'gate'", loop.raised(tw.gate, 1, {}))
   end)
 end)

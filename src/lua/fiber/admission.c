@@ -67,8 +67,7 @@ static int l_called(lua_State *L, int status, lua_KContext ctx)
     return 2;
 }
 
-/* core.admit() -> true, [the most ms that the request has waited] | nil, message, code. May wait.
- */
+/* core.admit() -> true, [the most ms that it has waited] | nil, message, code. May wait. */
 static int l_admit(lua_State *L)
 {
     tw_check_can_wait(L, "admit");

@@ -12,8 +12,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-/* A worker that is behind empties the kernel's queue, in which nobody can see how long they wait.
- */
+/* A worker that is behind empties the kernel's queue, where nobody sees how long clients wait. */
 enum { ACCEPTS_PER_STEP = 16, ACCEPTS_WHEN_BEHIND = 4096 };
 enum { POLICY = 2 }; /* where accept_some has it on the stack */
 

@@ -41,7 +41,10 @@ limits.WORKER = {
   },
   max_queue_time = duration {
     "An [overloaded](overload.md) worker refuses requests that have waited this long",
-    check = function(ms) return ms == 0 and "cannot be 0 (false refuses nothing)" or nil end,
+    check = function(ms)
+      if ms ~= 0 then return ms end
+      return nil, "cannot be 0 (use false to refuse nothing)"
+    end,
     usual = 500,
     shown = '`"500ms"`',
   },
