@@ -16,6 +16,7 @@ Screen.__index = Screen
 -- stylua: ignore
 for _, name in ipairs {
   "group", "groups", "find", "adjacent", "numbers", "ids", "first_since", "threads", "thread",
+  "fields", "newer",
 } do
   Screen[name] = function(self, ...) return self.store[name](self.store, ...) end
 end
@@ -42,15 +43,27 @@ function Screen:article(group, number, part)
   return message_id, head and conceal(head, hidden_groups(self, (mail.get(head, "Xref")))), body
 end
 
+local function conceal_in_text(text, hidden)
+  local head, body = mail.split(line_ends.clean(text))
+  return mail.to_lf(conceal(head, hidden)) .. "\n" .. body
+end
+
 ---A read may wait, so the places come first: once the article has gone, none would be hidden.
-function Screen:text(group, number)
+function Screen:text(group, number, max)
   local xref = self.store:header(group, number, number, "xref")
   if xref == "" then return nil end
-  local text, arrived = self.store:text(group, number)
+  local text, arrived = self.store:text(group, number, max)
   local hidden = hidden_groups(self, xref)
-  if not (text and hidden) then return text, arrived end
-  local head, body = mail.split(line_ends.clean(text))
-  return mail.to_lf(conceal(head, hidden)) .. "\n" .. body, arrived
+  return text and hidden and conceal_in_text(text, hidden) or text, arrived
+end
+
+---@param screen tw.news.Screen
+local function spool(screen, group, number)
+  local xref = screen.store:header(group, number, number, "xref")
+  local large = xref ~= "" and screen.store:spool(group, number) or nil
+  local hidden = hidden_groups(screen, xref)
+  if not (large and hidden) then return large end
+  return setmetatable({ head = conceal_in_text(large.head, hidden) }, { __index = large })
 end
 
 ---Has `mend` rewrite the lines of those articles in a page whose heads the screen changes.
@@ -174,6 +187,8 @@ return function(store, shows)
     store = store,
     shows = shows,
     server_name = store.server_name,
+    location = store.location,
     search = store.search and search,
+    spool = store.spool and spool,
   }, Screen)
 end

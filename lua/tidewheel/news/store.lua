@@ -43,6 +43,7 @@ local ARTICLES_PER_PAGE = 64
 
 ---@class tw.news.Hit
 ---@field key integer # falls from each hit to the next
+---@field time integer # its date, by which it is sorted
 ---@field message_id string
 ---@field places tw.news.Place[]
 ---@field excerpt? string[] # pieces of its text, of which every second one is a match
@@ -61,12 +62,15 @@ local ARTICLES_PER_PAGE = 64
 ---Where an article is filed; an empty list if it was removed or rejected; nil if the id is new.
 ---@field find fun(self, message_id: string): tw.news.Place[]?
 ---An article as plain text, not stuffed, and the Unix time of its arrival if that is not its Date.
----@field text fun(self, group: string, number: integer): string?, integer?
+---@field text fun(self, group: string, number: integer, max: integer?): string?, integer?
 ---@field add? tw.news.Add # returns the places; a read-only store has none
 ---Remembers the id of an unwanted article, so that it is not taken when offered again.
 ---@field reject? fun(self, message_id: string): true?, string?, string?
 ---Fails with "bad_query" or "timeout", and a message for the reader. It takes an index.
 ---@field search? fun(self, search: tw.news.Search): tw.news.Found?, string?, string?
+---A large article in a temporary file. With this, `text` takes a limit in bytes as well, and gives
+---nothing for an article above it.
+---@field spool? fun(self, group: string, number: integer): tw.news.Spooled?
 ---@field complete_index? fun(self) # in the background
 local Store = { server_name = "localhost" }
 Store.__index = Store
@@ -137,6 +141,19 @@ function Store:overview(group, first, last)
   end)
 end
 
+---Subject, From, Date, Message-ID and References, with tabs between them.
+---@param group string
+---@param numbers integer[]
+---@return table<integer, string> # by number, of those that exist
+function Store:fields(group, numbers)
+  local fields = {}
+  for _, number in ipairs(numbers) do
+    local line = self:overview(group, number, number)
+    fields[number] = line:match("^%d+\t(" .. ("[^\t]*\t"):rep(4) .. "[^\t]*)")
+  end
+  return fields
+end
+
 ---Lines of "number value".
 ---@param group string
 ---@param first integer
@@ -197,6 +214,21 @@ function Store:threads(group, before, limit)
     number = self:adjacent(group, number, -1)
   end
   return threads
+end
+
+---The latest article of the `count` threads that come next from a number on, or of all there are.
+---@param group string
+---@param from integer
+---@param count integer
+---@return integer?
+function Store:newer(group, from, count)
+  local latest
+  for _ = 1, count do
+    local number = self:adjacent(group, latest or from - 1, 1)
+    if not number then break end
+    latest = number
+  end
+  return latest
 end
 
 ---The numbers in an article's thread, from `start` upwards (1) or downwards (-1).

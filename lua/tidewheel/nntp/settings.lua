@@ -1,6 +1,7 @@
 --- A news server's options, and making them ready for its connections.
 local Rights = require "tidewheel.nntp.rights"
 local log = require "tidewheel.log"
+local newsreaders = require "tidewheel.news.newsreaders"
 local passwords = require "tidewheel.passwords"
 local peers = require "tidewheel.nntp.peers"
 local relay = require "tidewheel.nntp.relay"
@@ -94,6 +95,13 @@ local function prepare_work(class, feeds)
   function class.while_listening()
     tw.nursery(function(nursery)
       local server = class["tw.server_name"] .. " " .. class.listen_address
+      local has_tls = class["tw.options"].tls and true or false
+      newsreaders.announce(
+        class["tw.store"],
+        class["tw.server_name"],
+        class.listen_address,
+        has_tls
+      )
       nursery:spawn(served.publish, class["tw.store"], server)
       for _, feed in ipairs(feeds) do
         nursery:spawn(feed.run, feed)

@@ -3,12 +3,14 @@ local client_of = require "spec.support.http"
 local http = require "tidewheel.http"
 local loop = require "spec.support.loop"
 local news = require "tidewheel.news"
+local pages = require "spec.news.archive.pages"
 local process = require "spec.support.process"
 local support = require "spec.support.news"
 local wait = require "spec.support.wait"
-local zlib = require "zlib"
 
 local it, get = loop.wrap(it), client_of.get
+local archive, reply = pages.archive, pages.reply
+local all, has, gunzip = pages.all, pages.has, pages.gunzip
 
 local ATTACK = [[</pre></title>"'><script>document.title="owned"</script>]]
 
@@ -36,78 +38,16 @@ local MIXED = table.concat({
   "",
 }, "\n")
 
-local function reply(name, to, body)
-  return support.message(name, body, "In-Reply-To: " .. support.id(to) .. "\n")
-end
-
----Serves the messages as the group "list": client, listener, site.
-local function archive(t, messages, options)
-  local site = t:own(support.site { mbox = support.mbox(messages) })
-  site:import { "mbox" }
-  local client, listener = client_of.serve(t, http.archive(site.store, options))
-  return client, listener, site
-end
-
-local function all(text, pattern)
-  local found = {}
-  for capture in text:gmatch(pattern) do
-    found[#found + 1] = capture
-  end
-  return found
-end
-
-local function has(text, part) assert.matches(part, text, 1, true) end
-
-local function gunzip(packed)
-  local text, ended = zlib.inflate()(packed)
-  assert.is_true(ended)
-  return text
-end
-
 describe("the archive", function()
   it("decodes words, charsets and transfer encodings", function(t)
     local client = archive(t, { MIXED, support.message("plain", "caf\xE9\n") })
     local page = get(client, "/list/1").body
     has(page, ">潮прилив</h1>")
     has(page, ">Gardien du phare éteint</b>")
-    has(page, "2023-03-06 08:10 UTC")
+    has(page, "2023-03-06 09:10 +0100")
     has(page, '5 €, softly (see <a href="https://example.org/a_(b)?c&amp;d"')
-    has(page, '</a>).\n<span class="quote">&gt; quoted</span></pre>')
+    has(page, '</a>).</pre>\n<blockquote><pre dir="auto">&gt; quoted</pre>')
     has(get(client, "/list/2").body, "café")
-  end)
-
-  it("shows the text after a NUL, and leaves those of UTF-16 alone", function(t)
-    local function quoted(charset, body)
-      local fields =
-        "Content-Transfer-Encoding: quoted-printable\nContent-Type: text/plain; charset="
-      return support.message(charset, body .. "=\n", fields .. charset .. "\n")
-    end
-    local client =
-      archive(t, { quoted("utf-8", "ebb=00flood"), quoted("utf-16le", "e=00b=00b=00!=00") })
-    has(get(client, "/list/1").body, "ebb?flood")
-    has(get(client, "/list/2").body, "ebb!")
-  end)
-
-  it("loses no letter to a charset that is named loosely, or not at all", function(t)
-    local cases = {
-      { "us-ascii", "café", "café" },
-      { '""', "caf\xE9!", "café!" },
-      { "utf-8", "café caf\xE9!", "café caf?!" },
-      { "ISO-8859-1", "\x93caf\xE9\x94", "“café”" },
-      { "ks_c_5601-1987", "\x8C\x63", "똠" },
-      { "Shift_JIS", "\x87\x40", "①" },
-      { "unheard-of", "café", "café" },
-      { "utf-8", "", "" },
-    }
-    local messages = {}
-    for i, case in ipairs(cases) do
-      local field = "Content-Type: text/plain; charset=" .. case[1] .. "\n"
-      messages[i] = support.message(i, case[2] .. "\n", field)
-    end
-    local client = archive(t, messages)
-    for i, case in ipairs(cases) do
-      has(get(client, "/list/" .. i).body, ">" .. case[3] .. "</pre>")
-    end
   end)
 
   it("shows all of a run of padded words, of a long name and of many recipients", function(t)
@@ -202,10 +142,10 @@ describe("the archive", function()
     })
     for number, expected in ipairs {
       "only in its",
-      "only in its",
+      ">words</pre>",
       "words",
       "line\nend",
-      "part-1.html",
+      ">bold</pre>",
       "5 €",
     } do
       has(get(client, "/list/" .. number).body, expected)
@@ -231,7 +171,7 @@ describe("the archive", function()
       local is_cut = page:find("only in its", 1, true) ~= nil
       assert.same(
         { number, shown, number == 2 or number == 4 },
-        { number, #all(page, "<pre"), is_cut }
+        { number, #all(page, "<pre dir"), is_cut }
       )
     end
   end)

@@ -58,6 +58,10 @@ rules.ARCHIVE = schema.record {
       },
     },
     groups = schema.string { "A wildmat: only these are shown", shown = "All" },
+    newsreader = schema.string {
+      "The news server that pages name, such as `nntps://news.example.org`",
+      shown = "One in this configuration",
+    },
   },
 }
 

@@ -1,12 +1,15 @@
 --- What the archive gives as files: sources, attachments and mboxes.
+local charsets = require "tidewheel.news.mail.charsets"
 local gzip = require "tidewheel.http.middleware.gzip"
 local mbox = require "tidewheel.news.mail.mbox"
 local message = require "tidewheel.news.archive.message"
+local spooled = require "tidewheel.news.spooled"
 local url = require "tidewheel.http.message.url"
-local version = require "tidewheel.news.archive.version"
+local check_version = require "tidewheel.news.archive.version"
 
 local MAX_NAME = 200 -- characters
 local THREAD_STEP = 256
+local SAMPLE = 256 * 1024 -- of a large source, from which its charset is judged
 
 local downloads = {}
 
@@ -27,24 +30,36 @@ end
 
 downloads.as_file = as_file
 
+local function as_source(sample)
+  return { ["content-type"] = "text/plain; charset=" .. charsets.of_source(sample) }
+end
+
+---@async
 function downloads.raw(view)
-  local text = view.store:text(view.group.name, view.number)
-  return text and 200, { ["content-type"] = "text/plain; charset=utf-8" }, text
+  local text = spooled.text(view.store, view.group.name, view.number)
+  if type(text) ~= "table" then return text and 200, as_source(text or ""), text end
+  assert(text.file:seek("set", text.offset))
+  local headers =
+    as_source(text.head .. ((text.file:read(SAMPLE) or ""):match "^.*[\0-\127]" or ""))
+  headers["content-length"] = #text.head + text.size
+  return 200, headers, spooled.pieces(text)
 end
 
 ---@async
 function downloads.part(view, index)
   local found = message.load(view, view.number)
   local part = found and found.parts[tonumber(index)]
-  if not part then return nil end
-  return 200, as_file(part.name, "application/octet-stream"), part.content
+  if not (found and part) then return nil end
+  local headers = as_file(part.name, "application/octet-stream")
+  headers["content-length"] = part.size
+  return 200, headers, part.content or spooled.range(found, part.offset, part.size)
 end
 
 ---@param view tw.archive.View
 ---@param next_number fun(): integer?
 local function as_mbox(view, name, next_number)
   local headers = as_file(name .. ".mbox.gz", "application/gzip")
-  local status = version(view, headers)
+  local status = check_version(view, headers)
   if status then return status, headers end
   return 200, headers, gzip.body(mbox.pieces(view.store, view.group.name, next_number))
 end

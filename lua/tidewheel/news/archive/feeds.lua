@@ -1,10 +1,11 @@
 --- Atom feeds (RFC 4287) of the latest messages in a group or a thread.
+local check_version = require "tidewheel.news.archive.version"
 local crypto = require "tidewheel.crypto"
+local gathered = require "tidewheel.news.archive.gathered"
 local message = require "tidewheel.news.archive.message"
-local prose = require "tidewheel.news.archive.prose"
 local summary = require "tidewheel.news.archive.summary"
+local tree = require "tidewheel.news.archive.tree"
 local url = require "tidewheel.http.message.url"
-local version = require "tidewheel.news.archive.version"
 local views = require "tidewheel.news.archive.views"
 
 local ENTRIES = 25
@@ -20,12 +21,13 @@ local function feed_id(name)
 end
 
 ---Links are relative to the feed (section 2), since a proxy may know a name that we do not.
+---@async
 ---@param view tw.archive.View
 ---@param articles tw.archive.View[] # each with its group and number
 ---@param about table # `name`, which is its own for good; `title`; and the links `self` and `page`
 function feeds.of(view, articles, about)
   local headers = { ["content-type"] = "application/atom+xml; charset=utf-8" }
-  local status = about.is_versioned and version(view, headers)
+  local status = about.is_versioned and check_version(view, headers)
   if status then return status, headers end
 
   local items, latest, index = {}, nil, -1
@@ -54,13 +56,13 @@ function feeds.of(view, articles, about)
           updated = stamp(item.time),
           item = item,
           found = found,
-          prose = prose,
         }
       or ""
   end
-  return 200, headers, next_piece
+  return 200, headers, gathered(next_piece)
 end
 
+---@async
 local function feed(view, numbers, about)
   local articles = {}
   for index, number in ipairs(numbers) do
@@ -70,6 +72,7 @@ local function feed(view, numbers, about)
   return feeds.of(view, articles, about)
 end
 
+---@async
 function feeds.group(view)
   local name, numbers = view.group.name, {}
   for i = 1, ENTRIES do
@@ -80,6 +83,7 @@ function feeds.group(view)
   return feed(view, numbers, { name = id, title = name, self = "feed.atom", page = "./" })
 end
 
+---@async
 function feeds.thread(view)
   local group, item = view.group, summary.of(view, view.number)
   if not item then return nil end
@@ -87,7 +91,7 @@ function feeds.thread(view)
   local page = ("%s%s/%d/thread"):format(view.top, group.name, view.number)
   return feed(view, numbers, {
     name = group.name .. " " .. item.id,
-    title = item.subject,
+    title = (tree.head(view, view.number) or item).subject,
     self = page .. ".atom",
     page = page,
   })

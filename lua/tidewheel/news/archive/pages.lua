@@ -2,16 +2,19 @@
 local conditions = require "tidewheel.http.message.conditions"
 local core = require "tidewheel.core"
 local crypto = require "tidewheel.crypto"
-local decode = require "tidewheel.news.mail.decode"
+local gathered = require "tidewheel.news.archive.gathered"
 local message = require "tidewheel.news.archive.message"
-local prose = require "tidewheel.news.archive.prose"
+local months = require "tidewheel.news.archive.months"
+local newsreaders = require "tidewheel.news.newsreaders"
+local outline = require "tidewheel.news.archive.outline"
 local reply = require "tidewheel.http.server.reply"
+local replying = require "tidewheel.news.archive.replying"
 local style = require "tidewheel.news.archive.style"
 local summary = require "tidewheel.news.archive.summary"
+local tree = require "tidewheel.news.archive.tree"
 local views = require "tidewheel.news.archive.views"
 
 local GROUPS_PER_PAGE, THREADS_PER_PAGE, MESSAGES_PER_PAGE = 200, 50, 100
-local MAX_FIELD = 16 * 1024 -- of a list of recipients, say
 local STYLE_TAG = '"' .. crypto.sha256_hex(style):sub(1, 16) .. '"'
 
 ---@type table<string, tw.archive.Page>
@@ -24,11 +27,19 @@ local function opening(view, title, feed)
     group = view.group,
     title = title,
     feed = feed,
+    has_search = view.store.search ~= nil,
+    query = view.req.query.q,
   }
 end
 
 ---The way to the group. A message has several addresses, so no link is relative to one of them.
 local function home(view) return view.top .. view.group.name .. "/" end
+
+---Where a newsreader finds the group, if that is known (RFC 5538).
+local function newsreader(view)
+  local server = view.options.newsreader or newsreaders.address(view.store, view.req:header "host")
+  return server and server:gsub("/$", "") .. "/" .. view.group.name
+end
 
 ---@return any
 local function number_in(view, key, default)
@@ -39,6 +50,8 @@ local function number_in(view, key, default)
 end
 
 ---A whole page, around `content`.
+---@param title? string
+---@param feed? string
 function pages.whole(view, title, feed, content, status)
   return reply.html(opening(view, title, feed) .. content .. views.CLOSING, status)
 end
@@ -79,91 +92,156 @@ function pages.front(view)
   return pages.whole(view, nil, nil, content)
 end
 
+---@async
+local function thread_rows(view, threads)
+  local numbers, rows = {}, {}
+  for _, thread in ipairs(threads) do
+    numbers[#numbers + 1] = thread.first
+    numbers[#numbers + 1] = thread.size > 1 and thread.last or nil
+  end
+  local items = summary.by_number(view, numbers)
+  for _, thread in ipairs(threads) do
+    local first = items[thread.first] ---@type tw.archive.Summary?
+    if first and thread.size > 1 and first.references ~= "" then
+      first = tree.head(view, thread.first)
+    end
+    rows[#rows + 1] = first
+      and { first = first, last = items[thread.last] or first, size = thread.size }
+  end
+  return rows
+end
+
+---@async
+local function months_page(view)
+  local content = views.months { group = view.group, years = months.years(view) }
+  return pages.whole(view, view.group.name .. " by month", nil, content)
+end
+
+---@async
+local function month_page(view, name)
+  local month = months.parse(name)
+  if not month then return reply.fail(400, "month must be a month, such as 2024-03") end
+  local listing = months.listing(view, month, number_in(view, "before"), MESSAGES_PER_PAGE)
+  return pages.whole(view, views.helpers.month(month), nil, views.month(listing))
+end
+
+---@async
 function pages.group(view)
-  local group, rows = view.group, {}
-  local before = number_in(view, "before", group.high + 1)
+  local group, month = view.group, view.store.search and view.req.query.month
+  if month == "" then return months_page(view) end
+  if month then return month_page(view, month) end
+  local before = math.min(number_in(view, "before", math.maxinteger), group.high + 1)
   local threads = view.store:threads(group.name, before, THREADS_PER_PAGE + 1)
   local more = table.remove(threads, math.min(#threads, THREADS_PER_PAGE) + 1)
-  for _, thread in ipairs(threads) do
-    local first = summary.of(view, thread.first)
-    local last = thread.last ~= thread.first and summary.of(view, thread.last) or first
-    rows[#rows + 1] = first and { first = first, last = last, size = thread.size }
-  end
+  local newest = before <= group.high and view.store:newer(group.name, before, THREADS_PER_PAGE)
   local content = views.group {
     group = group,
-    rows = rows,
+    rows = thread_rows(view, threads),
     older = more and more.last + 1,
-    newer = before <= group.high,
+    newer = newest and newest + 1,
+    has_months = view.store.search ~= nil,
+    newsreader = newsreader(view),
   }
   return pages.whole(view, group.name, "feed.atom", content)
 end
 
+---What a message answers: its parent in the tree, or else whatever of that the archive has.
 ---@async
----@param item tw.archive.Summary
-local function render_message(view, item, heading)
-  local found = message.load(view, item.number)
-  if not found then return "" end
-  local head = {}
-  for _, name in ipairs(heading and {} or { "From", "To", "Cc", "Date", "Message-ID" }) do
-    local value = found.article:get(name)
-    if value and name ~= "Message-ID" then value = decode.field(value, MAX_FIELD) end
-    head[#head + 1] = value and { name, value }
+---@param node tw.archive.Node
+---@return { href: string, name: string }?
+local function parent_link(view, node, on_page)
+  local parent = node.parent
+  if parent then
+    local href = on_page[parent] and "#m" .. parent.number or home(view) .. parent.number
+    return { href = href, name = parent.name }
   end
-  return views.message {
-    at = home(view) .. item.number,
-    item = item,
-    heading = heading,
-    head = head,
-    found = found,
-    prose = prose,
-  }
+  local id = node.references:match "^.*(<[^<>]+>)"
+  for _, place in ipairs(id and view.store:find(id) or {}) do
+    if view.shows(place.group) then
+      return { href = view.top .. place.group .. "/" .. place.number, name = "an earlier message" }
+    end
+  end
+  return nil
 end
 
 ---@async
 function pages.message(view)
-  local item, group = summary.of(view, view.number), view.group.name
-  if not item then return nil end
+  local thread = tree.of(view)
+  local found = thread and message.load(view, view.number)
+  if not (thread and found) then return nil end
+  local nodes, position = thread.nodes, thread.position
+  local item, previous, following = nodes[position], nodes[position - 1], nodes[position + 1]
   local content = views.single {
     home = home(view),
     item = item,
-    previous = view.store:adjacent(group, view.number, -1),
-    following = view.store:adjacent(group, view.number, 1),
-    message = render_message(view, item),
+    previous = previous and previous.number or thread.earlier,
+    following = following and following.number or thread.later,
+    reply = replying(item, found),
+    newsreader = newsreader(view),
+    message = views.message {
+      at = home(view) .. item.number,
+      item = item,
+      parent = parent_link(view, item, {}),
+      fields = message.fields(found),
+      found = found,
+    },
   }
   return pages.whole(view, item.subject, nil, content)
 end
 
----The page that has the article: the thread's first if that reaches it, or else one from there on.
-local function thread_page(view)
-  local function from(first)
-    return view.store:thread(view.group.name, view.number, first, MESSAGES_PER_PAGE + 1, 1)
-  end
-  local numbers = from(1)
-  local start = numbers[1]
-  if view.number > (numbers[MESSAGES_PER_PAGE] or math.huge) then numbers = from(view.number) end
-  local later = table.remove(numbers, math.min(#numbers, MESSAGES_PER_PAGE) + 1)
-  return numbers, start ~= numbers[1] and start or nil, later
+---The page of a thread that has the article.
+---@async
+---@param thread tw.archive.Tree
+local function thread_page(view, thread)
+  local nodes, first = thread.nodes, thread.position - (thread.position - 1) % MESSAGES_PER_PAGE
+  local last = math.min(first + MESSAGES_PER_PAGE - 1, #nodes)
+  local before, after = nodes[first - MESSAGES_PER_PAGE], nodes[last + 1]
+  local page = {
+    home = home(view),
+    at = home(view) .. view.number,
+    head = thread.earlier and tree.head(view, view.number) or nodes[1],
+    nodes = table.move(nodes, first, last, 1, {}),
+    first = first,
+    total = #nodes,
+    is_part = thread.earlier or thread.later,
+    earlier = before and before.number or thread.earlier,
+    later = after and after.number or thread.later,
+  }
+  page.lines, page.open_lists = outline(page.nodes, page.head)
+  return page
 end
 
----It is made a message at a time, as the client reads.
+---A long one is made a few messages at a time, as the client reads.
+---@async
 function pages.thread(view)
-  local numbers, start, later = thread_page(view)
-  local items = summary.outline(summary.all(view, numbers))
-  if not items[1] then return nil end
-  local values, index = { items = items, start = start, later = later }, -1
-  values.home, values.at = home(view), home(view) .. view.number
-  local status, headers = reply.html ""
+  local thread = tree.of(view)
+  if not thread then return nil end
+  local page, on_page = thread_page(view, thread), {}
+  for _, line in ipairs(page.lines) do
+    on_page[line.node] = not line.is_elsewhere and line
+  end
+  local index = -1
   ---@async
-  return status,
-    headers,
-    function()
-      index = index + 1
-      if index == 0 then
-        return opening(view, items[1].subject, values.at .. "/thread.atom") .. views.thread(values)
-      end
-      if items[index] then return render_message(view, items[index], items[1].subject) end
-      return index == #items + 1 and views.thread_end(values) .. views.CLOSING or nil
+  local function next_piece()
+    index = index + 1
+    local node = page.nodes[index]
+    if index == 0 then
+      return opening(view, page.head.subject, page.at .. "/thread.atom") .. views.thread(page)
+    elseif not node then
+      return index == #page.nodes + 1 and views.thread_end(page) .. views.CLOSING or nil
     end
+    local found = message.load(view, node.number)
+    if not found then return "" end
+    return views.message {
+      at = page.home .. node.number,
+      item = node,
+      parent = parent_link(view, node, on_page),
+      heading = on_page[node].subject,
+      found = found,
+    }
+  end
+  local status, headers = reply.html ""
+  return status, headers, gathered(next_piece)
 end
 
 return pages

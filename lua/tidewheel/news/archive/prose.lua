@@ -1,5 +1,7 @@
---- A message's text as markup: all of it escaped, with quotations dimmed and web addresses linked.
+--- A message's text as markup: all of it escaped, with quotations set apart, diffs coloured and
+--- web addresses linked.
 local core = require "tidewheel.core"
+local diff = require "tidewheel.news.archive.diff"
 local escape = require("tidewheel.core.html").escape
 
 ---A full stop or a closing bracket after an address belongs to the sentence.
@@ -38,21 +40,70 @@ local function add_linked(out, text)
   out[#out + 1] = escape(text:sub(at))
 end
 
+local NEWLINE, QUOTE_MARK = ("\n>"):byte(1, 2)
+
+---Where the run of quoted lines that begins at `at` ends.
+local function quotation_end(text, at)
+  repeat
+    at = (text:find("\n", at, true) or #text) + 1
+  until text:byte(at) ~= QUOTE_MARK
+  return at - 1
+end
+
+---Adds each run of lines that are all quoted, or all not. Margins stand for blank lines between.
 ---@async
----@param text string
----@return string markup # for a `pre`
-return function(text)
-  text = text:gsub("\r\n", "\n"):match "^.*[^\n]" or ""
-  local out, at = {}, text:find "[^\n]" or 1
-  while at <= #text do -- for each run of lines that are all quoted, or all not
-    local quoted = text:sub(at, at) == ">"
-    local stop = text:find(quoted and "\n[^>]" or "\n>", at) or #text + 1
-    out[#out + 1] = quoted and '<span class="quote">' or nil
-    add_linked(out, text:sub(at, stop - 1))
-    out[#out + 1] = quoted and "</span>" or nil
-    out[#out + 1] = stop <= #text and "\n" or nil
-    at = stop + 1
+---@param out string[]
+local function add_words(out, text)
+  local at = text:match "^\n*()"
+  while at <= #text do
+    local quoted = text:byte(at) == QUOTE_MARK
+    local stop = quoted and quotation_end(text, at) or text:find("\n>", at, true) or #text
+    local last = stop
+    while text:byte(last) == NEWLINE do
+      last = last - 1
+    end
+    out[#out + 1] = quoted and '<blockquote><pre dir="auto">' or '<pre dir="auto">'
+    add_linked(out, text:sub(at, last))
+    out[#out + 1] = quoted and "</pre></blockquote>\n" or "</pre>\n"
+    at = text:match("^\n*()", stop + 1)
     core.pace()
+  end
+end
+
+---@async
+---@param out string[]
+---@return integer after
+local function add_diff(out, text, start)
+  local run_kind, at = nil, start
+  local function end_run()
+    if not run_kind then return end
+    out[#out + 1] = ('<span class="%s">%s</span>'):format(run_kind, escape(text:sub(start, at - 1)))
+  end
+  out[#out + 1] = '<pre class="diff" tabindex="0"><code>'
+  for kind, after in diff.lines(text, start) do
+    if kind ~= run_kind then
+      end_run()
+      run_kind, start = kind, at
+    end
+    at = after
+    core.pace()
+  end
+  end_run()
+  out[#out + 1] = "</code></pre>\n"
+  return at
+end
+
+---@async
+---@param text string # in LF lines
+---@return string markup
+local function prose(text)
+  local out, at = {}, 1
+  while at <= #text do
+    local start = diff.find(text, at)
+    add_words(out, text:sub(at, start and start - 1))
+    at = start and add_diff(out, text, start) or #text + 1
   end
   return table.concat(out)
 end
+
+return prose

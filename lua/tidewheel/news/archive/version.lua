@@ -6,9 +6,11 @@ local conditions = require "tidewheel.http.message.conditions"
 ---@param view tw.archive.View
 ---@param headers tw.Headers
 ---@return integer? status
-return function(view, headers)
+local function check_version(view, headers)
   local group = view.group
   local etag = ('"%x.%x.%x"'):format(group.created, group.high, group.count)
   headers.etag = "W/" .. etag
   return conditions.check(view.req, etag)
 end
+
+return check_version

@@ -173,6 +173,9 @@ end
 ---@return integer? time # Unix time; nil if the text is no date
 function date.parse(text) return (parse(text)) end
 
+---@type fun(text: string): integer?, integer? # also the writer's zone, in seconds east of UTC
+date.parse_zoned = parse
+
 ---@param time integer # Unix time
 ---@return string
 function date.format(time)

@@ -4,6 +4,8 @@
 ---
 --- The note lists the lengths of runs of lines: those without a CR of their own, those with, and so
 --- on by turns. It ends with "!" if the last line has no LF. For most bodies it is empty.
+local mail = require "tidewheel.core.mail"
+
 local line_ends = {}
 
 ---The note of an article that was stored before there were notes.
@@ -22,7 +24,10 @@ end
 
 ---@param text string
 ---@return string # less one CR at the end of each line
-function line_ends.to_lf(text) return (text:gsub("\r\n", "\n")) end
+function line_ends.to_lf(text)
+  -- The scanner is many times faster, but leaves the CRLF of a line that ends in a CR of its own.
+  return text:find("\r\r\n", 1, true) and text:gsub("\r\n", "\n") or mail.to_lf(text)
+end
 
 ---A message with LF for its line ends, whichever it came with.
 ---@param text string
@@ -45,21 +50,37 @@ function line_ends.note(body)
   return table.concat(runs, " ") .. ((body:byte(-1) or 10) ~= 10 and "!" or "")
 end
 
+---Gives a body back as its sender wrote it, from pieces of its CRLF lines that are cut anywhere.
+---@param note string
+---@return fun(piece: string, is_last: boolean): string
+function line_ends.restorer(note)
+  local next_run, left, held = note:gmatch "%d+", 0, ""
+  local has_cr = true ---@type any
+  return function(piece, is_last)
+    piece = held .. piece
+    held = not is_last and piece:byte(-1) == CR and "\r" or ""
+    local runs, at, size = {}, 1, #piece - #held
+    while at <= size do
+      while left == 0 do
+        local count = next_run()
+        left, has_cr = count and tonumber(count, 10) or math.maxinteger, count and not has_cr
+      end
+      local start = at
+      while left > 0 and at <= size do
+        local stop = left < math.maxinteger and piece:find("\n", at, true)
+        at, left = (stop or size) + 1, stop and left - 1 or left
+      end
+      local run = piece:sub(start, at - 1)
+      runs[#runs + 1] = has_cr and run or line_ends.to_lf(run)
+    end
+    piece = table.concat(runs)
+    return is_last and note:sub(-1) == "!" and piece:sub(1, -2) or piece
+  end
+end
+
 ---@param body string # in CRLF lines, not dot-stuffed
 ---@param note string
 ---@return string body # as the sender wrote it
-function line_ends.restore(body, note)
-  local pieces, at = {}, 1
-  for count in note:gmatch "%d+" do
-    local start = at
-    for _ = 1, tonumber(count) do
-      at = (body:find("\n", at, true) or #body) + 1
-    end
-    local run = body:sub(start, at - 1)
-    pieces[#pieces + 1] = #pieces % 2 == 1 and run or line_ends.to_lf(run)
-  end
-  body = table.concat(pieces) .. line_ends.to_lf(body:sub(at))
-  return note:sub(-1) == "!" and body:sub(1, -2) or body
-end
+function line_ends.restore(body, note) return line_ends.restorer(note)(body, true) end
 
 return line_ends

@@ -1,18 +1,44 @@
 --- Articles as mboxrd, a piece at a time.
 local line_ends = require "tidewheel.news.mail.line_ends"
+local spooled = require "tidewheel.news.spooled"
 
 local SEPARATOR = "From mboxrd@tidewheel.invalid Thu Jan  1 00:00:00 1970\n"
 local PIECE = 16 * 1024
 
 local mbox = {}
 
----@param text string
----@return string
 local function quote(text)
-  text = line_ends.clean(text)
-  if text:sub(-1) ~= "\n" then text = text .. "\n" end
   if not text:find("\nFrom ", 1, true) and not text:find(">From ", 1, true) then return text end
   return (text:gsub("\n(>*From )", "\n>%1"))
+end
+
+---@param text string
+local function entry(text)
+  text = line_ends.clean(text)
+  return SEPARATOR .. quote(text) .. (text:sub(-1) == "\n" and "\n" or "\n\n")
+end
+
+---The entry of a large article, in pieces. One may end within a line that needs quoting, so the
+---start of a "From " is held back, and the next piece is told whether it follows only ">"s.
+---@param large tw.news.Spooled
+---@return fun(): string?
+local function entry_pieces(large)
+  local next_piece, opening, context, held = spooled.pieces(large), SEPARATOR, "", ""
+  local ending = "\n\n" ---@type string?
+  return function()
+    local piece = ending and next_piece()
+    if not piece then
+      piece, ending = ending and held .. ending, nil
+      return piece
+    end
+    local text, skipped = quote(context .. held .. piece), #context
+    local last_line = text:match "^.*\n()"
+    local tail = last_line and text:match("^>*(F?r?o?m?)$", last_line)
+    context, held = tail and "\n" or "", tail or ""
+    ending = piece:sub(-1) == "\n" and "\n" or "\n\n"
+    text, opening = opening .. text:sub(skipped + 1, #text - #held), ""
+    return text
+  end
 end
 
 ---Iterates over a group's numbers. Articles that arrive meanwhile are left out.
@@ -38,16 +64,19 @@ end
 ---@param next_number fun(): integer?, string? # is not called again after nil
 ---@return fun(): string?
 function mbox.pieces(store, group, next_number)
-  local ended = false
+  local ended, more_of_large = false, nil
+  ---@async
   return function()
     local entries, size = {}, 0
     while not ended and size < PIECE do
-      local number, own_group = next_number()
-      local text = number and store:text(own_group or group or "", number)
-      ended = not number
-      if text then
-        entries[#entries + 1], size = SEPARATOR .. quote(text) .. "\n", size + #text
+      local piece = more_of_large and more_of_large()
+      if not piece then
+        local number, own_group = next_number()
+        local text = number and spooled.text(store, own_group or group or "", number)
+        ended, more_of_large = not number, type(text) == "table" and entry_pieces(text)
+        piece = type(text) == "string" and entry(text) or nil
       end
+      entries[#entries + 1], size = piece, size + #(piece or "")
     end
     return entries[1] and table.concat(entries)
   end

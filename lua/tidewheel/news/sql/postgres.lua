@@ -2,6 +2,7 @@
 --- Writers take turns through one lock, which is held until the commit shows. So numbers are given
 --- out in the order in which readers see them, which a sequence would not promise.
 local Database = require "tidewheel.news.sql.postgres_database"
+local Spool = require "tidewheel.news.sql.spool"
 local SqlStore = require "tidewheel.news.sql.store"
 local changes = require "tidewheel.news.sql.changes"
 local postgres = require "tidewheel.postgres"
@@ -123,6 +124,9 @@ local function connect(pool, options)
 
   local opened = SqlStore.new(db, options.server_name or "localhost", commit, commit)
   opened.location, opened.label, opened.writing = select(2, format_of(db)), pool.label, writing
+  ---@async
+  local function slow_row(...) return db:row(...) end
+  opened.large = Spool.new(db, slow_row, "bytea")
   ---@async
   function opened.reading(fn, ...) return transact(BEGIN_READING, {}, fn, ...) end
   ---@async

@@ -13,7 +13,9 @@ local END_OF_TIME = 1 << 40
 local HIT = "SELECT message_id, xref%s FROM documents JOIN articles ON id = article WHERE key = ?1"
 local WITH_BODY, WITHOUT_BODY = HIT:format ", documents.body", HIT:format ""
 
-local function first_key(time) return math.max(math.min(time, END_OF_TIME), 0) * index.KEYS_PER_SECOND end
+local function first_key(time)
+  return math.max(math.min(time, END_OF_TIME), 0) * index.KEYS_PER_SECOND
+end
 
 local function in_groups(db, condition, names)
   local any = { op = "or" }
@@ -30,12 +32,14 @@ end
 ---@return tw.news.Found
 return function(db, matches, search)
   local query = parse(search.query)
-  local condition = search.groups and in_groups(db, query.condition, search.groups) or query.condition
+  local condition = search.groups and in_groups(db, query.condition, search.groups)
+    or query.condition
   local after = first_key(math.min(query.last, END_OF_TIME) + 1)
   local last = math.max(math.min(search.before or after, after), 0) - 1
   local hits = matches(db, condition, first_key(query.first), last, search.limit) --[[@as table[] ]]
   for _, hit in ipairs(hits) do
     local message_id, xref, body = db:row(search.excerpts and WITH_BODY or WITHOUT_BODY, hit.key)
+    hit.time = hit.key // index.KEYS_PER_SECOND
     hit.message_id, hit.places = message_id, record.places(xref)
     hit.excerpt = body and excerpt(body, query.phrases)
   end

@@ -1,6 +1,7 @@
 --- The SQLite store: one file that several processes share.
 --- Reads run on the loop, and never wait there for a writer or the disk. Writes take turns through
 --- a lock file.
+local Spool = require "tidewheel.news.sql.spool"
 local SqlStore = require "tidewheel.news.sql.store"
 local attempt = require "tidewheel.news.attempt"
 local changes = require "tidewheel.news.sql.changes"
@@ -95,6 +96,9 @@ local function open(file, options)
 
   opened = SqlStore.new(db, options.server_name or "localhost", commit, commit_async)
   opened.location, opened.is_read_only = file.path, db:is_read_only()
+  ---@async
+  local function slow_row(...) return offload("query", "row", ...) end
+  opened.large = Spool.new(db, slow_row, "BLOB")
   opened.integrity_check = "PRAGMA integrity_check"
   function opened.writing(fn, ...) return blocking(sqlite_file.write, fn, ...) end
   function opened.reading(fn, ...) return blocking(sqlite_file.read, fn, ...) end

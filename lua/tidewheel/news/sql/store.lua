@@ -44,6 +44,7 @@ local MAX_NUMBER = changes.MAX_NUMBER
 ---@field private db tw.news.Database
 ---@field private queue tw.news.CommitQueue
 ---@field bases table<string, integer> # by group, where its places begin
+---@field large tw.news.Spool
 ---@field release_log? fun() # before an SQLite store is closed
 local SqlStore = {}
 SqlStore.__index = SqlStore
@@ -64,7 +65,7 @@ local ARTICLE = {
   body = select_article "message_id, body",
   stat = "SELECT tab_field(fields, 4) FROM overview WHERE place = ?1",
 }
-local TEXT = select_article "replaced, head, body, line_ends"
+local TEXT = select_article "replaced, head, body, line_ends" .. " AND bytes <= ?2"
 
 local function select_range(columns, tables)
   local sql = "SELECT place & %d AS number%s FROM %s WHERE place BETWEEN ?1 AND ?2 ORDER BY place"
@@ -159,6 +160,24 @@ function SqlStore:overview(group, first, last)
   return self:page(line, OVERVIEW, group, first, last, #self.server_name)
 end
 
+local KEYS_AT_ONCE = 8
+local FIELDS_OF =
+  "SELECT place, fields FROM overview WHERE place IN (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)"
+
+function SqlStore:fields(group, numbers)
+  local fields, keys = {}, {}
+  for first = 1, #numbers, KEYS_AT_ONCE do
+    for index = 1, KEYS_AT_ONCE do
+      local number = numbers[first + index - 1]
+      keys[index] = number and self:keys(group, number, number) or 0
+    end
+    for _, row in ipairs(self.db:rows(FIELDS_OF, table.unpack(keys))) do
+      fields[row.place & MAX_NUMBER] = row.fields
+    end
+  end
+  return fields
+end
+
 function SqlStore:numbers(group, first, last)
   return self:page("$1\r\n", NUMBERS, group, first, last)
 end
@@ -213,6 +232,15 @@ function SqlStore:threads(group, before, limit)
   return self.db:rows(THREADS, from, to, limit)
 end
 
+local NEWER = [[SELECT max(last) FROM (
+  SELECT last FROM threads WHERE last BETWEEN ?1 AND ?2 ORDER BY last LIMIT ?3) AS newer]]
+
+function SqlStore:newer(group, from, count)
+  local first, last = self:keys(group, from, MAX_NUMBER)
+  local place = self.db:row(NEWER, first, last, count)
+  return place and place & MAX_NUMBER
+end
+
 local MEMBERS = [[
   SELECT place FROM members WHERE place BETWEEN ?1 AND ?2 AND thread = (
     SELECT thread FROM overview JOIN members USING (article, place) WHERE place = ?3
@@ -228,9 +256,12 @@ function SqlStore:thread(group, number, start, limit, step)
   return numbers
 end
 
-function SqlStore:text(group, number)
+---@async
+function SqlStore:spool(group, number) return self.large:get((self:keys(group, number, number))) end
+
+function SqlStore:text(group, number, max)
   local key = self:keys(group, number, number)
-  local stored = self.db:rows(TEXT, key)[1]
+  local stored = self.db:rows(TEXT, key, max or math.maxinteger)[1]
   return stored and record.text(stored)
 end
 
@@ -359,6 +390,7 @@ function SqlStore:save_guard(guard) return self:change { kind = "guard", guard =
 
 function SqlStore:close()
   if self.indexer then self.indexer:cancel() end
+  self.large:close()
   self.db:close()
 end
 
