@@ -210,28 +210,33 @@ need_packages() {
   apt_get install "${missing[@]}" || die "cannot install ${missing[*]}"
 }
 
-# Sets INN_ROOT to a folder that has INN's files. The package is only unpacked: installing it would
-# bring a mail server and cron jobs, and fails on a machine whose name has no domain.
-need_inn() {
-  export INN_ROOT=
-  if [[ -x /usr/lib/news/bin/innd ]]; then return; fi
+# need_unpacked VARIABLE FOLDER PROGRAM PACKAGE... exports VARIABLE as a root that has the packages'
+# files, or as empty if PROGRAM is on this machine already. They are only unpacked, into a FOLDER of
+# the cache: installing them would start a mail server and cron jobs.
+need_unpacked() {
+  local root=${XDG_CACHE_HOME:-$HOME/.cache}/tidewheel/$2 libraries fresh package
+  export "$1="
+  if [[ -x $3 ]]; then return; fi
   if ! command -v apt-get >/dev/null; then
-    echo "Please install INN in /usr/lib/news (Debian's name: inn2)" >&2
+    echo "Please install $3 (Debian's name: $4)" >&2
     return
   fi
-  INN_ROOT=${XDG_CACHE_HOME:-$HOME/.cache}/tidewheel/inn
-  local libraries fresh package
-  if [[ ! -d $INN_ROOT ]]; then
-    mkdir -p "${INN_ROOT%/*}"
-    fresh=$(mktemp -d "$INN_ROOT.XXXXXX")
+  export "$1=$root"
+  if [[ ! -d $root ]]; then
+    mkdir -p "${root%/*}"
+    fresh=$(mktemp -d "$root.XXXXXX")
     apt_get update || echo "Going on with the package lists at hand" >&2
-    (cd "$fresh" && apt-get -qq download inn2 inn2-inews) || die "cannot download inn2"
+    (cd "$fresh" && apt-get -qq download "${@:4}") || die "cannot download $4"
     for package in "$fresh"/*.deb; do
       dpkg-deb -x "$package" "$fresh"
       dpkg-deb -f "$package" Depends | grep -oE '(^| )lib[^ ,]+' | grep -v -- '-perl$' >>"$fresh/needs"
     done
-    mv -T "$fresh" "$INN_ROOT"
+    mv -T "$fresh" "$root"
   fi
-  read -rd '' -a libraries <"$INN_ROOT/needs" || true
+  read -rd '' -a libraries <"$root/needs" || true
   need_packages "${libraries[@]}"
 }
+
+need_inn() { need_unpacked INN_ROOT inn /usr/lib/news/bin/innd inn2 inn2-inews; }
+
+need_postfix() { need_unpacked POSTFIX_ROOT postfix /usr/lib/postfix/sbin/master postfix; }
