@@ -6,7 +6,7 @@ local message = support.message
 
 describe("tidewheel news", function()
   it("imports from standard input, and exports", function()
-    local site <close> = support.site()
+    local site <close> = support.site({}, "list")
     local result = site:run { "import", "list", "-", stdin = message("a", "From here.\n") }
     local summary = "list: 1 added, 0 already there, 0 skipped, 0 failed\n"
     assert.same({ status = 0, stdout = summary, stderr = "" }, result)
@@ -88,10 +88,49 @@ describe("tidewheel news", function()
     assert.same({}, files.list(folder.path))
   end)
 
+  it("makes no group or store for a delivery, but does for a piped archive", function()
+    local site <close> = support.site({ file = message "a" }, "list")
+    local function import(text, ...)
+      return process.tidewheel { cwd = site.folder.path, stdin = text, "news", "import", ... }
+    end
+    for _, words in ipairs {
+      { "news.db", "lsit", "-" },
+      { "nwes.db", "list", "-", "--format", "message" },
+      { "news.db", "lsit", "file", "--format", "message" },
+    } do
+      local result = import(support.mbox { message "a" }, table.unpack(words))
+      assert.equal(75, result.status)
+      assert.matches("a single message makes none", result.stderr)
+    end
+    assert.is_nil(site.store:group "lsit")
+    assert.is_nil(io.open(site.folder.path .. "/nwes.db"))
+    local archive = support.mbox { message("a", ("x"):rep(5 << 20) .. "\n"), message "b" }
+    assert.matches("^list: 2 added", import(archive, "other.db", "list", "-").stdout)
+  end)
+
+  it("removes a range, and nothing if one is malformed", function()
+    local messages = { message "a", message "b", message "c", message "d" }
+    local site <close> = support.site { file = support.mbox(messages) }
+    site:import { "file" }
+    for _, range in ipairs { "list:3-2", "list:2-", "list:-2" } do
+      assert.matches(
+        range .. " is not a range",
+        site:run({ "remove", "list:1", range }).stderr,
+        1,
+        true
+      )
+    end
+    assert.equal(0, site:run({ "remove", "list:2-3" }).status)
+    assert.same({ message "a", message "d" }, site:texts())
+    assert.matches("there is no article list:2%-3", site:run({ "remove", "list:2-3" }).stderr)
+    assert.equal(0, site:run({ "remove", "list:2-9999999999" }).status)
+    assert.same({ message "a" }, site:texts())
+  end)
+
   it("creates, describes and lists groups", function()
     local site <close> = support.site()
     assert.equal(0, site:run({ "create", "local.talk", "Café talk" }).status)
-    site:run { "import", "list", "-", stdin = message "a" }
+    site:run { "import", "list", "-", "--create", stdin = message "a" }
     site:run { "describe", "local.talk", "--posting", "moderated" }
     site:run { "describe", "list", "It's a list" }
     assert.equal(

@@ -38,7 +38,7 @@ describe("a body", function()
       git config --global user.name Ann; git config --global user.email ann@example.org
       cd repo; git init -q; git add .; git commit -qm First
       printf 'high\r\nslack\r\n' >table.txt; git commit -qam Second
-      git format-patch -1 --stdout | "$0" news import ../news.db list -
+      git format-patch -1 --stdout | "$0" news import ../news.db list - --create
       git reset -q --hard HEAD~
       "$0" news export ../news.db list | git am -q --keep-cr --patch-format=mboxrd]]
     process.output { "sh", "-ec", script, process.TIDEWHEEL, cwd = site.folder.path }
@@ -73,7 +73,7 @@ describe("a known Message-ID", function()
   local FIRST, SECOND = message("a", "Cover, v1.\n"), message("a", "Cover, v2.\n")
 
   local function deliver(site, text)
-    return site:run { "import", "list", "-", "--format", "message", stdin = text }
+    return site:run { "import", "list", "-", "--format", "message", "--create", stdin = text }
   end
 
   it("keeps another text under a second id, once, in the same thread", function()

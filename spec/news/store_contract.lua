@@ -212,6 +212,20 @@ return function(it, assert, open)
     assert.equal(1, #store:find(id "kept"))
   end)
 
+  with_store("takes deliveries, and remembers what it has from a public-inbox", function(store)
+    local record = require("tidewheel.news.mail.message").receive(support.message "a")
+    assert(store.commit {
+      { kind = "import", group = "one", record = record, blob = { source = "s", hash = "aa", number = 5 } },
+      { kind = "mark", group = "one", positions = { s = "here" }, high = 7 },
+    })
+    assert.same({ 1, 5, 7 }, marks(store, "one"))
+    assert.equal("here", store:position("one", "s"))
+    assert.same({ { hash = "aa" } }, store:blobs("one", "s", ""))
+    assert.equal(8, store:deliver(support.message "b", "one"))
+    assert.equal("one:5", store.commit({ { kind = "withdraw", group = "one", hash = "aa" } })[1].xref)
+    assert.same({ 1, 8, 8 }, marks(store, "one"))
+  end)
+
   with_store("finds articles by arrival, not by their Date", function(store)
     local before = os.time()
     store:add(article("a", nil, "Date: 1 Jan 1990 00:00 GMT\n"), { "one" })

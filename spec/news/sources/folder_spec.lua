@@ -57,13 +57,35 @@ describe("a folder", function()
       ["spool/9"] = dated("c", 5),
       ["spool/z.txt"] = support.mbox { dated("a", 1), dated("b", 2) },
       ["spool/README"] = "Old mail.\n",
-      ["spool/child/1"] = dated("child", 1),
     }
     assert.same({
-      "spool/child: it is a folder: name it to import it",
       "spool/README, message 1 at byte 0: it does not start with a mail header",
     }, (select(2, site:import { "spool" })))
     assert.equal("a b c d ", subjects(site))
+  end)
+
+  it("gives those of its subfolders and Maildirs too, each once", function()
+    local site <close> = support.site {
+      ["all/2001/01/1"] = dated("b", 2),
+      ["all/new/1"] = dated("d", 4),
+      ["all/box/cur/1:2,S"] = dated("a", 1),
+      ["all/box/tmp/2"] = dated("unfinished", 1),
+      ["all/box/.Trash/cur/3"] = dated("hidden", 1),
+      ["all/box/old/cur/4"] = dated("c", 3),
+    }
+    lfs.link("..", site.folder.path .. "/all/2001/up", true)
+    assert.same({ added = 4, present = 0, skipped = 0, failed = 0 }, (site:import { "all" }))
+    assert.equal("a b c d ", subjects(site))
+  end)
+
+  it("names a file that is compressed twice", function()
+    local site <close> = support.site { ["in/a"] = dated("a", 1) }
+    local script = "gzip <a | gzip >b.gz; gzip <a | xz >c.xz"
+    require("spec.support.process").output { "sh", "-c", script, cwd = site.folder.path .. "/in" }
+    local totals, reports = site:import { "in" }
+    assert.same({ 1, 2 }, { totals.added, totals.failed })
+    assert.matches("^in/b.gz: it is gzipped twice", reports[1])
+    assert.matches("^in/c.xz: it is compressed twice, by gzip and then xz", reports[2])
   end)
 
   it("may hold the store, which is never read as mail", function()

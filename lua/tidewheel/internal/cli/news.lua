@@ -7,6 +7,7 @@ local news = require "tidewheel.news"
 
 local EX_TEMPFAIL = 75 -- sysexits.h: a mail server keeps the message and tries again
 local LOCK_TIMEOUT = 60000
+local REMOVED_AT_ONCE = 500 -- articles, so that other writers get their turns
 local FORMATS = { "mboxrd", "mboxo", "mboxcl", "mboxcl2", "message" }
 local STATUSES = { open = "y", closed = "n", moderated = "m" }
 local STATUS_NAMES = { y = "open", n = "closed", m = "moderated" }
@@ -51,7 +52,8 @@ end
 
 local function summary(totals)
   local line = ("%d added, %d already there"):format(totals.added, totals.present)
-  return line .. (", %d skipped, %d failed"):format(totals.skipped, totals.failed)
+  line = line .. (", %d skipped, %d failed"):format(totals.skipped, totals.failed)
+  return totals.removed and ("%s, %d removed"):format(line, totals.removed) or line
 end
 
 ---A mail server takes the status 0 to mean that its message is in the store. An empty mbox, or a
@@ -71,6 +73,31 @@ local function erase(store, rewrite)
   if store.erase then check(store.erase(rewrite)) end
 end
 
+---Whether a mail server may be handing over one message: through a pipe, or in a file.
+local function may_be_delivery(args)
+  local kind = args.path[1] == "-" and "other" or kind_of(args.path[1])
+  return #args.path == 1 and (kind == "other" or kind == "file" and args.format == "message")
+end
+
+---Opens the store for an import. A delivery with a mistyped name must not publish a new group, so
+---one message makes neither a group nor a store.
+---@return tw.news.SqlStore store, boolean is_new # the group is, in a store that has others
+local function open_target(args, may_create)
+  local store, problem = open(args, may_create)
+  local is_missing = store and not store:group(args.group)
+  if store and (may_create or not is_missing) then
+    return store, is_missing and store:groups("")[1] ~= nil
+  end
+  if store then
+    store:close()
+    problem = "there is no group " .. args.group
+  end
+  if is_missing or not (may_create or news.is_url(args.store) or kind_of(args.store)) then
+    problem = problem .. " (a single message makes none: use `tidewheel news create`, or --create)"
+  end
+  error { message = problem, code = "no_target" }
+end
+
 ---@type table<string, fun(args: table): integer>
 local actions = {}
 
@@ -88,6 +115,7 @@ function actions.import(args)
     io.stderr:write(clear_line)
     complain(origin .. ": " .. reason)
   end
+  options.on_remark = options.on_skip
   function options.on_second_id(origin, message_id)
     options.on_skip(origin, "another text has its Message-ID, so it is kept as " .. message_id)
   end
@@ -95,13 +123,24 @@ function actions.import(args)
     if on_terminal then io.stderr:write(clear_line, args.group, ": ", summary(totals)) end
   end
 
-  local store <close>, problem = open(args, true)
-  if not store then return defer(problem) end
-  local is_new = not store:group(args.group) and store:groups("")[1] ~= nil
-  local totals, failure = import(store, args.group, args.path, options)
+  local store, is_new
+  local _closer <close> = setmetatable(
+    {},
+    { __close = function() return store and store:close() end }
+  )
+  local function target(may_create)
+    store, is_new = open_target(args, may_create)
+    return store
+  end
+  if args.create or not may_be_delivery(args) then
+    local ok, failure = pcall(target, true)
+    if not ok then return defer((failure --[[@as table]]).message or failure) end
+  end
+  local totals, failure = import(store or target, args.group, args.path, options)
   io.stderr:write(clear_line)
   if not totals then return defer(failure) end
   print(args.group .. (is_new and " (a new group): " or ": ") .. summary(totals))
+  if totals.removed then erase(store) end
   if totals.failed > 0 then return 1 end
   if totals.added + totals.present > 0 or not is_delivery(args, totals) then return 0 end
   complain "nothing was stored"
@@ -151,29 +190,59 @@ function actions.drop(args)
   return 0
 end
 
----The message-id that an operator means: with or without brackets, or as GROUP:NUMBER.
+---The message-ids that an operator means: one with or without brackets, or those of GROUP:NUMBER or
+---GROUP:FIRST-LAST. Nothing is assumed of a range's end, since a removal cannot be undone.
+---@return string[]
 local function resolve(store, name)
-  local group, digits = name:match "^([^:<@]+):(%d+)$"
-  local number = math.tointeger(digits)
-  if number then return (store:article(group, number, "stat")) end
-  return Article.is_message_id(name) and name or "<" .. name .. ">"
+  local group, range = name:match "^([^:<@]+):([%d-]+)$"
+  if not group then return { Article.is_message_id(name) and name or "<" .. name .. ">" } end
+  local from, to = range:match "^(%d+)%-(%d+)$"
+  local first, last = math.tointeger(from or range:match "^%d+$"), math.tointeger(to or range)
+  if not (first and last and first <= last) then
+    error(("%s is not a range: write GROUP:FIRST-LAST, the lower number first"):format(name), 0)
+  end
+  local ids = {}
+  while first do
+    local page
+    page, first = store:ids(group, first, last)
+    for message_id in page:gmatch "[^\r\n]+" do
+      ids[#ids + 1] = message_id
+    end
+  end
+  return ids
+end
+
+---@return boolean is_any_removed
+local function remove_all(store, ids)
+  local is_any_removed = false
+  for start = 1, #ids, REMOVED_AT_ONCE do
+    local list = {}
+    for index = start, math.min(start + REMOVED_AT_ONCE - 1, #ids) do
+      list[#list + 1] = { kind = "remove", message_id = ids[index] }
+    end
+    for index, result in ipairs(check(store.commit(list))) do
+      is_any_removed = is_any_removed or result.xref ~= nil
+      if result.xref then
+        print(("removed %s from %s"):format(list[index].message_id, result.xref))
+      end
+      for _, other in ipairs(result.others or {}) do
+        complain(("another text came with that id, and stays as %s"):format(other))
+      end
+    end
+  end
+  return is_any_removed
 end
 
 function actions.remove(args)
   local store <close> = check(open(args))
-  local status, is_known = 0, false
-  for _, name in ipairs(args.article) do
-    local message_id = resolve(store, name)
-    is_known = is_known or message_id and store:find(message_id) ~= nil
-    local result = message_id
-      and check(store.commit { { kind = "remove", message_id = message_id } })[1]
-    if result and result.xref then
-      print(("removed %s from %s"):format(message_id, result.xref))
-      for _, other in ipairs(result.others) do
-        complain(("another text came with that id, and stays as %s"):format(other))
-      end
-    else
-      complain("there is no article " .. name)
+  local status, is_known, named = 0, false, {}
+  for index, name in ipairs(args.article) do
+    named[index] = resolve(store, name) -- all first, so that a mistake in one removes nothing
+  end
+  for index, ids in ipairs(named) do
+    is_known = is_known or ids[1] and store:find(ids[1]) ~= nil
+    if not remove_all(store, ids) then
+      complain("there is no article " .. args.article[index])
       status = 1
     end
   end
@@ -244,12 +313,13 @@ return {
       return parser
     end
 
-    local import = action("import", "Add mail or news to a group, creating both as needed.", true)
+    local import = action("import", "Add mail or news to a group.", true)
     local kinds =
       "An mbox, a message, a Maildir, a folder, a public-inbox, or - for standard input."
     import:argument("path", kinds):args "+"
     local default = "How files are laid out. By default mboxrd, or a message if it starts as one."
     import:option("--format", default):choices(FORMATS)
+    import:flag("--create", "Make the store and the group even for a single piped message.")
     import:option("--max-size", "The largest message, in MiB (32)."):convert(parse_mebibytes)
 
     action("export", "Write a group to standard output as mboxrd.", true)
@@ -268,7 +338,7 @@ return {
       "Even if it has articles."
     )
     local remove = action("remove", "Remove articles from every group, for good.")
-    remove:argument("article", "A message-id, or GROUP:NUMBER."):args "+"
+    remove:argument("article", "A message-id, GROUP:NUMBER or GROUP:FIRST-LAST."):args "+"
     remove:flag("--quick", "Do not rewrite an SQLite file, which may then keep traces of the text.")
     local copy = command:command("copy", "Copy a store to an empty one, with its article numbers.")
     copy:argument("from", "A store's file or URL.")

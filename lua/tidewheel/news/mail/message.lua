@@ -3,6 +3,7 @@ local Article = require "tidewheel.news.mail.article"
 local crypto = require "tidewheel.crypto"
 local date = require "tidewheel.news.mail.date"
 local dot = require "tidewheel.core.dot"
+local line_ends = require "tidewheel.news.mail.line_ends"
 local mail = require "tidewheel.core.mail"
 local mend = require "tidewheel.news.mail.mend"
 local record = require "tidewheel.news.mail.record"
@@ -93,5 +94,10 @@ function message.to_record(text)
   article.head = mend.mail(article.head)
   return record.new(article, true)
 end
+
+---The same, for a message whose lines may all end in CRLF.
+---@param text string
+---@return tw.news.Record? record, string? problem
+function message.receive(text) return message.to_record(line_ends.clean(text)) end
 
 return message

@@ -29,6 +29,7 @@ end
 ---@class tw.news.Gunzipped
 ---@field read fun(...): string?, string? # the next piece; nil alone at the end
 ---@field close fun(...)
+---@field is_gzipped? true # known after the first read
 
 ---@param path? string # standard input without one
 ---@return tw.news.Gunzipped? file
@@ -41,11 +42,11 @@ function gunzip.open(path)
   if not file then return nil, problem end
 
   local next_piece
-  local function read()
+  local function read(self)
     if next_piece then return next_piece() end
     local first, failure = file:read(CHUNK)
     if first and first:sub(1, #MAGIC) == MAGIC then
-      next_piece = inflating(file, first)
+      next_piece, self.is_gzipped = inflating(file, first), true
       return next_piece()
     end
     next_piece = function() return file:read(CHUNK) end

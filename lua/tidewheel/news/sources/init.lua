@@ -9,11 +9,17 @@ local kind_of = require "tidewheel.news.kind_of"
 ---@field max_size integer # the text of a larger message need not be whole
 ---The store's own files. Closing one would drop the locks that SQLite holds on it.
 ---@field forbidden table<string, true>
----@field message fun(self: tw.news.Sink, origin: string, text: string, size: integer)
+---@field message fun(self, origin: string, text: string, size: integer, blob?: tw.news.Blob)
 ---@field note fun(self: tw.news.Sink, origin: string, reason: string) # rightly left out
 ---@field fail fun(self: tw.news.Sink, origin: string, reason: string) # could not be taken
 ---@field attempt fun(self: tw.news.Sink, origin: string, read: function, ...) # fails if it raises
+---@field remark fun(self: tw.news.Sink, origin: string, text: string) # counts as nothing
 ---@field progress fun(self: tw.news.Sink)
+---For a public-inbox: what earlier runs have left in the store, and what this one leaves.
+---@field position fun(self: tw.news.Sink, source: string): string?
+---@field blobs fun(self: tw.news.Sink, source: string): fun(): string?
+---@field withdraw fun(self: tw.news.Sink, hash: string)
+---@field mark fun(self: tw.news.Sink, positions: table<string, string>, high: integer)
 
 local sources = {}
 
@@ -28,7 +34,7 @@ function sources.read(path, format, sink)
   if kind ~= "directory" then return file.read(path, format, sink) end
   path = path:match "^(.+)/$" or path
   local repositories = inbox.repositories(path)
-  if repositories then return inbox.read(repositories, sink) end
+  if repositories then return inbox.read(path, repositories, sink) end
   return folder.read(path, format, sink)
 end
 

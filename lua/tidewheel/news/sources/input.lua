@@ -3,7 +3,7 @@ local gunzip = require "tidewheel.news.sources.gunzip"
 local kind_of = require "tidewheel.news.kind_of"
 
 local CHUNK = 64 * 1024
-local UNPACKERS = { bzip2 = "^BZh%d1AY", xz = "^\xFD7zXZ", zstd = "^\x28\xB5\x2F\xFD" }
+local UNPACKERS = { gzip = "^\31\139", bzip2 = "^BZh%d1AY", xz = "^\xFD7zXZ", zstd = "^\x28\xB5\x2F\xFD" }
 
 ---Pieces of one message. Past its limit it only counts them.
 ---@class tw.news.Text
@@ -37,6 +37,14 @@ function Input.run(command)
   )
 end
 
+---The program that unpacks what is ahead, if that is compressed.
+local function unpacker(input)
+  local start = input:peek(8)
+  for program, magic in pairs(UNPACKERS) do
+    if start:find(magic) then return program end
+  end
+end
+
 ---Opens a file, unpacking it if it is compressed.
 ---@param path? string # standard input without one
 ---@return tw.news.Input
@@ -44,17 +52,20 @@ function Input.open(path)
   local file, problem = gunzip.open(path)
   if not file then error { message = tostring(problem):match ".*: (.*)" or problem } end
   local input = setmetatable({ buffer = "", position = 1, file = file }, Input)
-  local start = input:peek(8)
-  for program, magic in pairs(UNPACKERS) do
-    if start:find(magic) then
-      input:close()
-      if not path or kind_of(path) ~= "file" then
-        error { message = ("it is compressed: pipe it through `%s -d`"):format(program) }
-      end
-      return Input.run(("%s -dc <%s"):format(program, Input.quote(path)))
+  local outer, inner = "gzip", unpacker(input)
+  if inner and not file.is_gzipped then
+    input:close()
+    if not path or kind_of(path) ~= "file" then
+      error { message = ("it is compressed: pipe it through `%s -d`"):format(inner) }
     end
+    input = Input.run(("%s -dc <%s"):format(inner, Input.quote(path)))
+    outer, inner = inner, unpacker(input)
   end
-  return input
+  if not inner then return input end
+  input:close()
+  local cause = outer == "gzip" and inner == "gzip" and "gzipped twice"
+    or ("compressed twice, by %s and then %s"):format(inner, outer)
+  error { message = ("it is %s: unpack it with `%s -d`, and import that"):format(cause, outer) }
 end
 
 ---@return boolean? succeeded

@@ -1,6 +1,7 @@
 --- Every write to an SQL store. The caller holds the store's one write transaction.
 local Article = require "tidewheel.news.mail.article"
 local line_ends = require "tidewheel.news.mail.line_ends"
+local mirror = require "tidewheel.news.sql.mirror"
 local record = require "tidewheel.news.mail.record"
 local search_index = require "tidewheel.news.sql.search_index"
 local second_id = require "tidewheel.news.mail.second_id"
@@ -16,11 +17,19 @@ local DROPPED_AT_ONCE = 500 -- articles, so that other writers get their turns
 ---has the id that readers remember, and uses no number twice.
 local DROPPED = "x"
 
+---@alias tw.news.ChangeKind
+---| "add"|"import"|"reject"|"remove"|"create"|"describe"|"drop"|"feed"|"guard"|"index"
+---| "withdraw"|"mark"
+
 ---@class tw.news.Change
----@field kind "add"|"import"|"reject"|"remove"|"create"|"describe"|"drop"|"feed"|"guard"|"index"
+---@field kind tw.news.ChangeKind
 ---@field record? tw.news.Record # add, import
 ---@field groups? string[] # add
----@field group? string # import, create, describe, drop
+---@field group? string # import, create, describe, drop, withdraw, mark
+---@field blob? tw.news.Blob # import, from a public-inbox
+---@field hash? string # withdraw: the blob that a public-inbox has deleted
+---@field positions? table<string, string> # mark: how far each of its repositories has been read
+---@field high? integer # mark: the last number that it has given out
 ---@field message_id? string # reject, remove
 ---@field description? string # create, describe
 ---@field status? string # create, describe
@@ -33,6 +42,7 @@ local DROPPED = "x"
 ---@field code? string
 ---@field message? string
 ---@field xref? string # where an article was filed, or removed from
+---@field number? integer # of an imported article in its group, even if it was there already
 ---@field second_id? string # that an imported article was given
 ---@field others? string[] # after a removal, the ids of other texts that came with the same id
 ---@field left? integer # articles, after a drop or "index"; it is to be repeated until there is none
@@ -72,6 +82,12 @@ end
 function Batch:take_id()
   self.last_id = (self.last_id or self.db:row "SELECT last_article FROM counters") + 1
   return self.last_id
+end
+
+---Leaves a group's numbers up to `high` unused.
+local function skip_to(group, high)
+  group.high = math.max(group.high, math.min(high, MAX_NUMBER))
+  if group.count == 0 then group.low = group.high + 1 end
 end
 
 ---Gives out the next number in each group. Returns the places as Xref lists them.
@@ -183,6 +199,15 @@ function Batch:forget_name(copy, group)
   return #head - #shorter
 end
 
+---The first articles in a range of a group's numbers, as `unfile` takes them.
+function Batch:copies(group, first, last, limit)
+  local base = changes.base(group.id)
+  local sql = [[SELECT place, id, message_id, articles.xref AS xref, newsgroups
+    FROM overview JOIN articles ON id = article
+    WHERE place BETWEEN ?1 AND ?2 ORDER BY place LIMIT ?3]]
+  return self.db:rows(sql, base + first, base + last, limit)
+end
+
 ---Takes an article out of one group. If it is in no other it is forgotten, and may come again.
 function Batch:unfile(copy, group)
   local db, others = self.db, {}
@@ -233,7 +258,7 @@ end
 
 ---What the store has under an article's id.
 ---@return "removed"|"duplicate"|"other_text"|nil obstacle # to filing it in the group
----@return table? twin # the very same bytes, in another group
+---@return table? twin # the duplicate, or else the very same bytes in another group
 function Batch:look_up(article, group)
   local copies = self.db:rows(
     [[SELECT article AS id, xref, newsgroups, replaced, head, body, line_ends FROM history
@@ -247,13 +272,19 @@ function Batch:look_up(article, group)
     if (" " .. copy.xref):find(" " .. group.name .. ":", 1, true) then
       if not second_id.is_same_text(copy, article) then return "other_text" end
       self:learn_line_ends(copy, article)
-      return "duplicate"
+      return "duplicate", copy
     elseif is_identical(copy, article) then
       self:learn_line_ends(copy, article)
       twin = copy.line_ends == article.line_ends and copy or twin
     end
   end
   return nil, twin
+end
+
+local function number_in(xref, group)
+  for _, place in ipairs(record.places(xref)) do
+    if place.group == group.name then return place.number end
+  end
 end
 
 -- A message that went to two lists is crossposted only if both got the very same bytes. Otherwise
@@ -269,11 +300,39 @@ function apply.import(batch, change)
     obstacle, twin = batch:look_up(article, group)
   end
   local own_id = change.record.message_id
-  if obstacle == "duplicate" then return refuse("duplicate", "%s is already there", own_id) end
-  if obstacle or is_removed then return refuse("removed", "%s was removed", own_id) end
-  local result = twin and batch:crosspost(twin, article, group) or batch:insert(article, { group })
-  result.second_id = article.message_id ~= own_id and article.message_id or nil
+  local blob, result = change.blob, nil
+  if obstacle == "duplicate" then
+    result = refuse("duplicate", "%s is already there", own_id)
+    result.number = number_in(assert(twin).xref, group)
+  elseif obstacle or is_removed then
+    return refuse("removed", "%s was removed", own_id)
+  else
+    if blob and blob.number then skip_to(group, blob.number - 1) end
+    result = twin and batch:crosspost(twin, article, group) or batch:insert(article, { group })
+    result.number = group.high
+    result.second_id = article.message_id ~= own_id and article.message_id or nil
+  end
+  if blob then mirror.remember(batch.db, group.id, blob, result.number) end
   return result
+end
+
+function apply.withdraw(batch, change)
+  local group = batch:load_group(change.group)
+  if not group then return no_group(change) end
+  local number = mirror.forget(batch.db, group.id, change.hash)
+  local copy = number and batch:copies(group, number, number, 1)[1]
+  if copy then batch:unfile(copy, group) end
+  return { xref = copy and group.name .. ":" .. number }
+end
+
+function apply.mark(batch, change)
+  local group = batch:load_group(change.group)
+  if not group then return no_group(change) end
+  skip_to(group, change.high)
+  for source, position in pairs(change.positions) do
+    mirror.mark(batch.db, group.id, source, position)
+  end
+  return {}
 end
 
 function apply.reject(batch, change)
@@ -369,20 +428,13 @@ function apply.drop(batch, change)
     return refuse("not_empty", text, group.name, group.count)
   end
   local base = changes.base(group.id)
-  local copies = db:rows(
-    [[SELECT place, id, message_id, articles.xref AS xref, newsgroups
-      FROM overview JOIN articles ON id = article
-      WHERE place BETWEEN ?1 AND ?2 ORDER BY place LIMIT ?3]],
-    base,
-    base + MAX_NUMBER,
-    DROPPED_AT_ONCE
-  )
-  for _, copy in ipairs(copies) do
+  for _, copy in ipairs(batch:copies(group, 1, MAX_NUMBER, DROPPED_AT_ONCE)) do
     batch:unfile(copy, group)
   end
   if group.count > 0 then return { left = group.count } end
 
   db:row("DELETE FROM awaited WHERE thread BETWEEN ?1 AND ?2", base, base + MAX_NUMBER)
+  mirror.drop(db, group.id)
   db:row("DELETE FROM arrivals WHERE group_id = ?1", group.id)
   db:row("UPDATE groups SET status = ?2, description = '' WHERE id = ?1", group.id, DROPPED)
   if change.force then search_index.merge(db) end

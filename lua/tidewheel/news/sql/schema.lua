@@ -88,6 +88,17 @@ schema.STEPS = {
     labels TEXT NOT NULL, body TEXT NOT NULL
   );
 
+  CREATE TABLE sources ( -- see mirror.lua
+    group_id INTEGER NOT NULL, source TEXT NOT NULL, mark TEXT NOT NULL,
+    PRIMARY KEY (group_id, source)
+  ) WITHOUT ROWID;
+
+  CREATE TABLE blobs (
+    group_id INTEGER NOT NULL, hash TEXT NOT NULL, source TEXT NOT NULL, number INTEGER NOT NULL,
+    PRIMARY KEY (group_id, hash)
+  ) WITHOUT ROWID;
+  CREATE INDEX blobs_by_number ON blobs (group_id, number);
+
   ALTER TABLE counters ADD COLUMN unindexed INTEGER NOT NULL DEFAULT 0;
   UPDATE counters SET unindexed = last_article;
   ALTER TABLE counters ADD COLUMN seal TEXT NOT NULL DEFAULT ''; -- see sqlite_seal.lua
@@ -124,6 +135,8 @@ schema.KEYS = {
   refiled = { "id" },
   feeds = { "name" },
   guards = { "config" },
+  sources = { "group_id", "source" },
+  blobs = { "group_id", "hash" },
 }
 
 ---Raises if this release cannot use a store of that format version.

@@ -7,6 +7,7 @@ local changes = require "tidewheel.news.sql.changes"
 local log = require "tidewheel.log"
 local mail = require "tidewheel.core.mail"
 local mend = require "tidewheel.news.mail.mend"
+local mirror = require "tidewheel.news.sql.mirror"
 local record = require "tidewheel.news.mail.record"
 local search_index = require "tidewheel.news.sql.search_index"
 local tw = require "tidewheel"
@@ -17,6 +18,7 @@ local GROUPS_PER_PAGE = 256
 local SEARCHES_AT_ONCE = 2 -- which leaves threads and connections for everything else
 local SEARCH_TIMEOUT, HITS_PER_PAGE = 2000, 25
 local INDEX_PAUSE, INDEX_RETRY = 10, 10000 -- between steps, for other writers; after a failure
+local PARSED_ON_LOOP = 128 * 1024 -- a larger delivery is parsed on a thread
 local MAX_NUMBER = changes.MAX_NUMBER
 
 ---Statements number their parameters ?1, ?2..., and may call tab_field(text, n).
@@ -291,6 +293,30 @@ function SqlStore:add(article, groups)
   result, message, code = self:change { kind = "add", record = new, groups = groups }
   return result and record.places(result.xref), message, code
 end
+
+---Imports one mail message into a group that exists.
+---@async
+---@param text string
+---@param group string
+---@return integer? number, string? message, string? code
+function SqlStore:deliver(text, group)
+  local new, problem
+  if #text > PARSED_ON_LOOP and tw.current() then
+    new, problem = tw.offload("tidewheel.news.mail.message", "receive", text)
+  else
+    new, problem = require("tidewheel.news.mail.message").receive(text)
+  end
+  if not new then return nil, problem, "bad_article" end
+  local result, message, code = self:change { kind = "import", record = new, group = group }
+  return result and result.number, message, code
+end
+
+---How far a group has read a public-inbox's repository.
+---@return string?
+function SqlStore:position(group, source) return mirror.position(self.db, group, source) end
+
+---@return { hash: string }[] # the next few blobs that a group has from such a repository
+function SqlStore:blobs(group, source, after) return mirror.blobs(self.db, group, source, after) end
 
 ---@async
 function SqlStore:reject(message_id)
