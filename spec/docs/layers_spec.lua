@@ -26,6 +26,7 @@ local RULES = {
     check = layers.private_uses,
     { NNTP, 'require "tidewheel.internal.net"', "uses tidewheel.internal.net" },
     { NNTP, 'pcall(require, "tidewheel.core.daemon")', "uses tidewheel.core.daemon" },
+    { "lua/tidewheel/lmtp/init.lua", 'require "tidewheel.core"', "uses tidewheel.core" },
     { SERVER, 'require "tidewheel.core"', "uses tidewheel.core" },
     {
       "lua/tidewheel/websocket/init.lua",

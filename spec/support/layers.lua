@@ -5,12 +5,17 @@ local files = require "spec.support.files"
 local layers = {}
 
 local ARCHITECTURE = "docs/architecture.md"
-local PROTOCOL_WORDS = { "http", "http1", "http2", "nntp", "websocket", "router" }
+local PROTOCOL_WORDS = { "http", "http1", "http2", "lmtp", "nntp", "websocket", "router" }
 
 --- These speak other servers' languages, in which "http" is a word.
 local INTERPRETERS = { "lua/tidewheel/schema/variables.lua", "lua/tidewheel/compat/" }
 
-local LUA_PROTOCOLS = { "lua/tidewheel/http/", "lua/tidewheel/nntp/", "lua/tidewheel/websocket/" }
+local LUA_PROTOCOLS = {
+  "lua/tidewheel/http/",
+  "lua/tidewheel/lmtp/",
+  "lua/tidewheel/nntp/",
+  "lua/tidewheel/websocket/",
+}
 local BINDINGS = { "src/lua/http/", "src/lua/mail/" }
 local SCANNERS = { "src/wire/http/", "src/wire/http2/", "src/wire/websocket/" }
 
@@ -18,7 +23,13 @@ local SCANNERS = { "src/wire/http/", "src/wire/http2/", "src/wire/websocket/" }
 local PLAIN_C = { "tidewheel.h", "support/", "wire/", "stream/buf.h", "lua/http/http.h" }
 
 --- What a protocol may require beside the public modules: the others, and the news store.
-local SIBLINGS = { "tidewheel.http.", "tidewheel.nntp.", "tidewheel.websocket.", "tidewheel.news." }
+local SIBLINGS = {
+  "tidewheel.http.",
+  "tidewheel.lmtp.",
+  "tidewheel.nntp.",
+  "tidewheel.websocket.",
+  "tidewheel.news.",
+}
 
 function layers.read_tree()
   local tree = {}

@@ -4,6 +4,7 @@
 local kind_of = require "tidewheel.news.kind_of"
 local log = require "tidewheel.log"
 local news = require "tidewheel.news"
+local schema = require "tidewheel.schema"
 local supervisor = require "tidewheel.internal.system.supervisor"
 local tw = require "tidewheel"
 local wildmat = require "tidewheel.core.wildmat"
@@ -18,6 +19,26 @@ local RETRY_AFTER = 10000
 ---@field rules string
 
 local served = {}
+
+-- The options that the protocols on a store have in common.
+served.STORE = schema.either {
+  "A [store](news-store.md): its file, its `postgresql://` URL, or one made in Lua",
+  of = { schema.path(), schema.table() },
+  required = true,
+}
+served.SERVER_NAME = schema.string {
+  "This server in Path, Xref and new message-ids",
+  shown = '`"localhost"`',
+  check = function(name)
+    return #name <= 200 and name:match "^%w[%w.:_-]*$" or nil, "must be a host name"
+  end,
+}
+served.FILTER = schema.code {
+  "A function that may change or refuse each article",
+  check = function(value)
+    return type(value) == "function" and value or nil, "must be, or return, a function"
+  end,
+}
 
 ---Listeners on one file share its cache, its commits and its list of articles under way.
 local open_stores = setmetatable({}, { __mode = "v" })

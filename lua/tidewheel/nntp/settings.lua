@@ -11,25 +11,11 @@ local tw = require "tidewheel"
 
 local settings = {}
 
-local function host_name(name)
-  return #name <= 200 and name:match "^%w[%w.:_-]*$" or nil, "must be a host name"
-end
-
-local function callable(value)
-  return type(value) == "function" and value or nil, "must be, or return, a function"
-end
+local callable = served.FILTER.check
 
 settings.SCHEMA = {
-  store = schema.either {
-    "A [store](news-store.md): its file, its `postgresql://` URL, or one made in Lua",
-    of = { schema.path(), schema.table() },
-    required = true,
-  },
-  server_name = schema.string {
-    "This server in Path, Xref and new message-ids",
-    shown = '`"localhost"`',
-    check = host_name,
-  },
+  store = served.STORE,
+  server_name = served.SERVER_NAME,
   starttls = require("tidewheel.options").STARTTLS,
   compress = schema.boolean { "Offer COMPRESS DEFLATE", default = true },
   users = schema.either {
@@ -40,7 +26,7 @@ settings.SCHEMA = {
   cleartext_login = schema.boolean { "Take passwords without TLS", default = false },
   rights = schema.derive(Rights.SCHEMA, { "[Rules](news.md#rights) for reading and posting" }),
   posting = schema.boolean { "Take [posts](news.md#posting)", default = false },
-  filter = schema.code { "A function that may change or refuse each article", check = callable },
+  filter = served.FILTER,
   moderate = schema.code { "A function that passes a post to its moderator", check = callable },
   peers = schema.derive(peers.SCHEMA, { "The servers that may [feed](news.md#peers) this one" }),
   feeds = schema.derive(relay.SCHEMA, { "The servers that this one [feeds](news.md#feeds)" }),

@@ -31,6 +31,7 @@ local function with_hint(text) return text:find "near '<\\%d+>'$" and text .. NO
 ---Each is a module that returns a protocol, or has one as `protocol`.
 config.BUILT_IN = {
   http = "tidewheel.http",
+  lmtp = "tidewheel.lmtp",
   nntp = "tidewheel.nntp",
 }
 
