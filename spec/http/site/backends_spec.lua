@@ -165,15 +165,11 @@ describe("the cap on a backend's requests", function()
     assert.equal("late", get(peer, "/").body)
   end)
 
-  it("bounds the queue, and frees the places of clients that leave", function(t)
+  it("frees the places of clients that leave, waiting or not", function(t)
     local slow = holding(t)
-    local peer, listener, clients = capped(t, slow, { queue_timeout = "1m", max_waiting = 1 })
+    local peer, listener, clients = capped(t, slow, { queue_timeout = "1m" })
     local a, b = send(t, listener), send(t, listener)
-    local refused = wait.till(
-      "a refusal",
-      function() return not a:is_silent(1) and a or not b:is_silent(1) and b end
-    )
-    assert.equal(503, side.read(refused).status)
+    assert.equal("other", get(peer, "/other").body)
     for _, client in ipairs { a, b, table.unpack(clients) } do
       client:reset()
     end

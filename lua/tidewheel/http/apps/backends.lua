@@ -271,7 +271,7 @@ function Backends:take(tried)
   if not backend then return nil end
   local settings = self.settings
   if backend.busy >= settings.max_requests then
-    if self.is_stuck or self.waiting >= settings.max_waiting then return refuse() end
+    if self.is_stuck then return refuse() end
     local room, _, code = tw.within(settings.queue_timeout or nil, await_room, self, tried)
     if code then
       self.is_stuck = true
@@ -289,7 +289,6 @@ end
 ---@return tw.Backends
 function Backends.new(urls, settings)
   settings.max_requests = settings.max_requests or math.huge
-  settings.max_waiting = settings.max_waiting or math.huge
   local group = setmetatable({
     sources = {},
     settings = settings,

@@ -34,7 +34,8 @@ static tw_timeout l_check_name(lua_State *L, int index)
     tw_timeout which = 0;
     while (strcmp(name, NAMES[which]) != 0)
         if (++which == (tw_timeout)NAME_COUNT)
-            return luaL_error(L, "set_timeouts: '%s' is not one of idle, read and silence", luaL_tolstring(L, index, NULL));
+            return luaL_error(L, "set_timeouts: '%s' is not one of idle, read and silence",
+                              luaL_tolstring(L, index, NULL));
     return which;
 }
 
