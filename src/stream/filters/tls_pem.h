@@ -29,7 +29,7 @@ STACK_OF(X509) * tw_pem_certificates(const tw_pem *pem);
 EVP_PKEY *tw_pem_key(const tw_pem *pem);
 
 /*
- * The first certificate, without its public key decoded, which is nine tenths of the work. It is
+ * The first certificate, without its public key decoded, which is most of the work. It is
  * good for reading names and dates, not for TLS.
  */
 X509 *tw_pem_skim(const tw_pem *pem);
