@@ -144,6 +144,9 @@ typedef struct tw_access_entry {
 /* As access_log:write, for the log at index 1 and the connection at index 2. */
 TW_EXPORT void tw_log_access(lua_State *L, const tw_access_entry *entry);
 
+/* True if tw.admit would wait. A scanner can report this, so that Lua calls it only then. */
+TW_EXPORT bool tw_is_behind(void);
+
 /* Long work: `if (tw_turn_is_over()) return tw_pace(L, "name", l_go_on);` between its parts. */
 
 /* Counts some tens of microseconds of work. True once the running fiber should let others run. */

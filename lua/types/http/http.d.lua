@@ -10,6 +10,7 @@
 ---@field CONTINUE integer
 ---@field CHUNKS integer
 ---@field ESCAPED integer
+---@field BEHIND integer
 ---@field SWITCHED integer
 ---@field ANY_CASE table # the metatable that lets a table of lower-case names take any case
 ---@field MAX_SEGMENTS integer

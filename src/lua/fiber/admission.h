@@ -4,9 +4,6 @@
 
 #include "lua/runtime/host.h"
 
-/* True if a request that came now would have to wait. */
-bool tw_is_behind(void);
-
 void tw_open_admission(lua_State *L);
 
 #endif

@@ -14,6 +14,7 @@ enum {
     TW_HTTP_CHUNKS = 16,
     TW_HTTP_ESCAPED = 32,  /* the path is ambiguous, and is left for Lua to make */
     TW_HTTP_SWITCHED = 64, /* the reply was a 101 */
+    TW_HTTP_BEHIND = 128,  /* the worker is behind, so the request must wait to be admitted */
 };
 
 /* Pushes the text as tw_http_unescape decodes it, or nil. */

@@ -30,7 +30,7 @@ int tw_push_request(lua_State *L, const tw_http_request *request, tw_slice head,
         L, (request->minor == 0 ? TW_HTTP_OLD : 0) | (request->keep_alive ? 0 : TW_HTTP_CLOSE) |
                (tw_slice_is(request->method, TW_SLICE("HEAD")) ? TW_HTTP_HEAD_ONLY : 0) |
                (request->expects_continue ? TW_HTTP_CONTINUE : 0) |
-               (escaped ? TW_HTTP_ESCAPED : 0));
+               (escaped ? TW_HTTP_ESCAPED : 0) | (tw_is_behind() ? TW_HTTP_BEHIND : 0));
     if (request->length == TW_HTTP_NO_BODY || request->length == 0)
         return 4;
     lua_pushinteger(L, request->length);
@@ -201,6 +201,7 @@ TW_EXPORT int luaopen_tidewheel_core_http(lua_State *L)
                  {"CONTINUE", TW_HTTP_CONTINUE},
                  {"CHUNKS", TW_HTTP_CHUNKS},
                  {"ESCAPED", TW_HTTP_ESCAPED},
+                 {"BEHIND", TW_HTTP_BEHIND},
                  {"SWITCHED", TW_HTTP_SWITCHED}};
     luaL_newlib(L, functions);
     for (size_t i = 0; i < sizeof flags / sizeof *flags; i++)

@@ -1,7 +1,6 @@
 /* Listeners, and outgoing connections. */
 #include "lua/net/conn.h"
 
-#include "lua/fiber/admission.h"
 #include "lua/fiber/wait.h"
 #include "reactor/reactor.h"
 #include "stream/counters.h"

@@ -11,6 +11,7 @@ local Connection = tw.Connection
 local FIRST_PAUSE = 500 -- most replies have begun by then, and so arrive in one piece
 local PAUSE = 1500
 local ROUND_TRIP = 200 -- for a reset to come back
+local LEAST_PATIENCE = 100 -- a client that closes sooner never meant to read the reply
 
 local STATUS_LINE = "HTTP/1." -- how every reply begins
 local MAX_ZEROS = 7 -- clients take 16 digits for a chunk's size, and the size may need 8
@@ -40,12 +41,17 @@ local function probe_body(conn, body)
   end
 end
 
----For a request that has not begun. If its client has left, this wait is cancelled.
+---As `tw.admit`, but the wait is also cancelled if the client has left without a reset.
 ---@async
 ---@param conn tw.Connection
-function departure.await_reset(conn)
+---@return boolean? admitted
+function departure.admit(conn)
+  local admitted, waited = tw.admit()
+  local may_have_left = admitted and (waited or 0) >= LEAST_PATIENCE
+  if not (may_have_left and Connection.is_half_closed(conn)) then return admitted end
   Connection.probe(conn, STATUS_LINE)
   tw.await_sleep(ROUND_TRIP)
+  return (tw.admit())
 end
 
 ---Runs from the client's FIN until the connection closes or goes on to another protocol.

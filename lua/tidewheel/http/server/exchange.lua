@@ -1,13 +1,14 @@
 --- One request and its reply, whatever the HTTP version.
 local access = require "tidewheel.http.server.access"
 local amendments = require "tidewheel.http.server.amendments"
+local departure = require "tidewheel.http.server.departure"
 local reply = require "tidewheel.http.server.reply"
 local request = require "tidewheel.http.server.request"
 local tw = require "tidewheel"
 local wire = require "tidewheel.core.http"
 local write_stream = require "tidewheel.http.server.stream"
 
-local CLOSE, ESCAPED, Request = wire.CLOSE, wire.ESCAPED, request.METATABLE
+local BEHIND, CLOSE, ESCAPED, Request = wire.BEHIND, wire.CLOSE, wire.ESCAPED, request.METATABLE
 local now, record = tw.now, access.record
 local setmetatable, trace, type, xpcall = setmetatable, tw.trace, type, xpcall
 
@@ -89,6 +90,16 @@ local function respond_as_raised(out, req, source, flags, failure)
   return status, respond(out, req, source, flags, status, headers, body)
 end
 
+local BUSY = reply.failure(503, nil, { ["retry-after"] = "1" })
+
+---For a request that finds the worker behind. Only HTTP/1 leaves doubt that its client is there.
+---@async
+local function answer_in_turn(conn, out, req, flags)
+  local source, admit = req["tw.source"], out == conn and departure.admit or tw.admit
+  if not admit(conn) then return respond_as_raised(out, req, source, flags, BUSY) end
+  return (source and answer_with_body or answer)(conn, out, req, flags)
+end
+
 ---The reply to an error may fail too, as for a malformed header, and is then followed by a 500.
 ---Each time that even that fails, it is tried with less of the app's code.
 ---@async
@@ -99,7 +110,7 @@ local function answer_failure(out, req, source, flags, err, started, is_retry)
   if reply.is_failure(err) then
     tw.traceback() -- which nobody needs
   elseif tw.report(err, conn, access.describe(req)) then
-    err = tw.is_outage(err) and reply.failure(503, nil, reply.TRY_LATER) or reply.failure(500)
+    err = tw.is_outage(err) and BUSY or reply.failure(500)
   else -- the client has left
     if started then record(req, started) end
     error(err, 0)
@@ -129,6 +140,7 @@ local function exchange(conn, out, method, path, head, flags, source)
   if source then
     req["tw.source"], run = source, answer_with_body
   end
+  if flags & BEHIND ~= 0 then run = answer_in_turn end
   local started = access.is_timed and now()
   local ok, status, sent, more = xpcall(run, trace, conn, out, req, flags)
   if not ok then

@@ -1,7 +1,6 @@
 --- The HTTP/1.1 server (RFC 9112): one request to each step.
 local Body = require "tidewheel.http.server.body"
 local access = require "tidewheel.http.server.access"
-local admitting = require "tidewheel.http.server.admitting"
 local departure = require "tidewheel.http.server.departure"
 local exchange = require "tidewheel.http.server.exchange"
 local reply = require "tidewheel.http.server.reply"
@@ -91,7 +90,6 @@ function Http:configure(options)
   limits.max_fields = limits.max_fields or math.maxinteger
   self["tw.read_request"] = wire.request_reader(limits.max_line, limits.max_head, limits.max_fields)
   if options.forwarded then require "tidewheel.http.server.forwarded"(self, options.forwarded) end
-  self["tw.app"] = admitting(self, self["tw.app"])
   offer_http2(self, options)
 end
 
