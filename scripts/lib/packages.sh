@@ -56,6 +56,7 @@ TEST_PACKAGES=(
   mosquitto-clients
   nghttp2-client
   nginx-light
+  nodejs
   pebble
   pgbouncer
   postgresql
@@ -240,3 +241,13 @@ need_unpacked() {
 need_inn() { need_unpacked INN_ROOT inn /usr/lib/news/bin/innd inn2 inn2-inews; }
 
 need_postfix() { need_unpacked POSTFIX_ROOT postfix /usr/lib/postfix/sbin/master postfix; }
+
+# Puts the Debug Adapter Protocol's own test client on NODE_PATH. Debian has no package of it.
+need_dap_client() {
+  local folder=${XDG_CACHE_HOME:-$HOME/.cache}/tidewheel/dap
+  export NODE_PATH=$folder/node_modules${NODE_PATH:+:$NODE_PATH}
+  if [[ -d $folder/node_modules/@vscode/debugadapter-testsupport ]]; then return; fi
+  command -v npm >/dev/null || need_packages npm # other builds of Node bring their own
+  npm install --silent --no-audit --prefix "$folder" @vscode/debugadapter-testsupport@1.68 >&2 ||
+    echo "Please install @vscode/debugadapter-testsupport with npm, in $folder" >&2
+}

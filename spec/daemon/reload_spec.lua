@@ -427,4 +427,19 @@ describe("serve --watch", function()
     server:expect_log "info reloaded"
     assert.equal("b", server:fetch "/word")
   end)
+
+  it("shows a mistake in the terminal and in a browser, until it is mended", function(t)
+    local server = daemon.start(t, "", {}, { arguments = { "--watch" } })
+    local function browse()
+      return process.curl("-HSec-Fetch-Dest: document", "http://" .. server[1].address).stdout
+    end
+    server:write("config.lua", daemon.config "log_file = 'log',")
+    server:expect_log "reloaded"
+    server:write("app.lua", "return +")
+    server:expect_log "reload failed: .*app.lua:1:"
+    assert.matches("did not load:.*app.lua:1:", browse())
+    assert.equal("one", server:fetch())
+    server:write("app.lua", daemon.app "two")
+    wait.till("the new page", function() return browse() == "two" end)
+  end)
 end)

@@ -2,6 +2,7 @@ local bytecode = require "tidewheel.internal.repl.bytecode"
 local daemon = require "spec.support.daemon"
 local http = require "spec.support.http"
 local loop = require "spec.support.loop"
+local process = require "spec.support.process"
 local support = require "spec.repl.support"
 local tw = require "tidewheel"
 local wait = require "spec.support.wait"
@@ -258,5 +259,36 @@ describe("bytecode", function()
     assert.is_true(count > 3)
     local long = load("local x = 1.5" .. ("\n"):rep(300) .. ("x = x + 1e100\n"):rep(300))
     assert.is_true(bytecode.read(long).lines[600])
+  end)
+end)
+
+describe("a script for all workers", function()
+  local function run_at_stop(t, request, ...)
+    local entry = '{ listen = "127.0.0.1:0", protocol = "shop.lua" }'
+    local config = daemon.config("workers = 2,", entry)
+    local server = daemon.start(t, nil, { ["shop.lua"] = support.SHOP, ["config.lua"] = config })
+    local script = tw.fiber(function(...)
+      local argv = { process.TIDEWHEEL, "repl", server:path "control", "--worker", "all" }
+      for _, line in ipairs { ... } do
+        argv[#argv + 1] = "--eval=" .. line
+      end
+      return process.run(argv)
+    end, ...)
+    server:expect_log ":wait"
+    t:connect(server[3]):write(request)
+    return script:await(), server
+  end
+
+  it("runs Lua, :stack and :frame only where a fiber has stopped", function(t)
+    local lines = { ":break shop.lua:5", ":wait", ":stack", ":frame 1", "amount + 1000", ":continue" }
+    local result = run_at_stop(t, "21\n", table.unpack(lines))
+    assert.equal(0, result.status, result.stderr)
+    assert.matches("%] 1021\n", result.stdout)
+  end)
+
+  it("can wait for an uncaught error, and look at its frame", function(t)
+    local result, server = run_at_stop(t, "missing\n", ":catch", ":wait", "line:upper()")
+    assert.matches('when it failed: .*"MISSING"', result.stdout)
+    server:expect_log "attempt to call a nil value"
   end)
 end)

@@ -29,6 +29,23 @@ return Counter
 ]]):format(word, more or "")
 end
 
+describe(":reload of offloaded code", function()
+  it("reaches every thread, and the modules there that use it", function(t)
+    local server = daemon.start(t, nil, {
+      ["word.lua"] = "return { get = function() return 'old' end }",
+      ["job.lua"] = "local get = require('word').get return { run = function() return get() end }",
+    })
+    local jobs = "local f = {} for i = 1, 8 do f[i] = tw.fiber(tw.offload, 'job', 'run') end"
+      .. " for i = 1, 8 do f[i] = f[i]:await() end return table.concat(f)"
+    assert.equal(("old"):rep(8), support.value(server, jobs))
+    server:write("word.lua", "return +")
+    assert.matches("word.lua:1:", support.eval(server, ":reload word").stderr)
+    server:write("word.lua", "return { get = function() return 'new' end }")
+    assert.matches("offloaded calls use it", support.eval(server, ":reload word").stdout)
+    assert.equal(("new"):rep(8), support.value(server, jobs))
+  end)
+end)
+
 describe("reloading a file", function()
   it("gives open connections the new code and constants, and keeps the state", function(t)
     local server = daemon.start(

@@ -2,7 +2,7 @@
 
 ---src/lua/debug/hook.c describes each function.
 ---@class tw.Hook
----@field follow fun(on_line?: function, wanted?: table<integer, true>)
+---@field follow fun(on_line?: function, places?: { line?: integer, name?: string, fiber?: integer }[])
 ---@field resume fun(fiber: tw.Fiber)
 ---@field tick fun(on_tick?: function): true?, string?, string?
 ---@field loop_ms fun(): integer

@@ -1,6 +1,7 @@
 --- What the prompt costs: when it is merely possible, and when it lists many connections or fibers.
 local commands = require "benchmarks.commands"
 local contenders = require "benchmarks.contenders"
+local files = require "benchmarks.files"
 local load = require "benchmarks.load"
 local measures = require "benchmarks.measures"
 local process = require "benchmarks.process"
@@ -8,6 +9,7 @@ local process = require "benchmarks.process"
 local CONNECTIONS, FIBERS = 10000, 100000
 local APP = 'protocol = "http", app = "@/tidewheel_http.lua"'
 local SOCKET = commands.CONTROL
+local UNREACHED = files.scratch("unreached.lua", "return function()\n  return 1\nend")
 local HELLO = "GET /hello HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 local function hello(depth, connections)
@@ -82,8 +84,31 @@ local function fiber_listing(name)
   return { name = "repl." .. name, title = title, contenders = { controlled }, measure = measure }
 end
 
+---Pipelining is the worst case: the kernel's share, which no hook slows, is then the smallest.
+local function with_breakpoint(name, title, depth)
+  local function start()
+    local server = controlled.start()
+    local line = (":break %s:2"):format(UNREACHED)
+    local prompt = load.start("build/tidewheel", "repl", SOCKET, "-e", line, "-e", ":wait")
+    process.wait_until(function() return prompt.output:find "HITS" end, load.GRACE)
+    return server:adopt(prompt)
+  end
+  return {
+    name = "repl." .. name,
+    title = title .. ", with a breakpoint that it never reaches",
+    contenders = {
+      { name = "Tidewheel", start = start },
+      { name = "without one", start = contenders.tidewheel(APP).start },
+    },
+    ratios = { ["without one"] = 0.8 },
+    measure = measures.cpu(load.loadgen, hello(depth)),
+  }
+end
+
 ---@type bench.Case[]
 return {
+  with_breakpoint("breakpoint", "HTTP hello", 1),
+  with_breakpoint("breakpoint_pipelined", "HTTP hello, pipelined by 16", 16),
   {
     name = "repl.unused",
     title = "HTTP hello, pipelined by 16, with a control socket",

@@ -1,6 +1,10 @@
 /*
  * tidewheel.core.hook: calls into Lua from the middle of a fiber, at chosen lines or at ticks of
  * processor time, and suspends the fiber there if it is told to. Nothing is hooked until then.
+ *
+ * A hook on lines slows every instruction. So a thread has one only while a function with a
+ * breakpoint may be on its stack, or its fiber is being stepped. Otherwise only its calls are
+ * hooked, to notice when it enters such a function.
  */
 #include "lua/debug/hook.h"
 
@@ -11,14 +15,23 @@
 
 #include <poll.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
 #define ON_LINE "tw.hook.on_line"
-#define WANTED "tw.hook.wanted"
+#define PLACES "tw.hook.places"
 #define ON_TICK "tw.hook.on_tick"
 
 bool tw_hook_follows_lines;
+
+/* A line of any file whose path ends in `name`, or else every line of one fiber. */
+typedef struct place {
+    lua_Integer line, fiber;
+    tw_slice name;
+} place;
+
+static const place *places, *places_end;
 
 static bool ticking;
 static atomic_int fiber_ticks, loop_ticks; /* not yet handed to Lua; a tick is a millisecond */
@@ -50,7 +63,7 @@ void tw_hook_interrupt(lua_State *thread, lua_Hook hook, int mask, int64_t *next
 
 static int with_lines(int mask)
 {
-    return mask | (tw_hook_follows_lines ? LUA_MASKLINE : 0);
+    return mask | (tw_hook_follows_lines ? LUA_MASKLINE | LUA_MASKCALL : 0);
 }
 
 static void set_hook(lua_State *thread, int mask)
@@ -94,14 +107,58 @@ static void l_suspend(lua_State *L)
     lua_yield(L, 0);
 }
 
+static bool is_stepped(const place *p)
+{
+    return tw_current && p->fiber == tw_current->id;
+}
+
+static bool l_needs_lines(lua_State *L, lua_Debug *frame)
+{
+    lua_getinfo(L, "S", frame);
+    for (const place *p = places; p < places_end; p++) {
+        bool spans = frame->linedefined <= p->line && p->line <= frame->lastlinedefined;
+        if (is_stepped(p) ||
+            (spans && frame->srclen >= p->name.len &&
+             memcmp(frame->source + frame->srclen - p->name.len, p->name.data, p->name.len) == 0))
+            return true;
+    }
+    return false;
+}
+
+/* A deep stack is taken to need them, since each level costs more to find than the last. */
+static bool l_stack_needs_lines(lua_State *L)
+{
+    enum { MAX_LEVELS = 40 };
+    lua_Debug frame;
+    for (int level = 0; lua_getstack(L, level, &frame); level++)
+        if (level == MAX_LEVELS || l_needs_lines(L, &frame))
+            return true;
+    return false;
+}
+
+static void l_on_call(lua_State *L, lua_Debug *event)
+{
+    enum { CALLS_BETWEEN_LOOKS = 64 };
+    static unsigned calls;
+    int mask = lua_gethookmask(L);
+    if (!tw_hook_follows_lines)
+        tw_hook_set(L, l_hook, mask & ~(LUA_MASKLINE | LUA_MASKCALL));
+    else if (!(mask & LUA_MASKLINE) && l_needs_lines(L, event))
+        tw_hook_set(L, l_hook, mask | LUA_MASKLINE);
+    else if (mask & LUA_MASKLINE && ++calls % CALLS_BETWEEN_LOOKS == 0 && !l_stack_needs_lines(L))
+        tw_hook_set(L, l_hook, mask & ~LUA_MASKLINE);
+}
+
 static void l_on_line(lua_State *L, int line)
 {
     if (!tw_hook_follows_lines)
         tw_hook_restore(L);
     if (!tw_hook_follows_lines || !tw_current)
         return;
-    lua_getfield(L, LUA_REGISTRYINDEX, WANTED);
-    if (lua_rawgeti(L, -1, line) == LUA_TNIL && lua_rawgeti(L, -2, -tw_current->id) == LUA_TNIL)
+    const place *p = places;
+    while (p < places_end && p->line != line && !is_stepped(p))
+        p++;
+    if (p == places_end)
         return;
     lua_getfield(L, LUA_REGISTRYINDEX, ON_LINE);
     lua_pushinteger(L, tw_current->id);
@@ -145,14 +202,42 @@ static void l_hook(lua_State *L, lua_Debug *event)
         return; /* a second event at the instruction that the first has suspended */
     if (event->event == LUA_HOOKLINE)
         l_on_line(L, event->currentline);
+    else if (event->event == LUA_HOOKCALL || event->event == LUA_HOOKTAILCALL)
+        l_on_call(L, event);
     else
         l_on_tick(L, event->event == LUA_HOOKRET);
 }
 
+static lua_Integer l_integer_field(lua_State *L, const char *name)
+{
+    lua_getfield(L, -1, name);
+    lua_Integer value = lua_tointeger(L, -1);
+    lua_pop(L, 1);
+    return value;
+}
+
+/* Pushes a userdata with the places in the list at `arg`. Its user value keeps their names. */
+static const place *l_push_places(lua_State *L, int arg, size_t count)
+{
+    place *all = lua_newuserdatauv(L, count * sizeof *all, 1);
+    lua_newtable(L);
+    for (size_t i = 0; i < count; i++) {
+        luaL_argcheck(L, lua_rawgeti(L, arg, (lua_Integer)i + 1) == LUA_TTABLE, arg, "not a place");
+        all[i].line = l_integer_field(L, "line");
+        all[i].fiber = l_integer_field(L, "fiber");
+        lua_getfield(L, -1, "name");
+        all[i].name.data = luaL_optlstring(L, -1, "", &all[i].name.len);
+        lua_rawseti(L, -3, (lua_Integer)i + 1);
+        lua_pop(L, 1);
+    }
+    lua_setiuservalue(L, -2, 1);
+    return all;
+}
+
 /*
- * hook.follow([on_line, wanted]): calls on_line(fiber_id, line, can_stop) before each line whose
- * number is a key of `wanted`, and each line of a fiber whose negated id is. True stops the fiber.
- * Without arguments it ends that, and each thread drops the hook at its next line.
+ * hook.follow([on_line, places]): calls on_line(fiber_id, line, can_stop) before each line that may
+ * be one of `places`: { line, name } or { fiber }. True stops the fiber. Without arguments it ends
+ * that, and each thread drops the hook at its next line or call.
  */
 static int l_follow(lua_State *L)
 {
@@ -162,17 +247,24 @@ static int l_follow(lua_State *L)
         luaL_checktype(L, 2, LUA_TTABLE);
     }
     lua_settop(L, 2);
-    lua_setfield(L, LUA_REGISTRYINDEX, WANTED);
+    size_t count = follows ? lua_rawlen(L, 2) : 0;
+    const place *all = l_push_places(L, 2, count);
+    lua_setfield(L, LUA_REGISTRYINDEX, PLACES);
+    places = all, places_end = all + count;
+    lua_settop(L, 1);
     lua_setfield(L, LUA_REGISTRYINDEX, ON_LINE);
     tw_hook_follows_lines = follows;
     tw_hook_offer(tw_host);
-    if (!begins)
+    if (!follows)
         return 0;
-    tw_fiber_empty_pool();
+    if (begins)
+        tw_fiber_empty_pool();
     tw_list_each (link, &tw_fibers) {
         const tw_fiber *fiber = TW_CONTAINER(link, tw_fiber, alive);
         if (fiber->thread)
             tw_hook_offer(fiber->thread);
+        if (fiber->thread && fiber->inner)
+            tw_hook_offer(fiber->inner);
     }
     return 0;
 }

@@ -7,7 +7,7 @@ local version = require "tidewheel.core.version"
 ---@field run fun(args: table, parser: any): integer? # gives the exit status; an error is printed
 
 local COMMANDS =
-  { "serve", "check", "status", "reload", "stop", "repl", "run", "news", "completion", "manual" }
+  { "serve", "check", "status", "reload", "stop", "repl", "dap", "run", "news", "completion", "manual" }
 
 ---A command needs no other to be loaded, unless it describes them all.
 local function needed(argv)
@@ -23,6 +23,7 @@ local function main(argv)
   require "tidewheel.internal.fiber.stdlib"()
   -- Only a master starts a worker, and that should not have to load every command first.
   if argv[1] == "worker" then return require "tidewheel.internal.daemon.worker"() end
+  if argv[1] == "debuggee" then return require "tidewheel.internal.dap.debuggee"(argv) end
   if argv[1] == "scratch" then return require "tidewheel.internal.repl.scratch"(argv) end
 
   local parser = require "argparse"("tidewheel", "An event server for protocols written in Lua.")

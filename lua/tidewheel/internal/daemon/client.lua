@@ -12,15 +12,16 @@ local HINTS = {
 
 ---Raises if there is no master to talk to. Close the RPC channel after use.
 ---@param path string
+---@param commands? table<string, function> # what the master may call
 ---@return tw.Rpc
-function client.connect(path)
+function client.connect(path, commands)
   local fd, problem, code = socket.connect(path)
   local file = not fd and require("tidewheel.core.system").stat(path)
   if file and file.kind ~= "other" then
     error(path .. " is not a socket (give the path that the configuration has as `control`)", 0)
   end
   if not fd then error(problem .. (HINTS[code] or ""), 0) end
-  return Rpc.open(fd, { takes_descriptors = true })
+  return Rpc.open(fd, { commands = commands, takes_descriptors = true })
 end
 
 ---Runs a loop for the length of `fn(rpc)`, and returns its results.

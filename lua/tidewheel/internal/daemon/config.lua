@@ -99,6 +99,9 @@ local function prepare(server, handler, settings)
     if own[name] and chosen.limits[name] == nil then chosen.limits[name] = value end
   end
 
+  if settings.is_watched and server.protocol == "http" then
+    handler = require "tidewheel.internal.daemon.worker.failed_load"(handler)
+  end
   local serve, problem = net.prepare(handler, chosen)
   if serve and server.starttls then problem = select(2, tls.context(server.starttls, true)) end
   if not serve or problem then error(problem, 0) end

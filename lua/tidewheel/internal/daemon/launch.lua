@@ -1,5 +1,6 @@
 --- Starts another copy of this program, with an RPC channel to it.
 local daemon = require "tidewheel.core.daemon"
+local merge = require("tidewheel.schema").merge
 local system = require "tidewheel.core.system"
 local tw = require "tidewheel"
 
@@ -13,11 +14,13 @@ local PROGRAM = assert(daemon.real_path "/proc/self/exe")
 ---The child outlives us, and sees the channel close when we end. Raises if it cannot be started.
 ---@async
 ---@param args string[]
+---@param given? tw.ChildOptions
 ---@return tw.Child child
 ---@return integer rpc # our end
-function launch.start(args)
+function launch.start(args, given)
   local ours, theirs = assert(system.socket_pair())
-  local options = { fds = { [RPC_FD] = theirs }, env = { [MARK] = 1 }, group = false }
+  local options = merge(given, { fds = { [RPC_FD] = theirs }, group = false })
+  options.env = merge(options.env, { [MARK] = 1 })
   local child, problem = tw.child({ PROGRAM, table.unpack(args) }, options)
   system.close(theirs)
   if not child then

@@ -84,20 +84,13 @@ local function call_root(run, fn, ...)
   return fn(...)
 end
 
----A listener, a connection that came through one, or a datagram socket that has a handler.
-local function is_serving(object)
-  local class = getmetatable(object)
-  if core.is_connection(object) then return (object["tw.origin"] or class).listen_address ~= nil end
-  return class == net.Listener or class.__name == "tw.Udp" and class.event_step ~= nil
-end
-
 ---Services do not keep a run going by themselves: they stop once nothing is served any more.
 ---@async
 local function outlive_servers()
   repeat
     local ended, count = Channel.new(math.maxinteger), 0
     for _, object in ipairs(core.objects()) do
-      if is_serving(object) then
+      if net.is_serving(object) then
         count = count + 1
         net.Listener.defer(object, function() ended:try_put(true) end)
       end

@@ -213,4 +213,13 @@ function net.connect(address, options)
   return (names.split(address) and try_each or try)(dial, address, options.timeout or math.huge)
 end
 
+---A listener, a connection that came through one, or a datagram socket that has a handler.
+---@param object any
+---@return boolean
+function net.is_serving(object)
+  local class = getmetatable(object)
+  if core.is_connection(object) then return (object["tw.origin"] or class).listen_address ~= nil end
+  return class == net.Listener or class.__name == "tw.Udp" and class.event_step ~= nil
+end
+
 return net

@@ -102,6 +102,10 @@ local function lister(name, summary, list)
   command(name .. " [QUERY]", summary, run)
 end
 
+---With all workers chosen, what concerns a stopped fiber is for those that have one.
+---@param session tw.Session
+local function is_for_others(session) return session.broadcast and not session.debugger.stop end
+
 command("status", "What this worker holds, and its loop's lag", look.status)
 lister("connections", "Each connection, and what it waits for")
 lister("fibers", "Fibers, as a tree")
@@ -120,6 +124,7 @@ command(
   "stack [FIBER]",
   "A fiber's stack and locals; lines then run in its frame",
   function(session, rest)
+    if rest == "" and is_for_others(session) then return end
     if rest ~= "" then session:select(look.fiber(id_in(session, rest)), 1) end
     return stack.copy(session:frames(session:selected_fiber()))
   end
@@ -133,6 +138,7 @@ command(
       session:select()
       return
     end
+    if is_for_others(session) then return end
     local fiber = session:selected_fiber()
     local number = optional_id(session, rest) or session.selected.number
     return stack.frame(session:select(fiber, number) or error("the fiber has no frames", 0), number)
@@ -160,7 +166,7 @@ command(
     if not file or (after ~= "" and not condition) then
       error("a breakpoint is FILE:LINE [if CONDITION]", 0)
     end
-    return listing.new(BREAKPOINTS, { debugger:add(file, tonumber(line), condition) })
+    return listing.new(BREAKPOINTS, { debugger:add(file, tonumber(line), { condition = condition }) })
   end
 )
 
@@ -170,18 +176,19 @@ command(
   function(session, rest) session.debugger:delete(optional_id(session, rest)) end
 )
 
+command("catch [off]", "Stop at errors that no handler catches", function(session, rest)
+  if rest ~= "" and rest ~= "off" then error("the form is :catch [off]", 0) end
+  session.debugger:catch(rest == "")
+end)
+
 ---@async
 command("wait", "Wait until a fiber has stopped; for scripts", function(session)
-  if not session.debugger.breakpoints[1] and not session.debugger.stop then
+  if not session.debugger:can_stop() then
     error("there is no breakpoint", 0)
   end
   session:await_stop()
   if session.debugger.stop then session.rpc:post "stopped" end
 end)
-
----With all workers chosen, what concerns a stopped fiber is for those that have one.
----@param session tw.Session
-local function is_for_others(session) return session.broadcast and not session.debugger.stop end
 
 local function stepper(how, summary)
   ---@async

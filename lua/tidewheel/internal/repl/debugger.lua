@@ -1,24 +1,16 @@
 --- Breakpoints and steps. A prompt has at most one fiber stopped; meanwhile others pass its
 --- breakpoints, so that stopping on a busy line holds up one client and not all of them.
-local bytecode = require "tidewheel.internal.repl.bytecode"
+local Breakpoint = require "tidewheel.internal.repl.breakpoint"
 local core = require "tidewheel.core"
 local dump = require "tidewheel.internal.fiber.dump"
 local errors = require "tidewheel.internal.fiber.errors"
+local failures = require "tidewheel.internal.repl.failures"
 local frames = require "tidewheel.internal.repl.frames"
 local hook = require "tidewheel.core.hook"
 local probe = require "tidewheel.core.probe"
-local show = require "tidewheel.internal.repl.show"
 local sources = require "tidewheel.internal.repl.sources"
 
-local CONDITION_BUDGET = 1000000 -- instructions
 local WATCH_INTERVAL = 10
-
----@class tw.Breakpoint
----@field id integer
----@field file string
----@field line integer
----@field condition? string
----@field hits integer
 
 ---@class tw.Stop
 ---@field fiber tw.Fiber
@@ -30,12 +22,14 @@ local WATCH_INTERVAL = 10
 ---@field held tw.Fiber[]
 ---@field breakpoint? tw.Breakpoint
 ---@field in_ours boolean
+---@field is_pause? boolean
+---@field failure? tw.Failure # the error at which it stopped
+---@field frames? tw.StackFrame[] # with a failure: copies, as they were when that was raised
 
 ---@class tw.Debugger
 ---@field breakpoints tw.Breakpoint[]
 ---@field stop? tw.Stop
----@field package step? { how: "step"|"next"|"finish", from: tw.Stop }
----@field package tests table<tw.Breakpoint, { identity: string, chunk?: function, warned?: true }>
+---@field package step? { how: "step"|"next"|"finish"|"pause", from: tw.Stop }
 ---@field package last_id integer
 ---@field package on_stop fun(stop: tw.Stop)
 ---@field package on_notice fun(text: string)
@@ -71,59 +65,27 @@ local function depth_of(thread, level)
   return low - level
 end
 
----From here on it raises at every instruction, so that `pcall` cannot absorb it.
-local function overspend()
-  debug.sethook(overspend, "", 1)
-  error("it ran for too long", 0)
-end
-
----Hooks are off in the thread that is in one, so the condition gets a thread and a budget.
----@return boolean ok
----@return any result
-local function evaluate(chunk, locals, upvalues)
-  local function index(_, name)
-    local variable = frames.find(locals, name) or frames.find(upvalues, name)
-    if variable then return variable.value end
-    return _G[name]
-  end
-  debug.setupvalue(chunk, 1, setmetatable({}, { __index = index }))
-  local thread = coroutine.create(chunk)
-  debug.sethook(thread, overspend, "", CONDITION_BUDGET)
-  local ok, result = coroutine.resume(thread)
-  if coroutine.status(thread) ~= "dead" then return false, "it cannot wait" end
-  return ok, result
-end
-
----A condition that fails stops nothing, since it may fail for every client; the first is reported.
----@param frame tw.Frame
+---@param frame tw.StackFrame
 ---@return tw.Breakpoint?
 function Debugger:match(frame, locals, can_stop)
+  local found
   for _, breakpoint in ipairs(self.breakpoints) do
-    local test = self.tests[breakpoint]
-    if breakpoint.line == frame.line and test.identity == identity_of(frame.source) then
-      local ok, result = true, true
-      if test.chunk then
-        ok, result = evaluate(test.chunk, locals, frames.upvalues(frame.func))
-      end
-      if ok and result then breakpoint.hits = breakpoint.hits + 1 end
-      if ok and result and can_stop then return breakpoint end
-      if (result or not ok) and not test.warned then
-        test.warned = true
-        local why = ok and "a fiber cannot stop there"
-          or "its condition failed: " .. show.error(result)
-        self.on_notice(("breakpoint %d was passed, as %s"):format(breakpoint.id, why))
-      end
+    local is_here = breakpoint.line == frame.line
+      and breakpoint:identity() == identity_of(frame.source)
+    if is_here and breakpoint:reach(frame, locals, can_stop, self.on_notice) then
+      found = found or breakpoint
     end
   end
+  return found
 end
 
 ---It looks no further down the stack than the step began, however deep a call has gone since.
----@param frame tw.Frame
+---@param frame tw.StackFrame
 ---@param level integer # of the frame, for the caller
 function Debugger:has_stepped(frame, level)
   local how, from = self.step.how, self.step.from
   if frame.ours and not from.in_ours then return false end
-  if how == "step" then return true end
+  if how == "step" or how == "pause" then return true end
   if frame.thread ~= from.thread then return coroutine.status(from.thread) ~= "normal" end
   return not debug.getinfo(level + 1 + from.depth + (how == "next" and 1 or 0), "")
 end
@@ -140,7 +102,7 @@ end
 
 local refresh
 
----@param frame tw.Frame
+---@param frame tw.StackFrame
 function Debugger:park(frame, locals, depth, breakpoint)
   local fiber, names = assert(core.current()), {}
   for _, variable in ipairs(locals) do
@@ -157,6 +119,7 @@ function Debugger:park(frame, locals, depth, breakpoint)
       since = core.now(),
       held = governed(fiber),
       breakpoint = breakpoint,
+      is_pause = self.step and self.step.how == "pause",
     }
   for _, held in ipairs(self.stop.held) do
     probe.hold(held)
@@ -169,7 +132,7 @@ local HOOKED = 4 -- above `decide`: pcall and `on_line`
 
 ---In Tidewheel's own code only a connection's fiber may stop: others serve the prompt itself.
 local function decide(id, can_stop)
-  local frame = frames.at(coroutine.running(), HOOKED) --[[@as tw.Frame]]
+  local frame = frames.at(coroutine.running(), HOOKED) --[[@as tw.StackFrame]]
   local locals = frames.locals(frame)
   can_stop = can_stop and not (frame.ours and not core.inspect(assert(core.current())).owner)
   for debugger in pairs(active) do
@@ -187,56 +150,75 @@ local function decide(id, can_stop)
 end
 
 local files = {} -- in which there are breakpoints
-local wanted = {}
+local stepped = {} -- fibers, by id
 
 ---Nothing that goes wrong here may become the handler's error.
 local function on_line(id, _, can_stop)
-  if not wanted[-id] and not files[identity_of(debug.getinfo(2, "S").source)] then return false end
+  if not stepped[id] and not files[identity_of(debug.getinfo(2, "S").source)] then return false end
   local ok, stops = pcall(decide, id, can_stop)
   if not ok then errors.report(stops) end
   return ok and stops
 end
 
+---The last part of each path by which this file has been, or would be, loaded.
+local function names_of(breakpoint)
+  local identity = breakpoint:identity()
+  return { [identity:match "[^/]*$"] = true, [breakpoint.file:match "[^/]*$"] = true }
+end
+
 function refresh()
-  files, wanted, identities = {}, {}, {}
+  local places = {}
+  files, stepped, identities = {}, {}, {}
   for debugger in pairs(active) do
     for _, breakpoint in ipairs(debugger.breakpoints) do
-      files[debugger.tests[breakpoint].identity], wanted[breakpoint.line] = true, true
+      files[breakpoint:identity()] = true
+      for name in pairs(names_of(breakpoint)) do
+        places[#places + 1] = { line = breakpoint.line, name = name }
+      end
     end
-    if debugger.step then wanted[-debugger.step.from.fiber.id] = true end
+    if debugger.step then
+      local id = debugger.step.from.fiber.id
+      stepped[id], places[#places + 1] = true, { fiber = id }
+    end
   end
-  if next(wanted) then return hook.follow(on_line, wanted) end
+  if places[1] then return hook.follow(on_line, places) end
   hook.follow()
 end
 
----A line without code stands for the next one that has some.
 ---@param file string
 ---@param line integer
----@param condition? string
+---@param options tw.BreakpointOptions
 ---@return tw.Breakpoint
-function Debugger:add(file, line, condition)
-  local path = (sources.find(file)[1] or {}).path or file
-  local identity = sources.identity(path) or error(("there is no file %s"):format(file), 0)
-  local found = bytecode.next_line(bytecode.read(sources.compile(path)), line)
-  if not found then error(("no function in %s has code from line %d on"):format(path, line), 0) end
-  local chunk, problem = load("return " .. (condition or ""), "=condition", "t")
-  if not chunk then error(problem, 0) end
-
-  self.last_id = self.last_id + 1
-  local breakpoint =
-    { id = self.last_id, file = path, line = found, condition = condition, hits = 0 }
-  self.tests[breakpoint] = { identity = identity, chunk = condition and chunk }
+function Debugger:add(file, line, options)
+  local breakpoint = Breakpoint.new(self.last_id + 1, file, line, options)
+  self.last_id = breakpoint.id
   table.insert(self.breakpoints, breakpoint)
   refresh()
   return breakpoint
 end
+
+---Stops at the errors that no handler catches, or ends that. Lua cannot suspend a fiber while it
+---raises, so the error takes its course, and the stop has copies of the frames.
+---@param on boolean
+function Debugger:catch(on)
+  failures.watchers[self] = on
+      and function(failure, fiber, copies)
+        if self.stop or self.step then return end
+        self.stop = { fiber = fiber, frames = copies, failure = failure, held = {} } --[[@as tw.Stop]]
+        self.on_stop(self.stop)
+      end
+    or nil
+end
+
+---Whether a fiber is stopped, or anything is set that could stop one.
+function Debugger:can_stop() return (self.stop or self.breakpoints[1] or failures.watchers[self]) ~= nil end
 
 ---@param id? integer # all of them by default
 function Debugger:delete(id)
   local before = #self.breakpoints
   for i = before, 1, -1 do
     if self.breakpoints[i].id == (id or self.breakpoints[i].id) then
-      self.tests[table.remove(self.breakpoints, i)] = nil
+      table.remove(self.breakpoints, i)
     end
   end
   if id and #self.breakpoints == before then error(("there is no breakpoint %s"):format(id), 0) end
@@ -250,13 +232,26 @@ function Debugger:resume()
   for _, held in ipairs(stop.held) do
     probe.release(held, core.now() - stop.since)
   end
-  hook.resume(stop.fiber)
+  if not stop.failure then hook.resume(stop.fiber) end
   return stop
 end
 
-local function end_step(self)
-  self.step = nil
+local function end_step(self, step)
+  if self.step == step then self.step = nil end
   refresh()
+end
+
+---@async
+local function await_step(self, how, from)
+  local step = { how = how, from = from }
+  local _step <close> = setmetatable({}, { __close = function() end_step(self, step) end })
+  self.step = step
+  refresh()
+  core.yield()
+  while self.step == step and not from.fiber:is_done() do
+    core.await_sleep(WATCH_INTERVAL) -- to await the fiber would take its error away from the log
+  end
+  return self.step ~= step
 end
 
 ---Returns once the fiber has stopped again, or has ended. If this is cancelled, the fiber runs on.
@@ -265,19 +260,19 @@ end
 ---@return boolean stopped
 function Debugger:advance(how)
   local from = self:resume()
-  local _step <close> = setmetatable({}, { __close = function() end_step(self) end })
-  self.step = { how = how, from = from }
-  refresh()
-  core.yield()
-  while self.step and not from.fiber:is_done() do
-    core.await_sleep(WATCH_INTERVAL) -- to await the fiber would take its error away from the log
-  end
-  return not self.step
+  return not from.failure and await_step(self, how, from)
 end
+
+---Stops a fiber at the next line of the user's that it runs. It returns as `advance` does.
+---@async
+---@param fiber tw.Fiber
+---@return boolean stopped
+function Debugger:pause(fiber) return await_step(self, "pause", { fiber = fiber }) end
 
 function Debugger:close()
   if self.stop then self:resume() end
-  active[self] = nil
+  self.step, active[self] = nil, nil
+  self:catch(false)
   refresh()
 end
 
@@ -287,7 +282,7 @@ end
 ---@return tw.Debugger
 function Debugger.new(on_stop, on_notice)
   local self =
-    { breakpoints = {}, tests = {}, last_id = 0, on_stop = on_stop, on_notice = on_notice }
+    { breakpoints = {}, last_id = 0, on_stop = on_stop, on_notice = on_notice }
   active[self] = true
   return setmetatable(self, Debugger)
 end

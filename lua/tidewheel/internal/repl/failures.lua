@@ -1,5 +1,6 @@
 --- The latest errors that were reported, each with its stack and its locals as they were then.
 --- The locals are kept as short texts, so a failure keeps nothing else alive.
+local core = require "tidewheel.core"
 local errors = require "tidewheel.internal.fiber.errors"
 
 local KEPT, MAX_LEVELS, MAX_FRAMES, MAX_LOCALS, MAX_TEXT = 20, 40, 8, 24, 2000
@@ -14,8 +15,11 @@ local RAISER = 4 -- above `raised`: pcall, the hook and the message handler
 ---@field traceback? string
 ---@field frames { file: string, line: integer, name: string, locals: table }[]
 
----@type { recent: tw.Failure[], raised: function, reported: function }
+---@type { recent: tw.Failure[], watchers: table, raised: function, reported: function }
 local failures = { recent = {} }
+
+---Each is called with a failure, its fiber, and copies of its frames with the locals' own values.
+failures.watchers = {}
 
 ---By traceback. Cleanup may wait between an error and its report, while others fail.
 local unreported, unreported_count, count = {}, 0, 0
@@ -30,10 +34,14 @@ function failures.raised(err, traceback)
   local frames, show =
     require "tidewheel.internal.repl.frames", require "tidewheel.internal.repl.show"
   local stack, thread = {}, coroutine.running()
+  local copies = next(failures.watchers) and core.current() and { fiber = core.current() }
   for level = RAISER + 1, MAX_LEVELS do
     local frame = frames.at(thread, level)
-    if frame == nil or #stack == MAX_FRAMES then break end
-    if frame and not frame.ours then
+    if frame == nil then break end
+    if frame and copies then
+      copies[#copies + 1], frame.locals = frame, frames.locals(frame)
+    end
+    if frame and not frame.ours and #stack < MAX_FRAMES then
       local locals = frames.locals(frame)
       locals = table.move(locals, 1, math.min(#locals, MAX_LOCALS), 1, {})
       for i, variable in ipairs(locals) do
@@ -47,13 +55,13 @@ function failures.raised(err, traceback)
     unreported, unreported_count = {}, 0
   end
   unreported[traceback] = unreported[traceback] or {}
-  table.insert(unreported[traceback], stack)
+  table.insert(unreported[traceback], { stack = stack, copies = copies })
   unreported_count = unreported_count + 1
 end
 
 ---@type tw.ErrorHook
 function failures.reported(err, traceback, conn, during)
-  local stack = table.remove(unreported[traceback] or {})
+  local noted = table.remove(unreported[traceback] or {}) or {}
   if conn and not during and errors.is_cancellation(err) then return end
   count = count + 1
   table.insert(failures.recent, {
@@ -63,8 +71,11 @@ function failures.reported(err, traceback, conn, during)
     connection = conn and tostring(conn),
     during = during and during:sub(1, MAX_TEXT),
     traceback = traceback,
-    frames = stack or {},
+    frames = noted.stack or {},
   })
+  for _, watcher in pairs(noted.copies and noted.copies[1] and failures.watchers or {}) do
+    watcher(failures.recent[#failures.recent], noted.copies.fiber, noted.copies)
+  end
   if #failures.recent > KEPT then table.remove(failures.recent, 1) end
 end
 

@@ -6,8 +6,10 @@
 local bytecode = require "tidewheel.internal.repl.bytecode"
 local frames = require "tidewheel.internal.repl.frames"
 local heap = require "tidewheel.internal.repl.heap"
+local pinned = require "tidewheel.internal.system.offload.pinned"
 local services = require "tidewheel.internal.system.services"
 local sources = require "tidewheel.internal.repl.sources"
+local texts = require "tidewheel.internal.system.source"
 
 ---One local of the file, as its functions share it.
 ---@class tw.Cell
@@ -215,6 +217,7 @@ local Report = {}
 
 function Report.__view(report)
   local text = ("reloaded %s (functions replaced: %d)"):format(report.file, report.functions)
+  if report.offloaded then text = text .. "\noffloaded calls use it from now on, with fresh state" end
   for _, outcome in ipairs { "kept", "reset" } do
     local names = table.concat(report[outcome], ", ")
     if names ~= "" then text = ("%s\n%s: %s"):format(text, outcome, names) end
@@ -222,12 +225,45 @@ function Report.__view(report)
   return text
 end
 
+---The modules of `tw.offload`'s threads that are this file, or have this name.
+---@return string[] names
+local function offloaded_as(name, path)
+  local names, identity = {}, sources.identity(path)
+  for module, file in pairs(pinned.files) do
+    local is_named = module == name or file.path:sub(-#name - 1) == "/" .. name
+    if is_named and name == path or sources.identity(file.path) == identity then
+      names[#names + 1] = module
+    end
+  end
+  return names
+end
+
+---Each thread loads the new text at its next call.
+---@param names string[]
+---@return true? any
+local function renew_offloaded(names)
+  for _, module in ipairs(names) do
+    local old = pinned.files[module] --[[@as table]]
+    local text = texts.read(old.path) or error("cannot read " .. old.path, 0)
+    local chunk, problem = texts.compile(text, old.path)
+    if not chunk then error(problem, 0) end
+    pinned.add(module, { path = old.path, text = text, edition = (old.edition or 1) + 1 })
+  end
+  return names[1] and true
+end
+
 ---@async
 ---@param name string # a module, or a file that the configuration names
 ---@param choices? table<string, boolean> # true to keep a local's or a field's value, false not to
 local function reload(name, choices)
   local files = sources.find(name)
-  if not files[1] then error(("%s is not a module or a file that is loaded"):format(name), 0) end
+  local offloaded = offloaded_as(name, files[1] and files[1].path or name)
+  if not files[1] then
+    if not offloaded[1] then error(("%s is not a module or a file that is loaded"):format(name), 0) end
+    local report = { file = pinned.files[offloaded[1]].path, functions = 0, kept = {}, reset = {} }
+    report.offloaded = renew_offloaded(offloaded)
+    return setmetatable(report, Report)
+  end
   if sources.is_ours(files[1]) then error(name .. " is a part of Tidewheel itself", 0) end
   local values, foreign = {}, {}
   local path = files[1].path
@@ -252,6 +288,7 @@ local function reload(name, choices)
     report.functions = report.functions + patch.functions
   end
   declared:commit()
+  report.offloaded = renew_offloaded(offloaded)
   report.kept, report.reset = names_in(kept), names_in(reset)
   return setmetatable(report, Report)
 end

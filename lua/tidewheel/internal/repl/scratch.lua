@@ -1,7 +1,6 @@
 --- The loop behind a prompt that has no server. It is a process of its own, so that the prompt is
 --- the same program either way, and outlives whatever a line does.
 local core = require "tidewheel.core"
-local errors = require "tidewheel.internal.fiber.errors"
 local options = require "tidewheel.internal.daemon.options"
 local runaway = require "tidewheel.internal.daemon.worker.runaway"
 local session = require "tidewheel.internal.repl.session"
@@ -14,7 +13,6 @@ local function default(name) return units.duration(options.KNOWN[name].default) 
 
 ---@param argv string[]
 local function run_scratch(argv)
-  errors.witness = require "tidewheel.internal.repl.failures"
   runaway.watch(default "runaway_warning", default "runaway_timeout")
   io.stdout:setvbuf "no"
   ---@async

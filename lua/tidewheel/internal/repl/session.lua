@@ -5,6 +5,8 @@ local Rpc = require "tidewheel.internal.daemon.rpc"
 local commands = require "tidewheel.internal.repl.commands"
 local complete = require "tidewheel.internal.repl.complete"
 local core = require "tidewheel.core"
+local errors = require "tidewheel.internal.fiber.errors"
+local failures = require "tidewheel.internal.repl.failures"
 local frames = require "tidewheel.internal.repl.frames"
 local hook = require "tidewheel.core.hook"
 local log = require "tidewheel.log"
@@ -18,17 +20,20 @@ local watch = require "tidewheel.internal.repl.watch"
 
 local PIECE = 64 * 1024
 
+---@alias tw.SessionOptions { client: string, json: boolean?, editor: boolean? }
+
 ---@class tw.Session
 ---@field rpc tw.Rpc
 ---@field debugger tw.Debugger
 ---@field variables table
 ---@field env table
 ---@field taps table<integer, tw.Fiber>
----@field selected? { fiber: tw.Fiber, number: integer, func: function? }
+---@field selected? { fiber: tw.Fiber, number: integer, func: function?, among_all: true? }
 ---@field broadcast? boolean # the line is running in every worker
 ---@field package stopped_elsewhere? true # another worker has ended this line's `:wait`
 ---@field package fd integer
----@field package options { client: string, json: boolean? }
+---@field options tw.SessionOptions
+---@field inspector? tw.Inspector # for an editor
 ---@field package lines table<tw.Line, true> # that have not ended
 ---@field package line? tw.Line # the one that the prompt waits for
 ---@field package announced? tw.Stop
@@ -77,23 +82,24 @@ function Session:print(...)
 end
 
 ---@param fiber tw.Fiber
-function Session:frames(fiber)
+---@param all? boolean # with Tidewheel's own
+function Session:frames(fiber, all)
   local stop = self.debugger.stop
-  return frames.of(fiber, stop and stop.fiber == fiber and stop or nil)
+  return (all and frames.all or frames.of)(fiber, stop and stop.fiber == fiber and stop or nil)
 end
 
 ---The frame in which lines run, for as long as its fiber stays in that function.
----@return tw.Frame?
+---@return tw.StackFrame?
 function Session:frame()
   local selected = self.selected
   if not selected then return nil end
-  local frame = self:frames(selected.fiber)[selected.number]
+  local frame = self:frames(selected.fiber, selected.among_all)[selected.number]
   return frame and frame.func == selected.func and frame or nil
 end
 
 ---@param fiber? tw.Fiber # none to leave the frame
 ---@param number? integer
----@return tw.Frame?
+---@return tw.StackFrame?
 function Session:select(fiber, number)
   local frame = fiber and self:frames(fiber)[number]
   if fiber and not frame and number ~= 1 then error(("there is no frame %d"):format(number), 0) end
@@ -110,15 +116,20 @@ function Session:selected_fiber()
 end
 
 function Session:continue()
-  self.debugger:resume()
+  local stop = self.debugger:resume()
   self:select()
+  if self.inspector then self.inspector:on_continue(stop) end
 end
 
 ---@param stop tw.Stop
 function Session:announce(stop)
   if self.debugger.stop ~= stop then return end
   local frame = assert(self:select(stop.fiber, 1))
-  self.rpc:post("output", stack.describe_stop(frame, stop), "notice")
+  if self.inspector then
+    self.inspector:on_stop(stop)
+  else
+    self.rpc:post("output", stack.describe_stop(frame, stop), "notice")
+  end
   self.announced = stop
   self.changed:broadcast()
 end
@@ -237,6 +248,11 @@ function Session:parse(text)
   return call or function() error(problem, 0) end
 end
 
+---Logs a line whatever the log's level: this is the record of what was done to the server.
+function Session:record(text)
+  if supervisor.active then log.sink("info", ("repl (%s): %s"):format(self.options.client, text)) end
+end
+
 ---What the client may call.
 local requests = {}
 
@@ -247,10 +263,7 @@ local requests = {}
 function requests.run(session, text, broadcast)
   local call, problem = session:parse(text)
   if not call then return "unfinished", problem end
-  -- Whatever the log's level: this is the record of what was done to the server.
-  if supervisor.active then
-    log.sink("info", ("repl (%s): %s"):format(session.options.client, text))
-  end
+  session:record(text)
   if session.selected and session.selected.func and not session:frame() then
     session:say(("fiber %d has left that frame"):format(session.selected.fiber.id), "notice")
     session:select()
@@ -283,6 +296,10 @@ function requests.stopped_elsewhere(session)
 end
 
 requests.complete = complete
+
+---@async
+---@param session tw.Session
+function requests.inspect(session, name, ...) return session.inspector[name](session.inspector, ...) end
 
 local sessions, usual_print = 0, print
 
@@ -345,7 +362,7 @@ end
 ---Serves one prompt until it leaves.
 ---@async
 ---@param fd integer
----@param options { client: string, json: boolean? }
+---@param options tw.SessionOptions
 local function serve_session(fd, options)
   local session = { fd = fd, options = options, lines = {}, taps = {}, dropped = 0 }
   session.changed, session.variables = tw.event(), helpers(session)
@@ -355,6 +372,10 @@ local function serve_session(fd, options)
     function(stop) core.fiber(session.announce, session, stop) end,
     function(text) session:say(text, "notice") end
   )
+  if options.editor then
+    session.inspector = require("tidewheel.internal.repl.inspector").new(session)
+  end
+  errors.witness = failures
   sessions = sessions + 1
   if print ~= routed_print then
     usual_print, _G.print = print, routed_print

@@ -20,11 +20,13 @@ local SHOWN_FRAMES = 20
 local details = setmetatable({}, { __mode = "k" })
 
 ---Lua has no name for what was reached by a tail call or from C, as most handlers are.
----@param frame tw.Frame
+---@param frame tw.StackFrame
 local function name_of(frame)
   return sources.declared_name(frame.source, debug.getinfo(frame.func, "S").linedefined)
     or frame.name
 end
+
+stack.name_of = name_of
 
 local function heading(copy)
   return ("#%d %s:%d in %s"):format(copy.number, copy.file, copy.line, copy.name)
@@ -54,7 +56,7 @@ local function by_name(variables)
   return values
 end
 
----@param frame tw.Frame
+---@param frame tw.StackFrame
 ---@param number integer
 ---@return tw.FrameCopy
 function stack.frame(frame, number)
@@ -79,7 +81,7 @@ function Stack.__view(copies)
   return lines[1] and table.concat(lines, "\n") or "no frames"
 end
 
----@param list tw.Frame[]
+---@param list tw.StackFrame[]
 ---@return tw.FrameCopy[]
 function stack.copy(list)
   local copies = {}
@@ -90,13 +92,14 @@ function stack.copy(list)
 end
 
 ---Where a fiber has stopped: the source around the line, and the locals.
----@param frame tw.Frame
+---@param frame tw.StackFrame
 ---@param stop tw.Stop
 ---@return string
 function stack.describe_stop(frame, stop)
   local lines = sources.excerpt(frame.source, frame.line)
   local place = ("%s:%d in %s"):format(look.shorten(frame.file), frame.line, name_of(frame))
   local cause = stop.breakpoint and (" (breakpoint %d)"):format(stop.breakpoint.id) or ""
+  if stop.failure then cause = ", as it was when it failed: " .. stop.failure.message end
   table.insert(lines, 1, ("fiber %d stopped at %s%s"):format(stop.fiber.id, place, cause))
   return table.concat(add_variables(lines, frames.locals(frame), ""), "\n")
 end

@@ -85,12 +85,22 @@ function commands.attach(_, pid, service, ...)
   error(("there is no worker %s"):format(pid), 0)
 end
 
+---Serves one client, who has been admitted.
+---@param master tw.Master
+---@param fd integer
+---@return tw.Rpc
+function control.serve(master, fd)
+  local own, rpc = setmetatable({}, { __index = commands }), nil
+  ---From now on, each new worker waits up to `ms` for the client's `worker_starts` to return.
+  function own.follow(_, ms) WorkerHandle.followers[rpc] = ms end
+  rpc = Rpc.open(fd, { commands = own, owner = master })
+  return rpc
+end
+
 ---The file's mode is the first guard; this one holds even if somebody widens it.
 local function admit(master, fd)
   local uid, pid = socket.peer(fd)
-  if uid == 0 or uid == daemon.uid() then
-    return Rpc.open(fd, { commands = commands, owner = master })
-  end
+  if uid == 0 or uid == daemon.uid() then return control.serve(master, fd) end
   log.warn("refused a control connection from user %s (process %s)", uid, pid)
   system.close(fd)
 end

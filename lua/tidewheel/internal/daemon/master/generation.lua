@@ -82,6 +82,13 @@ function Generation:remember(key, file, trusted)
   if self.on_file then self.on_file(file) end
 end
 
+---Writes a line to where the master was started, even if the configuration has a log file.
+---@param text string
+function Generation.tell_terminal(text)
+  local terminal <close> = io.open("/dev/fd/" .. STDERR, "a")
+  if terminal then terminal:write(text, "\n") end
+end
+
 ---@return integer fd
 function Generation:stderr() return self.log and self.log.fd or STDERR end
 
@@ -113,7 +120,7 @@ local function load(generation, worker, patience)
     error(generation.path .. " lists other servers than when it was loaded; reload it", 0)
   end
   rpc:post("stderr", Rpc.descriptor(generation:stderr()))
-  worker.problem = call("prepare", generation.untrusted, patience)
+  worker.problem = call("prepare", generation.untrusted, patience, generation.on_file ~= nil)
 end
 
 ---Starts a worker and has it load everything. Raises if it cannot.

@@ -165,6 +165,8 @@ function Master:reload()
   log.write((ok or self.stopping) and "info" or "error", "%s", news)
   news = printable(news)
   self.reload_error = not ok and printable(tostring(problem)) or nil
+  watch.failure = not ok and tostring(problem) or nil
+  if self.watches and self.current.log then Generation.tell_terminal(news) end
   if not self.stopping then systemd.notify("READY=1", "STATUS=" .. news) end
   return ok and self.current or error(news, 0)
 end
@@ -299,11 +301,20 @@ local function finish(master)
   core.stop()
 end
 
+---@async
+---@param master tw.Master
+---@param rpc tw.Rpc
+local function stop_with(master, rpc)
+  rpc.ended:await()
+  master:stop()
+end
+
 ---Serves until told to stop. Raises if the first generation cannot be started.
 ---@async
 ---@param path string
 ---@param watches boolean # reloads whenever a file changes
-local function run_master(path, watches)
+---@param editor? integer # the control connection of an editor that has launched this server
+local function run_master(path, watches, editor)
   path = resources.absolute(assert(daemon.real_path "."), path)
   local master = setmetatable({
     path = path,
@@ -318,6 +329,7 @@ local function run_master(path, watches)
   resources.held = systemd.sockets()
   function totals.own() return require "tidewheel.metrics.master"(master) end
   handle_signals(master)
+  if editor then tw.fiber(stop_with, master, control.serve(master, editor)) end
 
   local ok, problem = pcall(start, master, predecessor)
   local failed = not ok and not master.stopping

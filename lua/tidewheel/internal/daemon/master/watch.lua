@@ -3,6 +3,8 @@
 local source = require "tidewheel.internal.system.source"
 local tw = require "tidewheel"
 
+---@class tw.FileWatch
+---@field failure? string # why the last reload failed
 local watch = {}
 
 local INTERVAL = 150

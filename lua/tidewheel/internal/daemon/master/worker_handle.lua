@@ -6,6 +6,7 @@ local other_master = require "tidewheel.internal.daemon.master.other_master"
 local tickets = require "tidewheel.internal.daemon.master.tickets"
 local totals = require "tidewheel.internal.daemon.master.totals"
 local tw = require "tidewheel"
+local watch = require "tidewheel.internal.daemon.master.watch"
 
 local PATIENCE = 1000 -- for an answer that takes no work
 local CLEANUP_TIME = 5000 -- past a drain's deadline, for cancelled fibers to unwind
@@ -34,6 +35,10 @@ WorkerHandle.__index = WorkerHandle
 ---Every worker that has not ended, oldest first.
 ---@type tw.WorkerHandle[]
 WorkerHandle.all = {}
+
+---The editors that set their breakpoints in a worker before it accepts, and how long each may take.
+---@type table<tw.Rpc, number>
+WorkerHandle.followers = {}
 
 ---True through `stop_delay`, when a replacement must fail its health checks too.
 WorkerHandle.stop_is_near = false
@@ -110,6 +115,8 @@ function commands.memory(worker, name, size)
   return Rpc.descriptor(worker.generation:claim("memory", name, size).fd)
 end
 
+function commands.load_failure() return watch.failure end
+
 function commands.tally(worker, tally) totals.note(worker, tally) end
 
 ---@async
@@ -158,6 +165,17 @@ local function notice_broken_rpc(worker)
   worker:dismiss "stop"
 end
 
+---@async
+---@param worker tw.WorkerHandle
+local function await_followers(worker)
+  tw.nursery(function(nursery)
+    for rpc, patience in pairs(WorkerHandle.followers) do
+      if rpc:is_closed() then WorkerHandle.followers[rpc] = nil end
+      nursery:spawn(rpc.try, rpc, patience, "worker_starts", worker.pid)
+    end
+  end)
+end
+
 ---Hands over the listeners, and returns once the worker accepts on them.
 ---@async
 ---@return string[] labels # of its servers
@@ -168,6 +186,7 @@ function WorkerHandle:serve()
   end
   if WorkerHandle.stop_is_near then self.rpc:post "stop_is_near" end
   self.state, self.served = "serving", tw.now()
+  await_followers(self)
   local limit = generation.settings.hang_timeout
   if limit then add_helper(self, kill_if_hung, limit) end
   add_helper(self, notice_broken_rpc)

@@ -118,8 +118,9 @@ end
 
 ---@async
 ---@return string? problem # of a server that it has left out
-function commands.prepare(_, files, patience)
+function commands.prepare(_, files, patience, is_watched)
   local _flush <close> = FLUSH
+  supervisor.streams.repl, settings.is_watched = "tidewheel.internal.repl.session", is_watched
   local dropped, problem = pcall(privileges.drop, settings, privileged_files)
   if not dropped then error(("%s: %s"):format(settings.path, problem), 0) end
   watchdog.outlive_parent_by(settings.stop_timeout and settings.stop_timeout + CLEANUP_TIME or nil)
@@ -147,7 +148,6 @@ function commands.accept(_, has_siblings)
   memory.on_full = make_way
   tw.fiber(beat)
   if settings.control then
-    supervisor.streams.repl = "tidewheel.internal.repl.session"
     require("tidewheel.internal.fiber.errors").witness = require "tidewheel.internal.repl.failures"
   end
   services.release(math.min(SERVICE_START, (settings.start_timeout or math.huge) / 2))

@@ -22,21 +22,24 @@ local function complain(problem)
   return "failed"
 end
 
----Calls the chosen workers at once, and gives the worst of their outcomes.
+---Calls workers at once, and gives the worst of their outcomes.
 ---@async
+---@param targets tw.Target[]
 ---@return string outcome
 ---@return string? problem
-function Prompt:call(...)
+function Prompt:call(targets, ...)
   local calls, worst, problem = {}, "ok", nil
-  for i, target in ipairs(self.targets.chosen) do
+  for _, target in ipairs(self.targets.chosen) do
     target.data = {}
+  end
+  for i, target in ipairs(targets) do
     calls[i] = tw.fiber(pcall, target.rpc.call, target.rpc, ...)
   end
   self.running = true
   for i, call in ipairs(calls) do
     local answered, outcome, detail = call:await()
     if not answered then
-      outcome = complain(("process %d has ended"):format(self.targets.chosen[i].pid))
+      outcome = complain(("process %d has ended"):format(targets[i].pid))
     end
     if outcome ~= "ok" then
       worst, problem = outcome, detail
@@ -89,7 +92,7 @@ end
 ---@async
 function own.save(prompt, path)
   if path == "" then error("the form is :save FILE", 0) end
-  local outcome = prompt:call "export"
+  local outcome = prompt:call(prompt.targets.chosen, "export")
   if outcome ~= "ok" then return outcome end
   local written, problem = tw.write_file(path, prompt:data())
   if not written then error(problem, 0) end
@@ -104,7 +107,8 @@ function Prompt:run(text)
     local ok, outcome = pcall(own[word], self, rest:match "^.*%S" or "")
     return ok and (outcome or "ok") or complain(outcome)
   end
-  local outcome, problem = self:call("run", text, self.targets.all and #self.targets.chosen > 1)
+  local targets = word and self.targets.chosen or self.targets:for_lua()
+  local outcome, problem = self:call(targets, "run", text, #self.targets.chosen > 1)
   local data = self:data()
   if data ~= "" and not (io.stdout:write(data) and io.stdout:flush()) then return "failed" end
   return outcome, problem

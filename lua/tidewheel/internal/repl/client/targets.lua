@@ -100,6 +100,16 @@ function Targets:start_scratch()
   self.chosen = { self:open(self.child.pid, near) }
 end
 
+---Where a line of Lua runs: in the chosen workers that stand in a frame, or else in all of them.
+---@return tw.Target[]
+function Targets:for_lua()
+  local in_frames = {}
+  for _, target in ipairs(self.chosen) do
+    if target.context then in_frames[#in_frames + 1] = target end
+  end
+  return in_frames[1] and in_frames or self.chosen
+end
+
 ---Tells each chosen worker, and does not wait.
 ---@param name string
 function Targets:post(name)

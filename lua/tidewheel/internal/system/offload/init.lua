@@ -11,12 +11,12 @@ local function with_pinned_files(_, ...) return parcel.pack(pinned.files, ...) e
 
 local function pin(files)
   for name, file in pairs(files) do
-    if pinned.add(name, file) then pinned.on_new(name, file) end
+    if pinned.add(name, file) and pinned.on_new then pinned.on_new(name, file) end
   end
 end
 
 local function conclude(files, ok, ...)
-  if files and pinned.on_new then pin(files) end
+  if files then pin(files) end
   if ok then return ... end
   local err, traceback = ...
   if type(err) == "string" then error(err .. "\n" .. traceback, 0) end

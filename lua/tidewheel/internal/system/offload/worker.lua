@@ -62,14 +62,24 @@ local function reply_with(...)
   return reply, long
 end
 
+---After a `:reload`, every module of the user's is loaded again, since any may hold the old one.
+---@param files table<string, tw.SourceFile|{ edition: integer? }>
+local function take_files(files)
+  local is_stale = false
+  for name, file in pairs(files) do
+    is_stale = pinned.add(name, file) and file.edition ~= nil or is_stale
+  end
+  for name in pairs(is_stale and files or {}) do
+    package.loaded[name] = nil
+  end
+end
+
 ---@param known integer|table<string, tw.SourceFile> # how many files are pinned, or those
 ---@return string reply # empty if it needs the files first
 ---@return string? long
 local function call(known, module, name, ...)
   if type(known) == "table" then
-    for pinned_name, file in pairs(known) do
-      pinned.add(pinned_name, file)
-    end
+    take_files(known)
   elseif known > pinned.count then
     return ""
   end

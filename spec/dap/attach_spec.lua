@@ -1,0 +1,225 @@
+local daemon = require "spec.support.daemon"
+local dap = require "spec.dap.support"
+local it = require("spec.support.loop").wrap(it)
+local process = require "spec.support.process"
+local repl = require "spec.repl.support"
+local wait = require "spec.support.wait"
+
+---A client of the shop whose request for 21 has stopped at `line`.
+local function stopped_at(t, line)
+  local server = repl.shop(t)
+  local editor, client = dap.attach(t, server), t:connect(server[3])
+  editor:break_at(server:path "shop.lua", line)
+  client:write "21\n"
+  return editor, editor:stop(), client, server
+end
+
+describe("an editor that has attached", function()
+  it("stops one connection, named by protocol and peer, while others are served", function(t)
+    local editor, stop, client, server = stopped_at(t, 5)
+    assert.same({ "breakpoint", false }, { stop.reason, stop.allThreadsStopped })
+    assert.same({ "double", 5 }, { stop.frame.name, stop.frame.line })
+    assert.equal(server:path "shop.lua", stop.frame.source.path)
+    assert.equal("8", t:connect(server[3]):ask "4")
+    local names = {}
+    for _, thread in ipairs(editor:ask("threads").threads) do
+      names[thread.id] = thread.name
+    end
+    assert.equal("shop 127.0.0.1:" .. select(2, client.socket:getsockname()), names[stop.threadId])
+    editor:ask("continue", { threadId = stop.threadId })
+    assert.equal("42", client:read_line())
+  end)
+
+  it("steps in, over and out, and hears when the fiber has ended", function(t)
+    local editor, stop, client = stopped_at(t, 12)
+    for _, step in ipairs { { "stepIn", 5 }, { "next", 6 }, { "stepOut", 13 }, { "next", 14 } } do
+      stop = editor:step(step[1], stop)
+      assert.same({ "step", step[2] }, { stop.reason, stop.frame.line })
+    end
+    editor:ask("next", { threadId = stop.threadId })
+    assert.same({ reason = "exited", threadId = stop.threadId }, editor:event "thread")
+    assert.equal("42", client:read_line())
+  end)
+
+  it("reads and changes locals, upvalues and a connection's fields", function(t)
+    local editor, stop, client = stopped_at(t, 5)
+    local scopes = editor:scopes(stop.frame)
+    local function assign(holder, name, value)
+      local arguments = { variablesReference = holder.variablesReference, name = name, value = value }
+      return editor:ask("setVariable", arguments).value
+    end
+    assert.equal("21", editor:parts(scopes.Locals).amount.value)
+    assert.equal("22", assign(scopes.Locals, "amount", "amount + 1"))
+    assert.equal("3", assign(scopes.Upvalues, "RATE", "3"))
+    editor:evaluate("self.basket = { 'ebb', kind = { 1 } }", stop.frames[2])
+    local basket = editor:parts(scopes.Connection).basket
+    assert.equal('"ebb"', editor:parts(basket)["[1]"].value)
+    assign(basket, "[1]", "'flood'")
+    assert.equal('"flood"', editor:evaluate("self.basket[1]", stop.frames[2]).result)
+    assert.equal('"shop"', editor:parts(editor:parts(scopes.Connection)["(state)"]).protocol.value)
+    editor:ask("continue", { threadId = stop.threadId })
+    assert.equal("66", client:read_line())
+    assert.is_false(editor:try("scopes", { frameId = stop.frame.id }).success)
+  end)
+
+  it("gets a long list in parts", function(t)
+    local editor = dap.attach(t, repl.shop(t))
+    local list = editor:evaluate "local l = { n = 1 } for i = 1, 5000 do l[i] = -i end return l"
+    assert.equal(5000, list.indexedVariables)
+    local page = editor:parts(list, { filter = "indexed", start = 4000, count = 2 })
+    assert.same({ "-4001", "-4002" }, { page["[4001]"].value, page["[4002]"].value, page["[4003]"] })
+    assert.equal("n", next(editor:parts(list, { filter = "named" })))
+  end)
+
+  it("has the prompt's commands in its console, and each line is logged", function(t)
+    local editor, stop, client, server = stopped_at(t, 5)
+    assert.matches("PEER.*shop.*breakpoint", editor:evaluate(":connections").result)
+    assert.matches("NUMBER.*serving", editor:evaluate(":workers").result)
+    assert.matches("no_such", editor:try("evaluate", { expression = "no_such()" }).message)
+    editor:evaluate("print(amount)", stop.frame)
+    editor:event("output", "^21\n$")
+    server:expect_log "repl %(an editor of user %d+, process %d+%): print%(amount%)"
+    editor:evaluate(":continue", stop.frame)
+    assert.equal(stop.threadId, editor:event("continued").threadId)
+    assert.equal("42", client:read_line())
+  end)
+
+  it("can cancel a line that never ends", function(t)
+    local server = repl.shop(t)
+    local editor = dap.attach(t, server)
+    editor:write '{"seq":99,"type":"request","command":"evaluate","arguments":{"expression":"while true do end"}}'
+    server:expect_log "while true do end"
+    editor:ask("cancel", { requestId = 99 })
+    assert.is_false(editor:response(99).success)
+  end)
+
+  it("has conditions, hit counts and log points", function(t)
+    local server = repl.shop(t)
+    local editor, client = dap.attach(t, server), t:connect(server[3])
+    local set = editor:break_at(
+      server:path "shop.lua",
+      { line = 4, condition = "amount > 10", hitCondition = "% 2" },
+      { line = 13, logMessage = "{line} makes {total}, {nil + 1}" },
+      { line = 6, condition = "amount >" },
+      { line = 6, hitCondition = "often" },
+      9999
+    )
+    assert.same({ true, 5 }, { set[1].verified, set[1].line })
+    assert.matches("near <eof>", set[3].message)
+    assert.matches("a hit count is written", set[4].message)
+    assert.same({ false, false, false }, { set[3].verified, set[4].verified, set[5].verified })
+    assert.same({ "2", "22" }, { client:ask "1", client:ask "11" })
+    editor:event("output", "^11 makes 22, <.*arithmetic.*>\n$")
+    client:write "12\n"
+    local stop = editor:stop()
+    assert.same({ set[1].id }, stop.hitBreakpointIds)
+    assert.equal("12", editor:evaluate("amount", stop.frame).result)
+  end)
+
+  it("stops at an uncaught error, with the frames as they were", function(t)
+    local route = 'app:get("/fail", function(req)\nlocal depth = { 4.5 }\nreturn depth.x.y\nend)'
+    local server = daemon.start(t, nil, { ["app.lua"] = daemon.app("one", route) })
+    local editor = dap.attach(t, server)
+    editor:ask("setExceptionBreakpoints", { filters = { "uncaught" } })
+    daemon.fetch(server[1], "/fail")
+    server:expect_log "attempt to index"
+    local stop = editor:stop()
+    assert.same({ "exception", 6 }, { stop.reason, stop.frame.line })
+    assert.matches("attempt to index", editor:ask("exceptionInfo", stop).description)
+    assert.equal("4.5", editor:evaluate("depth[1]", stop.frame).result)
+    assert.equal("subtle", stop.frames[#stop.frames].presentationHint)
+    editor:ask("continue", { threadId = stop.threadId })
+  end)
+
+  it("pauses a waiting fiber at its next line", function(t)
+    local server = repl.shop(t)
+    local editor, client = dap.attach(t, server), t:connect(server[3])
+    client:write "2"
+    local thread = wait.till("its thread", function() return editor:ask("threads").threads[2] end)
+    editor:ask("pause", { threadId = thread.id })
+    editor:ask "threads"
+    client:write "1\n"
+    local stop = editor:stop()
+    assert.same({ "pause", 10, thread.id }, { stop.reason, stop.frame.line, stop.threadId })
+  end)
+
+  it("maps paths, and is sent the files that it lacks", function(t)
+    local route = 'app:get("/x", function()\nreturn 204\nend)'
+    local server = daemon.start(t, nil, { ["app.lua"] = daemon.app("one", route) })
+    local mapping = { localRoot = "C:\\site\\", remoteRoot = server.folder.path }
+    local editor = dap.attach(t, server, { pathMappings = { mapping } })
+    assert.is_true(editor:break_at("c:\\site\\app.lua", 5)[1].verified)
+    t:connect(server[1]):write "GET /x HTTP/1.1\r\nHost: a\r\n\r\n"
+    local stop = editor:stop()
+    assert.equal("C:\\site\\app.lua", stop.frame.source.path)
+    local ours = stop.frames[#stop.frames].source
+    assert.same({ nil, "deemphasize" }, { ours.path, ours.presentationHint })
+    assert.matches("^%-%-%- ", editor:ask("source", ours).content)
+    editor:ask "disconnect"
+  end)
+
+  it("has its breakpoints in every worker, before a new one takes a client", function(t)
+    local entry = '{ listen = "127.0.0.1:0", protocol = "shop.lua" }'
+    local config = daemon.config("workers = 2,", entry)
+    local server = daemon.start(t, nil, { ["shop.lua"] = repl.SHOP, ["config.lua"] = config })
+    local editor = dap.attach(t, server)
+    editor:break_at(server:path "shop.lua", { line = 5, logMessage = "saw {amount}" })
+    for round = 1, 2 do
+      for n = 10 * round, 10 * round + 5 do
+        local client <close> = t:connect(server[3])
+        client:ask(tostring(n))
+        editor:event("output", "saw " .. n)
+      end
+      assert.equal(0, server:run("reload").status)
+    end
+  end)
+
+  for how, leave in pairs {
+    ["disconnects"] = function(editor) editor:ask "disconnect" end,
+    ["closes its input"] = function(editor) editor.child.stdin:close() end,
+    ["is killed"] = function(editor) editor.child:kill "KILL" end,
+  } do
+    it("lets every fiber run on when it " .. how, function(t)
+      local editor, _, client = stopped_at(t, 5)
+      leave(editor)
+      assert.equal("42", client:read_line())
+      assert.equal("2", client:ask "1")
+      editor.child:await()
+    end)
+  end
+
+  it("hears that the server has ended", function(t)
+    local server = repl.shop(t)
+    local editor = dap.attach(t, server)
+    server:stop()
+    editor:event "terminated"
+  end)
+
+  it("gets an error for a malformed message, and goes on", function(t)
+    local editor = dap.attach(t, repl.shop(t))
+    for _, bytes in ipairs {
+      "Content-Length: 3\r\n\r\n{,}",
+      "Content-Length: 2\r\n\r\n[]",
+      "Content-Length: 1\r\n\r\n{too long}",
+      "Content-Length: 99999999999999999999\r\n\r\n",
+      "nonsense\r\n\r\n",
+    } do
+      editor.child.stdin:write(bytes)
+      assert.matches("^malformed message: ", editor:response(0).message)
+      assert.is_table(editor:ask("threads").threads)
+    end
+    assert.matches("not a request", editor:try("rewind%").message)
+    assert.matches("threadId must be of type integer", editor:try("next", { threadId = "a" }).message)
+    assert.matches("source is missing", editor:try("setBreakpoints").message)
+    assert.matches("no worker", editor:try("variables", { variablesReference = -1 }).message)
+  end)
+end)
+
+describe("the protocol's own test client", function()
+  it("attaches, hits a breakpoint, looks, steps and leaves", function(t)
+    local server = repl.shop(t)
+    local control, file = server:path "control", server:path "shop.lua"
+    local printed = process.output { "node", "spec/dap/client.js", process.TIDEWHEEL, control, file, server[3].address }
+    assert.equal("amount = 21, doubled = 42, reply 42\n", printed)
+  end)
+end)
