@@ -5,7 +5,7 @@
  * A word is a run of letters and digits, in lower case and without accents. In scripts that are
  * written without spaces each character is a word, and a search for several is a phrase.
  */
-#include "lua/runtime/module.h"
+#include "tidewheel.h"
 
 #include <glib.h>
 #include <string.h>

@@ -29,12 +29,17 @@ local function command(usage, summary, run)
   )
 end
 
+---@return integer
+local function number_in(text)
+  return math.tointeger(tonumber(text)) or error(("a number is expected, not '%s'"):format(text), 0)
+end
+
 ---Numbers are a worker's own, so the same one means different things in two of them.
 ---@param session tw.Session
 ---@return integer
 local function id_in(session, text)
   if session.broadcast then error("a number belongs to one worker: choose it with :worker", 0) end
-  return math.tointeger(tonumber(text)) or error(("a number is expected, not '%s'"):format(text), 0)
+  return number_in(text)
 end
 
 local function optional_id(session, text) return text ~= "" and id_in(session, text) or nil end
@@ -140,7 +145,7 @@ command(
     end
     if is_for_others(session) then return end
     local fiber = session:selected_fiber()
-    local number = optional_id(session, rest) or session.selected.number
+    local number = rest ~= "" and number_in(rest) or session.selected.number
     return stack.frame(session:select(fiber, number) or error("the fiber has no frames", 0), number)
   end
 )
