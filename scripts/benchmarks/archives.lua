@@ -5,7 +5,7 @@ local process = require "benchmarks.process"
 
 local PATIENCE = 600
 
--- public-inbox at its fastest for NNTP: version 2, no search index, one process for the one core.
+-- public-inbox at its fastest: version 2, and one process for the one core.
 local INBOX_IMPORT = [[
 use PublicInbox::Config; use PublicInbox::InboxWritable; use PublicInbox::MboxReader;
 my $inbox = PublicInbox::InboxWritable->new(PublicInbox::Config->new->lookup_name($ARGV[1]));
@@ -87,13 +87,12 @@ function archives.million()
   return path, count
 end
 
----@return bench.Archive
-function archives.public_inbox()
+local function public_inbox(level)
   local archive = new_archive "config"
   local environment = { "PI_CONFIG=" .. archive.path, "HOME=" .. archive.folder }
   -- stylua: ignore
   process.run({
-    "public-inbox-init", "-V2", "--indexlevel=basic", "--newsgroup=" .. corpus.GROUP,
+    "public-inbox-init", "-V2", "--indexlevel=" .. level, "--newsgroup=" .. corpus.GROUP,
     corpus.GROUP, archive.folder .. "/inbox", "http://lists.example.org/bench", corpus.ADDRESS,
   }, PATIENCE, environment)
   return timed_import(
@@ -102,6 +101,13 @@ function archives.public_inbox()
     environment
   )
 end
+
+---@return bench.Archive
+function archives.public_inbox() return public_inbox "basic" end
+
+---With the search index that finds phrases, as ours does.
+---@return bench.Archive
+function archives.indexed_inbox() return public_inbox "full" end
 
 ---@return bench.Contender
 function archives.importer(name, import)

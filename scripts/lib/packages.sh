@@ -52,6 +52,8 @@ TEST_PACKAGES=(
   lua-zlib
   lua5.4
   man-db
+  b4
+  lei
   memcached
   mosquitto-clients
   nghttp2-client
@@ -154,6 +156,7 @@ is_provided() {
     nghttp2-client) command -v h2load ;;
     postgresql) test -x "$(pg_config --bindir)/postgres" ;;
     pgbouncer) PATH=$PATH:/usr/sbin command -v pgbouncer ;;
+    b4 | lei) command -v "$1" ;;
     public-inbox) command -v public-inbox-init ;;
     libnss-wrapper) pkg-config nss_wrapper ;;
     libuid-wrapper) pkg-config uid_wrapper ;;

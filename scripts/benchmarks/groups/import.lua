@@ -45,13 +45,13 @@ local EXPORT = ('build/tidewheel news export "$0" %s | grep -c "^From "'):format
 return {
   {
     name = "news.import",
-    title = "Import, each of 10,000 messages (31 MB)",
+    title = "Import and index for search, each of 10,000 messages (31 MB)",
     contenders = {
       archives.importer("Tidewheel", archives.tidewheel),
-      archives.importer("public-inbox", archives.public_inbox),
+      archives.importer("public-inbox", archives.indexed_inbox),
     },
     measure = archives.IMPORT_COST,
-    ratios = { ["public-inbox"] = 10 },
+    ratios = { ["public-inbox"] = 20 },
   },
   command_case("news.maildir", "Import from a Maildir, each of 10,000 messages", maildir, IMPORT),
   command_case("news.inbox", "Import from a public-inbox, each of 10,000 messages", inbox, IMPORT),

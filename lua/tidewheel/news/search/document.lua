@@ -5,6 +5,7 @@
 --- n an attachment's name    d a file in a diff    h a hunk's heading
 --- i the digest of the Message-ID    g a group's id    e alone, in every article
 local Article = require "tidewheel.news.mail.article"
+local charsets = require "tidewheel.news.mail.charsets"
 local crypto = require "tidewheel.crypto"
 local decode = require "tidewheel.news.mail.decode"
 local mail = require "tidewheel.core.mail"
@@ -73,9 +74,10 @@ end
 ---@return tw.news.Document
 function document.of(stored)
   local labels, texts, size = { size = 0 }, {}, 0
+  local charset = not utf8.len(stored.head) and charsets.named_in(stored.head) or nil
   for index, field in ipairs(FIELDS) do
     local value = mail.get(stored.head, field[2])
-    labels[index] = value and words.of(decode.field(value, MAX_FIELD), field[1]) or ""
+    labels[index] = value and words.of(decode.field(value, MAX_FIELD, charset), field[1]) or ""
   end
   labels[#labels + 1] = words.of(stored.message_id, "m") .. document.id_word(stored.message_id)
   for _, part in ipairs(parts_of(record.text(stored)).parts) do
