@@ -27,12 +27,14 @@ BUILD_PACKAGES=(
 
 TEST_PACKAGES=(
   apache2-utils
+  b4
   certbot
   curl
   dnsmasq-base
   faketime
   git
   haproxy
+  lei
   libio-socket-ssl-perl
   libnss-wrapper
   libuid-wrapper
@@ -52,8 +54,6 @@ TEST_PACKAGES=(
   lua-zlib
   lua5.4
   man-db
-  b4
-  lei
   memcached
   mosquitto-clients
   nghttp2-client
@@ -110,6 +110,7 @@ FUZZ_PACKAGES=(
 BENCH_PACKAGES=(
   curl
   libnginx-mod-http-lua
+  libsearch-xapian-perl
   lua-cjson
   lua-cqueues
   lua-luv
@@ -160,6 +161,7 @@ is_provided() {
     public-inbox) command -v public-inbox-init ;;
     libnss-wrapper) pkg-config nss_wrapper ;;
     libuid-wrapper) pkg-config uid_wrapper ;;
+    libsearch-xapian-perl) perl -MSearch::Xapian -e 1 ;;
     libio-socket-ssl-perl) perl -MIO::Socket::SSL -e 1 ;;
     systemd) command -v systemd-socket-activate ;;
     python3-prometheus-client) /usr/bin/python3 -c 'import prometheus_client' ;;

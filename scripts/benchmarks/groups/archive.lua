@@ -62,6 +62,47 @@ local function page(name, title, ours, theirs, mark)
   }
 end
 
+local INDEXED = {
+  ARCHIVES[1],
+  side(2, "public-inbox", function()
+    local archive = archives.indexed_inbox()
+    return contenders.public_inbox("http", function() return archive end)
+  end),
+}
+
+local RARE_WORD = corpus.message_id(1003):match "%x+"
+
+---public-inbox is asked for as many results as our page has, though it shows no excerpts.
+local function search(name, title, word)
+  local case = page(name, title, "?q=" .. word, "?l=25&q=" .. word, "Member ")
+  case.contenders, case.ratios = INDEXED, { ["public-inbox"] = 5 }
+  return case
+end
+
+local MILLION = side(1, "Tidewheel", function()
+  return contenders.tidewheel(('protocol = "http", archive = %q'):format((archives.million())))
+end)
+
+local function search_million(name, word)
+  local path = ("/%s/?q=%s"):format(corpus.GROUP, word)
+  local work = { request = ("GET %s HTTP/1.1\r\nHost: localhost\r\n\r\n"):format(path), reply = "" }
+  work.connections = 1
+  return {
+    name = "million.search_" .. name,
+    title = ("p99 of a search for a %s word, of a million"):format(name),
+    contenders = { MILLION },
+    measure = {
+      unit = "us",
+      warm_up = get({ path }, "Member ").warm_up,
+      sample = function(server, seconds)
+        return { cost = load.wrk(server.port, work, seconds).p99_us }
+      end,
+    },
+    at_most = 100000,
+    on_request = true,
+  }
+end
+
 local function gzip(name, title, count)
   local path, mails = "/" .. name .. ".txt", {}
   for number = 1, count do
@@ -88,6 +129,10 @@ return {
   page("message", "a message", NUMBER, ID .. "/"),
   page("thread", "a thread of five", NUMBER .. "/thread", ID .. "/T/"),
   page("feed", "a group's feed", "feed.atom", "new.atom", "</feed>"),
+  search("search", "25 results for a common word", "socket"),
+  search("search_rare", "the result for a rare word", RARE_WORD),
+  search_million("common", "socket"),
+  search_million("rare", RARE_WORD),
   gzip("gzip", "A 3 KB file, gzipped (by nginx at level 4)", 1),
   gzip("gzip_large", "A 1 MB file, gzipped (by nginx at level 4)", 320),
 }

@@ -61,6 +61,7 @@ rules.ARCHIVE = schema.record {
     newsreader = schema.string {
       "The news server that pages name, such as `nntps://news.example.org`",
       shown = "One in this configuration",
+    },
     inboxes = schema.map {
       "Other names for groups in addresses, such as `{ git = \"org.kernel.vger.git\" }`",
       of = schema.string(),

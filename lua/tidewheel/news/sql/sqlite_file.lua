@@ -183,7 +183,9 @@ function sqlite_file.search(file, search)
   db:row "BEGIN"
   local function matches(...)
     db:limit_time(search.timeout)
-    local rows = search_index.matches(...)
+    local ok, rows = pcall(search_index.matches, ...) ---@type boolean, any
+    -- Only a plain table keeps its fields on the way to the loop.
+    if not ok then error(rows.code == "timeout" and { code = "timeout" } or rows, 0) end
     db:limit_time(file.timeout)
     return rows
   end
