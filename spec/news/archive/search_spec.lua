@@ -254,6 +254,11 @@ describe("the archive", function()
     assert.equal("c a", names(tool "b4 -n mbox -o - a@example.org"))
     assert.matches("+high", tool "b4 -n am -o - p@example.org", 1, true)
     local lei = 'trap "lei daemon-kill" EXIT; lei q --no-import-remote -O "$0all/" -f mboxrd water'
-    assert.equal("p c a", names(tool(lei)))
+    local fetched = {}
+    for name in names(tool(lei)):gmatch "%S+" do
+      fetched[#fetched + 1] = name
+    end
+    table.sort(fetched) -- lei's workers finish in any order
+    assert.same({ "a", "c", "p" }, fetched)
   end)
 end)
