@@ -45,7 +45,8 @@ describe("an editor that has attached", function()
     local editor, stop, client = stopped_at(t, 5)
     local scopes = editor:scopes(stop.frame)
     local function assign(holder, name, value)
-      local arguments = { variablesReference = holder.variablesReference, name = name, value = value }
+      local arguments =
+        { variablesReference = holder.variablesReference, name = name, value = value }
       return editor:ask("setVariable", arguments).value
     end
     assert.equal("21", editor:parts(scopes.Locals).amount.value)
@@ -67,7 +68,10 @@ describe("an editor that has attached", function()
     local list = editor:evaluate "local l = { n = 1 } for i = 1, 5000 do l[i] = -i end return l"
     assert.equal(5000, list.indexedVariables)
     local page = editor:parts(list, { filter = "indexed", start = 4000, count = 2 })
-    assert.same({ "-4001", "-4002" }, { page["[4001]"].value, page["[4002]"].value, page["[4003]"] })
+    assert.same(
+      { "-4001", "-4002" },
+      { page["[4001]"].value, page["[4002]"].value, page["[4003]"] }
+    )
     assert.equal("n", next(editor:parts(list, { filter = "named" })))
   end)
 
@@ -209,7 +213,10 @@ describe("an editor that has attached", function()
       assert.is_table(editor:ask("threads").threads)
     end
     assert.matches("not a request", editor:try("rewind%").message)
-    assert.matches("threadId must be of type integer", editor:try("next", { threadId = "a" }).message)
+    assert.matches(
+      "threadId must be of type integer",
+      editor:try("next", { threadId = "a" }).message
+    )
     assert.matches("source is missing", editor:try("setBreakpoints").message)
     assert.matches("no worker", editor:try("variables", { variablesReference = -1 }).message)
   end)
@@ -219,7 +226,14 @@ describe("the protocol's own test client", function()
   it("attaches, hits a breakpoint, looks, steps and leaves", function(t)
     local server = repl.shop(t)
     local control, file = server:path "control", server:path "shop.lua"
-    local printed = process.output { "node", "spec/dap/client.js", process.TIDEWHEEL, control, file, server[3].address }
+    local printed = process.output {
+      "node",
+      "spec/dap/client.js",
+      process.TIDEWHEEL,
+      control,
+      file,
+      server[3].address,
+    }
     assert.equal("amount = 21, doubled = 42, reply 42\n", printed)
   end)
 end)

@@ -32,7 +32,9 @@ end
 ---The whole response.
 function Editor:try(command, arguments)
   self.seq = self.seq + 1
-  self:write(json.encode { seq = self.seq, type = "request", command = command, arguments = arguments })
+  self:write(
+    json.encode { seq = self.seq, type = "request", command = command, arguments = arguments }
+  )
   return self:response(self.seq)
 end
 
@@ -44,9 +46,12 @@ function Editor:ask(command, arguments)
 end
 
 function Editor:event(name, pattern)
-  return self:take(name .. " " .. (pattern or ""), function(message)
-    return message.event == name and (not pattern or message.body.output:find(pattern))
-  end).body
+  return self:take(
+    name .. " " .. (pattern or ""),
+    function(message)
+      return message.event == name and (not pattern or message.body.output:find(pattern))
+    end
+  ).body
 end
 
 ---Each breakpoint is a line, or a table as the protocol has it.

@@ -280,7 +280,8 @@ describe("a script for all workers", function()
   end
 
   it("runs Lua, :stack and :frame only where a fiber has stopped", function(t)
-    local lines = { ":break shop.lua:5", ":wait", ":stack", ":frame 1", "amount + 1000", ":continue" }
+    local lines =
+      { ":break shop.lua:5", ":wait", ":stack", ":frame 1", "amount + 1000", ":continue" }
     local result = run_at_stop(t, "21\n", table.unpack(lines))
     assert.equal(0, result.status, result.stderr)
     assert.matches("%] 1021\n", result.stdout)

@@ -6,8 +6,19 @@ local version = require "tidewheel.core.version"
 ---@field declare fun(command: any) # adds its arguments to an argparse command
 ---@field run fun(args: table, parser: any): integer? # gives the exit status; an error is printed
 
-local COMMANDS =
-  { "serve", "check", "status", "reload", "stop", "repl", "dap", "run", "news", "completion", "manual" }
+local COMMANDS = {
+  "serve",
+  "check",
+  "status",
+  "reload",
+  "stop",
+  "repl",
+  "dap",
+  "run",
+  "news",
+  "completion",
+  "manual",
+}
 
 ---A command needs no other to be loaded, unless it describes them all.
 local function needed(argv)

@@ -25,7 +25,12 @@ end
 local function given(text) return text and text:find "%S" and text or nil end
 
 local function identity(line, options)
-  return plain.encode { line, options.condition or false, options.hits or false, options.log or false }
+  return plain.encode {
+    line,
+    options.condition or false,
+    options.hits or false,
+    options.log or false,
+  }
 end
 
 ---Replaces those of one file. One that is as it was keeps its id, and so its count of hits.
@@ -39,11 +44,15 @@ function Breakpoints:replace(path, source, wishes)
     known[identity(breakpoint.line, breakpoint.options)] = breakpoint
   end
   for i, wish in ipairs(wishes) do
-    local options =
-      { condition = given(wish.condition), hits = given(wish.hitCondition), log = given(wish.logMessage) }
+    local options = {
+      condition = given(wish.condition),
+      hits = given(wish.hitCondition),
+      log = given(wish.logMessage),
+    }
     local key = identity(wish.line, options)
     self.last_id = self.last_id + 1
-    list[i] = known[key] or { id = self.last_id, source = source, line = wish.line, options = options }
+    list[i] = known[key]
+      or { id = self.last_id, source = source, line = wish.line, options = options }
     known[key] = nil
   end
   self.by_file[path] = list

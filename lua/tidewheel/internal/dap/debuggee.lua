@@ -35,7 +35,10 @@ local function run_script(fd, argv)
   local session = core.fiber(serve_editor, fd)
   core.loop()
   core.fiber(end_with_script, session)
-  return require("tidewheel.internal.cli.run").run { script = argv[3], args = { table.unpack(argv, 4) } }
+  return require("tidewheel.internal.cli.run").run {
+    script = argv[3],
+    args = { table.unpack(argv, 4) },
+  }
 end
 
 ---@param argv string[] # "debuggee", and then the arguments of `serve` or `run`

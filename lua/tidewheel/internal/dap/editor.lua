@@ -114,7 +114,8 @@ function Editor:receive()
     local is_request = message.type == "request" and request.seq == message.seq
     if is_request and type(request.arguments) == "table" then return request end
     if message.type ~= "response" then
-      problem = problem or 'a message must have the type "request", a seq, and arguments as an object'
+      problem = problem
+        or 'a message must have the type "request", a seq, and arguments as an object'
       self:respond(request, false, "malformed message: " .. problem)
     end
   end

@@ -84,7 +84,9 @@ local function posts_for(self)
   local posts, editor = {}, self.editor
   function posts.context() end
   function posts.stopped() end
-  function posts.output(_, text, style) editor:print(text .. "\n", style == "error" and "stderr" or nil) end
+  function posts.output(_, text, style)
+    editor:print(text .. "\n", style == "error" and "stderr" or nil)
+  end
 
   function posts.stop(worker, stop)
     worker.stop = stop
@@ -102,7 +104,10 @@ local function posts_for(self)
 
   function posts.continued(worker, fiber)
     worker.stop = nil
-    editor:event("continued", { threadId = self:thread_id(worker, fiber), allThreadsContinued = false })
+    editor:event(
+      "continued",
+      { threadId = self:thread_id(worker, fiber), allThreadsContinued = false }
+    )
   end
 
   function posts.ended(worker, fiber)

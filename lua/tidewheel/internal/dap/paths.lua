@@ -6,9 +6,7 @@ Paths.__index = Paths
 ---@field private mappings { localRoot: string, remoteRoot: string }[]
 
 ---Windows's editors spell one path with either slash, and with a drive letter in either case.
-local function normal(path)
-  return (path:gsub("\\", "/"):gsub("^%a:", string.lower):gsub("/+$", ""))
-end
+local function normal(path) return (path:gsub("\\", "/"):gsub("^%a:", string.lower):gsub("/+$", "")) end
 
 ---@param mappings? { localRoot: string, remoteRoot: string }[]
 ---@return tw.PathMap
@@ -22,7 +20,8 @@ local function translate(self, path, from, to)
     local root = normal(mapping[from])
     if #root > best and path:sub(1, #root + 1) == root .. "/" then
       local separator = mapping[to]:match "\\" or "/"
-      best, found = #root, mapping[to]:gsub("[/\\]+$", "") .. path:sub(#root + 1):gsub("/", separator)
+      best, found =
+        #root, mapping[to]:gsub("[/\\]+$", "") .. path:sub(#root + 1):gsub("/", separator)
     end
   end
   return found

@@ -104,13 +104,17 @@ end
 function answers.launch(adapter, arguments)
   if has_debuggee(adapter) then error("something is being debugged already", 0) end
   map_paths(adapter, arguments)
-  local config, script = optional(arguments, "config", "string"), optional(arguments, "script", "string")
-  if not config == not script then error("launch needs either `config` or `script`, as a path", 0) end
+  local config, script =
+    optional(arguments, "config", "string"), optional(arguments, "script", "string")
+  if not config == not script then
+    error("launch needs either `config` or `script`, as a path", 0)
+  end
   local argv = config and { "serve", config, arguments.watch and "--watch" or nil }
     or { "run", script, table.unpack(optional(arguments, "args", "table") or {}) }
   argv[2] = adapter.paths:to_server(argv[2])
   local cwd = optional(arguments, "cwd", "string")
-  local options = { cwd = cwd and adapter.paths:to_server(cwd), env = optional(arguments, "env", "table") }
+  local options =
+    { cwd = cwd and adapter.paths:to_server(cwd), env = optional(arguments, "env", "table") }
   adapter.workers:launch(argv, options)
   adapter.has_begun:await()
   if adapter.is_over:is_done() then error(argv[2] .. " did not start: see its output", 0) end
@@ -164,7 +168,8 @@ local IN_ORDER = "initialize attach launch setBreakpoints setExceptionBreakpoint
 function answers.threads(adapter)
   local asked, threads, is_listed = {}, json.array {}, {}
   for i, worker in ipairs(adapter.workers.list) do
-    asked[i] = { worker, tw.fiber(worker.rpc.try, worker.rpc, PATIENCE_FOR_THREADS, "inspect", "fibers") }
+    asked[i] =
+      { worker, tw.fiber(worker.rpc.try, worker.rpc, PATIENCE_FOR_THREADS, "inspect", "fibers") }
   end
   local function add(worker, fiber, name)
     threads[#threads + 1] = { id = adapter:thread_id(worker, fiber), name = name }
@@ -172,7 +177,8 @@ function answers.threads(adapter)
   end
   for _, question in ipairs(asked) do
     local worker, ok, fibers, unlisted = question[1], question[2]:await()
-    local note = not ok and " (not answering)" or unlisted > 0 and (" (%d more fibers)"):format(unlisted)
+    local note = not ok and " (not answering)"
+      or unlisted > 0 and (" (%d more fibers)"):format(unlisted)
     add(worker, 0, ("worker %d%s"):format(worker.pid, note or ""))
     for _, fiber in ipairs(ok and fibers or {}) do
       add(worker, fiber.id, fiber.name)
@@ -221,7 +227,10 @@ end
 
 function answers.source(adapter, arguments)
   local path = adapter.files[required(arguments, "sourceReference", "integer")]
-  return { content = source.read(path) or error("that file cannot be read", 0), mimeType = "text/x-lua" }
+  return {
+    content = source.read(path) or error("that file cannot be read", 0),
+    mimeType = "text/x-lua",
+  }
 end
 
 ---@async
@@ -229,7 +238,8 @@ function answers.scopes(adapter, arguments)
   local worker, handle = referred_to(adapter, arguments, "frameId")
   local scopes = inspect(worker, "scopes", handle)
   for i, scope in ipairs(scopes) do
-    scopes[i] = { name = scope.name, variablesReference = reference(worker, scope.handle), expensive = false }
+    scopes[i] =
+      { name = scope.name, variablesReference = reference(worker, scope.handle), expensive = false }
   end
   scopes[1].presentationHint = "locals"
   return { scopes = scopes }
@@ -249,7 +259,8 @@ end
 ---@async
 function answers.variables(adapter, arguments)
   local worker, handle = referred_to(adapter, arguments, "variablesReference")
-  local range, count = { named = arguments.filter == "named" }, optional(arguments, "count", "integer")
+  local range, count =
+    { named = arguments.filter == "named" }, optional(arguments, "count", "integer")
   if arguments.filter == "indexed" then
     range.first = (optional(arguments, "start", "integer") or 0) + 1
     range.count = count ~= 0 and count or nil
@@ -265,7 +276,12 @@ function answers.exceptionInfo(adapter, arguments)
   local stop = thread_in(adapter, arguments).worker.stop
   local failure = stop and stop.failure or error("that thread has not stopped at an error", 0)
   local details = { message = failure.message, stackTrace = failure.traceback }
-  return { exceptionId = "error", description = failure.message, breakMode = "unhandled", details = details }
+  return {
+    exceptionId = "error",
+    description = failure.message,
+    breakMode = "unhandled",
+    details = details,
+  }
 end
 
 -- Acting
@@ -283,10 +299,16 @@ local function about_workers(adapter, word, which)
   local workers = adapter.workers.master and adapter.workers:ask_master("status").workers
     or error("there are no workers without a server", 0)
   if word == "workers" then
-    return table.concat(columns.lay_out({ { "NUMBER", "slot" }, table.unpack(columns.WORKERS) }, workers), "\n")
+    return table.concat(
+      columns.lay_out({ { "NUMBER", "slot" }, table.unpack(columns.WORKERS) }, workers),
+      "\n"
+    )
   end
   for _, worker in ipairs(workers) do
-    if worker.pid == tonumber(which) or worker.slot == tonumber(which) and worker.state == "serving" then
+    if
+      worker.pid == tonumber(which)
+      or worker.slot == tonumber(which) and worker.state == "serving"
+    then
       adapter.chosen = adapter.workers:find("pid", worker.pid)
       return ("outside a frame, lines now run in worker %d"):format(worker.pid)
     end
@@ -328,7 +350,9 @@ end
 ---@async
 function answers.pause(adapter, arguments)
   local thread = thread_in(adapter, arguments)
-  if thread.fiber == 0 then error("a worker is never stopped as a whole: pause one of its fibers", 0) end
+  if thread.fiber == 0 then
+    error("a worker is never stopped as a whole: pause one of its fibers", 0)
+  end
   inspect(thread.worker, "pause", thread.fiber)
 end
 
@@ -342,7 +366,8 @@ local requests = {}
 function requests.answer(adapter, request)
   local answer = answers[request.command]
     or error(("%q is not a request that this adapter knows"):format(request.command), 0)
-  local _turn <close> = IN_ORDER:find("%f[%w]" .. request.command .. "%f[%W]") and adapter.turn:guard()
+  local _turn <close> = IN_ORDER:find("%f[%w]" .. request.command .. "%f[%W]")
+    and adapter.turn:guard()
   return answer(adapter, request.arguments)
 end
 

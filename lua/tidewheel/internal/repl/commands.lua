@@ -171,7 +171,10 @@ command(
     if not file or (after ~= "" and not condition) then
       error("a breakpoint is FILE:LINE [if CONDITION]", 0)
     end
-    return listing.new(BREAKPOINTS, { debugger:add(file, tonumber(line), { condition = condition }) })
+    return listing.new(
+      BREAKPOINTS,
+      { debugger:add(file, tonumber(line), { condition = condition }) }
+    )
   end
 )
 
@@ -188,9 +191,7 @@ end)
 
 ---@async
 command("wait", "Wait until a fiber has stopped; for scripts", function(session)
-  if not session.debugger:can_stop() then
-    error("there is no breakpoint", 0)
-  end
+  if not session.debugger:can_stop() then error("there is no breakpoint", 0) end
   session:await_stop()
   if session.debugger.stop then session.rpc:post "stopped" end
 end)

@@ -211,7 +211,9 @@ function Debugger:catch(on)
 end
 
 ---Whether a fiber is stopped, or anything is set that could stop one.
-function Debugger:can_stop() return (self.stop or self.breakpoints[1] or failures.watchers[self]) ~= nil end
+function Debugger:can_stop()
+  return (self.stop or self.breakpoints[1] or failures.watchers[self]) ~= nil
+end
 
 ---@param id? integer # all of them by default
 function Debugger:delete(id)
@@ -281,8 +283,7 @@ end
 ---@param on_notice fun(text: string)
 ---@return tw.Debugger
 function Debugger.new(on_stop, on_notice)
-  local self =
-    { breakpoints = {}, last_id = 0, on_stop = on_stop, on_notice = on_notice }
+  local self = { breakpoints = {}, last_id = 0, on_stop = on_stop, on_notice = on_notice }
   active[self] = true
   return setmetatable(self, Debugger)
 end

@@ -111,7 +111,8 @@ function Inspector:scopes(handle)
   return {
     { name = "Locals", handle = self:keep { place = place, scope = "locals" } },
     { name = "Upvalues", handle = self:keep { place = place, scope = "upvalues" } },
-    core.is_connection(owner) and { name = "Connection", handle = self:keep { value = owner } } or nil,
+    core.is_connection(owner) and { name = "Connection", handle = self:keep { value = owner } }
+      or nil,
   }
 end
 
@@ -153,7 +154,9 @@ function Inspector:run(text, place, call)
   session.selected = place or text:find "^%s*:%a" and session.selected or nil
   ---@async
   session:perform(function() results = table.pack(pcall(call)) end, true)
-  if not results then error("a fiber has stopped meanwhile, so this goes on in the background", 0) end
+  if not results then
+    error("a fiber has stopped meanwhile, so this goes on in the background", 0)
+  end
   if not results[1] then error(show.error(results[2]), 0) end
   return table.pack(table.unpack(results, 2, results.n))
 end
@@ -263,7 +266,9 @@ end
 ---@param id integer
 function Inspector:pause(id)
   local fiber, debugger = look.fiber(id), self.session.debugger
-  if debugger.stop then error("another fiber is stopped in this worker: let that go on first", 0) end
+  if debugger.stop then
+    error("another fiber is stopped in this worker: let that go on first", 0)
+  end
   self:follow(fiber, debugger.pause, fiber)
 end
 

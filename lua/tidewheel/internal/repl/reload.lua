@@ -217,7 +217,9 @@ local Report = {}
 
 function Report.__view(report)
   local text = ("reloaded %s (functions replaced: %d)"):format(report.file, report.functions)
-  if report.offloaded then text = text .. "\noffloaded calls use it from now on, with fresh state" end
+  if report.offloaded then
+    text = text .. "\noffloaded calls use it from now on, with fresh state"
+  end
   for _, outcome in ipairs { "kept", "reset" } do
     local names = table.concat(report[outcome], ", ")
     if names ~= "" then text = ("%s\n%s: %s"):format(text, outcome, names) end
@@ -259,7 +261,9 @@ local function reload(name, choices)
   local files = sources.find(name)
   local offloaded = offloaded_as(name, files[1] and files[1].path or name)
   if not files[1] then
-    if not offloaded[1] then error(("%s is not a module or a file that is loaded"):format(name), 0) end
+    if not offloaded[1] then
+      error(("%s is not a module or a file that is loaded"):format(name), 0)
+    end
     local report = { file = pinned.files[offloaded[1]].path, functions = 0, kept = {}, reset = {} }
     report.offloaded = renew_offloaded(offloaded)
     return setmetatable(report, Report)

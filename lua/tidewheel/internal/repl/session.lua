@@ -250,7 +250,9 @@ end
 
 ---Logs a line whatever the log's level: this is the record of what was done to the server.
 function Session:record(text)
-  if supervisor.active then log.sink("info", ("repl (%s): %s"):format(self.options.client, text)) end
+  if supervisor.active then
+    log.sink("info", ("repl (%s): %s"):format(self.options.client, text))
+  end
 end
 
 ---What the client may call.

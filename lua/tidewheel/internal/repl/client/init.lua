@@ -38,9 +38,7 @@ function Prompt:call(targets, ...)
   self.running = true
   for i, call in ipairs(calls) do
     local answered, outcome, detail = call:await()
-    if not answered then
-      outcome = complain(("process %d has ended"):format(targets[i].pid))
-    end
+    if not answered then outcome = complain(("process %d has ended"):format(targets[i].pid)) end
     if outcome ~= "ok" then
       worst, problem = outcome, detail
     end
