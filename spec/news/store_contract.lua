@@ -215,14 +215,22 @@ return function(it, assert, open)
   with_store("takes deliveries, and remembers what it has from a public-inbox", function(store)
     local record = require("tidewheel.news.mail.message").receive(support.message "a")
     assert(store.commit {
-      { kind = "import", group = "one", record = record, blob = { source = "s", hash = "aa", number = 5 } },
+      {
+        kind = "import",
+        group = "one",
+        record = record,
+        blob = { source = "s", hash = "aa", number = 5 },
+      },
       { kind = "mark", group = "one", positions = { s = "here" }, high = 7 },
     })
     assert.same({ 1, 5, 7 }, marks(store, "one"))
     assert.equal("here", store:position("one", "s"))
     assert.same({ { hash = "aa" } }, store:blobs("one", "s", ""))
     assert.equal(8, store:deliver(support.message "b", "one"))
-    assert.equal("one:5", store.commit({ { kind = "withdraw", group = "one", hash = "aa" } })[1].xref)
+    assert.equal(
+      "one:5",
+      store.commit({ { kind = "withdraw", group = "one", hash = "aa" } })[1].xref
+    )
     assert.same({ 1, 8, 8 }, marks(store, "one"))
   end)
 

@@ -134,7 +134,9 @@ function actions.import(args)
   end
   if args.create or not may_be_delivery(args) then
     local ok, failure = pcall(target, true)
-    if not ok then return defer((failure --[[@as table]]).message or failure) end
+    if not ok then
+      return defer((failure --[[@as table]]).message or failure)
+    end
   end
   local totals, failure = import(store or target, args.group, args.path, options)
   io.stderr:write(clear_line)

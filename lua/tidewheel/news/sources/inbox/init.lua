@@ -142,7 +142,8 @@ function inbox.read(path, repositories, sink)
   for at, epoch in ipairs(epochs) do
     local list <close> = write_list(db, at)
     is_whole = epoch:read(list.path, sink) and is_whole
-    positions[epoch.source] = table.concat({ epoch.count, high or 0, sink.max_size, epoch.tips }, " ")
+    positions[epoch.source] =
+      table.concat({ epoch.count, high or 0, sink.max_size, epoch.tips }, " ")
   end
   if is_whole then sink:mark(positions, high or total) end
 end
