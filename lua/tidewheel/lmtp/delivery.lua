@@ -60,9 +60,10 @@ end
 ---@param text string
 ---@return string[] answers # in the order of the recipients
 function delivery.file(conn, mail, text)
-  local article, answers, filed = Article.parse(text), {}, {}
+  local head = Article.parse(text:sub(1, text:find("\r\n\r\n", 1, true) or -1))
+  local answers, filed = {}, {}
   for index, to in ipairs(mail) do
-    local group = recipients.group(to.route, article)
+    local group = recipients.group(to.route, head)
     local envelope = { sender = mail.sender, recipient = to.address, group = group }
     local answer = filed[group] or group and attempt(conn, envelope, text) or NO_LIST
     if group and answer:find "^2" then filed[group] = answer end

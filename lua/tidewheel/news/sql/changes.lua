@@ -18,8 +18,18 @@ local DROPPED_AT_ONCE = 500 -- articles, so that other writers get their turns
 local DROPPED = "x"
 
 ---@alias tw.news.ChangeKind
----| "add"|"import"|"reject"|"remove"|"create"|"describe"|"drop"|"feed"|"guard"|"index"
----| "withdraw"|"mark"
+---| "add"
+---| "import"
+---| "reject"
+---| "remove"
+---| "create"
+---| "describe"
+---| "drop"
+---| "feed"
+---| "guard"
+---| "index"
+---| "withdraw"
+---| "mark"
 
 ---@class tw.news.Change
 ---@field kind tw.news.ChangeKind
@@ -45,7 +55,7 @@ local DROPPED = "x"
 ---@field number? integer # of an imported article in its group, even if it was there already
 ---@field second_id? string # that an imported article was given
 ---@field others? string[] # after a removal, the ids of other texts that came with the same id
----@field left? integer # articles, after a drop or "index"; it is to be repeated until there is none
+---@field left? integer # articles, after a drop or "index"; repeat it until there is none
 
 local changes = { MAX_NUMBER = MAX_NUMBER, DROPPED = DROPPED, REMOVED = REMOVED }
 
@@ -300,7 +310,8 @@ function apply.import(batch, change)
     obstacle, twin = batch:look_up(article, group)
   end
   local own_id = change.record.message_id
-  local blob, result = change.blob, nil
+  local blob = change.blob
+  local result
   if obstacle == "duplicate" then
     result = refuse("duplicate", "%s is already there", own_id)
     result.number = number_in(assert(twin).xref, group)

@@ -61,7 +61,7 @@ local function replay(db, epochs, resumes)
   return total
 end
 
----public-inbox-purge and -edit rewrite the history, and leave no record of the blobs that they drop.
+---public-inbox-purge and -edit rewrite the history, and leave no record of the blobs they drop.
 ---They keep its length and its other blobs. A history that has lost either is some other one.
 ---@param epoch tw.news.Repository
 ---@param sink tw.news.Sink
