@@ -91,7 +91,8 @@ describe("an editor that has attached", function()
   it("can cancel a line that never ends", function(t)
     local server = repl.shop(t)
     local editor = dap.attach(t, server)
-    editor:write '{"seq":99,"type":"request","command":"evaluate","arguments":{"expression":"while true do end"}}'
+    local arguments = '{"expression":"while true do end"}'
+    editor:write('{"seq":99,"type":"request","command":"evaluate","arguments":' .. arguments .. "}")
     server:expect_log "while true do end"
     editor:ask("cancel", { requestId = 99 })
     assert.is_false(editor:response(99).success)

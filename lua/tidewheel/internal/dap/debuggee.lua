@@ -15,7 +15,7 @@ local function is_working()
   return false
 end
 
----The session would keep the script's `tw.run` going for ever, so it ends when nothing else is left.
+---The session would keep the script's `tw.run` going, so it ends when nothing else is left.
 ---@async
 local function end_with_script(session)
   repeat

@@ -24,7 +24,7 @@ local TIME_TO_END = 5000 -- for what was launched, before it is killed
 ---@field threads table<integer, tw.DapThread> # by the editor's id
 ---@field thread_ids table<string, integer>
 ---@field last_thread integer
----@field files table<string|integer, integer|string> # that the editor lacks, and their numbers
+---@field files table # that the editor lacks, and their numbers
 ---@field line_offset integer # -1 if the editor counts lines from 0
 ---@field first_column integer
 ---@field turn tw.Mutex # requests that set things up are answered in order

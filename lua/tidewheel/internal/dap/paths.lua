@@ -1,9 +1,9 @@
 --- Paths on the editor's machine and on the server's.
-local Paths = {}
-Paths.__index = Paths
 
 ---@class tw.PathMap
----@field private mappings { localRoot: string, remoteRoot: string }[]
+---@field package mappings { localRoot: string, remoteRoot: string }[]
+local Paths = {}
+Paths.__index = Paths
 
 ---Windows's editors spell one path with either slash, and with a drive letter in either case.
 local function normal(path) return (path:gsub("\\", "/"):gsub("^%a:", string.lower):gsub("/+$", "")) end

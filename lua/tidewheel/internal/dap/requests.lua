@@ -106,7 +106,7 @@ function answers.launch(adapter, arguments)
   map_paths(adapter, arguments)
   local config, script =
     optional(arguments, "config", "string"), optional(arguments, "script", "string")
-  if not config == not script then
+  if (config == nil) == (script == nil) then
     error("launch needs either `config` or `script`, as a path", 0)
   end
   local argv = config and { "serve", config, arguments.watch and "--watch" or nil }

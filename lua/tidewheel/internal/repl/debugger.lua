@@ -14,14 +14,14 @@ local WATCH_INTERVAL = 10
 
 ---@class tw.Stop
 ---@field fiber tw.Fiber
----@field thread thread
----@field depth integer
----@field line integer
----@field names string[]
----@field since number
+---@field thread? thread
+---@field depth? integer
+---@field line? integer
+---@field names? string[]
+---@field since? number
 ---@field held tw.Fiber[]
 ---@field breakpoint? tw.Breakpoint
----@field in_ours boolean
+---@field in_ours? boolean
 ---@field is_pause? boolean
 ---@field failure? tw.Failure # the error at which it stopped
 ---@field frames? tw.StackFrame[] # with a failure: copies, as they were when that was raised
@@ -204,7 +204,7 @@ function Debugger:catch(on)
   failures.watchers[self] = on
       and function(failure, fiber, copies)
         if self.stop or self.step then return end
-        self.stop = { fiber = fiber, frames = copies, failure = failure, held = {} } --[[@as tw.Stop]]
+        self.stop = { fiber = fiber, frames = copies, failure = failure, held = {} }
         self.on_stop(self.stop)
       end
     or nil

@@ -2,7 +2,6 @@
 --- plain data. A frame or a value that can be expanded goes by a number, its handle.
 local core = require "tidewheel.core"
 local dump = require "tidewheel.internal.fiber.dump"
-local frames = require "tidewheel.internal.repl.frames"
 local look = require "tidewheel.internal.repl.look"
 local show = require "tidewheel.internal.repl.show"
 local sources = require "tidewheel.internal.repl.sources"
@@ -12,14 +11,14 @@ local variables = require "tidewheel.internal.repl.variables"
 local MAX_FIBERS = 500 -- that are listed; an editor shows them all at each stop
 local KEPT_HANDLES, LAST_HANDLE = 20000, (1 << 19) - 1
 
----@class tw.Handle
+---@class tw.Inspected
 ---@field place? { fiber: tw.Fiber, number: integer, func: function, among_all: true } # a frame
 ---@field scope? "locals"|"upvalues" # of that frame
 ---@field value? any # or a table, a connection or a function
 
 ---@class tw.Inspector
 ---@field private session tw.Session
----@field private handles table<integer, tw.Handle>
+---@field private handles table<integer, tw.Inspected>
 ---@field private last_handle integer
 ---@field private breakpoints table<integer, tw.Breakpoint> # by the editor's ids
 local Inspector = {}
@@ -32,7 +31,7 @@ function Inspector.new(session)
   return setmetatable(self, Inspector)
 end
 
----@param handle tw.Handle
+---@param handle tw.Inspected
 ---@return integer
 function Inspector:keep(handle)
   self.last_handle = self.last_handle % LAST_HANDLE + 1
@@ -41,7 +40,7 @@ function Inspector:keep(handle)
   return self.last_handle
 end
 
----@return tw.Handle
+---@return tw.Inspected
 function Inspector:find(number)
   return self.handles[number] or error("that is from an earlier stop, and is gone", 0)
 end
@@ -72,7 +71,7 @@ function Inspector:fibers()
   local listed, stop = {}, self.session.debugger.stop
   if stop then
     local name = stop.failure and stop.failure.connection or name_of(stop.fiber)
-    listed[1] = { id = stop.fiber.id, name = name or "fiber " .. stop.fiber.id }
+    listed[1] = { id = stop.fiber.id, name = name or ("fiber " .. stop.fiber.id) }
   end
   local oldest = core.fibers(nil, 0, MAX_FIBERS)
   for _, fiber in ipairs(oldest) do
@@ -126,15 +125,15 @@ function Inspector:describe(value, place)
   }
 end
 
----@param handle tw.Handle
----@param range? tw.Range
+---@param handle tw.Inspected
+---@param range? tw.PartRange
 ---@return tw.Part[]
 function Inspector:parts(handle, range)
   if not handle.scope then return variables.of_value(handle.value, range or {}) end
   return variables.of_frame(self:frame_at(handle.place), handle.scope)
 end
 
----@param range tw.Range
+---@param range tw.PartRange
 function Inspector:variables(number, range)
   local handle, list = self:find(number), {}
   for i, part in ipairs(self:parts(handle, range)) do

@@ -15,7 +15,7 @@ local MAX_PARTS, MAX_KEYS_SEEN = 1000, 100000
 ---@field note? string # in place of a value
 
 ---Which of a table's parts are wanted: a run of its list, its other keys alone, or by default both.
----@alias tw.Range { first: integer?, count: integer?, named: boolean? }
+---@alias tw.PartRange { first: integer?, count: integer?, named: boolean? }
 
 local function fields_of(value)
   local fields = type(value) == "userdata" and debug.getuservalue(value, 1) or value
@@ -69,7 +69,7 @@ local function upvalues_of(fn)
 end
 
 ---@param value any
----@param range tw.Range
+---@param range tw.PartRange
 ---@return tw.Part[]
 function variables.of_value(value, range)
   if type(value) == "function" then return upvalues_of(value) end

@@ -92,7 +92,7 @@ end
 function control.serve(master, fd)
   local own, rpc = setmetatable({}, { __index = commands }), nil
   ---From now on, each new worker waits up to `ms` for the client's `worker_starts` to return.
-  function own.follow(_, ms) WorkerHandle.followers[rpc] = ms end
+  function own.follow(_, ms) WorkerHandle.followers[assert(rpc)] = ms end
   rpc = Rpc.open(fd, { commands = own, owner = master })
   return rpc
 end
