@@ -153,7 +153,6 @@ rules.PROXY = schema.record {
   fields = schema.merge(rules.UPSTREAM, {
     headers = schema.derive(rules.UPSTREAM.headers, { check = proxy_headers }),
     max_requests = schema.count { "In flight to each backend, from one worker", default = 256 },
-    max_waiting = schema.count { "That wait for room; 503", default = 2048 },
     queue_timeout = schema.duration { "To wait for room; 503", default = "5s" },
     lookup_interval = schema.duration { "Between lookups of a backend's name", default = "5s" },
     strip = schema.string { "A prefix to take off each path", check = prefix },
