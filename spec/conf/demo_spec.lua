@@ -27,6 +27,12 @@ describe("the demo's front page", function()
     assert.is_true(count > 5)
   end)
 
+  it("has a search that finds the demo's mail", function(t)
+    local url = serve(t)
+    local action, word = process.curl(url .. "/").stdout:match 'action="([^"]*)".-value="(%w+)"'
+    assert.matches("Spring tides", process.curl(url .. action .. "?q=" .. word).stdout)
+  end)
+
   it("has a form whose text comes back as text", function(t)
     local reply =
       process.curl("-i", "--data-urlencode", "text=<b> café", serve(t) .. "/echo").stdout
