@@ -3,7 +3,7 @@
 local tw = require "tidewheel"
 
 local LARGE = 256 * 1024
-local PIECE = 32 * 1024
+local PIECE = 8 * 1024 -- which takes a third of a millisecond to compress
 
 ---@class tw.news.Spooled
 ---@field head string # in LF lines, with the blank one

@@ -26,6 +26,15 @@ function Database:rows(sql, ...) end
 ---@return any next # the first column of the first row left out
 function Database:page(template, size, sql, ...) end
 
+---Some bytes of one value, without the memory for all of it. It always waits for the disk.
+---@param table_name string
+---@param column string
+---@param rowid integer
+---@param offset integer
+---@param size integer
+---@return string? # nil if there is no such row
+function Database:slice(table_name, column, rowid, offset, size) end
+
 ---Runs any number of statements without parameters.
 ---@param sql string
 function Database:script(sql) end

@@ -291,5 +291,30 @@ static int l_limit_time(lua_State *L)
     return 0;
 }
 
+/* db:slice(table, column, rowid, offset, size) -> bytes of a value | nil if the row is gone.
+ * SQL's substr would have the whole value in memory. */
+static int l_slice(lua_State *L)
+{
+    tw_database *db = tw_check_database(L);
+    const char *table = luaL_checkstring(L, 2), *column = luaL_checkstring(L, 3);
+    lua_Integer rowid = luaL_checkinteger(L, 4);
+    lua_Integer offset = luaL_checkinteger(L, 5), size = luaL_checkinteger(L, 6);
+    luaL_argcheck(L, offset >= 0 && size >= 0, 5, "the offset and size must not be negative");
+    luaL_Buffer buffer;
+    char *out = luaL_buffinitsize(L, &buffer, (size_t)size);
+    sqlite3_blob *blob;
+    int result = sqlite3_blob_open(db->handle, "main", table, column, rowid, 0, &blob);
+    if (result != SQLITE_OK)
+        return result == SQLITE_ERROR ? 0 : tw_sqlite_fail(L, db->handle);
+    lua_Integer left = sqlite3_blob_bytes(blob) - offset;
+    size = left < 0 ? 0 : left < size ? left : size;
+    result = size > 0 ? sqlite3_blob_read(blob, out, (int)size, (int)offset) : SQLITE_OK;
+    sqlite3_blob_close(blob);
+    if (result != SQLITE_OK)
+        return luaL_error(L, "cannot read %s.%s: %s", table, column, sqlite3_errstr(result));
+    luaL_pushresultsize(&buffer, (size_t)size);
+    return 1;
+}
+
 const luaL_Reg tw_sqlite_queries[] = {
-    {"row", l_row}, {"rows", l_rows}, {"page", l_page}, {"limit_time", l_limit_time}, {0}};
+    {"row", l_row}, {"rows", l_rows}, {"page", l_page}, {"slice", l_slice}, {"limit_time", l_limit_time}, {0}};

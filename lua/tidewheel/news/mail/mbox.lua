@@ -3,7 +3,7 @@ local line_ends = require "tidewheel.news.mail.line_ends"
 local spooled = require "tidewheel.news.spooled"
 
 local SEPARATOR = "From mboxrd@tidewheel.invalid Thu Jan  1 00:00:00 1970\n"
-local PIECE = 16 * 1024
+local PIECE = 8 * 1024
 
 local mbox = {}
 

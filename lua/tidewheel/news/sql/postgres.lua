@@ -25,6 +25,8 @@ local SETTINGS = {
   jit = false,
 }
 
+local SLICE = "SELECT substr(body, ?2, ?3) FROM articles WHERE id = ?1"
+
 local TAKE_TURN = [[
   SELECT pg_advisory_xact_lock($1), CASE WHEN current_setting('synchronous_commit') = 'off'
     THEN set_config('synchronous_commit', 'on', true) END]]
@@ -126,7 +128,9 @@ local function connect(pool, options)
   opened.location, opened.label, opened.writing = select(2, format_of(db)), pool.label, writing
   ---@async
   local function slow_row(...) return db:row(...) end
-  opened.large = Spool.new(db, slow_row, "bytea")
+  ---@async
+  local function slice(id, offset, size) return db:row(SLICE, id, offset + 1, size) end
+  opened.large = Spool.new(db, slow_row, slice)
   ---@async
   function opened.reading(fn, ...) return transact(BEGIN_READING, {}, fn, ...) end
   ---@async

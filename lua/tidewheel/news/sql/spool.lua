@@ -7,17 +7,19 @@ local tw = require "tidewheel"
 
 local KEPT = 4 -- files that stay when their last reader has gone, for the next
 local STEP = 64 * 1024 -- that is worked on without giving others a turn
--- An engine may read the whole body to give a slice of it, so their number is what is fixed.
-local SLICES, MIN_SLICE = 16, 1024 * 1024
+-- An engine may pass over the whole body to reach a slice, so their number is what is fixed.
+local SLICES, MIN_SLICE = 32, 512 * 1024
 
 local FIND = "SELECT article, tab_field(fields, 4), bytes FROM overview WHERE place = ?1"
 local HEAD = "SELECT replaced, head, line_ends FROM articles WHERE id = ?1"
-local SLICE = "SELECT substr(CAST(body AS %s), ?2, ?3) FROM articles WHERE id = ?1"
+
+---Part of an article's stored body, read off the loop; nil if the article is gone.
+---@alias tw.news.Slice async fun(id: integer, offset: integer, size: integer): string?
 
 ---@class tw.news.Spool
 ---@field private db tw.news.Database
 ---@field private slow_row async fun(sql: string, ...): ...
----@field private slice_sql string
+---@field private slice tw.news.Slice
 ---@field private turn tw.Mutex
 ---@field private in_use table<string, tw.news.Spooled>
 ---@field private latest tw.news.Spooled[]
@@ -26,13 +28,13 @@ Spool.__index = Spool
 
 ---@param db tw.news.Database
 ---@param slow_row async fun(sql: string, ...): ... # as `db:row`, but never on the loop
----@param bytes_type string # the engine's name for a string of bytes
+---@param slice tw.news.Slice
 ---@return tw.news.Spool
-function Spool.new(db, slow_row, bytes_type)
+function Spool.new(db, slow_row, slice)
   return setmetatable({
     db = db,
     slow_row = slow_row,
-    slice_sql = SLICE:format(bytes_type),
+    slice = slice,
     turn = tw.mutex(),
     in_use = setmetatable({}, { __mode = "v" }),
     latest = {},
@@ -49,9 +51,9 @@ function Spool:copy(id, bytes)
   local file = assert(open.temporary())
   assert(file:write(head))
   local decoder, restore = dot.decoder(), line_ends.restorer((note:gsub("!$", "")))
-  local length, from = math.max(bytes // SLICES + 1, MIN_SLICE), 1
+  local length, from = math.max(bytes // SLICES + 1, MIN_SLICE), 0
   repeat
-    local slice = self.slow_row(self.slice_sql, id, from, length)
+    local slice = self.slice(id, from, length)
     if not slice then return nil end
     for at = 1, #slice, STEP do
       assert(file:write(restore(decoder:feed(slice:sub(at, at + STEP - 1)), false)))

@@ -98,7 +98,9 @@ local function open(file, options)
   opened.location, opened.is_read_only = file.path, db:is_read_only()
   ---@async
   local function slow_row(...) return offload("query", "row", ...) end
-  opened.large = Spool.new(db, slow_row, "BLOB")
+  ---@async
+  local function slice(...) return offload("query", "slice", "articles", "body", ...) end
+  opened.large = Spool.new(db, slow_row, slice)
   opened.integrity_check = "PRAGMA integrity_check"
   function opened.writing(fn, ...) return blocking(sqlite_file.write, fn, ...) end
   function opened.reading(fn, ...) return blocking(sqlite_file.read, fn, ...) end

@@ -166,7 +166,7 @@ end
 
 ---Makes, on a pool thread, a query that has to wait for the disk.
 ---@param file tw.news.SqliteFile
----@param method "row"|"rows"|"page"
+---@param method "row"|"rows"|"page"|"slice"
 function sqlite_file.query(file, method, ...)
   local db <close> = sqlite.take(file.reader) or sqlite_file.connect(file, READER_SETTINGS)
   local results = table.pack(db[method](db, ...))
