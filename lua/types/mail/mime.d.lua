@@ -10,7 +10,7 @@ local mime = {}
 ---@field charset? string
 ---@field format? string
 ---@field delsp? string
----@field head? string # its fields, unless it is a multipart
+---@field head? string # its fields, if it has a name
 ---@field name? string
 ---@field attached? boolean
 ---@field prologue? string # all that there is of a multipart whose boundary never comes
@@ -28,6 +28,10 @@ function mime.convert(bytes, charset, unit) end
 ---@param utf8 string
 ---@return string
 function mime.printable(utf8) end
+
+---@param value string # of a field
+---@return boolean # it is printable ASCII, with no encoded word
+function mime.is_plain(value) end
 
 ---An enclosed message is content, to be parsed in its turn.
 ---@param message string

@@ -248,9 +248,11 @@ static int l_collect_page(lua_State *L)
     l_parse_template(L, 2, runs);
     size_t size = (size_t)lua_tointeger(L, 3);
     luaL_Buffer buffer;
-    luaL_buffinitsize(L, &buffer, USUAL_PAGE); /* growing it row by row would copy it often */
+    luaL_buffinit(L, &buffer);
     bool more;
-    while ((more = next_row(statement)) && luaL_bufflen(&buffer) < size) {
+    for (int row = 0; (more = next_row(statement)) && luaL_bufflen(&buffer) < size; row++) {
+        if (row == 1) /* Growing it row by row would copy it often, but many pages have only one. */
+            luaL_prepbuffsize(&buffer, USUAL_PAGE);
         for (const run *at = runs;; at++) {
             add_bytes(&buffer, at->text, at->len);
             if (at->column < 0)

@@ -153,6 +153,17 @@ static int l_printable(lua_State *L)
     return 1;
 }
 
+/* mime.is_plain(value) -> whether a field is printable ASCII, with no encoded word */
+static int l_is_plain(lua_State *L)
+{
+    tw_slice value = tw_check_slice(L, 1);
+    const char *at = value.data;
+    while (g_ascii_isprint(*at) && (*at != '=' || at[1] != '?'))
+        at++;
+    lua_pushboolean(L, at == value.data + value.len);
+    return 1;
+}
+
 static void l_set_text(lua_State *L, const char *name, const char *text)
 {
     lua_pushstring(L, text);
@@ -189,9 +200,12 @@ static void l_keep_in_file(lua_State *L, held *h, GMimeDataWrapper *encoded)
 
 static void l_describe_leaf(lua_State *L, held *h, GMimePart *part)
 {
-    h->text = g_mime_object_get_headers((GMimeObject *)part, NULL);
-    l_set_text(L, "head", h->text);
-    l_set_text(L, "name", g_mime_part_get_filename(part));
+    const char *name = g_mime_part_get_filename(part);
+    if (name) {
+        h->text = g_mime_object_get_headers((GMimeObject *)part, NULL);
+        l_set_text(L, "head", h->text);
+        l_set_text(L, "name", name);
+    }
     lua_pushboolean(L, g_mime_part_is_attachment(part));
     lua_setfield(L, -2, "attached");
     (h->contents < 0 ? l_keep_as_string : l_keep_in_file)(L, h, g_mime_part_get_content(part));
@@ -240,12 +254,30 @@ static int l_push_tree(lua_State *L, held *h, GMimeStream *stream)
     return h->top != NULL;
 }
 
+/* A copy of a message with only the fields that describe its content. GMime would spend most of
+ * its time on the others. */
+static GMimeStream *content_stream(tw_slice text)
+{
+    GByteArray *bytes = g_byte_array_sized_new((guint)text.len);
+    const char *at = text.data, *end = at + text.len;
+    for (bool is_kept = false; at < end && *at != '\n' && (*at != '\r' || at[1] != '\n');) {
+        const char *lf = memchr(at, '\n', (size_t)(end - at)), *next = lf ? lf + 1 : end;
+        if (*at != ' ' && *at != '\t')
+            is_kept = g_ascii_strncasecmp(at, "content-", strlen("content-")) == 0;
+        if (is_kept)
+            g_byte_array_append(bytes, (const guint8 *)at, (guint)(next - at));
+        at = next;
+    }
+    g_byte_array_append(bytes, (const guint8 *)at, (guint)(end - at));
+    return g_mime_stream_mem_new_with_byte_array(bytes);
+}
+
 /* mime.parse(message) -> the tree of its parts | nil */
 static int l_parse(lua_State *L)
 {
     tw_slice text = tw_check_slice(L, 1);
     held *h = l_new_held(L);
-    return l_push_tree(L, h, g_mime_stream_mem_new_with_buffer(text.data, text.len));
+    return l_push_tree(L, h, content_stream(text));
 }
 
 /* mime.parse_file(descriptor, offset, size, contents) -> the tree of its parts | nil
@@ -277,7 +309,7 @@ static int l_descriptor(lua_State *L)
 
 TW_EXPORT int luaopen_tidewheel_core_mime(lua_State *L)
 {
-    static const luaL_Reg functions[] = {{"convert", l_convert},       {"printable", l_printable},
+    static const luaL_Reg functions[] = {{"convert", l_convert}, {"is_plain", l_is_plain},       {"printable", l_printable},
                                          {"parse", l_parse},           {"parse_file", l_parse_file},
                                          {"descriptor", l_descriptor}, {NULL, NULL}};
     static const luaL_Reg metamethods[] = {

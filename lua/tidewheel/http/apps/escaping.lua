@@ -30,7 +30,7 @@ local function among_attributes(value) return (escape(value):gsub("=", as_entity
 ---Browsers ignore spaces and controls in a scheme. Most URLs are paths, and need no closer look.
 local function at_start_of_url(value)
   local text = escape(value)
-  if text:byte() == SLASH then return text end
+  if text:byte() == SLASH or not text:find(":", 1, true) then return text end
   local scheme = (text:match "^[^:/]*:" or ""):gsub("[%c ]", ""):lower()
   return (scheme == "javascript:" or scheme == "vbscript:") and "about:invalid" or text
 end

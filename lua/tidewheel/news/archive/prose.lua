@@ -24,10 +24,11 @@ local function find_address(text, from)
 end
 
 ---@async
----@param out string[]
-local function add_linked(out, text)
-  local at = 1
+---@return string markup
+local function linked(text)
+  local out, at = {}, 1
   local start, address = find_address(text, at)
+  if not start then return escape(text) end
   while start and address do
     local kept = trim(address)
     local markup = escape(kept)
@@ -37,36 +38,33 @@ local function add_linked(out, text)
     start, address = find_address(text, start + #address)
     core.pace()
   end
-  out[#out + 1] = escape(text:sub(at))
+  return table.concat(out) .. escape(text:sub(at))
 end
 
-local NEWLINE, QUOTE_MARK = ("\n>"):byte(1, 2)
-
----Where the run of quoted lines that begins at `at` ends.
-local function quotation_end(text, at)
-  repeat
-    at = (text:find("\n", at, true) or #text) + 1
-  until text:byte(at) ~= QUOTE_MARK
-  return at - 1
-end
+local NEWLINE = ("\n"):byte()
+local QUOTED_LINE, PACE_EVERY = "^&gt;[^\n]*\n?()", 256
 
 ---Adds each run of lines that are all quoted, or all not. Margins stand for blank lines between.
 ---@async
 ---@param out string[]
 local function add_words(out, text)
-  local at = text:match "^\n*()"
-  while at <= #text do
-    local quoted = text:byte(at) == QUOTE_MARK
-    local stop = quoted and quotation_end(text, at) or text:find("\n>", at, true) or #text
+  local markup, count = linked(text), #out
+  local at = markup:match "^\n*()"
+  while at <= #markup do
+    local after = markup:match(QUOTED_LINE, at)
+    local is_quoted, stop = after ~= nil, not after and markup:find("\n&gt;", at, true) or #markup
+    while after do
+      stop, after = after - 1, markup:match(QUOTED_LINE, after)
+    end
     local last = stop
-    while text:byte(last) == NEWLINE do
+    while markup:byte(last) == NEWLINE do
       last = last - 1
     end
-    out[#out + 1] = quoted and '<blockquote><pre dir="auto">' or '<pre dir="auto">'
-    add_linked(out, text:sub(at, last))
-    out[#out + 1] = quoted and "</pre></blockquote>\n" or "</pre>\n"
-    at = text:match("^\n*()", stop + 1)
-    core.pace()
+    out[count + 1] = is_quoted and '<blockquote><pre dir="auto">' or '<pre dir="auto">'
+    out[count + 2] = markup:sub(at, last)
+    out[count + 3] = is_quoted and "</pre></blockquote>\n" or "</pre>\n"
+    at, count = is_quoted and markup:match("^\n*()", stop + 1) or stop + 1, count + 3
+    if count % PACE_EVERY == 0 then core.pace() end
   end
 end
 

@@ -46,8 +46,9 @@ local Summary = {}
 function Summary.__index(item, key)
   local derive = DERIVED[key]
   if not derive then return nil end
-  item[key] = derive(item)
-  return item[key]
+  local value = derive(item)
+  item[key] = value
+  return value
 end
 
 ---The charset of the body, which is all that tells that of a field with bare 8-bit text.

@@ -150,8 +150,23 @@ local TIMES = {
   "%d,? +()(%d%d?)[.h](%d%d)%.?(%d?%d?)%f[^%d.]()",
 }
 
+local USUAL = "^%a%a%a, (%d%d?) (%a%a%a) ([12]%d%d%d) (%d%d):(%d%d):(%d%d) ([+-]%d%d[0-5]%d)$"
+
+---Nearly every date is spelled just so, and is much quicker to read at one go.
+local function parse_usual(text)
+  local day, name, year, hour, minute, second, offset = text:match(USUAL)
+  local month, size = name and MONTHS[name:lower()], math.abs(tonumber(offset) or 0)
+  year = month and tonumber(year, 10)
+  if not month or year < 1900 or size >= 1500 then return nil end
+  local zone = (size // 100 * 60 + size % 100) * (offset:find "^%-" and -60 or 60)
+  local time = date.utc(year, month, tonumber(day), tonumber(hour), tonumber(minute), tonumber(second))
+  return time and time - zone, zone
+end
+
 ---@return integer? time, integer? zone
 local function parse(text)
+  local usual, usual_zone = parse_usual(text)
+  if usual then return usual, usual_zone end
   text = text:sub(1, MAX_LENGTH):lower():gsub("%b()", " ")
   local start, hour, minute, second, stop = text:match(TIMES[1])
   if not start then

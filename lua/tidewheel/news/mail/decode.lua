@@ -46,10 +46,6 @@ local function runs_of(value)
 end
 
 local function field_text(value, charset)
-  if not value:find("=?", 1, true) then
-    return utf8.len(value) and not value:find("\27", 1, true) and value
-      or charsets.to_utf8(value, charset)
-  end
   local texts = {}
   for index, run in ipairs(runs_of(value)) do
     local bytes = table.concat(run)
@@ -63,6 +59,7 @@ end
 ---@param charset? string # of the body, in which old mailers wrote their fields too
 ---@return string # on one line
 function decode.field(value, max, charset)
+  if #value <= max and mime.is_plain(value) then return value end
   if #value > max then
     value = value:sub(1, max):gsub("[\xC2-\xF4][\x80-\xBF]?[\x80-\xBF]?$", "")
     return decode.field(value, max, charset) .. "…"
@@ -83,6 +80,8 @@ end
 ---@return string # empty if there is neither
 function decode.sender(from, max, charset)
   local whole = from:sub(1, max)
+  local usual = whole:match "^(%w[^<]*%w) <"
+  if usual and mime.is_plain(usual) then return usual end
   -- ISO-2022-JP writes its letters with ASCII's bytes, brackets among them.
   if whole:find("\27", 1, true) then whole = charsets.to_utf8(whole) end
   local name, address = whole:match "^(.*)<([^<>]*)>"
