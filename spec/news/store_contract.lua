@@ -4,6 +4,7 @@ local Article = require "tidewheel.news.mail.article"
 local dot = require "tidewheel.core.dot"
 local screen = require "tidewheel.news.screen"
 local support = require "spec.support.news"
+local tw = require "tidewheel"
 
 local article, id, pages = support.article, support.id, support.pages
 local HUGE = 9999999999999999
@@ -35,6 +36,29 @@ return function(it, assert, open)
       assert.is_nil(store:first_since(group, 0))
       assert.same({ "" }, { store:overview(group, 1, HUGE) })
     end
+  end)
+
+  with_store("gives many articles' fields, and the way to newer threads", function(store)
+    local numbers = {}
+    for n = 1, 10 do
+      numbers[n] = assert(store:add(article(n), { "one" }))[1].number
+    end
+    remove(store, 2)
+    local fields = store:fields("one", numbers)
+    assert.is_nil(fields[2])
+    assert.equal("10\tauthor@example.org\t\t" .. id(10) .. "\t", fields[10])
+    assert.same({ 4, 10 }, { store:newer("one", 1, 3), store:newer("one", 9, 3) })
+    assert.is_nil(store:newer("one", 11, 3))
+  end)
+
+  with_store("puts a large article in a file, as `text` gives it", function(store)
+    assert(store:add(article("large", (".é\xFF line\n"):rep(100000)), { "one" }))
+    assert.is_nil(store:text("one", 1, 1000))
+    local function spool() return store:spool("one", 1) end
+    local file = (tw.current() and spool() or tw.run(spool)).file
+    assert(file:seek "set")
+    assert.is_true(store:text("one", 1) == file:read "a")
+    assert.is_nil(store:spool("one", 2))
   end)
 
   with_store("drops a group, but not its crossposts, and never reuses its numbers", function(store)

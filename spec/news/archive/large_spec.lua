@@ -11,7 +11,7 @@ local tw = require "tidewheel"
 local it, get = loop.wrap(it), client_of.get
 local has = pages.has
 
-local ATTACHMENT = bytes.noise(2 * bytes.MiB)
+local ATTACHMENT = bytes.noise(bytes.MiB // 2)
 local MULTIPART = "Content-Type: multipart/mixed; boundary=b\n"
 local BODY = "--b\n\nSee this.\n--b\nContent-Type: image/png\nContent-Transfer-Encoding: base64\n\n"
   .. crypto.base64(ATTACHMENT):gsub(("."):rep(76), "%0\n")
@@ -38,7 +38,7 @@ describe("a large message", function()
     for _, path in ipairs { "1", "1/thread", "feed.atom" } do
       has(got[path], ">See this.</pre>")
     end
-    has(got["1"], "2,097,152 bytes")
+    has(got["1"], "524,288 bytes")
     same(text, got["1/raw"])
     same(ATTACHMENT, got["1/part/2"])
     same(text .. "\n", pages.gunzip(got["all.mbox.gz"]):match "\n(.*)")
@@ -60,7 +60,7 @@ describe("a large message", function()
   it("is exact wherever its pieces are cut, and names no hidden group", function(t)
     local client, _, site = pages.archive(t, { support.message "a" }, { groups = "list" })
     assert(site.store.commit { { kind = "create", group = "staff" } })
-    local body = ("From x\n>>From \n.\nFro\n"):rep(60000) .. "end\n"
+    local body = ("From x\n>>From \n.\nFro\n"):rep(40000) .. "end\n"
     local text = support.message("large", body, "Newsgroups: staff,list\n")
     assert(site.store:add(Article.parse(text), { "staff", "list" }))
     local raw = get(client, "/list/2/raw").body

@@ -144,6 +144,26 @@ describe("a group's pages", function()
     assert.is_nil(follow(follow(second, "prev"), "prev"))
   end)
 
+  it("show an arrival and a removal at once, however lately they were read", function(t)
+    local client, _, site = archive(t, { support.message "a", reply("b", "a", "Regretted.\n") })
+    local function everything()
+      local bodies = {}
+      for path in ("? 1/thread feed.atom ?month="):gmatch "%S+" do
+        bodies[#bodies + 1] = get(client, "/list/" .. path).body
+      end
+      return table.concat(bodies)
+    end
+    has(everything(), "Regretted")
+    site:run { "remove", "list:2" }
+    site:write("new", support.message("fresh", nil, "Date: 5 Feb 2021 10:00 +0000\n"))
+    site:import { "new" }
+    local after = everything()
+    assert.not_matches("Regretted", after)
+    assert.not_matches("2 messages, the last", after)
+    has(after, 'dir="auto">fresh</a>')
+    has(after, "?month=2021-02")
+  end)
+
   it("reach every message of any month, in whatever order they were imported", function(t)
     local messages = {}
     for n, day in ipairs { "1 Mar 2021 00:00", "31 Dec 1999 23:59", "28 Feb 2021 23:59" } do

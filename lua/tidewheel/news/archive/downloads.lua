@@ -5,7 +5,7 @@ local mbox = require "tidewheel.news.mail.mbox"
 local message = require "tidewheel.news.archive.message"
 local spooled = require "tidewheel.news.spooled"
 local url = require "tidewheel.http.message.url"
-local check_version = require "tidewheel.news.archive.version"
+local version = require "tidewheel.news.archive.version"
 
 local MAX_NAME = 200 -- characters
 local THREAD_STEP = 256
@@ -59,7 +59,7 @@ end
 ---@param next_number fun(): integer?
 local function as_mbox(view, name, next_number)
   local headers = as_file(name .. ".mbox.gz", "application/gzip")
-  local status = check_version(view, headers)
+  local status = version.check(view, headers)
   if status then return status, headers end
   return 200, headers, gzip.body(mbox.pieces(view.store, view.group.name, next_number))
 end

@@ -1,11 +1,12 @@
 --- Atom feeds (RFC 4287) of the latest messages in a group or a thread.
-local check_version = require "tidewheel.news.archive.version"
 local crypto = require "tidewheel.crypto"
 local gathered = require "tidewheel.news.archive.gathered"
 local message = require "tidewheel.news.archive.message"
+local recall = require "tidewheel.news.archive.recall"
 local summary = require "tidewheel.news.archive.summary"
 local tree = require "tidewheel.news.archive.tree"
 local url = require "tidewheel.http.message.url"
+local version = require "tidewheel.news.archive.version"
 local views = require "tidewheel.news.archive.views"
 
 local ENTRIES = 25
@@ -20,6 +21,12 @@ local function feed_id(name)
   return ("urn:uuid:%s-%s-8%s-8%s-%s"):format(crypto.sha256_hex(name):match(shape))
 end
 
+---@async
+local function content_of(view, number)
+  local found = message.load(view, number)
+  return found and views.content { found = found }
+end
+
 ---Links are relative to the feed (section 2), since a proxy may know a name that we do not.
 ---@async
 ---@param view tw.archive.View
@@ -27,7 +34,7 @@ end
 ---@param about table # `name`, which is its own for good; `title`; and the links `self` and `page`
 function feeds.of(view, articles, about)
   local headers = { ["content-type"] = "application/atom+xml; charset=utf-8" }
-  local status = about.is_versioned and check_version(view, headers)
+  local status = about.is_versioned and version.check(view, headers)
   if status then return status, headers end
 
   local items, latest, index = {}, nil, -1
@@ -48,14 +55,14 @@ function feeds.of(view, articles, about)
     if not item then
       return index == 0 and views.feed(about) or index == #items + 1 and "</feed>\n" or nil
     end
-    local found = message.load(item.view, item.number)
-    return found
+    local content = recall(item.view, "entry " .. item.number .. item.id, content_of, item.number)
+    return content
         and views.entry {
           id = "mid:" .. url.escape(item.id:sub(2, -2)):gsub("%%40", "@"), -- RFC 2392
           page = view.top .. item.view.group.name .. "/" .. item.number,
           updated = stamp(item.time),
           item = item,
-          found = found,
+          content = content,
         }
       or ""
   end

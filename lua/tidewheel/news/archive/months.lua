@@ -1,11 +1,12 @@
 --- A group's messages by the month of their dates, in UTC. Mail is imported in any order, so this
 --- asks the search index, which is by date. Months are counted from January of the year 0.
 local date = require "tidewheel.news.mail.date"
+local recall = require "tidewheel.news.archive.recall"
 local reply = require "tidewheel.http.server.reply"
 local summary = require "tidewheel.news.archive.summary"
+local version = require "tidewheel.news.archive.version"
 
 local FIRST_MONTH = 1970 * 12 + 1 -- undated mail is in the one before
-local MAX_KNOWN = 1000 -- groups whose months are remembered
 
 local months = {}
 
@@ -35,30 +36,29 @@ local function latest(view, first, last, limit, before)
   return found --[[@as tw.news.Found]]
 end
 
-local known, known_count = {}, 0
-
----The months that have mail, the latest first. It takes a search for each, so they are remembered
----until the group changes.
 ---@async
----@param view tw.archive.View
----@return integer[]
-local function with_mail(view)
-  local group = view.group
-  local key = ("%s %s %d"):format(view.store.location, group.name, group.created)
-  local version = group.high .. " " .. group.count
-  if known[key] and known[key].version == version then return known[key] end
-  local list, last = { version = version }, month_at(os.time()) + 1
+---@return string months, boolean is_partial
+local function find_months(view)
+  local list, last, is_partial = {}, month_at(os.time()) + 1, false
   while last >= FIRST_MONTH do
     local found = latest(view, FIRST_MONTH, last, 1)
-    if found.is_partial then list.version = nil end
+    is_partial = is_partial or found.is_partial == true
     if not found.hits[1] then break end
     list[#list + 1] = month_at(found.hits[1].time)
     last = list[#list] - 1
   end
-  if known_count == MAX_KNOWN then
-    known, known_count = {}, 0
+  return table.concat(list, " "), is_partial
+end
+
+---The months that have mail, the latest first. It takes a search for each.
+---@async
+---@param view tw.archive.View
+---@return integer[]
+local function with_mail(view)
+  local list = {}
+  for month in (recall(view, "months " .. version.of(view.group), find_months) or ""):gmatch "%d+" do
+    list[#list + 1] = tonumber(month, 10)
   end
-  known[key], known_count = list, known_count + 1
   return list
 end
 

@@ -7,11 +7,13 @@ local message = require "tidewheel.news.archive.message"
 local months = require "tidewheel.news.archive.months"
 local newsreaders = require "tidewheel.news.newsreaders"
 local outline = require "tidewheel.news.archive.outline"
+local recall = require "tidewheel.news.archive.recall"
 local reply = require "tidewheel.http.server.reply"
 local replying = require "tidewheel.news.archive.replying"
 local style = require "tidewheel.news.archive.style"
 local summary = require "tidewheel.news.archive.summary"
 local tree = require "tidewheel.news.archive.tree"
+local version = require "tidewheel.news.archive.version"
 local views = require "tidewheel.news.archive.views"
 
 local GROUPS_PER_PAGE, THREADS_PER_PAGE, MESSAGES_PER_PAGE = 200, 50, 100
@@ -112,6 +114,19 @@ local function thread_rows(view, threads)
 end
 
 ---@async
+local function thread_list(view, before)
+  local group = view.group
+  local threads = view.store:threads(group.name, before, THREADS_PER_PAGE + 1)
+  local more = table.remove(threads, math.min(#threads, THREADS_PER_PAGE) + 1)
+  local newest = before <= group.high and view.store:newer(group.name, before, THREADS_PER_PAGE)
+  return views.threads {
+    rows = thread_rows(view, threads),
+    older = more and more.last + 1,
+    newer = newest and newest + 1,
+  }
+end
+
+---@async
 local function months_page(view)
   local content = views.months { group = view.group, years = months.years(view) }
   return pages.whole(view, view.group.name .. " by month", nil, content)
@@ -131,14 +146,9 @@ function pages.group(view)
   if month == "" then return months_page(view) end
   if month then return month_page(view, month) end
   local before = math.min(number_in(view, "before", math.maxinteger), group.high + 1)
-  local threads = view.store:threads(group.name, before, THREADS_PER_PAGE + 1)
-  local more = table.remove(threads, math.min(#threads, THREADS_PER_PAGE) + 1)
-  local newest = before <= group.high and view.store:newer(group.name, before, THREADS_PER_PAGE)
   local content = views.group {
     group = group,
-    rows = thread_rows(view, threads),
-    older = more and more.last + 1,
-    newer = newest and newest + 1,
+    threads = recall(view, "threads " .. before .. " " .. version.of(group), thread_list, before),
     has_months = view.store.search ~= nil,
     newsreader = newsreader(view),
   }
@@ -183,7 +193,7 @@ function pages.message(view)
       item = item,
       parent = parent_link(view, item, {}),
       fields = message.fields(found),
-      found = found,
+      parts = views.parts { at = home(view) .. item.number, found = found },
     },
   }
   return pages.whole(view, item.subject, nil, content)
@@ -211,6 +221,12 @@ local function thread_page(view, thread)
   return page
 end
 
+---@async
+local function parts_of(view, number)
+  local found = message.load(view, number)
+  return found and views.parts { at = home(view) .. number, found = found }
+end
+
 ---A long one is made a few messages at a time, as the client reads.
 ---@async
 function pages.thread(view)
@@ -230,14 +246,14 @@ function pages.thread(view)
     elseif not node then
       return index == #page.nodes + 1 and views.thread_end(page) .. views.CLOSING or nil
     end
-    local found = message.load(view, node.number)
-    if not found then return "" end
+    local parts = recall(view, "parts " .. page.home .. node.number .. node.id, parts_of, node.number)
+    if not parts then return "" end
     return views.message {
       at = page.home .. node.number,
       item = node,
       parent = parent_link(view, node, on_page),
       heading = on_page[node].subject,
-      found = found,
+      parts = parts,
     }
   end
   local status, headers = reply.html ""

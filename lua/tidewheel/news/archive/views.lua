@@ -109,18 +109,6 @@ SOURCES.front = [[
 <% end %>
 ]]
 
-local THREAD_PAGES = [[
-<% if newer or older then %>
-<nav class="pages">
-<% if newer then %>
-<a href="./">Newest</a> <a rel="prev" href="?before=<%= newer %>">← Newer threads</a>
-<% end; if older then %>
-<a rel="next" href="?before=<%= older %>">Older threads →</a>
-<% end %>
-</nav>
-<% end %>
-]]
-
 SOURCES.group = [[
 <h1><%= group.name %></h1>
 <p class="lead"><%= group.description %></p>
@@ -133,6 +121,9 @@ SOURCES.group = [[
 <span>Newsreader: <a href="<%= newsreader %>"><%= newsreader %></a></span>
 <% end %>
 </nav>
+<%- threads %>]]
+
+SOURCES.threads = [[
 <ul class="rows">
 <% for _, row in ipairs(rows) do %>
 <li><div><a href="<%= row.first.number %>/thread" dir="auto"><%= row.first.subject %></a>
@@ -144,7 +135,16 @@ SOURCES.group = [[
 <small><%= day(row.last.time) %></small></li>
 <% end %>
 </ul>
-]] .. THREAD_PAGES
+<% if newer or older then %>
+<nav class="pages">
+<% if newer then %>
+<a href="./">Newest</a> <a rel="prev" href="?before=<%= newer %>">← Newer threads</a>
+<% end; if older then %>
+<a rel="next" href="?before=<%= older %>">Older threads →</a>
+<% end %>
+</nav>
+<% end %>
+]]
 
 SOURCES.months = [[
 <h1><%= group.name %> by month</h1>
@@ -273,6 +273,12 @@ SOURCES.message = [[
 <h2 dir="auto"><%= heading %></h2>
 <% end %>
 ]] .. FIELDS .. [[
+<%- parts %><footer><a rel="bookmark" href="<%= at %>">Permanent link</a> <a href="<%= at %>#reply">Reply</a>
+<a href="<%= at %>/raw">Source</a></footer>
+</article>
+]]
+
+SOURCES.parts = [[
 <% for index, part in ipairs(found.parts) do; local fields = part.fields; if part.offered then %>
 <p class="part"><a href="<%= at %>/part/<%= index %>"><bdi><%= part.name %></bdi></a>
 <small><%= part.type %>, <%= count(part.size, "byte") %></small></p>
@@ -282,9 +288,6 @@ SOURCES.message = [[
 <% end; if found.cut then %>
 <p class="part">Some of this message is only in its <a href="<%= at %>/raw">source</a>.</p>
 <% end %>
-<footer><a rel="bookmark" href="<%= at %>">Permanent link</a> <a href="<%= at %>#reply">Reply</a>
-<a href="<%= at %>/raw">Source</a></footer>
-</article>
 ]]
 
 SOURCES.feed = [[
@@ -297,6 +300,12 @@ SOURCES.feed = [[
 <link href="<%= page %>"/>
 ]]
 
+SOURCES.content = [[
+<% for _, part in ipairs(found.parts) do; if part.text then %>
+<%- prose(part.text) %>
+<% end end %>
+]]
+
 SOURCES.entry = [[
 <entry>
 <id><%= id %></id>
@@ -305,10 +314,7 @@ SOURCES.entry = [[
 <updated><%= updated %></updated>
 <link href="<%= page %>"/>
 <content type="xhtml"><div xmlns="http://www.w3.org/1999/xhtml">
-<% for _, part in ipairs(found.parts) do; if part.text then %>
-<%- prose(part.text) %>
-<% end end %>
-</div></content>
+<%- content %></div></content>
 </entry>
 ]]
 
