@@ -1,5 +1,6 @@
 --- Digests, HMAC, random bytes, hex and base64, and authenticated encryption, on OpenSSL.
 local core = require "tidewheel.core.crypto"
+local disk = require "tidewheel.core.disk"
 local radix = require "tidewheel.core.radix"
 
 local crypto = {
@@ -20,6 +21,8 @@ local crypto = {
 
 local SHORTEST_SECRET = 32
 local SALT_SIZE = 24
+local OWNER_ONLY = tonumber("600", 8)
+local LOCK_PATIENCE = 5000
 
 ---Each sealed message has a key of its own, made from the secret and a random salt, so one nonce
 ---does for all. With one key and random nonces, GCM is safe for only 2^32 messages.
@@ -40,6 +43,40 @@ function crypto.sha256_hex(bytes) return radix.hex(core.digest("sha256", bytes))
 ---Text that cannot be guessed, and is safe in a URL, a cookie or a file's name.
 ---@return string # 24 random bytes, as 32 characters
 function crypto.token() return radix.base64url(core.random(24)) end
+
+---@return string? text # nil if the file is empty or cannot be read
+local function read_secret(path)
+  local file <close> = io.open(path, "rb")
+  return file and (file:read "a" or ""):match "^%s*(.*%S)"
+end
+
+---The lock makes processes that start together agree on one secret.
+---@return string? secret, string? message
+local function make_secret(path)
+  local lock <close>, problem = disk.lock(path, LOCK_PATIENCE, OWNER_ONLY)
+  if not lock then return nil, problem or path .. ": another process has locked it" end
+  local secret = read_secret(path)
+  if secret then return secret end
+  secret = radix.hex(core.random(SHORTEST_SECRET))
+  local file <close>, refusal = io.open(path, "wb")
+  if not file then return nil, refusal end
+  file:write(secret, "\n")
+  local written, failure = file:flush()
+  if not written then return nil, path .. ": " .. failure end
+  return secret
+end
+
+---The secret in a file. A missing or empty file is given a new one.
+---@param path string
+---@return string secret
+function crypto.secret_file(path)
+  if type(path) ~= "string" then error("bad argument #1 to 'secret_file' (a path expected)", 2) end
+  local secret, problem = read_secret(path), nil
+  if not secret then
+    secret, problem = make_secret(path)
+  end
+  return secret or error("cannot keep a secret in " .. problem, 2)
+end
 
 ---Encrypts and authenticates a message, as text that is safe in a URL or a cookie.
 ---@param secret string # 32 bytes or more

@@ -1,5 +1,7 @@
 local bytes = require "spec.support.bytes"
 local crypto = require "tidewheel.crypto"
+local files = require "spec.support.files"
+local lfs = require "lfs"
 
 local hex, from_hex = crypto.hex, crypto.from_hex
 
@@ -137,5 +139,30 @@ describe("encryption", function()
       assert.is_nil(crypto.unseal(secret, before .. other .. sealed:sub(at + 1), "reset"))
     end
     assert.error_matches(function() crypto.seal("hunter2", "") end, "32 bytes or more")
+  end)
+end)
+
+describe("a secret in a file", function()
+  it("is made once, for its owner alone", function()
+    local folder <close> = files.folder()
+    local path = folder.path .. "/secret"
+    local secret = crypto.secret_file(path)
+    assert.equal(32, #from_hex(secret))
+    assert.equal(secret, crypto.secret_file(path))
+    assert.not_equal(secret, crypto.secret_file(path .. "2"))
+    assert.equal("rw-------", lfs.attributes(path, "permissions"))
+  end)
+
+  it("is read without the white space around it", function()
+    local folder <close> = files.folder { secret = " ebb and flow\r\n\r\n" }
+    assert.equal("ebb and flow", crypto.secret_file(folder.path .. "/secret"))
+  end)
+
+  it("names a path where it cannot be kept", function()
+    local folder <close> = files.folder()
+    for _, path in ipairs { folder.path, folder.path .. "/missing/secret" } do
+      local _, problem = pcall(crypto.secret_file, path)
+      assert.matches("cannot keep a secret in " .. path, problem, 1, true)
+    end
   end)
 end)

@@ -42,13 +42,12 @@ function Page:run(name, env)
   require("luassert").equal(table.concat(expected), (printed:gsub("[\t ]+", " ")))
 end
 
----Runs a spec with busted, beside the page's other examples. Returns how many cases passed, and
----raises if any did not.
-function Page:bust(name)
-  self:text(name)
+---Runs a spec with busted, from a folder. Returns how many cases passed, and raises if any did not.
+function examples.bust(folder, name, env)
   local build = process.TIDEWHEEL:match "^(.*)/"
   local output = process.output {
-    cwd = self.folder.path,
+    cwd = folder,
+    env = env,
     "lua5.4",
     process.output({ "sh", "-c", "command -v busted" }):match "[^\n]+",
     "--no-auto-insulate",
@@ -57,6 +56,12 @@ function Page:bust(name)
     name,
   }
   return tonumber(output:match "(%d+) success")
+end
+
+---Runs a spec beside the page's other examples.
+function Page:bust(name)
+  self:text(name)
+  return examples.bust(self.folder.path, name)
 end
 
 ---Fails unless every example has been used.

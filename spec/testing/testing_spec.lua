@@ -202,6 +202,28 @@ describe("testing.with_app", function()
     end, { limits = { max_body = 100 } })
   end)
 
+  it("sends forms with lists and files, and keeps each visitor's cookies", function()
+    local forms = http.router()
+    forms:post("/", function(req)
+      local first, all = req:form()
+      local file = first.file and { first.file.filename, first.file.type, first.file.file:read "a" }
+      local headers = { ["set-cookie"] = http.cookie("seen", first.seen or false) }
+      return http.json({ tags = all.tags, file = file, seen = req.cookies.seen }, 200, headers)
+    end)
+    testing.with_app(forms, function(server)
+      local ann, tags = server:visitor(), { "a&b", "c\r\nd" }
+      local function send(visitor, form) return visitor:post("/", { form = form }):json() end
+      assert.same({ tags = tags }, send(ann, { tags = tags, seen = "once" }))
+      assert.same({}, send(server:visitor(), {}))
+      local file = { filename = "a b.txt", type = "text/plain", content = "\0--\r\n" }
+      assert.same(
+        { tags = tags, file = { "a b.txt", "text/plain", "\0--\r\n" }, seen = "once" },
+        send(ann, { tags = tags, file = file })
+      )
+      assert.same({}, send(ann, {}))
+    end)
+  end)
+
   it("reads a streamed body on the virtual clock, and raises if it is cut short", function()
     testing.with_app(app, function(server, t)
       assert.same({ "ab", 120000 }, { server:get("/slow").body, tw.now() })
@@ -216,5 +238,17 @@ describe("testing.with_app", function()
       local request = "POST /echo HTTP/1.1\r\nHost: x\r\nContent-Length: 4\r\n\r\nahoy"
       assert.matches("^HTTP/1.1 201.*ahoy$", server:replay(request, undated))
     end, VIRTUAL)
+  end)
+end)
+
+describe("testing.replay's normalize", function()
+  it("masks what differs from one connection to the next", function()
+    local count = 0
+    local function counts(conn)
+      count = count + 1
+      conn:write(conn:read_line(), count)
+    end
+    local function mask(output) return (output:gsub("%d+", "N")) end
+    assert.equal("idN", testing.replay(counts, "id\n", { normalize = mask }))
   end)
 end)

@@ -96,12 +96,15 @@ function http.listen(address, app, options)
   return tw.listen(address, Server, schema.merge({ app = app }, options))
 end
 
----Gives one app a body limit other than the listener's.
+---Gives one app a body limit other than the listener's. Without an app, it is a middleware.
 ---@param size integer|string
----@param app tw.App
----@return tw.App
+---@param app? tw.App
+---@return any
 function http.max_body(size, app)
   local bytes = schema.check(schema.size { required = true }, size, "max_body")
+  if not app then
+    return function(inner) return http.max_body(bytes, inner) end
+  end
   ---@async
   return function(req)
     req.max_body = bytes

@@ -234,6 +234,10 @@ end
 schema.any = schema.kind("any", "anything", function(value) return value end)
 schema.boolean = schema.kind("boolean", "true or false", of_type "boolean")
 schema.table = schema.kind("table", "a table", of_type "table")
+schema.upload = schema.kind("upload", "a file", function(value)
+  local class = getmetatable(value)
+  if type(class) == "table" and class.__name == "tw.Upload" then return value end
+end)
 schema.size = schema.kind("size", units.SIZE, unit(units.size))
 schema.count = schema.kind("count", units.COUNT, unit(units.count))
 schema.number = schema.kind("number", bounded "a number", in_bounds)
@@ -242,6 +246,7 @@ schema.string = schema.kind("string", "a string", function(value, rule, key)
   if type(value) ~= "string" then return nil end
   local length = utf8.len(value)
   if not length and rule.for_data then fail("%s must be text in UTF-8", key) end
+  if rule.for_data and value:find("\0", 1, true) then fail("%s must not hold a NUL", key) end
   check_length(length or #value, "character", rule, key)
   return value
 end)

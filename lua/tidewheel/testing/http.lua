@@ -1,4 +1,5 @@
 --- One HTTP/1.1 request and its response, for tests. It raises on a response that is cut short.
+local encode_form = require "tidewheel.testing.encode_form"
 local wire = require "tidewheel.core.http"
 
 local http = {}
@@ -7,7 +8,13 @@ local http = {}
 ---@field headers? table<string, string|number>
 ---@field body? string
 ---@field json? any # sent as the body, with its content-type
+---@field form? table<string, any> # the same; a value may be a list, or a tw.TestUpload
 ---@field tls? tw.TlsOptions
+
+---@class tw.TestUpload
+---@field filename string
+---@field content string
+---@field type? string
 
 ---@class tw.TestResponse
 ---@field status integer
@@ -25,12 +32,19 @@ function Response:json()
 end
 
 ---@param request tw.TestRequest
-local function format_request(method, target, request)
-  local headers, body = { host = "localhost", connection = "close" }, request.body
-  if request.json ~= nil then
-    headers["content-type"] = "application/json"
-    body = require("tidewheel.json").encode(request.json)
-  end
+---@return string? body, string? media_type
+local function body_of(request)
+  if request.form then return encode_form(request.form) end
+  if request.json == nil then return request.body end
+  return require("tidewheel.json").encode(request.json), "application/json"
+end
+
+---@param request tw.TestRequest
+---@param jar? tw.TestJar
+local function format_request(method, target, request, jar)
+  local headers = { host = "localhost", connection = "close", cookie = jar and jar:header() }
+  local body, media_type = body_of(request)
+  headers["content-type"] = media_type
   headers["content-length"] = body and #body
   for name, value in pairs(request.headers or {}) do
     headers[name:lower()] = tostring(value)
@@ -101,10 +115,12 @@ end
 ---@param method string
 ---@param target string
 ---@param request tw.TestRequest
+---@param jar? tw.TestJar
 ---@return tw.TestResponse
-function http.exchange(client, method, target, request)
-  client:write(format_request(method, target, request))
+function http.exchange(client, method, target, request, jar)
+  client:write(format_request(method, target, request, jar))
   local response = read_head(client)
+  if jar then jar:keep(response.cookies) end
   local status = response.status
   if method ~= "HEAD" and status ~= 101 and status ~= 204 and status ~= 304 then
     response.body = read_body(client, response.headers)

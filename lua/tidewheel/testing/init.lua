@@ -13,6 +13,9 @@ local testing = { run = Test.run }
 
 ---@class tw.ServedTestOptions: tw.TestOptions, tw.ListenOptions
 
+---@class tw.ReplayOptions: tw.ServedTestOptions
+---@field normalize? fun(output: string): string # removes what may vary, such as an id
+
 ---@param options? table
 ---@return tw.TestOptions for_test
 ---@return tw.ListenOptions for_listener
@@ -62,13 +65,15 @@ end
 ---What `handler` answers to `input`. Raises unless that is the same wherever the input is split.
 ---@param handler tw.Handler
 ---@param input string
----@param options? tw.ServedTestOptions # `virtual` is on unless it is turned off
+---@param options? tw.ReplayOptions # `virtual` is on unless it is turned off
 ---@return string output
 function testing.replay(handler, input, options)
   local for_test, for_listener = divide(options)
   for_test.virtual = for_test.virtual ~= false
+  local normalize = options and options.normalize
+  for_listener["normalize"] = nil
   ---@async
-  local function body(t) return t:serve(handler, for_listener):replay(input) end
+  local function body(t) return t:serve(handler, for_listener):replay(input, normalize) end
   return Test.run(body, for_test)
 end
 

@@ -1,4 +1,5 @@
 --- A protocol under test. It listens on a Unix socket of its own, so it takes no port.
+local Jar = require "tidewheel.testing.jar"
 local fuzz = require "tidewheel.testing.fuzz"
 local http = require "tidewheel.testing.http"
 local tw = require "tidewheel"
@@ -13,6 +14,7 @@ local PAUSE = 0.001
 ---@class tw.TestServer
 ---@field address string
 ---@field private test tw.Test
+---@field private jar? tw.TestJar
 local Server = { __name = "tw.TestServer" }
 Server.__index = Server
 
@@ -104,6 +106,12 @@ end
 ---@param options? tw.FuzzOptions
 function Server:fuzz(frame, options) fuzz.run(self.test, self, frame, options) end
 
+---The same server, as one visitor meets it: each request has the cookies of the earlier replies.
+---@return tw.TestServer
+function Server:visitor()
+  return setmetatable({ test = self.test, address = self.address, jar = Jar.new() }, Server)
+end
+
 ---Makes one HTTP request, on a connection of its own.
 ---@async
 ---@param method string
@@ -113,7 +121,7 @@ function Server:fuzz(frame, options) fuzz.run(self.test, self, frame, options) e
 function Server:request(method, target, request)
   request = request or {}
   local client <close> = self:connect(request.tls)
-  return http.exchange(client, method, target, request)
+  return http.exchange(client, method, target, request, self.jar)
 end
 
 ---@async

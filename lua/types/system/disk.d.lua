@@ -10,9 +10,10 @@ function disk.list(path) end
 ---Locks a file against other threads and processes, until the result is closed.
 ---@param path string
 ---@param ms integer
+---@param mode? integer # for the file, if it has to be made
 ---@return userdata|false|nil lock # false if the time ran out
 ---@return string? message
-function disk.lock(path, ms) end
+function disk.lock(path, ms, mode) end
 
 ---@param descriptor integer
 ---@return boolean

@@ -14,6 +14,17 @@ end
 local function shows_params(req) return http.json(req.params) end
 
 describe("the router", function()
+  it("wraps one route in its own middleware, the first outermost", function(t)
+    local function marks(mark)
+      return function(inner)
+        return function(req) return 200, {}, mark .. select(3, inner(req)) end
+      end
+    end
+    local app = http.router():get("/a", marks "1", marks "2", says "a"):get("/b", says "b")
+    local client = serve(t, app)
+    assert.same({ "12a", "b" }, { get(client, "/a").body, get(client, "/b").body })
+  end)
+
   it("picks by method and path, and prefers a fixed segment to a parameter", function(t)
     local app = http.router()
     app:get("/", says "root")

@@ -70,16 +70,17 @@ static int l_lock_close(lua_State *L)
     return 0;
 }
 
-/* disk.lock(path, ms) -> lock | false if the time ran out | nil, message, errno.
+/* disk.lock(path, ms, [mode]) -> lock | false if the time ran out | nil, message, errno.
  * It excludes other threads as well as other processes, and dies with its process. */
 static int l_lock(lua_State *L)
 {
     const char *path = tw_check_text(L, 1);
     lua_Integer patience = luaL_checkinteger(L, 2);
+    mode_t mode = (mode_t)luaL_optinteger(L, 3, 0644);
     int *fd = lua_newuserdatauv(L, sizeof *fd, 0);
     *fd = -1;
     luaL_setmetatable(L, LOCK_TYPE);
-    *fd = open(path, O_RDONLY | O_CREAT | O_CLOEXEC, 0644);
+    *fd = open(path, O_RDONLY | O_CREAT | O_CLOEXEC, mode);
     if (*fd < 0)
         return luaL_fileresult(L, 0, path);
     /* flock has no time limit of its own. */

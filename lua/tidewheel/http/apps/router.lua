@@ -29,19 +29,35 @@ local LITERALS, PARAMETER, REST, ROUTES = 1, 2, 3, 4
 ---@field package exact table<string, table<string, tw.App>> # by path, then method
 ---@field package dispatch async fun(router: tw.Router, req: tw.Request): integer
 ---@field package lead_to fun(app: tw.App) # puts an app at the inner end of the chain of middleware
----@field get fun(self: tw.Router, pattern: string, app: tw.App): tw.Router
----@field head fun(self: tw.Router, pattern: string, app: tw.App): tw.Router
----@field post fun(self: tw.Router, pattern: string, app: tw.App): tw.Router
----@field put fun(self: tw.Router, pattern: string, app: tw.App): tw.Router
----@field patch fun(self: tw.Router, pattern: string, app: tw.App): tw.Router
----@field delete fun(self: tw.Router, pattern: string, app: tw.App): tw.Router
----@field options fun(self: tw.Router, pattern: string, app: tw.App): tw.Router
+---@field get fun(self: tw.Router, pattern: string, ...: tw.Middleware|tw.App): tw.Router
+---@field head fun(self: tw.Router, pattern: string, ...: tw.Middleware|tw.App): tw.Router
+---@field post fun(self: tw.Router, pattern: string, ...: tw.Middleware|tw.App): tw.Router
+---@field put fun(self: tw.Router, pattern: string, ...: tw.Middleware|tw.App): tw.Router
+---@field patch fun(self: tw.Router, pattern: string, ...: tw.Middleware|tw.App): tw.Router
+---@field delete fun(self: tw.Router, pattern: string, ...: tw.Middleware|tw.App): tw.Router
+---@field options fun(self: tw.Router, pattern: string, ...: tw.Middleware|tw.App): tw.Router
 ---@operator call(tw.Request): integer
 local Router = {}
 
----Other frameworks take several handlers, and dropping one could drop a guard. A string is let
----pass, since `require` returns one after the module.
+---Dropping an argument could drop a guard. A string is let pass, since `require` returns one after
+---the module.
 local function is_more(argument) return argument ~= nil and type(argument) ~= "string" end
+
+---The last part is the app, and those before it wrap it, the first outermost.
+---@param parts table # from table.pack
+---@return tw.App? app, string? complaint
+local function compose(parts)
+  local last = type(parts[parts.n]) == "string" and parts.n - 1 or parts.n
+  local app = parts[last]
+  if not tw.is_callable(app) then return nil, "needs a function" end
+  for i = last - 1, 1, -1 do
+    app = tw.is_callable(parts[i]) and parts[i](app)
+    if not tw.is_callable(app) then
+      return nil, ("has a middleware (number %d) that is not a function from app to app"):format(i)
+    end
+  end
+  return app
+end
 
 local function new_node() return { {}, false, false, {} } end
 
@@ -109,10 +125,9 @@ end
 ---answer HEAD too.
 ---@param method string # "*" for any
 ---@param pattern string
----@param app tw.App
----@param extra? any # is refused
+---@param ... tw.Middleware|tw.App # any middleware for this route alone, and then its app
 ---@return tw.Router
-function Router:route(method, pattern, app, extra)
+function Router:route(method, pattern, ...)
   if type(self) ~= "table" then misuse("app", "route") end
   if type(method) ~= "string" then error("a route's method must be a string", 2) end
   if type(pattern) ~= "string" or pattern:sub(1, 1) ~= "/" or pattern:find "/%*[^/]*/" then
@@ -120,10 +135,8 @@ function Router:route(method, pattern, app, extra)
   elseif select(2, pattern:gsub("/", "")) > wire.MAX_SEGMENTS then
     error(("a route's pattern can have at most %d segments"):format(wire.MAX_SEGMENTS), 2)
   end
-  if not tw.is_callable(app) then error("the route " .. pattern .. " needs a function", 2) end
-  if is_more(extra) then
-    error("the route " .. pattern .. " takes one app: wrap it, as in middleware(app)", 2)
-  end
+  local app, complaint = compose(table.pack(...))
+  if not app then error(("the route %s %s"):format(pattern, complaint), 2) end
 
   ---@type tw.Route
   local route = { app, app = app, pattern = pattern, folded = self.folded }
@@ -145,9 +158,9 @@ function Router:route(method, pattern, app, extra)
 end
 
 for _, method in ipairs { "get", "head", "post", "put", "patch", "delete", "options" } do
-  rawset(Router, method, function(self, pattern, app, extra)
+  rawset(Router, method, function(self, pattern, ...)
     if type(self) ~= "table" then misuse("app", method) end
-    return self:route(method, pattern, app, extra)
+    return self:route(method, pattern, ...)
   end)
 end
 

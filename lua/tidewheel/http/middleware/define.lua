@@ -6,6 +6,17 @@ local tw = require "tidewheel"
 
 ---@alias tw.ReadyMiddleware fun(options?: any, app?: tw.App): any
 
+---A file and line, less the folder in which `require` looks, which differs from one machine or
+---release to the next.
+---@param caller table # from debug.getinfo
+local function place_of(caller)
+  local path, cut = (caller.source or ""):match "^@(.*)" or tostring(caller.short_src), 0
+  for folder in package.path:gmatch "([^;?]*)%?[^;]*" do
+    if path:sub(1, #folder) == folder then cut = math.max(cut, #folder) end
+  end
+  return ("%s:%s"):format(path:sub(cut + 1), caller.currentline)
+end
+
 ---@param name string # of its rule, and in `tidewheel.http`
 ---@param make fun(settings: any, where: string): tw.Middleware # `where` is the caller's line
 ---@return tw.ReadyMiddleware
@@ -20,8 +31,7 @@ return function(name, make)
     if options == nil and rule.kind == "record" then options = {} end
     local checked, problem = schema.try(rule, options, "http." .. name)
     if checked == nil then error(problem, 2) end
-    local caller = debug.getinfo(2, "Sl") or {}
-    local wrap = make(checked, ("%s:%s"):format(caller.short_src, caller.currentline))
+    local wrap = make(checked, place_of(debug.getinfo(2, "Sl") or {}))
 
     local function middleware(inner)
       if tw.is_callable(inner) then return wrap(inner) end

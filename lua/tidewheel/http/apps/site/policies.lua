@@ -75,9 +75,7 @@ local MAKERS = {
   errors = function(http, form) return http.errors(form) end,
   allow = function(http, networks) return http.allow(networks) end,
   users = function(http, settings) return http.basic_auth(settings) end,
-  max_body = function(http, size)
-    return function(app) return http.max_body(size, app) end
-  end,
+  max_body = function(http, size) return http.max_body(size) end,
   rate = function(http, limits)
     return function(app)
       for i = #limits, 1, -1 do
