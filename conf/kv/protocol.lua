@@ -113,8 +113,18 @@ command("SUBSCRIBE", 2, MANY, function(words, conn)
   return frame.nothing
 end)
 
+---A command as a plain line, as from nc. Any other line, such as a browser's, gives nil.
+local function read_inline(conn)
+  local words = {}
+  for word in (conn:read_line() or ""):gmatch "%S+" do
+    words[#words + 1] = word
+  end
+  return commands[(words[1] or ""):upper()] and words
+end
+
 function Kv:event_step()
   local words, problem, code = self:read_frame(Words)
+  if code == "bad_frame" and self:peek(1) ~= "*" then words = read_inline(self) end
   if not words then
     if code ~= "eof" then self:write_frame(Error, problem) end
     return self:close()

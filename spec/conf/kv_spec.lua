@@ -54,12 +54,21 @@ describe("the example store, with Redis's clients,", function()
 
   it("serves redis-benchmark, pipelined", function(t)
     local cli, port = serve(t)
-    process.output { "redis-benchmark", "-p", port, "-n", "1600", "-P", "16", "-t", "set,get,incr" }
+    local tests = "ping,set,get,incr" -- the first sends plain lines
+    process.output { "redis-benchmark", "-p", port, "-n", "1600", "-P", "16", "-t", tests }
     assert.equal('"1600"\n', cli("get", "counter:__rand_int__"))
   end)
 end)
 
 describe("the example store, with the test kit,", function()
+  it("takes a command as a plain line, but none from a browser's request", function()
+    assert.equal("+OK\r\n$1\r\n1\r\n", testing.replay(new_store(), "set a 1\r\nGET a\n"))
+    assert.matches(
+      "^%-ERR [^\n]*\n$",
+      testing.replay(new_store(), "POST / HTTP/1.1\r\n\r\nPING\r\n")
+    )
+  end)
+
   it("forgets a key when its time is up", function()
     testing.with_client(new_store(), function(client)
       local function ask(...)
