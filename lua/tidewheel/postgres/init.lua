@@ -7,6 +7,7 @@ local Target = require "tidewheel.postgres.target"
 local conclude = require "tidewheel.internal.sql.conclude"
 local core = require "tidewheel.core"
 local facts_of = require "tidewheel.postgres.facts"
+local hooks = require "tidewheel.internal.net.hooks"
 local schema = require "tidewheel.schema"
 local scopes = require "tidewheel.internal.fiber.scopes"
 local take_permit = require "tidewheel.internal.sql.take_permit"
@@ -324,15 +325,29 @@ end
 ---@return tw.postgres.Subscription? subscription, string? message, string? code
 function Pool:listen(...) return Subscription.open(self, ...) end
 
+---@param pool tw.postgres.Pool
+local function close_idle(pool)
+  while pool.idle[1] do
+    table.remove(pool.idle):close()
+  end
+end
+
+local pools = setmetatable({}, { __mode = "k" })
+
+hooks.on_reclaim(function(is_end_of_run)
+  if is_end_of_run then return end -- they keep no loop going, and serve the next run
+  for pool in pairs(pools) do
+    close_idle(pool)
+  end
+end)
+
 ---Closes the idle connections now, and the others as their calls end.
 function Pool:close()
   self.closed = true
   for subscription in pairs(self.subscriptions) do
     subscription:close()
   end
-  while self.idle[1] do
-    table.remove(self.idle):close()
-  end
+  close_idle(self)
 end
 Pool.__close = Pool.close
 
@@ -360,6 +375,7 @@ function postgres.open(url, options)
     batches = Batches.new(checked.size, permits),
     subscriptions = setmetatable({}, { __mode = "k" }),
   }, Pool)
+  pools[pool] = true
   return pool
 end
 

@@ -11,7 +11,8 @@ local GAUGES = { "fibers", "timers", "watches", "connections", "spool_bytes", "b
 local KEPT = { eventpoll = true, io_uring = true, eventfd = true }
 
 ---@class tw.Usage: tw.Stats
----@field descriptors table<string, true> # such as "7 (/tmp/a.txt)"
+---@field descriptors table<string, string> # the target of each, by a name such as "7 (/tmp/a.txt)"
+---@field databases table<string, true> # the paths of the open SQLite files
 ---@field youngest integer # fiber's id
 
 ---@return tw.Usage
@@ -22,10 +23,12 @@ function leaks.measure()
     numbers[#numbers + 1] = tonumber(name)
   end
   usage.descriptors, usage.youngest = {}, fibers[1] and fibers[#fibers].id or 0
+  usage.databases = {}
   for _, fd in ipairs(numbers) do
     local target = core.describe_descriptor(fd)
     if target and not KEPT[target:match "^anon_inode:%[(.*)%]$"] then
-      usage.descriptors[("%d (%s)"):format(fd, target)] = true
+      usage.descriptors[("%d (%s)"):format(fd, target)] = target
+      if target:find "%-shm$" then usage.databases[target:sub(1, -5)] = true end
     end
   end
   return usage
@@ -35,8 +38,10 @@ end
 ---@return string? report # nil if nothing is left
 function leaks.since(before)
   local found, now = {}, leaks.measure()
-  for descriptor in pairs(now.descriptors) do
-    if not before.descriptors[descriptor] then found[#found + 1] = "descriptor " .. descriptor end
+  for descriptor, target in pairs(now.descriptors) do
+    -- A database that was open before adds connections as it needs them, and keeps them.
+    local is_kept = before.descriptors[descriptor] or before.databases[target:gsub("%-wal$", "")]
+    if not is_kept then found[#found + 1] = "descriptor " .. descriptor end
   end
   table.sort(found)
   for _, name in ipairs(GAUGES) do

@@ -108,7 +108,7 @@ local function root(run, ...)
   run.outcome = table.pack(xpcall(call_root, errors.trace, run, ...))
   run.traceback = errors.traceback()
   if not run.outcome[1] then core.stop() end
-  hooks.reclaim() -- their other ends may be ours, and would keep the loop going
+  hooks.reclaim(true) -- their other ends may be ours, and would keep the loop going
   if run.outcome[1] and services.are_running() then core.fiber(outlive_servers) end
 end
 

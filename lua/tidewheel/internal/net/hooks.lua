@@ -66,12 +66,13 @@ end
 
 ---Calls `fn()` whenever connections that are only kept for later should be closed: descriptors have
 ---run out, or a run or a test is ending. It must not wait.
----@param fn fun()
+---@param fn fun(is_end_of_run?: boolean)
 ---@return tw.Hook
 function hooks.on_reclaim(fn) return (add(reclaim_hooks, "on_reclaim", fn)) end
 
-function hooks.reclaim()
-  if next(reclaim_hooks) then call_all(reclaim_hooks) end
+---@param is_end_of_run? boolean
+function hooks.reclaim(is_end_of_run)
+  if next(reclaim_hooks) then call_all(reclaim_hooks, is_end_of_run) end
 end
 
 core.hooks.spare_descriptors = hooks.reclaim
