@@ -7,4 +7,5 @@ self = false -- a method need not use `self`
 ignore = { "211/_.*" }
 
 files["spec"] = { std = "+busted" }
+files["conf/**/*_spec.lua"] = { std = "+busted" }
 files["lua/types"] = { unused = false, unused_args = false, max_line_length = false }
