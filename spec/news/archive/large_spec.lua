@@ -47,6 +47,12 @@ describe("a large message", function()
     assert.equal(404, get(t:connect(listener), "/list/1/part/2").status)
   end)
 
+  it("shows a long text that needs decoding", function(t)
+    local fields = "Content-Type: text/html; charset=koi8-r\n"
+    local client = pages.archive(t, { support.message("long", ("<p>\xD0\n"):rep(60000), fields) })
+    assert.equal(60000, #pages.all(get(client, "/list/1").body, "п"))
+  end)
+
   it("shows a message that it encloses", function(t)
     local enclosed = support.message("inner", BODY, MULTIPART)
     local client =

@@ -24,7 +24,9 @@ end
 ---@param at integer # the start of a line
 ---@return integer?
 function diff.find(text, at)
-  if not (text:find("@@ -", at, true) or text:find("diff --git ", at, true)) then return nil end
+  if at == 1 and not (text:find("@@ -", 1, true) or text:find("diff --git ", 1, true)) then
+    return nil -- as for most mail, without a look at each line
+  end
   while at <= #text do
     if text:find("^[d@-]", at) and matches_any(STARTS, text, at) then return at end
     at = (text:find("\n", at, true) or #text) + 1

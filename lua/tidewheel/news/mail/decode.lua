@@ -107,7 +107,7 @@ end
 
 ---Joins the lines of each paragraph (RFC 3676 section 4). A diff keeps its lines, some of which end
 ---in a space by nature.
-local function unflow(text, deletes_space, pace)
+local function unflow(text, deletes_space)
   local pieces, open_marks, is_diff = {}, nil, text:find("\n@@ -", 1, true)
   for marks, space, line in text:gmatch "(>*)( ?)([^\n]*)\n?" do
     if marks ~= open_marks or line == "-- " then
@@ -115,7 +115,6 @@ local function unflow(text, deletes_space, pace)
     end
     open_marks = not is_diff and line:sub(-1) == " " and line ~= "-- " and marks or nil
     pieces[#pieces + 1] = open_marks and deletes_space and line:sub(1, -2) or line
-    pace()
   end
   return table.concat(pieces)
 end
@@ -130,16 +129,15 @@ end
 
 ---@param part tw.MimePart
 ---@param content string
----@param pace function # is called now and then
 ---@return string
-function decode.text(part, content, pace)
+function decode.text(part, content)
   local media_type = part.type:lower()
   local charset = part.charset or media_type == "text/html" and charsets.named_in(content) or nil
   local text = mime.printable(charsets.to_utf8(content, charset))
-  if media_type == "text/html" then return mime.printable(html_text(text, pace)) end
+  if media_type == "text/html" then return mime.printable(html_text(text)) end
   if media_type == "text/enriched" then return from_enriched(text) end
   if (part.format or ""):lower() ~= "flowed" then return text end
-  return unflow(text, (part.delsp or ""):lower() == "yes", pace)
+  return unflow(text, (part.delsp or ""):lower() == "yes")
 end
 
 return decode

@@ -114,9 +114,8 @@ local function tag_end(html, at)
 end
 
 ---@param html string # in UTF-8
----@param pace function # is called now and then
 ---@return string
-local function html_text(html, pace)
+local function html_text(html)
   local text, lower, at = setmetatable({ breaks = 0, quotes = 0 }, Text), html:lower(), 1
   while at <= #html do
     local start = html:find("<[%a/!?]", at) or #html + 1
@@ -128,7 +127,6 @@ local function html_text(html, pace)
     local stop = tag_end(html, closing and (lower:find(closing, start, true) or #html) or start)
     text:add_tag(name, slash == "", html:sub(start, stop))
     at = stop + 1
-    pace()
   end
   return (table.concat(text):gsub("\u{A0}", " "))
 end

@@ -6,6 +6,7 @@ local mime = require "tidewheel.core.mime"
 local offload = require "tidewheel.internal.system.offload"
 
 local ON_THE_LOOP = 64 * 1024 -- a larger message is parsed on a pool thread
+local TEXT_ON_THE_LOOP = 32 * 1024 -- and a longer text is decoded on one
 local MAX_SHOWN = 1024 * 1024 -- of a message's text, in all its parts
 local MAX_PARTS = 1000
 local DASHED_ON_THE_LOOP, MAX_DASHED = 100, 20000
@@ -97,6 +98,15 @@ function Reader:parse(source)
   return mime.parse(source.content)
 end
 
+---@async
+---@param node tw.MimePart
+---@return string
+function Reader:decode(node, content)
+  if not self.may_wait or #content <= TEXT_ON_THE_LOOP then return decode.text(node, content) end
+  local kind = { type = node.type, charset = node.charset, format = node.format, delsp = node.delsp }
+  return offload("tidewheel.news.mail.decode", "text", kind, content)
+end
+
 ---@param part tw.archive.Part
 local function is_text(part, attached)
   if part.type == "text/html" then return not attached end
@@ -134,7 +144,7 @@ function Reader:add_leaf(node, level, is_spare)
   self.parts[#self.parts + 1] = part
   if not is_spare and node.size <= self.room and is_text(part, node.attached) then
     self.room = self.room - node.size
-    part.text = decode.text(node, read(source, 0, node.size), self.pace)
+    part.text = self:decode(node, read(source, 0, node.size))
   end
   part.offered = not part.text or node.attached or part.name ~= "" or part.type == "text/html"
   self.pace()
