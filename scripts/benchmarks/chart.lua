@@ -18,7 +18,6 @@ local function bars_of(rows)
         title = #title > LONGEST_TITLE and title:sub(1, LONGEST_TITLE - 3) .. "..." or title,
         label = row.Ratio .. " " .. row.Peer:gsub(" [%d.-]+ ?%a*$", ""),
         ratio = tonumber(row.Ratio:sub(1, -2)),
-        target = tonumber((row.Target or ""):match "^([%d.]+)x"),
       }
       title = ""
     end
@@ -26,12 +25,12 @@ local function bars_of(rows)
   return bars
 end
 
----The ticks that span parity and every bar and target.
+---The ticks that span parity and every bar.
 local function ticks_for(bars)
   local least, most, ticks = 0.9, 1.1, {}
   for _, bar in ipairs(bars) do
-    least = math.min(least, bar.ratio, bar.target or 1)
-    most = math.max(most, bar.ratio, bar.target or 1)
+    least = math.min(least, bar.ratio)
+    most = math.max(most, bar.ratio)
   end
   for i, tick in ipairs(TICKS) do
     if (TICKS[i + 1] or math.huge) > least and (TICKS[i - 1] or 0) < most then
@@ -58,7 +57,6 @@ function chart.draw(rows)
     local share = math.log(math.max(ratio / ticks[1], 1), ticks[#ticks] / ticks[1])
     return LEFT + math.floor(math.min(share, 1) * (RIGHT - LEFT))
   end
-  local function diamond(x, y) add('<path d="M%d %dl5 5-5 5-5-5z"/>', x, y) end
 
   local opening = '<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" fill="%s" '
   add(opening .. 'font-family="sans-serif" font-size="12">', WIDTH, bottom + 26, GREY)
@@ -70,13 +68,10 @@ function chart.draw(rows)
     local y, from, to = TOP + (i - 1) * ROW, x_of(1), x_of(bar.ratio)
     if bar.title ~= "" then text(LEFT - 10, y + 12, "end", bar.title) end
     box(math.min(from, to), y + 2, math.abs(to - from) + 1, 12, bar.ratio < 1 and BEHIND or AHEAD)
-    if bar.target then diamond(x_of(bar.target), y + 3) end
     text(RIGHT + 10, y + 12, "start", bar.label)
   end
   text(x_of(1) - 8, bottom + 17, "end", "behind the peer")
   text(x_of(1) + 8, bottom + 17, "start", "ahead")
-  diamond(RIGHT + 15, bottom + 8)
-  text(RIGHT + 26, bottom + 17, "start", "target")
   return table.concat(parts, "\n") .. "\n</svg>\n"
 end
 

@@ -34,6 +34,7 @@ local function parse_options()
   parser:option("--rounds"):convert(count)
   parser:option("--seconds"):convert(count)
   local options = parser:parse()
+  if options.publish and #options.patterns == 0 then options.patterns = page.patterns() end
   options.rounds = options.rounds or ((options.quick or options.profile) and 1 or 3)
   options.seconds = options.seconds or (options.profile and 10 or 1)
   return options

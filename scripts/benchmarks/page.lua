@@ -1,6 +1,7 @@
 --- Keeps the tables and charts of the performance page, which is itself the record of the figures.
 --- A line "Command: `scripts/bench PATTERN...`" is followed by the chart and the table of the cases
---- that it names, less those that an earlier one names. All other lines are left alone.
+--- that it names, less those that an earlier one names. All other lines are left alone. The page
+--- has only the cases that help someone choose, and none of our targets.
 local chart = require "benchmarks.chart"
 local files = require "benchmarks.files"
 local report = require "benchmarks.report"
@@ -36,6 +37,9 @@ local function take_rows(command, cases, rows_by_name)
       local rows = case.name:find(pattern) and rows_by_name[case.name]
       if rows then
         rows[1].Case, rows_by_name[case.name] = case.title, nil
+        for _, row in ipairs(rows) do
+          row.Target = nil
+        end
         table.move(rows, 1, #rows, #taken + 1, taken)
       end
     end
@@ -51,8 +55,7 @@ local function figures(heading, rows)
   return ("![%s: the ratios in the next table](%s)\n\n%s"):format(heading, path, report.table(rows))
 end
 
----Replaces the rows of the cases in `fresh`, and drops those of cases that are gone. Raises, having
----written the rest, if no command on the page names a case that has rows.
+---Replaces the rows of the cases in `fresh`, and drops those of cases that no command names.
 ---@param cases bench.Case[] # all that there are
 ---@param fresh table<string, bench.Row[]>
 function page.publish(cases, fresh)
@@ -68,11 +71,18 @@ function page.publish(cases, fresh)
     if rows and #rows > 0 then paragraphs[i] = paragraph .. "\n" .. figures(heading, rows) end
   end
   files.write(PATH, table.concat(paragraphs, "\n"))
-  for _, case in ipairs(cases) do
-    if rows_by_name[case.name] then
-      error(("no command in %s names %s"):format(PATH, case.name), 0)
+end
+
+---The patterns in all of the page's commands.
+---@return string[]
+function page.patterns()
+  local patterns = {}
+  for command in files.read(PATH):gmatch "\nCommand: `scripts/bench ([^`]+)`" do
+    for pattern in command:gmatch "%S+" do
+      patterns[#patterns + 1] = pattern
     end
   end
+  return patterns
 end
 
 ---@return table<string, bench.Row[]> # by the case's name
