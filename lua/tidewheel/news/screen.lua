@@ -5,6 +5,7 @@ local mail = require "tidewheel.core.mail"
 local record = require "tidewheel.news.mail.record"
 
 local CROSSPOSTS_PER_PAGE = 128 -- each costs a read of its head
+local SIFTED_AT_ONCE, MAX_SIFTS = 512, 64 -- hits; times for one page
 local GROUPS_NAMED = 64 -- in a search; with more to choose from, the hits are only sifted
 
 ---@class tw.news.Screen: tw.news.Store
@@ -165,7 +166,7 @@ local function search(screen, asked)
   for key, value in pairs(asked) do
     step[key] = value
   end
-  while true do
+  for _ = 1, MAX_SIFTS do
     local found, problem, code = screen.store:search(step)
     if not found then return nil, problem, code end
     for _, hit in ipairs(found.hits) do
@@ -175,8 +176,9 @@ local function search(screen, asked)
     if #hits == asked.limit or #found.hits < step.limit then
       return { hits = hits, is_partial = found.is_partial }
     end
-    step.limit = math.max(step.limit, CROSSPOSTS_PER_PAGE)
+    step.limit = SIFTED_AT_ONCE
   end
+  return nil, "it takes too long (search one group, or add d:)", "timeout"
 end
 
 ---@param store tw.news.Store

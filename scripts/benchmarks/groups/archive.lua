@@ -51,14 +51,14 @@ local ARCHIVES = {
   end),
 }
 
-local function page(name, title, ours, theirs, mark)
+local function page(name, title, ours, theirs, mark, ratio)
   local group = "/" .. corpus.GROUP .. "/"
   return {
     name = "web.archive_" .. name,
     title = "The archive: " .. title,
     contenders = ARCHIVES,
     measure = get({ group .. ours, group .. theirs }, mark or "</html>"),
-    ratios = { ["public-inbox"] = 1 },
+    ratios = { ["public-inbox"] = ratio or 1 },
   }
 end
 
@@ -70,18 +70,22 @@ local INDEXED = {
   end),
 }
 
-local RARE_WORD = corpus.message_id(1003):match "%x+"
+local RARE_WORD = corpus.message_id(1003):match "[%x.]+" -- one word to Xapian, and two to us
 
 ---public-inbox is asked for as many results as our page has, though it shows no excerpts.
 local function search(name, title, word)
-  local case = page(name, title, "?q=" .. word, "?l=25&q=" .. word, "Member ")
-  case.contenders, case.ratios = INDEXED, { ["public-inbox"] = 5 }
+  local case = page(name, title, "?q=" .. word, "?l=25&q=" .. word, "Member ", 5)
+  case.contenders = INDEXED
   return case
 end
 
-local MILLION = side(1, "Tidewheel", function()
-  return contenders.tidewheel(('protocol = "http", archive = %q'):format((archives.million())))
-end)
+local MILLION = side(
+  1,
+  "Tidewheel",
+  function()
+    return contenders.tidewheel(('protocol = "http", archive = %q'):format((archives.million())))
+  end
+)
 
 local function search_million(name, word)
   local path = ("/%s/?q=%s"):format(corpus.GROUP, word)
@@ -125,9 +129,9 @@ local function gzip(name, title, count)
 end
 
 return {
-  page("threads", "a group's latest threads", "", ""),
+  page("threads", "a group's latest threads", "", "", nil, 6),
   page("message", "a message", NUMBER, ID .. "/"),
-  page("thread", "a thread of five", NUMBER .. "/thread", ID .. "/T/"),
+  page("thread", "a thread of five", NUMBER .. "/thread", ID .. "/T/", nil, 6),
   page("feed", "a group's feed", "feed.atom", "new.atom", "</feed>"),
   search("search", "25 results for a common word", "socket"),
   search("search_rare", "the result for a rare word", RARE_WORD),

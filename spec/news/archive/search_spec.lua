@@ -21,10 +21,25 @@ local DIFF = "diff --git a/mm/ebb.c b/mm/ebb.c\n--- a/mm/ebb.c\n+++ b/mm/ebb.c\n
 
 -- They arrive out of the order of their dates.
 local MAIL = {
-  mail("c", 3, "Subject: Re: Spring tide\nFrom: bo@sea.example\nIn-Reply-To: <a@example.org>", "> high water\nAgreed.\n"),
-  mail("a", 1, "Subject: Spring tide\nFrom: Al <al@bay.example>\nTo: list@example.org\nCc: Cy <cy@x>", "At high water <b> moor.\n"),
+  mail(
+    "c",
+    3,
+    "Subject: Re: Spring tide\nFrom: bo@sea.example\nIn-Reply-To: <a@example.org>",
+    "> high water\nAgreed.\n"
+  ),
+  mail(
+    "a",
+    1,
+    "Subject: Spring tide\nFrom: Al <al@bay.example>\nTo: list@example.org\nCc: Cy <cy@x>",
+    "At high water <b> moor.\n"
+  ),
   mail("p", 5, "Subject: [PATCH] mm: ebb\nFrom: al@bay.example", "The water is high.\n" .. DIFF),
-  mail("u", 4, "Subject: =?utf-8?q?Mar=C3=A9e?=\nContent-Transfer-Encoding: base64", "5r2u5rGQ6KGoIFN0cmHDn2Ug0J/RgNC40LvQuNCy\n"),
+  mail(
+    "u",
+    4,
+    "Subject: =?utf-8?q?Mar=C3=A9e?=\nContent-Transfer-Encoding: base64",
+    "5r2u5rGQ6KGoIFN0cmHDn2Ug0J/RgNC40LvQuNCy\n"
+  ),
   mail("100%25/x", 2, "Subject: Long", ("the wind "):rep(9000) .. "the lighthouse\n"),
 }
 
@@ -67,7 +82,8 @@ local QUERIES = {
 
 -- stylua: ignore
 local REFUSED = {
-  ["a OR"] = "OR needs something", ["++"] = "no letter", ["d:soon"] = "not a date", ["d:2023-13"] = "not a date",
+  ["a OR"] = "OR needs something", ["++"] = "no letter", ["d:soon"] = "not a date",
+  ["d:2023-13"] = "not a date",
   ["a OR d:2023"] = "under OR", ["a*"] = "at least 3", ["dfa:x"] = "not indexed",
   [("("):rep(9)] = "deep", [("a "):rep(257)] = "256 words", [("a"):rep(5000)] = "4096 bytes",
 }
@@ -119,7 +135,8 @@ describe("search", function()
     it("pages past the latest articles, and cuts a costly query short, in " .. engine, function(t)
       local messages, costly = {}, {}
       for n = 1, 500 do
-        messages[n] = mail(n, 1, "Subject: s", ("ebb flood "):rep(300) .. (n % 90 == 0 and "rare\n" or "\n"))
+        messages[n] =
+          mail(n, 1, "Subject: s", ("ebb flood "):rep(300) .. (n % 90 == 0 and "rare\n" or "\n"))
       end
       local store = filled(t, { { "list", messages } })
       assert.equal("450 360 270 180 90", found(store, "rare"))
@@ -137,7 +154,11 @@ describe("search", function()
       local folder = t:own(files.folder())
       local name, fixture = place(folder), engine == "SQLite" and "news.db" or "postgres.sql"
       local old = process.output { "gzip", "-dc", "spec/news/format1/" .. fixture .. ".gz" }
-      if engine == "SQLite" then folder:write("news.db", old) else cluster:sql(old, name) end
+      if engine == "SQLite" then
+        folder:write("news.db", old)
+      else
+        cluster:sql(old, name)
+      end
       local store = t:own(assert(news.open(name)))
       assert.same({ hits = {}, is_partial = true }, store:search { query = "posted" })
       local client = client_of.serve(t, http.archive(store))
@@ -194,7 +215,12 @@ describe("the archive", function()
         assert.matches("Spring tide", body)
         assert.is_nil(body:find "Secret" or body:find "private", path)
       end
-      for _, path in ipairs { "/all/s@example.org/", "/list/s@example.org/raw", "/private/?q=water", "/all/?q=hush&x=m" } do
+      for _, path in ipairs {
+        "/all/s@example.org/",
+        "/list/s@example.org/raw",
+        "/private/?q=water",
+        "/all/?q=hush&x=m",
+      } do
         assert.equal(404, get(client, path).status, path)
       end
       for n = 1, 70 do
@@ -246,7 +272,16 @@ describe("the archive", function()
     local _, listener, site = archive(t)
     local top, home = "http://" .. listener.address .. "/", site.folder.path
     local function tool(script)
-      local result = tw.execute { "env", "HOME=" .. home, "XDG_RUNTIME_DIR=" .. home, "no_proxy=*", "sh", "-ec", 'cd; ' .. script, top }
+      local result = tw.execute {
+        "env",
+        "HOME=" .. home,
+        "XDG_RUNTIME_DIR=" .. home,
+        "no_proxy=*",
+        "sh",
+        "-ec",
+        "cd; " .. script,
+        top,
+      }
       assert(result.ok, result.stderr)
       return result.stdout
     end

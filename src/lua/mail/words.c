@@ -43,7 +43,10 @@ static void append(scanner *s, gunichar c)
         s->word[s->len++] = 's';
         c = 's';
     }
-    s->len += (size_t)g_unichar_to_utf8(c, s->word + s->len);
+    char bytes[UTF8_ROOM] = {0};
+    size_t len = (size_t)g_unichar_to_utf8(c, bytes);
+    for (size_t i = 0; i < len; i++)
+        s->word[s->len++] = bytes[i];
 }
 
 /* Takes a character beyond ASCII. Returns false, having taken nothing, if the word ends here. */

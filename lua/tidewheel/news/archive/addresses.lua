@@ -62,6 +62,7 @@ local function attachment(article, _, path)
 end
 
 ---What may follow an id: a pattern for both, and a page or the ending to redirect to.
+---@type table[]
 local ENDINGS = {
   { "^(.+)/$", pages.message },
   { "^(.+)/raw$", raw },
@@ -98,9 +99,10 @@ function addresses.by_id(view, inbox, rest)
       local place = id and addresses.place_of(view, id)
       local article = place and mailboxes.view_of(view, place)
       if place and article then
-        local page, is_here = ending[2], not view.group or view.group.name == place.group
+        local page = ending[2] ---@type any
+        local is_here = not view.group or view.group.name == place.group
         local is_moved = inbox == nil or inbox == "r" or not is_here
-        if type(page) == "function" and not is_moved then return page(article, view, more) end
+        if type(page) ~= "string" and not is_moved then return page(article, view, more) end
         local tail = type(page) == "string" and page or list[index]:sub(#id + 2)
         local path = ("%s/%s/%s"):format(is_moved and place.group or inbox, escape_id(id), tail)
         return redirect(view, path, is_moved and 302 or 301)

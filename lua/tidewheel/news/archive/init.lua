@@ -34,7 +34,9 @@ local POLICY = "default-src 'none'; style-src 'self'; base-uri 'none'; form-acti
 ---@async
 local function to_id(view, message_id)
   local place = addresses.place_of(view, message_id)
-  if place then return url.redirect(("%s%s/%d"):format(view.top, place.group, place.number), 302) end
+  if place then
+    return url.redirect(("%s%s/%d"):format(view.top, place.group, place.number), 302)
+  end
 end
 
 local function add_slash(view) return url.add_slash(view.req) end
@@ -107,14 +109,16 @@ end
 local function route(view, path)
   local inbox, rest = path:match "^([^/]*)(.*)"
   local name = (view.options.inboxes or {})[inbox] or inbox
-  view.group = Article.is_group_name(name) and view.shows(name) and view.store:group(name) or nil
+  local group = Article.is_group_name(name) and view.shows(name) and view.store:group(name)
+  if group then view.group = group end
   local page, capture
   if view.group then
     page, capture = in_group(view, rest)
   else
-    page, capture = first_match(inbox == "all" and IN_ALL or AT_TOP, inbox == "all" and rest or path)
+    page, capture =
+      first_match(inbox == "all" and IN_ALL or AT_TOP, inbox == "all" and rest or path)
   end
-  if page then return page(view, capture) end
+  if page then return page(view, capture or "") end
   if view.group or inbox == "all" or inbox == "r" then
     return addresses.by_id(view, inbox, rest:sub(2))
   end

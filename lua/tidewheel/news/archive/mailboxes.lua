@@ -14,7 +14,7 @@ local mailboxes = {}
 ---@param place tw.news.Place
 ---@return tw.archive.View? # nil if its group is hidden or gone
 function mailboxes.view_of(view, place)
-  local group = view.group
+  local group = view.group ---@type tw.news.Group|false|nil
   if not group or group.name ~= place.group then
     view.known = view.known or {}
     group = view.known[place.group] or view.shows(place.group) and view.store:group(place.group)

@@ -68,7 +68,7 @@ local function find(view, asked)
 end
 
 ---@async
----@return tw.news.Found
+---@return any found
 local function find_or_fail(view, asked)
   local found, problem, code = find(view, asked)
   return found or reply.fail(STATUSES[code], "This search cannot be made: " .. problem)
@@ -125,7 +125,10 @@ local function as_page(view, query)
   if target then return url.redirect(target, 302) end
   local digits = view.req.query.before
   local before = digits
-    and (digits:find "^%d+$" and math.tointeger(tonumber(digits)) or reply.fail(400, "before must be a number"))
+    and (
+      digits:find "^%d+$" and math.tointeger(tonumber(digits))
+      or reply.fail(400, "before must be a number")
+    )
   local found, problem, code =
     find(view, { query = query, before = before, limit = HITS_PER_PAGE + 1, excerpts = true })
   local hits, address = found and found.hits or {}, "?q=" .. url.escape(query)
@@ -141,7 +144,13 @@ local function as_page(view, query)
     is_later_page = before,
     older = has_more and hits[#hits].key,
   }
-  return pages.whole(view, query ~= "" and query or "Search", address .. "&x=A", content, STATUSES[code])
+  return pages.whole(
+    view,
+    query ~= "" and query or "Search",
+    address .. "&x=A",
+    content,
+    STATUSES[code]
+  )
 end
 
 ---@async
@@ -154,7 +163,8 @@ function search.feed(view, query)
     articles[index] = hit.article
   end
   local title = (view.group and view.group.name or "all") .. (query ~= "" and ": " .. query or "")
-  local about = { name = "search " .. title, title = title, self = address .. "&x=A", page = address }
+  local about =
+    { name = "search " .. title, title = title, self = address .. "&x=A", page = address }
   return feeds.of(view, articles, about)
 end
 

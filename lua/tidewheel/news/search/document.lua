@@ -70,7 +70,7 @@ local function clip(text)
 end
 
 ---Blocks for as long as the article takes to decode.
----@param stored { message_id: string, replaced: string, head: string, body: string, line_ends: string }
+---@param stored table # its row in `articles`
 ---@return tw.news.Document
 function document.of(stored)
   local labels, texts, size = { size = 0 }, {}, 0

@@ -40,7 +40,8 @@ local function refuse(format, ...) error { code = "bad_query", message = format:
 local Reader = {}
 Reader.__index = Reader
 
----Skips spaces, and then the pattern if it is there. Returns its captures.
+---Skips spaces, and then the pattern if it is there. Returns its capture, or true.
+---@return any
 function Reader:take(pattern)
   self.at = self.text:find("%S", self.at) or #self.text + 1
   local _, stop, capture = self.text:find(pattern, self.at)

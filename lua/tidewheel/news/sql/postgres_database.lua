@@ -2,7 +2,8 @@
 local text_index = require "tidewheel.news.sql.postgres_search"
 
 local FIRST_PAGE_ROWS, MAX_PAGE_ROWS = 128, 4096
-local CODES = { ["55P03"] = "busy", ["53100"] = "full", ["25006"] = "read_only", ["57014"] = "timeout" }
+local CODES =
+  { ["55P03"] = "busy", ["53100"] = "full", ["25006"] = "read_only", ["57014"] = "timeout" }
 local OUTAGES = { unavailable = true, closed = true, timeout = true }
 
 local Failure = {}

@@ -7,8 +7,8 @@ local record = require "tidewheel.news.mail.record"
 
 local END_OF_TIME = 1 << 40
 
----The keys of the newest documents that meet a condition.
----@alias tw.news.Matcher fun(db: any, condition: tw.news.Condition, first: integer, last: integer, limit: integer): { key: integer }[]
+---Takes a database, a condition, the first and last key and a limit. Gives the newest that match.
+---@alias tw.news.Matcher async fun(...): { key: integer }[]
 
 local HIT = "SELECT message_id, xref%s FROM documents JOIN articles ON id = article WHERE key = ?1"
 local WITH_BODY, WITHOUT_BODY = HIT:format ", documents.body", HIT:format ""

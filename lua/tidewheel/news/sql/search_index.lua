@@ -32,7 +32,7 @@ end
 ---@return boolean
 function index.is_available() return load_document() ~= nil end
 
----@param db tw.news.Database
+---@param db any
 function index.create(db) db:script(engine_of(db).SCHEMA) end
 
 local function free_key(db, time)
@@ -43,7 +43,8 @@ local function free_key(db, time)
   return taken and taken + 1 or first
 end
 
-local STORED = "SELECT message_id, xref, replaced, head, body, line_ends FROM articles WHERE id = ?1"
+local STORED =
+  "SELECT message_id, xref, replaced, head, body, line_ends FROM articles WHERE id = ?1"
 
 ---Decodes an article and keeps its text. A date in the future would head every page of results.
 ---@return table? document, integer size

@@ -31,7 +31,10 @@ local function expression(node)
   local wanted, unwanted = {}, {}
   for _, child in ipairs(node.op == "not" and { node } or node) do
     local is_taken_away = node.op ~= "or" and child.op == "not"
-    table.insert(is_taken_away and unwanted or wanted, expression(is_taken_away and child[1] or child))
+    table.insert(
+      is_taken_away and unwanted or wanted,
+      expression(is_taken_away and child[1] or child)
+    )
   end
   wanted[1] = wanted[1] or expression(document().EVERY)
   local text = "(" .. table.concat(wanted, node.op == "or" and " OR " or " AND ") .. ")"
