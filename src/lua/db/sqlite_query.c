@@ -318,5 +318,9 @@ static int l_slice(lua_State *L)
     return 1;
 }
 
-const luaL_Reg tw_sqlite_queries[] = {
-    {"row", l_row}, {"rows", l_rows}, {"page", l_page}, {"slice", l_slice}, {"limit_time", l_limit_time}, {0}};
+const luaL_Reg tw_sqlite_queries[] = {{"row", l_row},
+                                      {"rows", l_rows},
+                                      {"page", l_page},
+                                      {"slice", l_slice},
+                                      {"limit_time", l_limit_time},
+                                      {0}};
