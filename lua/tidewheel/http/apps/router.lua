@@ -48,10 +48,10 @@ local function is_more(argument) return argument ~= nil and type(argument) ~= "s
 ---@return tw.App? app, string? complaint
 local function compose(parts)
   local last = type(parts[parts.n]) == "string" and parts.n - 1 or parts.n
-  local app = parts[last]
+  local app = parts[last] ---@type any
   if not tw.is_callable(app) then return nil, "needs a function" end
   for i = last - 1, 1, -1 do
-    app = tw.is_callable(parts[i]) and parts[i](app)
+    app = tw.is_callable(parts[i]) and parts[i](app) or nil
     if not tw.is_callable(app) then
       return nil, ("has a middleware (number %d) that is not a function from app to app"):format(i)
     end
