@@ -95,7 +95,7 @@ static bool next_word(scanner *s)
         }
         for (; at < end && !stands_alone && is_ascii_word(*at); at++) {
             if (len < MAX_WORD)
-                s->word[len++] = *at | 0x20;
+                s->word[len++] = (char)(*at | 0x20);
         }
         s->at = at;
         s->len = len;
