@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(tidewheel VERSION 0.1.0 LANGUAGES C)
+project(tidewheel VERSION 0.2.0 LANGUAGES C)
 
 option(TW_OPTIONAL "The default of each TW_WITH_<NAME>" ON)
 set(TW_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
