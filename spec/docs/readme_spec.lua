@@ -7,12 +7,17 @@ local wait = require "spec.support.wait"
 describe("the README", function()
   local page = examples.of "README.md"
 
-  it("has a server that echoes lines", function(t)
-    local address = "unix:" .. page.folder.path .. "/echo.sock"
-    local script = page:text("echo.lua"):gsub("127%.0%.0%.1:0", { ["127.0.0.1:0"] = address })
-    t:own(process.start { process.TIDEWHEEL, "run", page.folder:write("echo.lua", script) })
-    local client = t:own(wait.till("the server", function() return peer.connect(address) end))
-    assert.equal("ahoy", client:ask "ahoy")
+  it("has a server for Redis's clients", function(t)
+    local path = page.folder.path .. "/cache.sock"
+    local script =
+      page:text("cache.lua"):gsub("127%.0%.0%.1:0", { ["127.0.0.1:0"] = "unix:" .. path })
+    t:own(process.start { process.TIDEWHEEL, "run", page.folder:write("cache.lua", script) })
+    t:own(wait.till("the server", function() return peer.connect("unix:" .. path) end))
+    local function ask(...) return process.output { "redis-cli", "--no-raw", "-s", path, ... } end
+    assert.equal("(nil)\n", ask("get", "tide"))
+    assert.equal("OK\n", ask("set", "tide", "high"))
+    assert.equal('"high"\n', ask("GET", "tide"))
+    assert.equal("(error) ERR unknown command\n", ask("set", "tide"))
   end)
 
   it("has no other example", function() page:check_all_used() end)

@@ -5,7 +5,7 @@ local loop = require "spec.support.loop"
 local support = require "spec.repl.support"
 local wait = require "spec.support.wait"
 
-local PAGE = files.read "docs/repl.md"
+local PAGE = files.read "docs/debug-a-server.md"
 
 ---Figures, and the widths that go with them, differ from run to run.
 local function outline(text)
@@ -26,7 +26,7 @@ local function exchanges()
   return found
 end
 
-describe("docs/repl.md", function()
+describe("the tutorial on debugging", function()
   loop.wrap(it)("finds and mends the demo's bug as it says", function(t)
     local source = files.read "conf/demo/lines.lua"
     local config = daemon.config(nil, '{ listen = "127.0.0.1:0", protocol = "demo/lines.lua" }')
@@ -56,10 +56,13 @@ describe("docs/repl.md", function()
     assert.equal("awake", client:read_line())
     assert.equal("too long", client:ask "SLEEP 90000")
   end)
+end)
 
+describe("the prompt's page", function()
   it("names every command", function()
+    local page = files.read "docs/repl.md"
     for _, command in ipairs(commands.list) do
-      assert.matches("`:" .. command.name .. "[ `]", PAGE)
+      assert.matches("`:" .. command.name .. "[ `]", page)
     end
   end)
 end)
