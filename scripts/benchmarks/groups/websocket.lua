@@ -1,11 +1,11 @@
---- WebSocket beside Node's ws.
+--- WebSocket beside Bun and Node's ws.
 local contenders = require "benchmarks.contenders"
 local corpus = require "benchmarks.corpus"
 local files = require "benchmarks.files"
 local load = require "benchmarks.load"
 local process = require "benchmarks.process"
 
-local WARM_UP_SECONDS = 1 -- for Node's compiler
+local WARM_UP_SECONDS = 1 -- for the JavaScript compilers
 local SHORT = '{"station":"Old Quay","height":4.25,"trend":"rising","at":1700000000}'
 local MASK = "\x37\xfa\x21\x3d"
 local FINAL, TEXT, BINARY = 0x80, 1, 2
@@ -92,11 +92,17 @@ local function tidewheel(app, tls)
   return contenders.tidewheel(settings .. app, tls)
 end
 
-local function servers(app, tls)
+---@param ours? string # Tidewheel's app, if it has another name than the peers'
+local function servers(app, tls, ours)
+  local folder = tls and files.SCRATCH or nil
   local function command(port)
-    return with(node(files.SERVERS .. "/node_websocket.js"), port, app, tls and files.SCRATCH)
+    return with(node(files.SERVERS .. "/node_websocket.js"), port, app, folder)
   end
-  return { tidewheel(app, tls), contenders.server("Node ws", command) }
+  return {
+    tidewheel(ours or app, tls),
+    contenders.bun("bun_websocket.js", app, folder),
+    contenders.server("Node ws", command),
+  }
 end
 
 local function client(name, command)
@@ -115,19 +121,25 @@ local function case(name, title, measure, sides, ratio)
     title = "WebSocket " .. title,
     contenders = sides or servers "echo",
     measure = measure,
-    ratios = { ["Node ws"] = ratio or 1 },
+    ratios = { Bun = ratio or 1, ["Node ws"] = 1 },
   }
 end
 
 local MAIL = corpus.message(1) .. corpus.message(7) .. corpus.message(13) .. corpus.message(19)
 local RUSSIAN = MAIL:gsub("%l", function(letter) return utf8.char(letter:byte() + 0x3CF) end)
 local LARGE = ("0123456789abcdef"):rep(1 << 16)
+local STEPPED = servers("echo", false, "stepped")
+
+local idle_stepped =
+  case("idle_stepped", "stepped, each of 10,000 idle connections", idle_memory(10000), STEPPED)
+idle_stepped.ratios, idle_stepped.at_most = nil, 700
 
 -- stylua: ignore
 return {
-  case("echo", "echo, one at a time", cpu {}, nil, 2),
+  case("echo", "echo, one at a time", cpu {}, nil, 1.1),
+  case("echo_stepped", "echo, by a stepped handler", cpu {}, STEPPED, 1.1),
   case("fan_out", "fan-out, for each of 1,000 clients",
-    cpu { mode = "fan_out", connections = 1000 }, servers "fan_out", 2),
+    cpu { mode = "fan_out", connections = 1000 }, servers "fan_out", 1.1),
   case("large", "echo of 1 MiB", cpu { message = LARGE, opcode = BINARY, connections = 16 }),
   case("fragments", "echo of Cyrillic text, in frames of 1 KiB",
     cpu { message = RUSSIAN, fragment = 1024, connections = 32 }),
@@ -138,4 +150,5 @@ return {
     client("Node ws", node(files.SERVERS .. "/node_websocket_client.js")),
   }),
   case("idle", "server, each of 10,000 idle connections", idle_memory(10000)),
+  idle_stepped,
 }

@@ -1,4 +1,4 @@
---- The same as node_websocket.js.
+--- The same as bun_websocket.js and node_websocket.js.
 local http = require "tidewheel.http"
 local websocket = require "tidewheel.websocket"
 
@@ -10,6 +10,8 @@ return {
       ws:send(data, kind)
     end
   end),
+
+  stepped = http.websocket { event_step = function(ws, data, kind) ws:send(data, kind) end },
 
   fan_out = http.websocket(function(ws)
     members[ws] = true
