@@ -104,7 +104,7 @@ end
 
 ---@return { name: string, handle: integer }[]
 function Inspector:scopes(handle)
-  local place = self:find(handle).place
+  local place = self:find(handle).place or error("that is not a frame", 0)
   self:frame_at(place)
   local owner = (core.inspect(place.fiber) or {}).owner
   return {
