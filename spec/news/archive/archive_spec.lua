@@ -264,7 +264,7 @@ describe("the archive", function()
       local result = process.curl("-fLo", "/dev/null", "-w", "%{url_effective}", base .. path)
       assert.same({ 0, base .. final }, { result.status, result.stdout })
     end
-    has(process.curl(base .. "list/1/thread").stdout, 'href="../../~style.css"')
+    has(process.curl(base .. "list/1/thread").stdout, 'href="../../~style.css?')
   end)
 
   it("does not name a hidden group in a crosspost's downloads", function(t)

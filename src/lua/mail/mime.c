@@ -309,9 +309,13 @@ static int l_descriptor(lua_State *L)
 
 TW_EXPORT int luaopen_tidewheel_core_mime(lua_State *L)
 {
-    static const luaL_Reg functions[] = {{"convert", l_convert}, {"is_plain", l_is_plain},       {"printable", l_printable},
-                                         {"parse", l_parse},           {"parse_file", l_parse_file},
-                                         {"descriptor", l_descriptor}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"convert", l_convert},
+                                         {"is_plain", l_is_plain},
+                                         {"printable", l_printable},
+                                         {"parse", l_parse},
+                                         {"parse_file", l_parse_file},
+                                         {"descriptor", l_descriptor},
+                                         {NULL, NULL}};
     static const luaL_Reg metamethods[] = {
         {"__close", l_release}, {"__gc", l_release}, {NULL, NULL}};
     static pthread_once_t once = PTHREAD_ONCE_INIT;

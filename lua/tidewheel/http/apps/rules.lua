@@ -63,7 +63,7 @@ rules.ARCHIVE = schema.record {
       shown = "One in this configuration",
     },
     inboxes = schema.map {
-      "Other names for groups in addresses, such as `{ git = \"org.kernel.vger.git\" }`",
+      'Other names for groups in addresses, such as `{ git = "org.kernel.vger.git" }`',
       of = schema.string(),
     },
   },

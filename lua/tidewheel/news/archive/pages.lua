@@ -17,14 +17,15 @@ local version = require "tidewheel.news.archive.version"
 local views = require "tidewheel.news.archive.views"
 
 local GROUPS_PER_PAGE, THREADS_PER_PAGE, MESSAGES_PER_PAGE = 200, 50, 100
-local STYLE_TAG = '"' .. crypto.sha256_hex(style):sub(1, 16) .. '"'
+local STYLE_VERSION = crypto.sha256_hex(style):sub(1, 16) -- in its address, so that none is stale
+local STYLE_TAG = '"' .. STYLE_VERSION .. '"'
 
----@type table<string, tw.archive.Page>
 local pages = {}
 
 local function opening(view, title, feed)
   return views.opening {
     top = view.top,
+    style_version = STYLE_VERSION,
     site = view.options,
     group = view.group,
     title = title,
@@ -246,7 +247,8 @@ function pages.thread(view)
     elseif not node then
       return index == #page.nodes + 1 and views.thread_end(page) .. views.CLOSING or nil
     end
-    local parts = recall(view, "parts " .. page.home .. node.number .. node.id, parts_of, node.number)
+    local parts =
+      recall(view, "parts " .. page.home .. node.number .. node.id, parts_of, node.number)
     if not parts then return "" end
     return views.message {
       at = page.home .. node.number,

@@ -16,16 +16,15 @@ end
 ---@async
 ---@param view tw.archive.View
 ---@param key string # names, within the group, all that the value depends on
----@param make async fun(view: tw.archive.View, ...): string?, boolean? # true if it is not to be kept
+---@param make async fun(view: tw.archive.View, ...): string?, boolean? # true: do not keep it
 ---@return string?
 local function recall(view, key, make, ...)
   local location = view.store.location
   if not location then return (make(view, ...)) end
   renew_if_due()
   key = location .. "\n" .. view.group.name .. "\n" .. key
-  local value, is_passing = new[key] or old[key], nil
-  if value then return value end
-  value, is_passing = make(view, ...)
+  if new[key] or old[key] then return new[key] or old[key] end
+  local value, is_passing = make(view, ...)
   if value and #value <= MAX_VALUE and not is_passing then
     new[key], bytes = value, bytes + #key + #value + OVERHEAD
   end

@@ -63,7 +63,7 @@ SOURCES.opening = [[
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title><%= title and title .. " · " %><%= site.title %></title>
-<link rel="stylesheet" href="<%= top %>~style.css">
+<link rel="stylesheet" href="<%= top %>~style.css?<%= style_version %>">
 <% if feed then %>
 <link rel="alternate" type="application/atom+xml" href="<%= feed %>">
 <% end %>
@@ -273,7 +273,9 @@ SOURCES.message = [[
 <h2 dir="auto"><%= heading %></h2>
 <% end %>
 ]] .. FIELDS .. [[
-<%- parts %><footer><a rel="bookmark" href="<%= at %>">Permanent link</a> <a href="<%= at %>#reply">Reply</a>
+<%- parts %>
+<footer><a rel="bookmark" href="<%= at %>">Permanent link</a>
+<a href="<%= at %>#reply">Reply</a>
 <a href="<%= at %>/raw">Source</a></footer>
 </article>
 ]]

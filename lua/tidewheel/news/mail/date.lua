@@ -155,11 +155,13 @@ local USUAL = "^%a%a%a, (%d%d?) (%a%a%a) ([12]%d%d%d) (%d%d):(%d%d):(%d%d) ([+-]
 ---Nearly every date is spelled just so, and is much quicker to read at one go.
 local function parse_usual(text)
   local day, name, year, hour, minute, second, offset = text:match(USUAL)
-  local month, size = name and MONTHS[name:lower()], math.abs(tonumber(offset) or 0)
-  year = month and tonumber(year, 10)
-  if not month or year < 1900 or size >= 1500 then return nil end
+  local month = name and MONTHS[name:lower()]
+  if not month then return nil end
+  local size = tonumber(offset:sub(2), 10)
+  if tonumber(year, 10) < 1900 or size >= 1500 then return nil end
   local zone = (size // 100 * 60 + size % 100) * (offset:find "^%-" and -60 or 60)
-  local time = date.utc(year, month, tonumber(day), tonumber(hour), tonumber(minute), tonumber(second))
+  hour, minute, second = tonumber(hour, 10), tonumber(minute, 10), tonumber(second, 10)
+  local time = date.utc(tonumber(year, 10), month, tonumber(day, 10), hour, minute, second)
   return time and time - zone, zone
 end
 

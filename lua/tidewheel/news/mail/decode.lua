@@ -23,9 +23,9 @@ local function word_bytes(encoding, text)
   return crypto.from_base64(digits .. ("="):rep(-#digits % 4)) or ""
 end
 
----Splits a value into plain bytes and the bytes of encoded words (RFC 2047), which have a `charset`.
+---Splits a value into plain bytes and those of encoded words (RFC 2047), which have a `charset`.
 ---Neighbours in one charset are joined, since mailers cut within a character. GMime
----3.2.13 cannot do this for us: it drops unpadded words, and takes each charset's name at its word.
+---3.2.13 cannot do this for us: it drops unpadded words, and trusts each charset's name.
 ---@return { charset: string?, [integer]: string }[]
 local function runs_of(value)
   local runs, at = {}, 1

@@ -103,7 +103,8 @@ end
 ---@return string
 function Reader:decode(node, content)
   if not self.may_wait or #content <= TEXT_ON_THE_LOOP then return decode.text(node, content) end
-  local kind = { type = node.type, charset = node.charset, format = node.format, delsp = node.delsp }
+  local kind =
+    { type = node.type, charset = node.charset, format = node.format, delsp = node.delsp }
   return offload("tidewheel.news.mail.decode", "text", kind, content)
 end
 
@@ -166,7 +167,9 @@ function Reader:add(node, level, is_spare)
   end
   if node.size then return self:add_leaf(node, level, is_spare) end
   local are_alternatives = node.type:lower() == "multipart/alternative"
-  for _, child in ipairs(node --[[@as tw.MimePart[] ]]) do
+  for _, child in
+    ipairs(node --[[@as tw.MimePart[] ]])
+  do
     local first = #parts + 1
     self:add(child, level, is_spare)
     for index = first, are_alternatives and #parts or 0 do
