@@ -1,6 +1,6 @@
 ---@meta tidewheel.core.http
 
----@alias tw.ReadRequest async fun(conn: tw.Connection): string?, any, string, integer, integer?
+---@alias tw.ReadRequest async fun(conn: tw.Connection): string?, any, string, integer, integer?, string?
 
 ---HTTP/1.1 on the wire. The C sources describe each function.
 ---@class tw.HttpWire
@@ -14,7 +14,7 @@
 ---@field SWITCHED integer
 ---@field ANY_CASE table # the metatable that lets a table of lower-case names take any case
 ---@field MAX_SEGMENTS integer
----@field request_reader fun(max_line: any, max_head: any, max_fields: any): tw.ReadRequest
+---@field request_reader fun(max_line: any, max_head: any, max_fields: any, max_chunk_line: any): tw.ReadRequest
 ---@field read_chunks async fun(conn: tw.Connection, max_line: integer, after_data?: boolean, lenient?: boolean): string?, any
 ---@field skip_trailers async fun(conn: tw.Connection, max_head: integer, max_fields: integer, lenient?: boolean): true?, any
 ---@field write_response async fun(conn: tw.Connection, flags: integer, status: integer, headers?: tw.Headers, body?: string|integer): integer?, integer?

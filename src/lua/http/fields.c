@@ -196,10 +196,11 @@ static bool find(cursor *at, tw_slice wanted)
     return false;
 }
 
-/* http.field(head, lower_case_name) -> value | nil */
+/* http.field(head, name) -> value | nil */
 static int l_field(lua_State *L)
 {
     cursor at = l_check_head(L, false);
+    l_lower_key(L);
     tw_slice wanted = tw_check_slice(L, 2);
     if (!find(&at, wanted)) {
         lua_pushnil(L);

@@ -1,7 +1,9 @@
 /* Reading a request: its head, and the framing of its chunks. */
 #include "lua/http/http.h"
 
-enum { MAX_STRAY_BYTES = 16 };
+enum { MAX_STRAY_BYTES = 16, MAX_ARRIVED_BODY = 64 * 1024 };
+
+enum { RESULTS_WITH_LENGTH = 5 };
 
 int tw_push_refusal(lua_State *L, int status)
 {
@@ -32,9 +34,9 @@ int tw_push_request(lua_State *L, const tw_http_request *request, tw_slice head,
                (request->expects_continue ? TW_HTTP_CONTINUE : 0) |
                (escaped ? TW_HTTP_ESCAPED : 0) | (tw_is_behind() ? TW_HTTP_BEHIND : 0));
     if (request->length == TW_HTTP_NO_BODY || request->length == 0)
-        return 4;
+        return RESULTS_WITH_LENGTH - 1;
     lua_pushinteger(L, request->length);
-    return 5;
+    return RESULTS_WITH_LENGTH;
 }
 
 /* RFC 9112 section 2.2. They count as part of the head, so that its deadline covers them. */
@@ -44,50 +46,6 @@ static size_t stray_empty_lines(tw_slice in)
     while (len < MAX_STRAY_BYTES && len + 2 <= in.len && memcmp(in.data + len, "\r\n", 2) == 0)
         len += 2;
     return len;
-}
-
-static int l_scan_request(lua_State *L, tw_scan *scan)
-{
-    const tw_http_limits *limits = lua_touserdata(L, lua_upvalueindex(1));
-    size_t stray = stray_empty_lines(scan->in), len;
-    tw_slice in = tw_slice_from(scan->in, stray);
-    size_t seen_before = scan->seen > stray ? scan->seen - stray : 0, seen = seen_before;
-    int status = tw_http_find_block(in, limits->max_head, &seen, &len);
-    scan->seen = stray + seen;
-    if (status == 400)
-        return tw_push_refusal(L, status);
-    if (len == 0) {
-        int early = seen_before < limits->max_line + 2 ? tw_http_check_start(in, limits) : 0;
-        return early || status ? tw_push_refusal(L, early ? early : status) : TW_NEED_MORE;
-    }
-    tw_slice head = {in.data, len};
-    tw_http_request request;
-    status = tw_http_parse_request(head, limits, &request);
-    if (status) /* it stays unread: it may be HTTP/2's preface */
-        return tw_push_refusal(L, status);
-    scan->used = stray + len;
-    return tw_push_request(L, &request, head, 0);
-}
-
-/*
- * read_request(conn). May wait.
- *   -> method, path or nil if ESCAPED, head, flags, [length, or -1 if chunked]
- *    | nil, status | nil, message, code
- */
-static int l_read_request(lua_State *L)
-{
-    static const tw_scanner scanner = {"read_request", l_scan_request, true};
-    return tw_conn_scan(L, &scanner);
-}
-
-/* http.request_reader(max_line, max_head, max_fields) -> read_request */
-static int l_request_reader(lua_State *L)
-{
-    tw_http_limits limits = {(size_t)luaL_checkinteger(L, 1), (size_t)luaL_checkinteger(L, 2),
-                             (size_t)luaL_checkinteger(L, 3), false};
-    *(tw_http_limits *)lua_newuserdatauv(L, sizeof limits, 0) = limits;
-    lua_pushcclosure(L, l_read_request, 1);
-    return 1;
 }
 
 enum { MORE = -2, MALFORMED = -1 };
@@ -101,7 +59,8 @@ static int64_t take_chunk_size(tw_slice *in, bool after_data, size_t max_line, b
     size_t skipped = after_data ? 2 : 0, most = max_line + 2;
     if (lenient && after_data && in->len > 0 && in->data[0] == '\n')
         skipped = 1;
-    else if (memcmp(in->data, "\r\n", in->len < skipped ? in->len : skipped) != 0)
+    else if (after_data && in->len > 0 &&
+             (in->data[0] != '\r' || (in->len > 1 && in->data[1] != '\n')))
         return MALFORMED;
     if (in->len <= skipped)
         return MORE;
@@ -123,6 +82,103 @@ static int64_t take_chunk_size(tw_slice *in, bool after_data, size_t max_line, b
     return size;
 }
 
+/*
+ * Pushes the data of the chunks that are whole. The line of the first, which gave `size`, is off
+ * `in` already. Returns what take_chunk_size gave for the one after them.
+ */
+static int64_t l_push_chunks(lua_State *L, tw_slice *in, int64_t size, size_t max_line, bool lenient)
+{
+    luaL_Buffer data;
+    char *start = luaL_buffinitsize(L, &data, size > 0 && (uint64_t)size <= in->len ? in->len : 0);
+    size_t len = 0;
+    while (size > 0 && (uint64_t)size <= in->len) {
+        memcpy(start + len, in->data, (size_t)size);
+        len += (size_t)size;
+        *in = tw_slice_from(*in, (size_t)size);
+        size = take_chunk_size(in, true, max_line, lenient);
+    }
+    luaL_pushresultsize(&data, len);
+    return size;
+}
+
+typedef struct reader {
+    tw_http_limits head;
+    size_t max_chunk_line;
+} reader;
+
+/*
+ * A small body usually comes with its head. If all of it has, this pushes it and returns how much
+ * of `in` it took. Otherwise it returns 0, and the body is read, or refused, when the app asks.
+ */
+static size_t l_push_arrived_body(lua_State *L, tw_slice in, int64_t length, size_t max_chunk_line)
+{
+    tw_slice rest = {in.data, in.len < MAX_ARRIVED_BODY ? in.len : MAX_ARRIVED_BODY};
+    if (length != TW_HTTP_CHUNKED) {
+        if ((uint64_t)length > rest.len)
+            return 0;
+        lua_pushlstring(L, in.data, (size_t)length);
+        return (size_t)length;
+    }
+    int64_t size = take_chunk_size(&rest, false, max_chunk_line, false);
+    size = l_push_chunks(L, &rest, size, max_chunk_line, false);
+    if (size == 0 && rest.len >= 2 && memcmp(rest.data, "\r\n", 2) == 0)
+        return (size_t)(rest.data - in.data) + 2;
+    lua_pop(L, 1);
+    return 0;
+}
+
+static int l_scan_request(lua_State *L, tw_scan *scan)
+{
+    const reader *settings = lua_touserdata(L, lua_upvalueindex(1));
+    const tw_http_limits *limits = &settings->head;
+    size_t stray = stray_empty_lines(scan->in), len;
+    tw_slice in = tw_slice_from(scan->in, stray);
+    size_t seen_before = scan->seen > stray ? scan->seen - stray : 0, seen = seen_before;
+    int status = tw_http_find_block(in, limits->max_head, &seen, &len);
+    scan->seen = stray + seen;
+    if (status == 400)
+        return tw_push_refusal(L, status);
+    if (len == 0) {
+        int early = seen_before < limits->max_line + 2 ? tw_http_check_start(in, limits) : 0;
+        return early || status ? tw_push_refusal(L, early ? early : status) : TW_NEED_MORE;
+    }
+    tw_slice head = {in.data, len};
+    tw_http_request request;
+    status = tw_http_parse_request(head, limits, &request);
+    if (status) /* it stays unread: it may be HTTP/2's preface */
+        return tw_push_refusal(L, status);
+    scan->used = stray + len;
+    int results = tw_push_request(L, &request, head, 0);
+    if (results < RESULTS_WITH_LENGTH || request.expects_continue)
+        return results;
+    size_t taken =
+        l_push_arrived_body(L, tw_slice_from(in, len), request.length, settings->max_chunk_line);
+    scan->used += taken;
+    return results + (taken > 0);
+}
+
+/*
+ * read_request(conn). May wait.
+ *   -> method, path or nil if ESCAPED, head, flags, [length, or -1 if chunked], [the whole body]
+ *    | nil, status | nil, message, code
+ */
+static int l_read_request(lua_State *L)
+{
+    static const tw_scanner scanner = {"read_request", l_scan_request, true};
+    return tw_conn_scan(L, &scanner);
+}
+
+/* http.request_reader(max_line, max_head, max_fields, max_chunk_line) -> read_request */
+static int l_request_reader(lua_State *L)
+{
+    tw_http_limits limits = {(size_t)luaL_checkinteger(L, 1), (size_t)luaL_checkinteger(L, 2),
+                             (size_t)luaL_checkinteger(L, 3), false};
+    reader settings = {limits, (size_t)luaL_checkinteger(L, 4)};
+    *(reader *)lua_newuserdatauv(L, sizeof settings, 0) = settings;
+    lua_pushcclosure(L, l_read_request, 1);
+    return 1;
+}
+
 static int l_scan_chunks(lua_State *L, tw_scan *scan)
 {
     size_t max_line = (size_t)lua_tointeger(L, 2);
@@ -132,14 +188,7 @@ static int l_scan_chunks(lua_State *L, tw_scan *scan)
     if (size < 0)
         return size == MORE ? TW_NEED_MORE : tw_push_refusal(L, 400);
 
-    luaL_Buffer data;
-    luaL_buffinit(L, &data);
-    while (size > 0 && (uint64_t)size <= in.len) {
-        luaL_addlstring(&data, in.data, (size_t)size);
-        in = tw_slice_from(in, (size_t)size);
-        size = take_chunk_size(&in, true, max_line, lenient);
-    }
-    luaL_pushresult(&data);
+    size = l_push_chunks(L, &in, size, max_line, lenient);
     scan->used = scan->in.len - in.len;
     if (size < 0) /* the next call waits for that line, or refuses it */
         return 1;

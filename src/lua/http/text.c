@@ -12,13 +12,15 @@ bool tw_push_unescaped(lua_State *L, tw_slice text, bool form)
         tw_push_slice(L, text);
         return true;
     }
-    luaL_Buffer buffer;
-    int64_t len = tw_http_unescape(text, form, luaL_buffinitsize(L, &buffer, text.len));
-    luaL_pushresultsize(&buffer, len < 0 ? 0 : (size_t)len);
-    if (len < 0) {
-        lua_pop(L, 1);
+    char usual[256];
+    char *decoded = text.len <= sizeof usual ? usual : lua_newuserdatauv(L, text.len, 0);
+    int64_t len = tw_http_unescape(text, form, decoded);
+    if (len < 0)
         lua_pushnil(L);
-    }
+    else
+        lua_pushlstring(L, decoded, (size_t)len);
+    if (decoded != usual)
+        lua_remove(L, -2);
     return len >= 0;
 }
 
@@ -47,19 +49,23 @@ static void l_keep_first(lua_State *L, int table)
         lua_rawset(L, table);
 }
 
-/* Adds the value on top of the stack to the list of the key beneath it. */
-static void l_add_to_list(lua_State *L, int lists)
+/* The same, and adds the value to that key's list in the next table on the stack. */
+static void l_keep_all(lua_State *L, int first)
 {
-    lua_pushvalue(L, -2);
+    int lists = first + 1, key = first + 2, value = first + 3;
+    lua_pushvalue(L, key);
     if (lua_rawget(L, lists) == LUA_TNIL) {
-        lua_pushvalue(L, -3);
+        lua_copy(L, key, -1);
         lua_createtable(L, 1, 0);
-        lua_copy(L, -1, -3);
+        lua_pushvalue(L, value);
+        lua_rawseti(L, -2, 1);
         lua_rawset(L, lists);
+        lua_rawset(L, first);
+    } else {
+        lua_pushvalue(L, value);
+        lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+        lua_settop(L, lists);
     }
-    lua_pushvalue(L, -2);
-    lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
-    lua_pop(L, 1);
 }
 
 /* Takes `key=value` or `key` off the text, past any empty ones. A `key` has a NULL value. */
@@ -91,8 +97,9 @@ static int l_push_form(lua_State *L, tw_slice text, bool with_lists, lua_Integer
         tw_push_unescaped(L, key, true);
         tw_push_unescaped(L, value.data ? value : TW_SLICE(""), true);
         if (with_lists)
-            l_add_to_list(L, first + 1);
-        l_keep_first(L, first);
+            l_keep_all(L, first);
+        else
+            l_keep_first(L, first);
     }
     return with_lists ? 2 : 1;
 }
@@ -135,9 +142,15 @@ static int l_escape(lua_State *L)
     luaL_argexpected(L, !lua_isnoneornil(L, 1), 1, "string");
     tw_slice text;
     text.data = luaL_tolstring(L, 1, &text.len);
+    size_t plain = 0;
+    while (plain < text.len && is_unreserved(text.data[plain]))
+        plain++;
+    if (plain == text.len)
+        return 1;
     luaL_Buffer out;
     luaL_buffinit(L, &out);
-    for (size_t i = 0; i < text.len; i++) {
+    luaL_addlstring(&out, text.data, plain);
+    for (size_t i = plain; i < text.len; i++) {
         unsigned char c = (unsigned char)text.data[i];
         if (is_unreserved(text.data[i]))
             luaL_addchar(&out, text.data[i]);

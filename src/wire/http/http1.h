@@ -75,7 +75,7 @@ static inline bool tw_http_equal(tw_slice text, tw_slice lower)
     if (memcmp(text.data, lower.data, lower.len) == 0)
         return true;
     for (size_t i = 0; i < lower.len; i++)
-        if (tw_http_lower(text.data[i]) != lower.data[i])
+        if (text.data[i] != lower.data[i] && tw_http_lower(text.data[i]) != lower.data[i])
             return false;
     return true;
 }

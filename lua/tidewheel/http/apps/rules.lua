@@ -1,6 +1,7 @@
 --- The options of the ready-made apps. They stand apart, so that a listener can check them
 --- without loading apps that it does not use.
 local options = require "tidewheel.options"
+local remembered = require "tidewheel.http.message.remembered"
 local schema = require "tidewheel.schema"
 local variables = require "tidewheel.schema.variables"
 
@@ -14,13 +15,23 @@ function rules.checker(key, fields)
   local record = schema.record { fields = fields }
   local defaults = schema.check(record, {})
   local inherits, prefix = { __index = defaults }, key == "" and "" or key .. "."
+  local results = {} -- by name, and then by the value that was given
+  for name, rule in pairs(fields) do
+    results[name] = rule.kind ~= "any" -- such a value is data, as a request's body is
+      and remembered(function(value) return schema.check(rule, value, prefix .. name) end)
+  end
   return function(given)
     if not given then return defaults end
     if type(given) ~= "table" then return schema.check(record, given, key) end
     local checked = {}
     for name, value in pairs(given) do
       if not fields[name] then return schema.check(record, given, key) end
-      checked[name] = schema.check(fields[name], value, prefix .. name)
+      local known = results[name]
+      if known then
+        checked[name] = known[value]
+      else
+        checked[name] = schema.check(fields[name], value, prefix .. name)
+      end
     end
     return setmetatable(checked, inherits)
   end

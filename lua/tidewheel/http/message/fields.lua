@@ -1,4 +1,5 @@
 --- The values of header fields (RFC 9110 section 5.6).
+local remembered = require "tidewheel.http.message.remembered"
 local request = require "tidewheel.http.server.request"
 
 local fields = {}
@@ -68,19 +69,25 @@ function fields.parse(text)
   return value:lower(), strict_parameters(text, at) or loose_parameters(text, at + 1)
 end
 
+---By the text of an Accept-Encoding field: whether each coding that it names is wanted.
+---@type table<string, table<string, boolean>>
+local CODINGS = remembered(function(field)
+  local wanted = {}
+  for item in field:gmatch "[^,]+" do
+    local name, parameters = fields.parse(item)
+    if wanted[name] == nil then wanted[name] = (tonumber(parameters.q or "1") or 0) > 0 end
+  end
+  return wanted
+end)
+
 ---Whether the client takes a content coding, such as "gzip".
 ---@param req tw.Request
 ---@param coding string
 ---@return boolean
 function fields.accepts(req, coding)
-  local by_default = false
-  for item in (request.header(req, "accept-encoding") or ""):gmatch "[^,]+" do
-    local name, parameters = fields.parse(item)
-    local wanted = (tonumber(parameters.q or "1") or 0) > 0
-    if name == coding then return wanted end
-    if name == "*" then by_default = wanted end
-  end
-  return by_default
+  local wanted = CODINGS[request.header(req, "accept-encoding") or ""]
+  if wanted[coding] == nil then return wanted["*"] or false end
+  return wanted[coding]
 end
 
 ---@param time integer # Unix time

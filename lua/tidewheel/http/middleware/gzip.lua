@@ -1,6 +1,7 @@
 --- gzip for replies, and for requests' bodies.
 local fields = require "tidewheel.http.message.fields"
 local pieces = require "tidewheel.http.message.pieces"
+local remembered = require "tidewheel.http.message.remembered"
 local reply = require "tidewheel.http.server.reply"
 local request = require "tidewheel.http.server.request"
 local tw = require "tidewheel"
@@ -41,31 +42,41 @@ end
 
 local TEXTUAL = { json = true, xml = true, javascript = true, wasm = true, ndjson = true }
 
----Event streams are left alone, as each would hold a compressor for as long as it lasts.
-local function is_compressible(status, headers)
-  local media_type = fields.parse(headers["content-type"] or "text/plain")
-  return (status ~= 101 and status ~= 204 and status ~= 206)
-    and (media_type:find "^text/" or TEXTUAL[media_type:match "^.*%A(.*)"])
+---By content type. Event streams are left alone, as each would hold a compressor while it lasts.
+local IS_TEXT = remembered(function(content_type)
+  local media_type = fields.parse(content_type)
+  return (media_type:find "^text/" or TEXTUAL[media_type:match "^.*%A(.*)"]) ~= nil
     and media_type ~= "text/event-stream"
-    and headers["content-type"] ~= false
+end)
+
+local LOWER = remembered(function(text) return tostring(text):lower() end)
+
+local function is_compressible(status, headers)
+  local content_type, control = headers["content-type"], headers["cache-control"]
+  return (status ~= 101 and status ~= 204 and status ~= 206)
+    and (content_type == nil or content_type and IS_TEXT[content_type])
     and not headers["content-encoding"]
-    and not (headers["cache-control"] or ""):lower():find("no-transform", 1, true)
+    and not (control and LOWER[control]:find("no-transform", 1, true))
 end
 
-local function joined(value) return type(value) == "table" and table.concat(value, ", ") or value end
+local function joined(values) return table.concat(values, ", ") end
 
----An upstream may repeat a field that has one value. Browsers then take the last type.
-local function last_of(value) return type(value) == "table" and value[#value] or value end
+local function last_of(values) return values[#values] end
 
----The app's table may be shared between replies, and may use capitals.
+---An upstream may repeat a field, even one that has one value. Browsers then take the last type.
+local AS_ONE =
+  { vary = joined, ["cache-control"] = joined, etag = last_of, ["content-type"] = last_of }
+
+---The app's table may be shared between replies, and may use capitals. The copy has no metatable
+---yet, since that would be called for each field that it lacks.
 local function own_copy(headers)
   local copy = {}
   for name, value in pairs(headers or {}) do
-    copy[tostring(name):lower()] = value
+    name = LOWER[name]
+    if AS_ONE[name] and type(value) == "table" then value = AS_ONE[name](value) end
+    copy[name] = value
   end
-  copy.vary, copy["cache-control"] = joined(copy.vary), joined(copy["cache-control"])
-  copy.etag, copy["content-type"] = last_of(copy.etag), last_of(copy["content-type"])
-  return setmetatable(copy, reply.is_plain(headers, "") and getmetatable(headers) or wire.ANY_CASE)
+  return copy
 end
 
 ---The server can no longer check a length that has been taken out of the headers.
@@ -126,9 +137,9 @@ end
 ---ending. A weak one would not do, since it never satisfies If-Match.
 local MARK = '+gzip"'
 
-local function marked(etag)
-  return type(etag) == "string" and etag:gsub('^(".*)"$', "%1" .. MARK) or etag
-end
+local MARKED = remembered(
+  function(etag) return type(etag) == "string" and etag:gsub('^(".*)"$', "%1" .. MARK) or etag end
+)
 
 ---A field of the request, if it names an ETag of ours.
 local function with_mark(req, name)
@@ -140,6 +151,7 @@ end
 ---@param req tw.Request
 ---@return string? held # those of the compressed versions that the client has
 local function unmark_conditions(req)
+  if not (rawget(req, "headers") or wire.is_conditional(req["tw.head"])) then return nil end
   local wanted, held = with_mark(req, "if-match"), with_mark(req, "if-none-match")
   -- The app could send only a range of the plain bytes, which would not fit the client's part.
   if wanted or with_mark(req, "if-range") then
@@ -190,23 +202,24 @@ function gzip.replies(app, ...)
     local held = unmark_conditions(req)
     local status, given, body = answer(app, req)
     local headers = own_copy(given)
-    if status == 304 and held and held:find(tostring(marked(headers.etag)), 1, true) then
-      headers.etag, headers["content-type"] = marked(headers.etag), nil
+    local etag = headers.etag and MARKED[headers.etag]
+    if status == 304 and held and etag and held:find(tostring(etag), 1, true) then
+      headers.etag, headers["content-type"] = etag, nil
     end
     if not is_compressible(status, headers) then return status, given, body end
-    if not (headers.vary or ""):lower():find("accept-encoding", 1, true) then
-      headers.vary = (headers.vary and headers.vary .. ", " or "") .. "accept-encoding"
+    local vary, length = headers.vary, headers["content-length"]
+    if not (vary and LOWER[vary]:find("accept-encoding", 1, true)) then
+      headers.vary = vary and vary .. ", accept-encoding" or "accept-encoding"
     end
     if io.type(body) then body = reply.file(body) end
-    local length = math.tointeger(tonumber(headers["content-length"]))
-    if not is_worthwhile(body, length) or not fields.accepts(req, "gzip") then
-      return status, headers, body
+    length = length and math.tointeger(tonumber(length))
+    if is_worthwhile(body, length) and fields.accepts(req, "gzip") then
+      headers["content-encoding"], headers["content-length"] = "gzip", nil
+      headers["accept-ranges"], headers.etag = nil, etag
+      body = compressed(body, length)
     end
-
-    headers["content-encoding"], headers["content-length"] = "gzip", nil
-    headers["accept-ranges"] = nil
-    headers.etag = marked(headers.etag)
-    return status, headers, compressed(body, length)
+    local meta = reply.is_plain(given, "") and getmetatable(given) or wire.ANY_CASE
+    return status, setmetatable(headers, meta), body
   end
 end
 

@@ -7,6 +7,8 @@ local PIECE = 64 * 1024
 local WHOLE_PIECE = 16 * 1024 * 1024
 local MAX_SKIPPED = 64 * 1024 -- past this, a new connection is cheaper than reading on
 
+local GONE = "the request is over, and its body is gone"
+
 ---@class tw.Http1Body: tw.BodySource
 ---@field conn tw.Connection
 ---@field limits table<string, any>
@@ -113,7 +115,7 @@ end
 ---@return string?
 function Body:read(max_body, whole)
   if self.done then return nil end
-  if self.abandoned then error("the request is over, and its body is gone", 2) end
+  if self.abandoned then error(GONE, 2) end
   if self.failure then self:fail(self.failure) end
   if self.withheld and self.announced <= max_body then self:invite() end
   local piece = self.left == 0 and self.chunked and self:next_chunk() or nil
@@ -149,6 +151,27 @@ function Body:finish(reusable)
   reusable = reusable and self:skippable() and pcall(discard, self)
   self.done, self.abandoned = false, true
   return reusable
+end
+
+---A body that came whole with its head, so that the connection has no more of it.
+---@class tw.ArrivedBody: tw.Http1Body
+---@field text string
+local Arrived = setmetatable({ left = 0, announced = 0, failure = false, abandoned = false }, Body)
+Arrived.__index = Arrived
+
+---@param text string
+---@return tw.ArrivedBody
+function Body.arrived(text) return setmetatable({ text = text, done = false }, Arrived) end
+
+---@param max_body number
+---@return string?
+function Arrived:read(max_body)
+  if self.done then return nil end
+  if self.abandoned then error(GONE, 2) end
+  local text = self.text
+  if self.failure or #text > max_body then self:fail(413) end
+  self.done = true
+  return text ~= "" and text or nil
 end
 
 return Body

@@ -75,7 +75,10 @@ local function answer_with_body(conn, out, req, flags)
   local _uploads <close>, source = req, req["tw.source"]
   local status, headers, body = conn["tw.app"](req)
   if amendments.in_use then headers = amendments.apply(req, status, headers, body) end
-  return status, respond(out, req, source, flags, status, headers, body)
+  if status == 101 or not source.done or type(body) ~= "string" then
+    return status, respond(out, req, source, flags, status, headers, body)
+  end
+  return status, out["tw.respond"](out, flags, status, headers, body)
 end
 
 ---@async

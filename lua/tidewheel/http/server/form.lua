@@ -62,7 +62,8 @@ end
 ---@param charset? string
 ---@return any first, any all
 local function read_encoded(req, limits, charset)
-  if limits.max_text and limits.max_text < req.max_body then req.max_body = limits.max_text end
+  local max_body = request.max_body(req)
+  if limits.max_text and limits.max_text < max_body then req.max_body = limits.max_text end
   local first, all = wire.parse_form(request.body(req), true, limits.max_parts or nil)
   if not first then reply.fail(413, EXCESS.max_parts:format(limits.max_parts)) end
   if not charset then return first, all end

@@ -88,7 +88,8 @@ function Http:configure(options)
   if self.access_log then access.is_timed = true end
   local limits = self["tw.limits"]
   limits.max_fields = limits.max_fields or math.maxinteger
-  self["tw.read_request"] = wire.request_reader(limits.max_line, limits.max_head, limits.max_fields)
+  self["tw.read_request"] =
+    wire.request_reader(limits.max_line, limits.max_head, limits.max_fields, limits.max_chunk_line)
   if options.forwarded then require "tidewheel.http.server.forwarded"(self, options.forwarded) end
   offer_http2(self, options)
 end
@@ -138,20 +139,24 @@ end
 
 ---@async
 function Http:event_step()
-  local method, path, head, flags, length = self["tw.read_request"](self)
+  local method, path, head, flags, length, text = self["tw.read_request"](self)
   if not method then
     if math.type(path) then return refuse(self, path) end
     return self:close()
   end
 
-  if length then
-    local source = Body.new(self, length, flags & CONTINUE ~= 0)
-    -- Unread input may be this request's own body, so in a drain one that has a body is the last.
-    local asked = self["tw.late_replies"] and flags | CLOSE or flags
-    return conclude(self, flags, source, exchange(self, self, method, path, head, asked, source))
+  local source, asked = nil, flags
+  if text then
+    source = Body.arrived(text)
+  elseif length then
+    source = Body.new(self, length, flags & CONTINUE ~= 0)
+    -- Unread input may be this request's own body, so in a drain this request is the last.
+    if self["tw.late_replies"] then asked = flags | CLOSE end
   end
-  local sent, successor = exchange(self, self, method, path, head, flags)
-  if sent ~= 0 then return conclude(self, flags, nil, sent, successor) end
+  local sent, successor = exchange(self, self, method, path, head, asked, source)
+  if sent ~= 0 or source and not source.done then
+    return conclude(self, flags, source, sent, successor)
+  end
 end
 
 return Http

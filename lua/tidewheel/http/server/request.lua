@@ -9,6 +9,8 @@ local paths = require "tidewheel.http.server.paths"
 local reply = require "tidewheel.http.server.reply"
 local wire = require "tidewheel.core.http"
 
+local field, rawget = wire.field, rawget
+
 ---Where a request's body comes from.
 ---@class tw.BodySource
 ---@field read async fun(self, max_body: integer, whole?: boolean): string?
@@ -16,6 +18,7 @@ local wire = require "tidewheel.core.http"
 ---@field skippable fun(self): boolean # the connection can go on though the rest is unread
 ---@field done? boolean # every further read gives nil
 ---@field failure? integer # the status that every further read fails with
+---@field held? string[] # what an interrupted `req:body()` had taken
 
 ---@class tw.Request
 ---@field method string
@@ -41,7 +44,6 @@ local wire = require "tidewheel.core.http"
 ---@field ["tw.escaped"] boolean # the path can be read in more than one way
 ---@field ["tw.forwarded_for"]? string # the peer, if a proxy's header named it
 ---@field ["tw.source"]? tw.BodySource
----@field ["tw.held"]? string[] # what an interrupted `body` had taken from the source
 ---@field ["tw.body"]? string # once it has been read whole
 ---@field ["tw.form"]? table[]
 ---@field ["tw.id"]? string
@@ -71,7 +73,7 @@ function makers.conn(req) return req["tw.conn"] end
 
 function makers.params() return {} end
 
-function makers.max_body(req) return req["tw.conn"]["tw.limits"].max_body end
+function makers.max_body(req) return rawget(req, "max_body") or req["tw.conn"]["tw.limits"].max_body end
 
 ---A target in absolute form overrules the field (RFC 9112 section 3.2.2).
 function makers.host(req)
@@ -96,7 +98,7 @@ function methods:header(name)
   if not (self and self["tw.head"]) then misuse("req", "header") end
   local headers = rawget(self, "headers")
   if headers then return headers[name:lower()] end
-  return wire.field(self["tw.head"], name:lower())
+  return field(self["tw.head"], name)
 end
 
 ---The next piece of the body, or nil at its end. Fails the request as `body` does.
@@ -104,7 +106,8 @@ end
 ---@return string?
 function methods:read()
   if not (self and self["tw.head"]) then misuse("req", "read") end
-  local held, source = rawget(self, "tw.held"), rawget(self, "tw.source")
+  local source = self["tw.source"]
+  local held = source and source.held
   if held and held[1] then return table.remove(held, 1) end
   return source and source:read(self.max_body)
 end
@@ -115,19 +118,19 @@ end
 ---@return string
 function methods:body()
   if not (self and self["tw.head"]) then misuse("req", "body") end
-  local source, body = rawget(self, "tw.source"), rawget(self, "tw.body")
+  local source = self["tw.source"]
+  local body = source and rawget(self, "tw.body")
   if body or not source then return body or "" end
-  local max = rawget(self, "max_body") or makers.max_body(self)
-  local held = rawget(self, "tw.held")
+  local max, held = makers.max_body(self), source.held
   body = source:read(max, true)
   if held or body and not source.done then
     held = held or {}
-    self["tw.held"] = held
+    source.held = held
     while body do
       held[#held + 1] = body
       body = source:read(max, true)
     end
-    body, self["tw.held"] = table.concat(held), nil
+    body, source.held = table.concat(held), nil
   end
   self["tw.body"] = body or ""
   return body or ""
@@ -216,7 +219,7 @@ function Request.__index(req, key)
   return value
 end
 
-local request = { METATABLE = Request, version = makers.version }
+local request = { METATABLE = Request, version = makers.version, max_body = makers.max_body }
 for name, method in pairs(methods) do
   request[name] = method
 end
