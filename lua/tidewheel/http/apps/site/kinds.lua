@@ -63,7 +63,7 @@ return {
   },
   archive = {
     rule = with_options(
-      "A news store, [as pages](web.md#the-archive)",
+      "A news store, [as pages](archive.md)",
       "store",
       STORE,
       rules.ARCHIVE
