@@ -40,7 +40,10 @@ for how, serve in pairs {
     end)
 
     it("is confirmed by a 304 that names it, and never joined to plain bytes", function(t)
-      local client = serve(t, http.static(t:folder({ ["a.txt"] = TEXT }).path))
+      local folder = t:folder { ["a.txt"] = TEXT }
+      -- A new file's time can be a tick ahead of the clock, and Last-Modified is then held back.
+      lfs.touch(folder.path .. "/a.txt", 1000000000)
+      local client = serve(t, http.static(folder.path))
       local packed, plain = get(client, "/a.txt", ACCEPT), get(client, "/a.txt")
       for _, etag in ipairs { packed.headers.etag, plain.headers.etag } do
         local again = get(client, "/a.txt", ACCEPT, "If-None-Match: " .. etag)
