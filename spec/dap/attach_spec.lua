@@ -1,9 +1,11 @@
 local daemon = require "spec.support.daemon"
 local dap = require "spec.dap.support"
+local http2 = require "spec.support.http2"
 local it = require("spec.support.loop").wrap(it)
 local process = require "spec.support.process"
 local repl = require "spec.repl.support"
 local wait = require "spec.support.wait"
+local websocket = require "spec.support.websocket"
 
 ---A client of the shop whose request for 21 has stopped at `line`.
 local function stopped_at(t, line)
@@ -147,6 +149,80 @@ describe("an editor that has attached", function()
     local stop = editor:stop()
     assert.same({ "pause", 10, thread.id }, { stop.reason, stop.frame.line, stop.threadId })
   end)
+
+  it("still has its breakpoints while a pause waits for a fiber that does not run", function(t)
+    local server = repl.shop(t)
+    local editor, idle, busy = dap.attach(t, server), t:connect(server[3]), t:connect(server[3])
+    idle:write "2"
+    local thread = wait.till("its thread", function() return editor:ask("threads").threads[2] end)
+    editor:ask("pause", { threadId = thread.id })
+    editor:break_at(server:path "shop.lua", 5)
+    busy:write "21\n"
+    local stop = editor:stop()
+    assert.equal("breakpoint", stop.reason)
+    editor:ask("continue", stop)
+    assert.same({ "42", "42" }, { busy:read_line(), editor:ask "disconnect" or idle:ask "1" })
+  end)
+
+  it("stops an HTTP/2 request or a WebSocket's handler, named by its connection", function(t)
+    local routes = 'app:get("/x", function()\nreturn 204\nend)\n'
+      .. 'app:websocket("/ws", function(ws)\nws:send "hi"\nend)'
+    local server = daemon.start(t, nil, { ["app.lua"] = daemon.app("one", routes) })
+    local editor = dap.attach(t, server)
+    local function resume(protocol)
+      local stop = editor:stop()
+      assert.matches("^" .. protocol .. " 127", editor:ask("threads").threads[2].name)
+      assert.is_table(editor:scopes(stop.frame).Connection)
+      editor:ask("continue", stop)
+    end
+    editor:break_at(server:path "app.lua", 5, 8)
+    local browser = http2.client(t:connect(server[1]))
+    browser:start "GET /x"
+    browser:start "GET /"
+    assert.equal("one", browser:response(browser:stream(3)).body)
+    resume "http2"
+    assert.equal(204, browser:response(browser:stream(1)).status)
+    local socket = websocket.open(t:connect(server[1]), "/ws")
+    resume "websocket"
+    assert.equal("hi", select(2, websocket.read(socket)))
+  end)
+
+  it("hears that a stopped fiber's worker has died, and stops the next worker's", function(t)
+    local editor, stop, _, server = stopped_at(t, 5)
+    server:crash(server:workers(1)[1])
+    assert.same({ reason = "exited", threadId = stop.threadId }, editor:event "thread")
+    assert.matches("^worker %d+ has ended", editor:try("continue", stop).message)
+    local client = t:connect(server[3])
+    client:write "4\n"
+    editor:ask("continue", editor:stop())
+    assert.equal("8", client:read_line())
+  end)
+
+  for ending, goes_back in pairs { ["is finished"] = false, ["is called off"] = true } do
+    it("debugs both masters' workers in an upgrade, and the rest when it " .. ending, function(t)
+      local editor, stop, client, server = stopped_at(t, 5)
+      local function await_threads(count)
+        wait.till(count .. " threads", function() return #editor:ask("threads").threads == count end)
+      end
+      local successor = server:upgrade(t)
+      await_threads(3)
+      editor:ask("continue", stop)
+      assert.equal("42", client:read_line())
+      client:close()
+      if goes_back then
+        daemon.signal(successor, "TERM")
+        server:expect_log "the upgrade is off"
+      else
+        server:stop()
+      end
+      await_threads(1)
+      assert.equal(1, select(2, editor:evaluate(":workers").result:gsub("serving", "")))
+      client = t:connect(server[3])
+      client:write "4\n"
+      editor:ask("continue", editor:stop())
+      assert.equal("8", client:read_line())
+    end)
+  end
 
   it("maps paths, and is sent the files that it lacks", function(t)
     local route = 'app:get("/x", function()\nreturn 204\nend)'

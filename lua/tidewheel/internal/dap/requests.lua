@@ -44,6 +44,7 @@ end
 ---@async
 ---@param worker tw.DapWorker
 local function inspect(worker, ...)
+  if worker.rpc:is_closed() then error(("worker %d has ended"):format(worker.pid), 0) end
   return tw.with_timeout(PATIENCE, worker.rpc.call, worker.rpc, "inspect", ...)
 end
 

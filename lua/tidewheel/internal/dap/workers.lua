@@ -26,7 +26,8 @@ local LAST_INDEX = 4095
 
 ---@class tw.DapWorkers
 ---@field list tw.DapWorker[] # oldest first
----@field master? tw.Rpc
+---@field master? tw.Rpc # the latest to be attached to
+---@field private masters table<tw.Rpc, true> # there are two during an upgrade
 ---@field child? tw.Child
 ---@field private events tw.WorkerEvents
 ---@field private last_index integer
@@ -37,7 +38,7 @@ Workers.__index = Workers
 ---@param events tw.WorkerEvents
 ---@return tw.DapWorkers
 function Workers.new(events)
-  return setmetatable({ list = {}, events = events, last_index = 0 }, Workers)
+  return setmetatable({ list = {}, masters = {}, events = events, last_index = 0 }, Workers)
 end
 
 ---@param field "index"|"pid"
@@ -71,9 +72,10 @@ end
 
 ---A worker that has just ended, or is stuck, is passed over.
 ---@async
-function Workers:join(pid)
+---@param master tw.Rpc
+function Workers:join(master, pid)
   local who = ("an editor of user %d, process %d"):format(daemon.uid(), process.id())
-  local ok, fd = self.master:try(HOLD, "attach", pid, "repl", { client = who, editor = true })
+  local ok, fd = master:try(HOLD, "attach", pid, "repl", { client = who, editor = true })
   if not ok then return end
   if self:find("pid", pid) then return require("tidewheel.core.system").close(fd) end
   self:add(pid, fd)
@@ -86,27 +88,40 @@ function Workers:ask_master(...)
   return answer
 end
 
-function Workers:commands()
+---What a master calls.
+---@param path? string # of its control socket, which it leaves to a successor
+function Workers:commands(path)
+  local commands = {}
   ---@async
-  return { worker_starts = function(_, pid) self:join(pid) end }
+  function commands.worker_starts(master, pid) self:join(master, pid) end
+  ---@async
+  function commands.successor_serves()
+    if path and not self.is_closed then pcall(self.attach, self, path) end
+  end
+  return commands
 end
 
----After an upgrade, another master answers at the same path.
+---One who attached during an upgrade knows only one master, so the path is tried again.
 ---@async
-function Workers:outlive_master(path)
-  assert(self.master).ended:await()
+function Workers:outlive(master, path)
+  master.ended:await()
+  self.masters[master] = nil
+  self.master = next(self.masters) or master
+  if next(self.masters) then return end
   if self.is_closed or not pcall(self.attach, self, path) then self.events.on_end() end
 end
 
 ---@async
 ---@param path string # of the control socket
 function Workers:attach(path)
-  self.master = client.connect(path, self:commands())
+  local master = client.connect(path, self:commands(path))
+  self.master = master
   self:ask_master("follow", HOLD)
   for _, worker in ipairs(self:ask_master("status").workers) do
-    if worker.state ~= "starting" then self:join(worker.pid) end
+    if worker.state ~= "starting" then self:join(master, worker.pid) end
   end
-  tw.fiber(self.outlive_master, self, path)
+  self.masters[master] = true
+  tw.fiber(self.outlive, self, master, path)
 end
 
 ---@async
@@ -151,6 +166,9 @@ function Workers:close()
   self.is_closed = true
   for _, worker in ipairs(self.list) do
     worker.rpc:close()
+  end
+  for master in pairs(self.masters) do
+    master:close()
   end
   if self.master then self.master:close() end
 end

@@ -90,6 +90,9 @@ function Debugger:has_stepped(frame, level)
   return not debug.getinfo(level + 1 + from.depth + (how == "next" and 1 or 0), "")
 end
 
+---Whether another fiber may stop. A pause keeps none from it, since its own may never run again.
+function Debugger:is_free() return not self.stop and (not self.step or self.step.how == "pause") end
+
 ---The fiber, and the nurseries around it, whose deadlines would cancel it.
 local function governed(fiber)
   local fibers = {}
@@ -119,7 +122,7 @@ function Debugger:park(frame, locals, depth, breakpoint)
       since = core.now(),
       held = governed(fiber),
       breakpoint = breakpoint,
-      is_pause = self.step and self.step.how == "pause",
+      is_pause = self.step and self.step.how == "pause" and self.step.from.fiber == fiber,
     }
   for _, held in ipairs(self.stop.held) do
     probe.hold(held)
@@ -138,7 +141,7 @@ local function decide(id, can_stop)
   for debugger in pairs(active) do
     local is_stepped = debugger.step and debugger.step.from.fiber.id == id
     local breakpoint = debugger:match(frame, locals, can_stop)
-    local is_free = is_stepped or not (debugger.stop or debugger.step)
+    local is_free = is_stepped or debugger:is_free()
     if
       is_free and (breakpoint or is_stepped and can_stop and debugger:has_stepped(frame, HOOKED))
     then
@@ -203,7 +206,8 @@ end
 function Debugger:catch(on)
   failures.watchers[self] = on
       and function(failure, fiber, copies)
-        if self.stop or self.step then return end
+        if not self:is_free() then return end
+        self.step = nil
         self.stop = { fiber = fiber, frames = copies, failure = failure, held = {} }
         self.on_stop(self.stop)
       end

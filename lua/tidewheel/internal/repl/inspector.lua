@@ -54,28 +54,32 @@ end
 
 ---A connection's fiber is named by its protocol and peer, and any other by where it started.
 ---@param fiber tw.Fiber
+---@param served table<integer, tw.Connection> # the WebSockets, by their handlers' ids
 ---@return string? name # nil for one that has ended
 ---@return boolean? is_ours
-local function name_of(fiber)
+local function name_of(fiber, served)
   local _, _, started, wait, _, owner = dump.locate(fiber)
   if not wait then return nil end
+  owner = owner or served[fiber.id]
   if owner then return show.name(owner), false end
   started = look.shorten(started or "")
-  return ("fiber %d %s"):format(fiber.id, started), started:find "^tidewheel/" ~= nil
+  return ("fiber %d %s"):format(fiber.id, started):gsub(" $", ""), started:find "^tidewheel/" ~= nil
 end
 
 ---The stopped fiber and the oldest others, without Tidewheel's own.
+---@async
 ---@return { id: integer, name: string }[] listed
 ---@return integer unlisted
 function Inspector:fibers()
+  local served = look.websockets_served()
   local listed, stop = {}, self.session.debugger.stop
   if stop then
-    local name = stop.failure and stop.failure.connection or name_of(stop.fiber)
+    local name = stop.failure and stop.failure.connection or name_of(stop.fiber, served)
     listed[1] = { id = stop.fiber.id, name = name or ("fiber " .. stop.fiber.id) }
   end
   local oldest = core.fibers(nil, 0, MAX_FIBERS)
   for _, fiber in ipairs(oldest) do
-    local name, is_ours = name_of(fiber)
+    local name, is_ours = name_of(fiber, served)
     if name and not is_ours and not (stop and stop.fiber == fiber) then
       listed[#listed + 1] = { id = fiber.id, name = name }
     end
@@ -102,11 +106,12 @@ function Inspector:frames(id)
   return list
 end
 
+---@async
 ---@return { name: string, handle: integer }[]
 function Inspector:scopes(handle)
   local place = self:find(handle).place or error("that is not a frame", 0)
   self:frame_at(place)
-  local owner = (core.inspect(place.fiber) or {}).owner
+  local owner = (core.inspect(place.fiber) or {}).owner or look.websockets_served()[place.fiber.id]
   return {
     { name = "Locals", handle = self:keep { place = place, scope = "locals" } },
     { name = "Upvalues", handle = self:keep { place = place, scope = "upvalues" } },

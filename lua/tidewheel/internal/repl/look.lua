@@ -119,7 +119,7 @@ end
 
 ---@async
 ---@return table<integer, tw.Connection> # by the id of the handler's fiber
-local function websockets_served()
+function look.websockets_served()
   local served = {}
   for _, object in ipairs(core.objects()) do
     local ws = look.websocket(object)
@@ -146,7 +146,7 @@ end
 ---Calls `visit(row)` for each fiber but the caller.
 ---@async
 local function each_fiber(visit)
-  local served, locate, own = websockets_served(), locator(), core.current()
+  local served, locate, own = look.websockets_served(), locator(), core.current()
   dump.each(function(fiber)
     local at, started, wait, parent, owner = locate(fiber)
     if not wait or fiber == own then return end

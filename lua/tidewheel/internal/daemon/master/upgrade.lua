@@ -44,6 +44,9 @@ function upgrade.start(master)
   if started then
     upgrade.successor = child.pid
     log.info("master %d is serving too; stop %d to finish the upgrade", child.pid, process.id())
+    for editor in pairs(WorkerHandle.followers) do
+      if not editor:is_closed() then editor:post "successor_serves" end
+    end
     rpc.ended:await()
     log.warn("master %d has stopped, so the upgrade is off", child.pid)
   else
