@@ -1,5 +1,6 @@
 #include "reactor/log_writer.h"
 
+#include "platform/libc.h"
 #include "reactor/thread.h"
 
 #include <errno.h>

@@ -1,5 +1,7 @@
 #include "reactor/timer.h"
 
+#include "platform/libc.h"
+
 #include <time.h>
 
 static tw_time last_reading;
@@ -25,11 +27,9 @@ tw_time tw_now(void)
 
 tw_time tw_roughly_now(void)
 {
-#ifdef CLOCK_MONOTONIC_COARSE
     struct timespec now;
     if (!is_virtual && clock_gettime(CLOCK_MONOTONIC_COARSE, &now) == 0)
         return now.tv_sec * 1000 * TW_MS + now.tv_nsec;
-#endif
     return tw_now();
 }
 

@@ -1,5 +1,6 @@
 #include "stream/send.h"
 
+#include "platform/libc.h"
 #include "stream/deadline.h"
 #include "stream/tap.h"
 #include "stream/transfer.h"

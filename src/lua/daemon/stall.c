@@ -6,6 +6,7 @@
  * which the process was stopped.
  */
 #include "lua/fiber/fiber.h"
+#include "platform/libc.h"
 #include "platform/onlooker.h"
 #include "reactor/thread.h"
 

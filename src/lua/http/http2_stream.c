@@ -2,6 +2,7 @@
 #include "lua/http/http2.h"
 
 #include "lua/fiber/wait.h"
+#include "platform/libc.h"
 #include "stream/output.h"
 
 #include <errno.h>

@@ -1,5 +1,6 @@
 /* Percent-encoded text: targets, queries, forms and cookies. */
 #include "lua/http/http.h"
+#include "platform/libc.h"
 
 static inline bool has_escapes(tw_slice text, bool form)
 {

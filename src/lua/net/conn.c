@@ -4,6 +4,7 @@
 #include "lua/fiber/scope.h"
 #include "lua/fiber/wait.h"
 #include "lua/runtime/heap.h"
+#include "platform/libc.h"
 #include "stream/output.h"
 
 #include <errno.h>

@@ -1,5 +1,6 @@
 #include "lua/runtime/host.h"
 
+#include "platform/libc.h"
 #include "stream/stream.h"
 
 #include <ctype.h>

@@ -1,5 +1,6 @@
 /* tidewheel.core.open: Lua files that io.open cannot give. No call waits for another process. */
 #include "lua/runtime/host.h"
+#include "platform/libc.h"
 #include "reactor/reactor.h"
 #include "stream/spool.h"
 
@@ -194,7 +195,8 @@ static int l_beneath(lua_State *L)
         fd = problem;
     }
     int rc = attach(stream, fd, "r");
-    bool unfit = rc == -EXDEV || rc == -ELOOP || rc == -ENAMETOOLONG || rc == -ENXIO;
+    bool is_socket = rc == -ENXIO || rc == -EOPNOTSUPP; /* systems differ */
+    bool unfit = rc == -EXDEV || rc == -ELOOP || rc == -ENAMETOOLONG || is_socket;
     if (rc < 0)
         return tw_push_errno(L, path, unfit ? -ENOENT : rc);
     l_push_facts(L, &info);

@@ -1,5 +1,6 @@
 /* tidewheel.core.process: starting and reaping children. Only `destroy` waits for one. */
 #include "lua/fiber/object.h"
+#include "platform/libc.h"
 
 #include <errno.h>
 #include <fcntl.h>

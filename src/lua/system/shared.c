@@ -1,11 +1,11 @@
 /* tidewheel.core.shared: the table and the bus in a shared region. No call waits. */
 #include "lua/fiber/object.h"
 #include "lua/fiber/wait.h"
+#include "platform/libc.h"
 #include "shared/bus.h"
 #include "shared/table.h"
 
 #include <errno.h>
-#include <sys/random.h>
 
 #define MEMORY_TYPE "tw.SharedMemory"
 
@@ -388,7 +388,7 @@ static int l_shortcut(lua_State *L)
 static int l_token(lua_State *L)
 {
     char bytes[16];
-    if (getrandom(bytes, sizeof bytes, 0) < 0)
+    if (getentropy(bytes, sizeof bytes) < 0)
         return luaL_error(L, "the system has no random bytes for a lock's token");
     lua_pushlstring(L, bytes, sizeof bytes);
     return 1;

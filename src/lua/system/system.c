@@ -1,5 +1,6 @@
 /* tidewheel.core.system: small system calls that Lua's own library lacks. None waits. */
 #include "lua/fiber/object.h"
+#include "platform/libc.h"
 #include "reactor/reactor.h"
 
 #include <errno.h>

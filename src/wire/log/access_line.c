@@ -1,5 +1,6 @@
 #include "wire/log/access_line.h"
 
+#include "platform/libc.h"
 #include "support/decimal.h"
 #include "wire/log/printable.h"
 

@@ -1,5 +1,6 @@
 #include "wire/log/printable.h"
 
+#include "platform/libc.h"
 #include "support/utf8.h"
 
 static char *put_hex(char *out, const char *prefix, unsigned value, int digits)
