@@ -1,5 +1,6 @@
 #include "reactor/pool.h"
 
+#include "platform/descriptor.h"
 #include "reactor/reactor.h"
 #include "reactor/thread.h"
 #include "reactor/virtual.h"
@@ -108,9 +109,10 @@ static void *thread_main(void *argument)
 static int open_bell(void)
 {
     int ends[2];
-    if (pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)
-        return -errno;
-    int rc = tw_watch_start(&watch, ends[0], TW_EDGE);
+    int rc = tw_make_pipe(ends, false);
+    if (rc < 0)
+        return rc;
+    rc = tw_watch_start(&watch, ends[0], TW_EDGE);
     if (rc < 0) {
         close(ends[0]);
         close(ends[1]);

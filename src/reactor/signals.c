@@ -1,5 +1,7 @@
 #include "reactor/signals.h"
 
+#include "platform/descriptor.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -87,9 +89,8 @@ int tw_signals_open(bool use_pipe)
     pthread_sigmask(SIG_BLOCK, NULL, &blocked_before);
     if (!use_pipe)
         ends[READ_END] = update_signalfd();
-    if (ends[READ_END] < 0 && pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)
-        return -errno;
-    return ends[READ_END];
+    int rc = ends[READ_END] < 0 ? tw_make_pipe(ends, false) : 0;
+    return rc < 0 ? rc : ends[READ_END];
 }
 
 void tw_signals_close(void)

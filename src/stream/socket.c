@@ -1,5 +1,7 @@
 #include "stream/socket.h"
 
+#include "platform/descriptor.h"
+
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -104,10 +106,8 @@ int tw_socket_inherit(int fd)
 
 static int open_socket(const tw_address *address)
 {
-    int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return -errno;
-    if (address->any.sa_family != AF_UNIX)
+    int fd = tw_make_socket(address->any.sa_family, SOCK_STREAM);
+    if (fd >= 0 && address->any.sa_family != AF_UNIX)
         tune_tcp(fd);
     return fd;
 }
@@ -157,10 +157,9 @@ bool tw_socket_has_waiting(int listener)
 int tw_socket_accept(int listener, tw_peer *peer)
 {
     tw_address address = {.len = sizeof address.local};
-    int fd = accept4(listener, &address.any, &address.len, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (fd < 0)
-        return -errno;
-    *peer = tw_peer_of(&address);
+    int fd = tw_accept(listener, &address.any, &address.len);
+    if (fd >= 0)
+        *peer = tw_peer_of(&address);
     return fd;
 }
 

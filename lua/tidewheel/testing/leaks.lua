@@ -8,7 +8,7 @@ local leaks = {}
 local GAUGES = { "fibers", "timers", "watches", "connections", "spool_bytes", "buffer_bytes" }
 
 ---The loop's own descriptors are made on first use and then kept.
-local KEPT = { eventpoll = true, io_uring = true, eventfd = true }
+local KEPT = { eventpoll = true, io_uring = true, eventfd = true, kqueue = true }
 
 ---@class tw.Usage: tw.Stats
 ---@field descriptors table<string, string> # the target of each, by a name such as "7 (/tmp/a.txt)"
@@ -26,7 +26,7 @@ function leaks.measure()
   usage.databases = {}
   for _, fd in ipairs(numbers) do
     local target = core.describe_descriptor(fd)
-    if target and not KEPT[target:match "^anon_inode:%[(.*)%]$"] then
+    if target and not KEPT[target:match "^anon_inode:%[(.*)%]$" or target] then
       usage.descriptors[("%d (%s)"):format(fd, target)] = target
       if target:find "%-shm$" then usage.databases[target:sub(1, -5)] = true end
     end

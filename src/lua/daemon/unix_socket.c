@@ -1,6 +1,7 @@
 /* tidewheel.core.unix_socket: Unix sockets that carry descriptors and credentials. Nothing here
  * waits. */
 #include "lua/runtime/host.h"
+#include "platform/descriptor.h"
 #include "stream/socket.h"
 
 #include <errno.h>
@@ -21,15 +22,20 @@ static int l_check_fd(lua_State *L, int arg)
     return (int)luaL_checkinteger(L, arg);
 }
 
-/* A call that would have blocked gives false. */
+static ssize_t or_errno(ssize_t result)
+{
+    return result < 0 ? -errno : result;
+}
+
+/* Takes a count or a negative errno. A call that would have blocked gives false. */
 static int l_push_outcome(lua_State *L, const char *what, ssize_t result)
 {
     if (result >= 0)
         lua_pushinteger(L, result);
-    else if (errno == EAGAIN || errno == EINTR)
+    else if (result == -EAGAIN || result == -EINTR)
         lua_pushboolean(L, 0);
     else
-        return tw_push_errno(L, what, -errno);
+        return tw_push_errno(L, what, (int)result);
     return 1;
 }
 
@@ -50,8 +56,7 @@ static int l_connect(lua_State *L)
 /* socket.accept(listener) -> descriptor | false | nil, message, code */
 static int l_accept(lua_State *L)
 {
-    return l_push_outcome(L, "accept",
-                          accept4(l_check_fd(L, 1), NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    return l_push_outcome(L, "accept", tw_accept(l_check_fd(L, 1), NULL, NULL));
 }
 
 /* socket.peer(descriptor) -> uid, pid | nil, message, code */
@@ -90,7 +95,7 @@ static int l_send(lua_State *L)
         control.aligned.cmsg_type = SCM_RIGHTS;
         memcpy(CMSG_DATA(&control.aligned), fds, size);
     }
-    return l_push_outcome(L, "send", sendmsg(l_check_fd(L, 1), &message, MSG_NOSIGNAL));
+    return l_push_outcome(L, "send", or_errno(sendmsg(l_check_fd(L, 1), &message, MSG_NOSIGNAL)));
 }
 
 /*
@@ -110,7 +115,7 @@ static int l_receive(lua_State *L)
     luaL_checkstack(L, MAX_DESCRIPTORS + 2, NULL);
     luaL_Buffer buffer;
     data.iov_base = luaL_buffinitsize(L, &buffer, data.iov_len);
-    ssize_t got = recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
+    ssize_t got = tw_receive_message(fd, &message);
     if (got < 0)
         return l_push_outcome(L, "receive", got);
     luaL_pushresultsize(&buffer, (size_t)got);
@@ -138,14 +143,13 @@ static int l_send_datagram(lua_State *L)
     if (path[0] == '@')
         address.sun_path[0] = '\0';
 
-    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int fd = tw_make_socket(AF_UNIX, SOCK_DGRAM);
     if (fd < 0)
-        return tw_push_errno(L, path, -errno);
+        return tw_push_errno(L, path, fd);
     ssize_t sent = sendto(fd, bytes, len, MSG_NOSIGNAL, (struct sockaddr *)&address,
                           (socklen_t)(offsetof(struct sockaddr_un, sun_path) + path_len));
-    int error = errno;
+    sent = or_errno(sent);
     close(fd);
-    errno = error;
     return l_push_outcome(L, path, sent);
 }
 
@@ -153,7 +157,7 @@ static int l_send_datagram(lua_State *L)
 static int l_replace(lua_State *L)
 {
     int fd = l_check_fd(L, 1);
-    return l_push_outcome(L, "dup", dup3(l_check_fd(L, 2), fd, fd > STDERR_FILENO ? O_CLOEXEC : 0));
+    return l_push_outcome(L, "dup", tw_copy_onto(l_check_fd(L, 2), fd, fd > STDERR_FILENO));
 }
 
 TW_EXPORT int luaopen_tidewheel_core_unix_socket(lua_State *L)

@@ -3,6 +3,7 @@
 
 #include "lua/fiber/object.h"
 #include "lua/fiber/wait.h"
+#include "platform/descriptor.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -174,8 +175,7 @@ static int l_describe_descriptor(lua_State *L)
     if (fcntl(fd, F_GETFD) < 0)
         return 0;
     char target[PATH_MAX];
-    ssize_t length = readlink(lua_pushfstring(L, "/proc/self/fd/%d", fd), target, sizeof target);
-    lua_pushlstring(L, target, length > 0 ? (size_t)length : 0);
+    lua_pushlstring(L, target, tw_describe_descriptor(fd, target, sizeof target));
     return 1;
 }
 

@@ -1,6 +1,7 @@
 /* tidewheel.core.datagram: UDP's system calls. None waits; tidewheel.internal.net.udp does that. */
 #include "lua/fiber/object.h"
 #include "lua/net/watch.h"
+#include "platform/descriptor.h"
 #include "stream/socket.h"
 
 #include <errno.h>
@@ -113,15 +114,16 @@ static int l_open(lua_State *L)
     lua_Integer buffer = luaL_optinteger(L, 4, 0);
     const char *what = lua_pushfstring(L, "cannot open UDP on %s", lua_tostring(L, 1));
 
-    int fd = socket(local.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0 || set_option(fd, SOL_SOCKET, SO_BROADCAST, broadcast) < 0 ||
+    int fd = tw_make_socket(local.any.sa_family, SOCK_DGRAM);
+    if (fd < 0)
+        return tw_push_errno(L, what, fd);
+    if (set_option(fd, SOL_SOCKET, SO_BROADCAST, broadcast) < 0 ||
         set_option(fd, SOL_SOCKET, SO_RCVBUF, buffer < INT32_MAX ? (int)buffer : INT32_MAX) < 0 ||
         set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, local.any.sa_family == AF_INET6) < 0 ||
         ask_for_arrivals(fd, &local) < 0 || bind(fd, &local.any, local.len) < 0 ||
         (peer.len && connect(fd, &peer.any, peer.len) < 0)) {
         int error = -errno;
-        if (fd >= 0)
-            close(fd);
+        close(fd);
         return tw_push_errno(L, what, error);
     }
     lua_pushinteger(L, fd);

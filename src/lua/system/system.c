@@ -1,5 +1,6 @@
 /* tidewheel.core.system: small system calls that Lua's own library lacks. None waits. */
 #include "lua/fiber/object.h"
+#include "platform/descriptor.h"
 #include "platform/libc.h"
 #include "reactor/reactor.h"
 
@@ -62,7 +63,7 @@ static int l_raise_descriptor_limit(lua_State *L)
 static int l_push_pair(lua_State *L, const char *what, int rc, const int ends[2])
 {
     if (rc < 0)
-        return tw_push_errno(L, what, -errno);
+        return tw_push_errno(L, what, rc);
     lua_pushinteger(L, ends[0]);
     lua_pushinteger(L, ends[1]);
     return 2;
@@ -72,15 +73,14 @@ static int l_push_pair(lua_State *L, const char *what, int rc, const int ends[2]
 static int l_pipe(lua_State *L)
 {
     int ends[2];
-    return l_push_pair(L, "cannot make a pipe", pipe2(ends, O_CLOEXEC), ends);
+    return l_push_pair(L, "cannot make a pipe", tw_make_pipe(ends, true), ends);
 }
 
 /* system.socket_pair() -> two descriptors, as from system.pipe | nil, message, code */
 static int l_socket_pair(lua_State *L)
 {
     int ends[2];
-    return l_push_pair(L, "cannot make a socket pair",
-                       socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), ends);
+    return l_push_pair(L, "cannot make a socket pair", tw_make_socket_pair(ends), ends);
 }
 
 /* system.duplicate(descriptor) -> a copy that closes on exec | nil, message, code */
@@ -100,16 +100,11 @@ static int l_duplicate(lua_State *L)
 static int l_unshare(lua_State *L)
 {
     int fd = tw_check_descriptor(L, 1), flags = fcntl(fd, F_GETFL);
-    const char *link = lua_pushfstring(L, "/proc/self/fd/%d", fd);
-    char target[16] = "";
-    if (flags < 0 || tw_watch_on(fd) || readlink(link, target, sizeof target - 1) < 0)
+    if (flags < 0 || tw_watch_on(fd))
         return 0;
-    bool is_pipe = strncmp(target, "pipe:", strlen("pipe:")) == 0;
-    if (!is_pipe && (!isatty(fd) || ptsname(fd))) /* opening a master again makes a new terminal */
-        return 0;
-    int own = open(link, (flags & O_ACCMODE) | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    int own = tw_reopen(fd, (flags & O_ACCMODE) | O_NONBLOCK);
     if (own >= 0) {
-        dup3(own, fd, fcntl(fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0);
+        tw_copy_onto(own, fd, fcntl(fd, F_GETFD) & FD_CLOEXEC);
         close(own);
     }
     return 0;
