@@ -1,11 +1,7 @@
 #include "reactor/virtual.h"
 
+#include "platform/net.h"
 #include "reactor/reactor.h"
-
-#include <netinet/in.h>
-#ifdef __linux__
-#include <linux/tcp.h>
-#endif
 
 /*
  * The virtual clock must not advance while TCP is still delivering data. It waits this many real
@@ -18,20 +14,8 @@ static int holds;
 /* Unix sockets and pipes deliver at once. TCP may not, even on the loopback interface. */
 static int patience_for(int fd)
 {
-#ifdef __linux__
-    struct tcp_info info = {0};
-    socklen_t size = sizeof info;
-    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) < 0)
-        return 0;
-    /* The sender may be another of our sockets: spare it the delayed acknowledgement. */
-    setsockopt(fd, IPPROTO_TCP, TCP_QUICKACK, &(int){1}, sizeof(int));
-    if (info.tcpi_unacked > 0)
-        return PATIENCE;
-    if (info.tcpi_notsent_bytes > 0) /* held back by pacing, or by the peer's window */
-        return info.tcpi_snd_wnd > 0 ? PATIENCE : PATIENCE_WHEN_FULL;
-#endif
-    (void)fd;
-    return 0;
+    tw_delivery delivery = tw_delivery_of(fd);
+    return delivery == TW_ON_ITS_WAY ? PATIENCE : delivery == TW_WINDOW_FULL ? PATIENCE_WHEN_FULL : 0;
 }
 
 static bool is_in_flight(int waited)

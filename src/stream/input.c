@@ -1,9 +1,9 @@
 #include "stream/input.h"
 
+#include "platform/transfer.h"
 #include "stream/deadline.h"
 #include "stream/output.h"
 #include "stream/tap.h"
-#include "stream/transfer.h"
 
 #include <errno.h>
 #include <string.h>

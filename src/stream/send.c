@@ -1,19 +1,14 @@
 #include "stream/send.h"
 
 #include "platform/libc.h"
+#include "platform/net.h"
+#include "platform/transfer.h"
 #include "stream/deadline.h"
 #include "stream/tap.h"
-#include "stream/transfer.h"
 
 #include <errno.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
-#ifdef __linux__
-#include <sys/sendfile.h>
-#endif
 
 enum {
     TURN_BUDGET = 1 << 20,
@@ -53,8 +48,7 @@ static void note_progress(tw_output *out)
 static void check_stall(tw_timer *timer)
 {
     tw_output *out = TW_CONTAINER(timer, tw_output, stall_timer);
-    int unacknowledged = 0;
-    ioctl(out->stream->watch.fd, TIOCOUTQ, &unacknowledged);
+    int unacknowledged = tw_unacknowledged(out->stream->watch.fd);
     if (unacknowledged < out->unacknowledged)
         note_progress(out);
     out->unacknowledged = unacknowledged;
@@ -254,31 +248,17 @@ static void complete(tw_stream *s, ssize_t result, bool was_short)
         begin_stall(s);
 }
 
-#ifdef __linux__
-static void set_cork(const tw_stream *s, int on)
-{
-    int error = errno;
-    setsockopt(s->watch.fd, IPPROTO_TCP, TCP_CORK, &on, sizeof on);
-    errno = error;
-}
-#endif
-
 static ssize_t send_file(tw_stream *s, const tw_chunk *file, size_t most)
 {
-#ifdef __linux__
     /* sendfile has no MSG_MORE, and without it a long file leaves in many short segments. */
     bool corks = s->is_socket && file->kind == TW_FILE && file->end > TURN_BUDGET;
     if (corks)
-        set_cork(s, true);
-    off_t offset = file->offset;
-    ssize_t sent = sendfile(s->watch.fd, file->fd, &offset, at_most(file->end - offset, most));
-    if (corks && offset == file->end)
-        set_cork(s, false);
-#else
-    tw_slice piece = read_piece(s, file);
-    ssize_t sent = write(s->watch.fd, piece.data, at_most((int64_t)piece.len, most));
-#endif
-    return sent > 0 ? sent : sent < 0 ? -errno : -ENODATA;
+        tw_cork(s->watch.fd, true);
+    int64_t left = file->end - file->offset;
+    ssize_t sent = tw_send_file(s->watch.fd, file->fd, file->offset, at_most(left, most));
+    if (corks && sent == left)
+        tw_cork(s->watch.fd, false);
+    return sent != 0 ? sent : -ENODATA;
 }
 
 void tw_send(tw_stream *s, int64_t budget)

@@ -1,6 +1,7 @@
 #include "stream/socket.h"
 
 #include "platform/descriptor.h"
+#include "platform/net.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -44,6 +45,7 @@ int tw_address_parse(tw_address *address, const char *text)
 
     address->any.sa_family = v6 ? AF_INET6 : AF_INET;
     address->len = v6 ? sizeof address->v6 : sizeof address->v4;
+    tw_stamp_length(&address->any, address->len);
     *(v6 ? &address->v6.sin6_port : &address->v4.sin_port) = htons((uint16_t)port);
     void *binary = v6 ? (void *)&address->v6.sin6_addr : (void *)&address->v4.sin_addr;
     return inet_pton(address->any.sa_family, host, binary) == 1 ? 0 : -EINVAL;
@@ -85,23 +87,16 @@ static void tune_tcp(int fd)
     enable(fd, SOL_SOCKET, SO_KEEPALIVE);
 }
 
-static int option_of(int fd, int option)
-{
-    int value = 0;
-    socklen_t len = sizeof value;
-    return getsockopt(fd, SOL_SOCKET, option, &value, &len) < 0 ? -errno : value;
-}
-
 int tw_socket_inherit(int fd)
 {
-    int protocol = option_of(fd, SO_PROTOCOL);
-    if (protocol < 0)
-        return protocol;
-    if (protocol == IPPROTO_TCP)
-        tune_tcp(fd);
+    int type;
+    if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type}) < 0)
+        return -errno;
+    if (type == SOCK_STREAM)
+        tune_tcp(fd); /* which does nothing to a Unix socket */
     fcntl(fd, F_SETFD, FD_CLOEXEC);
     fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
-    return option_of(fd, SO_TYPE) == SOCK_STREAM && option_of(fd, SO_ACCEPTCONN) > 0;
+    return type == SOCK_STREAM && tw_is_listening(fd);
 }
 
 static int open_socket(const tw_address *address)

@@ -1,8 +1,8 @@
 #include "stream/step.h"
 
+#include "platform/transfer.h"
 #include "stream/input.h"
 #include "stream/output.h"
-#include "stream/transfer.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -2,6 +2,7 @@
  * waits. */
 #include "lua/runtime/host.h"
 #include "platform/descriptor.h"
+#include "platform/net.h"
 #include "stream/socket.h"
 
 #include <errno.h>
@@ -62,12 +63,13 @@ static int l_accept(lua_State *L)
 /* socket.peer(descriptor) -> uid, pid | nil, message, code */
 static int l_peer(lua_State *L)
 {
-    struct ucred peer;
-    socklen_t len = sizeof peer;
-    if (getsockopt(l_check_fd(L, 1), SOL_SOCKET, SO_PEERCRED, &peer, &len) < 0)
-        return tw_push_errno(L, "cannot tell who the peer is", -errno);
-    lua_pushinteger(L, peer.uid);
-    lua_pushinteger(L, peer.pid);
+    uid_t uid;
+    pid_t pid;
+    int rc = tw_peer_identity(l_check_fd(L, 1), &uid, &pid);
+    if (rc < 0)
+        return tw_push_errno(L, "cannot tell who the peer is", rc);
+    lua_pushinteger(L, uid);
+    lua_pushinteger(L, pid);
     return 2;
 }
 
@@ -100,7 +102,7 @@ static int l_send(lua_State *L)
 
 /*
  * socket.receive(descriptor, max, [takes_descriptors]) -> bytes, descriptors... | false | nil, ...
- * The bytes are empty at the end of input. The kernel closes descriptors that are not taken.
+ * The bytes are empty at the end of input. Descriptors that are not taken are closed.
  */
 static int l_receive(lua_State *L)
 {
@@ -111,7 +113,8 @@ static int l_receive(lua_State *L)
     struct msghdr message = {.msg_iov = &data,
                              .msg_iovlen = 1,
                              .msg_control = control.bytes,
-                             .msg_controllen = lua_toboolean(L, 3) ? sizeof control : 0};
+                             .msg_controllen = sizeof control};
+    bool takes_descriptors = lua_toboolean(L, 3);
     luaL_checkstack(L, MAX_DESCRIPTORS + 2, NULL);
     luaL_Buffer buffer;
     data.iov_base = luaL_buffinitsize(L, &buffer, data.iov_len);
@@ -124,10 +127,16 @@ static int l_receive(lua_State *L)
     if (!header || header->cmsg_type != SCM_RIGHTS)
         return 1;
     int count = (int)((header->cmsg_len - CMSG_LEN(0)) / sizeof(int)), fds[MAX_DESCRIPTORS];
+    if (count > MAX_DESCRIPTORS) /* macOS also counts those that did not fit */
+        count = MAX_DESCRIPTORS;
     memcpy(fds, CMSG_DATA(header), (size_t)count * sizeof(int));
-    for (int i = 0; i < count; i++)
-        lua_pushinteger(L, fds[i]);
-    return 1 + count;
+    for (int i = 0; i < count; i++) {
+        if (takes_descriptors)
+            lua_pushinteger(L, fds[i]);
+        else
+            close(fds[i]);
+    }
+    return takes_descriptors ? 1 + count : 1;
 }
 
 /* socket.send_datagram(path, bytes) -> sent | false | nil, message, code. "@name" is abstract. */

@@ -2,11 +2,11 @@
 
 #include "lua/fiber/scope.h"
 #include "lua/fiber/wait.h"
+#include "platform/net.h"
 #include "stream/input.h"
 #include "stream/output.h"
 
 #include <errno.h>
-#include <netinet/tcp.h>
 
 #define SESSION_TYPE "tw.Http2Session"
 
@@ -447,11 +447,7 @@ static tw_h2_settings l_check_settings(lua_State *L, int table)
 /* What the kernel has taken cannot be overtaken by another stream's reply, so keep that short. */
 static void limit_kernel_backlog(int fd)
 {
-#ifdef TCP_NOTSENT_LOWAT
-    setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){KERNEL_BACKLOG}, sizeof(int));
-#else
-    (void)fd;
-#endif
+    tw_limit_unsent(fd, KERNEL_BACKLOG);
 }
 
 /* http2.session(conn, limits, serve) -> session. Each request is a call `serve(conn, stream)`. */

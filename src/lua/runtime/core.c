@@ -6,9 +6,9 @@
 #include "lua/net/conn.h"
 #include "lua/runtime/loop.h"
 #include "lua/runtime/optional.h"
+#include "platform/transfer.h"
 #include "reactor/reactor.h"
 #include "stream/spool.h"
-#include "stream/transfer.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -5,10 +5,10 @@
 #include "lua/fiber/scheduler.h"
 #include "lua/fiber/scope.h"
 #include "lua/runtime/heap.h"
+#include "platform/transfer.h"
 #include "reactor/reactor.h"
 #include "reactor/virtual.h"
 #include "stream/output.h"
-#include "stream/transfer.h"
 
 #include <signal.h>
 

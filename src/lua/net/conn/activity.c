@@ -2,29 +2,24 @@
  * What a connection is doing. A draining worker asks, so that it never closes one in mid-request.
  */
 #include "lua/net/conn.h"
+#include "platform/net.h"
 
 #include <sys/ioctl.h>
-
-/* Bytes that the kernel holds: received and unread, or sent and unacknowledged. */
-static bool kernel_holds(const tw_stream *s, unsigned long queue)
-{
-    int bytes = 0;
-    return ioctl(s->watch.fd, queue, &bytes) == 0 && bytes > 0;
-}
 
 static bool has_input(const tw_stream *s)
 {
     for (const tw_filter *filter = s->filter; filter; filter = filter->below)
         if (filter->input.block)
             return true;
-    return s->in.block || kernel_holds(s, FIONREAD);
+    int unread = 0;
+    return s->in.block || (ioctl(s->watch.fd, FIONREAD, &unread) == 0 && unread > 0);
 }
 
 static const char *activity_of(const tw_conn *conn)
 {
     const tw_stream *s = &conn->stream;
     /* Bytes sent on a Unix socket have reached the peer already, so closing cannot lose them. */
-    if (s->over || s->out || (s->peer.family != AF_UNIX && kernel_holds(s, TIOCOUTQ)))
+    if (s->over || s->out || (s->peer.family != AF_UNIX && tw_unacknowledged(s->watch.fd) > 0))
         return "busy";
     if (s->closing)
         return s->shut && !conn->object.fibers.first ? "lingering" : "busy";

@@ -1,19 +1,17 @@
-#include "stream/transfer.h"
+#include "platform/transfer.h"
+
+#include "platform/net.h"
 
 #include <errno.h>
 #include <sys/socket.h>
 #include <unistd.h>
-
-#ifndef MSG_MORE
-#define MSG_MORE 0
-#endif
 
 enum { NOT_DONE = -EINPROGRESS };
 
 /* io_uring ignores O_NONBLOCK. Without MSG_DONTWAIT, a transfer that would block stays pending. */
 static int flags_of(const tw_transfer *transfer)
 {
-    return MSG_DONTWAIT | (transfer->is_send ? MSG_NOSIGNAL : 0) | (transfer->more ? MSG_MORE : 0);
+    return MSG_DONTWAIT | (transfer->is_send ? MSG_NOSIGNAL : 0) | (transfer->more ? TW_MSG_MORE : 0);
 }
 
 static void perform(tw_transfer *t)
