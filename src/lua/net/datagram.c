@@ -1,6 +1,7 @@
 /* tidewheel.core.datagram: UDP's system calls. None waits; tidewheel.internal.net.udp does that. */
 #include "lua/fiber/object.h"
 #include "lua/net/watch.h"
+#include "platform/arrival.h"
 #include "platform/descriptor.h"
 #include "stream/socket.h"
 
@@ -14,27 +15,16 @@ enum { MAX_DATAGRAM = 65536 };
 static tw_address last;
 static char last_text[TW_PEER_TEXT];
 
-/*
- * A socket on every interface must answer from the address that it was asked at, or the peer drops
- * the answer. This remembers that address for recent peers.
- */
+/* The address that each recent peer asked at, to answer it from. */
 typedef struct arrival {
     int fd;
     struct sockaddr_in6 peer; /* or its sockaddr_in */
-    union {
-        struct in_pktinfo v4;
-        struct in6_pktinfo v6;
-    } at;
+    tw_arrival at;
 } arrival;
 
 enum { ARRIVALS = 4096 };
 static arrival arrivals[ARRIVALS];
 static bool has_arrivals;
-
-typedef union control {
-    struct cmsghdr header;
-    char room[CMSG_SPACE(sizeof(struct in6_pktinfo))];
-} control;
 
 static arrival *slot_for(int fd, const tw_address *peer)
 {
@@ -44,34 +34,23 @@ static arrival *slot_for(int fd, const tw_address *peer)
     return &arrivals[hash % ARRIVALS];
 }
 
-static void note_arrival(int fd, const tw_address *peer, const struct cmsghdr *header)
+static void note_arrival(int fd, const tw_address *peer, const tw_arrival_message *message)
 {
     arrival *slot = slot_for(fd, peer);
     *slot = (arrival){.fd = fd};
     has_arrivals = true;
     memcpy(&slot->peer, &peer->any, peer->len);
-    memcpy(&slot->at, CMSG_DATA(header), header->cmsg_len - CMSG_LEN(0));
-    if (peer->any.sa_family == AF_INET)
-        slot->at.v4.ipi_ifindex = 0; /* the route is still the kernel's to choose */
-    else if (IN6_IS_ADDR_MULTICAST(&slot->at.v6.ipi6_addr))
+    if (!tw_arrival_read(message, peer->any.sa_family, &slot->at))
         *slot = (arrival){0};
-    else if (!IN6_IS_ADDR_LINKLOCAL(&slot->at.v6.ipi6_addr))
-        slot->at.v6.ipi6_ifindex = 0;
 }
 
 /* Returns the length of the control message that sets the source, or 0 if none is needed. */
-static size_t choose_source(int fd, const tw_address *peer, control *out)
+static size_t choose_source(int fd, const tw_address *peer, tw_arrival_message *out)
 {
     const arrival *slot = slot_for(fd, peer);
     if (slot->fd != fd || memcmp(&slot->peer, &peer->any, peer->len) != 0)
         return 0;
-    bool v4 = peer->any.sa_family == AF_INET;
-    size_t len = v4 ? sizeof slot->at.v4 : sizeof slot->at.v6;
-    out->header = (struct cmsghdr){.cmsg_len = CMSG_LEN(len),
-                                   .cmsg_level = v4 ? IPPROTO_IP : IPPROTO_IPV6,
-                                   .cmsg_type = v4 ? IP_PKTINFO : IPV6_PKTINFO};
-    memcpy(CMSG_DATA(&out->header), &slot->at, len);
-    return CMSG_SPACE(len);
+    return tw_arrival_write(out, peer->any.sa_family, &slot->at);
 }
 
 static bool parse(tw_address *address, const char *text)
@@ -97,10 +76,9 @@ static int ask_for_arrivals(int fd, const tw_address *local)
     for (size_t i = 0; has_arrivals && i < ARRIVALS; i++)
         if (arrivals[i].fd == fd)
             arrivals[i] = (arrival){0};
-    if (local->any.sa_family == AF_INET)
-        return set_option(fd, IPPROTO_IP, IP_PKTINFO, local->v4.sin_addr.s_addr == INADDR_ANY);
-    return set_option(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO,
-                      IN6_IS_ADDR_UNSPECIFIED(&local->v6.sin6_addr));
+    bool is_everywhere = local->any.sa_family == AF_INET ? local->v4.sin_addr.s_addr == INADDR_ANY
+                                                         : IN6_IS_ADDR_UNSPECIFIED(&local->v6.sin6_addr);
+    return is_everywhere ? tw_arrival_ask(fd, local->any.sa_family) : 0;
 }
 
 /* datagram.open(address, [peer], broadcast, [receive_buffer]) -> descriptor | nil, message, code */
@@ -150,7 +128,7 @@ static int l_receive(lua_State *L)
 {
     static char data[MAX_DATAGRAM];
     tw_address from = {.len = sizeof from.v6};
-    control extra;
+    tw_arrival_message extra;
     struct msghdr message = {.msg_name = &from.any,
                              .msg_namelen = from.len,
                              .msg_iov = &(struct iovec){data, sizeof data},
@@ -163,7 +141,7 @@ static int l_receive(lua_State *L)
         return l_push_problem(L, "receive");
     from.len = message.msg_namelen;
     if (CMSG_FIRSTHDR(&message))
-        note_arrival(fd, &from, &extra.header);
+        note_arrival(fd, &from, &extra);
     lua_pushlstring(L, data, (size_t)len);
     if (from.len != last.len || memcmp(&from.any, &last.any, from.len) != 0) {
         tw_peer peer = tw_peer_of(&from);
@@ -184,7 +162,7 @@ static int l_send(lua_State *L)
     tw_address to = last;
     if (text && (!last.len || strcmp(text, last_text) != 0) && !parse(&to, text))
         return l_push_bad_address(L, text);
-    control extra = {0};
+    tw_arrival_message extra = {0};
     size_t extra_len = text && has_arrivals ? choose_source(fd, &to, &extra) : 0;
     struct msghdr message = {.msg_name = &to.any,
                              .msg_namelen = to.len,
