@@ -13,6 +13,7 @@ local facts_of, flatten = statements.facts_of, statements.flatten
 local WRITER = [[
   PRAGMA journal_mode = WAL;
   PRAGMA synchronous = FULL;
+  PRAGMA fullfsync = ON;
   PRAGMA foreign_keys = ON;
   PRAGMA journal_size_limit = 33554432;
 ]]

@@ -16,6 +16,7 @@
 ---@field open_log fun(path: string): integer?, string?, string?
 ---@field replace_file fun(path: string, text: string): true?, string?, string?
 ---@field memory fun(name: string, size: integer): integer?, string?, string?
+---@field library_file fun(name: string): string?, string?, string?
 ---@field inherit fun(fd: integer): boolean?, string?, string?
 local daemon = {}
 

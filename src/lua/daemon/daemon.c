@@ -1,6 +1,7 @@
 /* tidewheel.core.daemon: who this process is, and what a master opens for its workers. */
 #include "lua/fiber/scheduler.h"
 #include "lua/runtime/host.h"
+#include "platform/file.h"
 #include "stream/buf.h"
 #include "stream/socket.h"
 #include "support/blocks.h"
@@ -13,7 +14,6 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -201,13 +201,24 @@ static int l_replace_file(lua_State *L)
 static int l_memory(lua_State *L)
 {
     off_t size = luaL_checkinteger(L, 2);
-    int fd = memfd_create(tw_check_text(L, 1), MFD_CLOEXEC);
+    int fd = tw_make_memory_file(tw_check_text(L, 1));
     if (fd >= 0 && ftruncate(fd, size) == 0)
         return l_push_integer(L, fd);
-    int error = -errno;
+    int error = fd < 0 ? fd : -errno;
     if (fd >= 0)
         close(fd);
     return tw_push_errno(L, "cannot make shared memory", error);
+}
+
+/* daemon.library_file(name) -> the path of an empty file, to remove after use | nil, message, code */
+static int l_library_file(lua_State *L)
+{
+    char path[PATH_MAX];
+    int rc = tw_make_library_file(tw_check_text(L, 1), path);
+    if (rc < 0)
+        return tw_push_errno(L, "cannot make a copy of a library", rc);
+    lua_pushstring(L, path);
+    return 1;
 }
 
 /* daemon.inherit(descriptor) -> whether it listens | nil, message, code */
@@ -237,6 +248,7 @@ TW_EXPORT int luaopen_tidewheel_core_daemon(lua_State *L)
         {"open_log", l_open_log},
         {"replace_file", l_replace_file},
         {"memory", l_memory},
+        {"library_file", l_library_file},
         {"inherit", l_inherit},
         {NULL, NULL},
     };

@@ -4,6 +4,7 @@
  */
 #include "lua/db/sqlite_nowait.h"
 
+#include "platform/file.h"
 #include "support/list.h"
 
 #include <errno.h>
@@ -13,7 +14,6 @@
 #include <sqlite3.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 /*
@@ -106,13 +106,12 @@ static int read_file(sqlite3_file *file, void *out, int size, sqlite3_int64 offs
     for (ssize_t done = 0, got; refuses && w->fd >= 0; done += got) {
         if (done == size)
             return SQLITE_OK;
-        struct iovec rest = {(char *)out + done, (size_t)(size - done)};
-        got = preadv64v2(w->fd, &rest, 1, offset + done, RWF_NOWAIT);
-        if (got < 0 && errno == EAGAIN) {
+        got = tw_read_cached(w->fd, (char *)out + done, (size_t)(size - done), offset + done);
+        if (got == -EAGAIN) {
             refusals++;
             return SQLITE_IOERR_READ;
         }
-        if (got < 0 && errno == EOPNOTSUPP)
+        if (got == -EOPNOTSUPP)
             w->fd = -1;
         if (got <= 0)
             break;

@@ -2,6 +2,7 @@
 #include "lua/fiber/errand.h"
 
 #include "lua/runtime/host.h"
+#include "platform/file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -126,7 +127,7 @@ static int fill(int fd, const file_call *call, const target *t)
     if ((call->mode >= 0 || t->exists) &&
         fchmod(fd, call->mode >= 0 ? (mode_t)call->mode : t->old.st_mode & kept) < 0)
         return -errno;
-    return call->syncs && fsync(fd) < 0 ? -errno : 0;
+    return call->syncs ? tw_sync_file(fd) : 0;
 }
 
 static int sync_folder(const char *folder)
@@ -134,9 +135,9 @@ static int sync_folder(const char *folder)
     int fd = open(folder, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return errno == EACCES ? 0 : -errno;
-    int rc = fsync(fd) < 0 && errno != EINVAL ? -errno : 0;
+    int rc = tw_sync_file(fd);
     close(fd);
-    return rc;
+    return rc == -EINVAL ? 0 : rc;
 }
 
 /* Not mkstemp: a new file is to get the umask's permissions, which a thread cannot ask for. */

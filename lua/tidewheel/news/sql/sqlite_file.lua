@@ -13,6 +13,7 @@ local WRITER_SETTINGS = [[
   PRAGMA page_size = 8192;
   PRAGMA journal_mode = WAL;
   PRAGMA synchronous = FULL;
+  PRAGMA fullfsync = ON;
   PRAGMA secure_delete = ON;
   PRAGMA cache_size = -16384;
   PRAGMA journal_size_limit = 33554432;

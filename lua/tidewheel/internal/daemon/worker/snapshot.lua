@@ -81,15 +81,16 @@ local function search(name)
   return source.found(name, path, source.compile(text, path))
 end
 
----A library that is no longer on disk is loaded from memory, whose descriptor then stays open: the
----loader would take another library under the same number for this one.
+---A library that is no longer on disk is loaded from a copy.
 local function search_library(name)
   local path, bytes = find("library", name, package.cpath)
   if not bytes or source.read(path) == bytes then return nil end
-  local copy = "/proc/self/fd/" .. assert(daemon.memory(name, 0))
+  local copy = assert(daemon.library_file(name))
   assert(assert(assert(io.open(copy, "wb")):write(bytes)):close())
   local opener = "luaopen_" .. name:match("^[^-]*"):gsub("%.", "_")
-  return source.found(name, path, package.loadlib(copy, opener))
+  local open, problem = package.loadlib(copy, opener)
+  os.remove(copy)
+  return source.found(name, path, open, problem)
 end
 
 ---Routes `require`, `loadfile`, `dofile` and `tw.offload` through the snapshot.

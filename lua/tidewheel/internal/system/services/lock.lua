@@ -3,46 +3,49 @@
 --- Both live in a file in memory, which the master keeps through reloads and hands on in an
 --- upgrade. The kernel frees the lock when its holder dies, and not before, so a worker that is
 --- merely slow never runs beside its successor, as it could if the lock were a lease.
-local disk = require "tidewheel.core.disk"
+local memory_file = require "tidewheel.core.memory_file"
 local supervisor = require "tidewheel.internal.system.supervisor"
 
 local TIME = "d" -- by `tw.now`, whose clock all the processes of a machine share
 
----By the service's name. Workers inherit one open file, so each must open it again to lock it.
----@type table<string, string>
-local paths = {}
+---By the service's name. A descriptor is never closed, since that would free the process's lock.
+---@type table<string, tw.ServiceLock>
+local locks = {}
 
 ---@class tw.ServiceLock
----@field private path string
----@field private held any
+---@field package fd integer
+---@field package held boolean # the kernel's lock does not exclude its own process
 local Lock = {}
 Lock.__index = Lock
 
 ---@async
 ---@param name string
----@return tw.ServiceLock? lock # nil if another worker has it
+---@return tw.ServiceLock? lock # nil if it is taken
 function Lock.try(name)
-  if not paths[name] then
-    paths[name] = "/proc/self/fd/" .. supervisor.memory("service " .. name, TIME:packsize())
+  if not locks[name] then
+    local fd = supervisor.memory("service " .. name, TIME:packsize())
+    locks[name] = locks[name] or setmetatable({ fd = fd, held = false }, Lock)
   end
-  local held, problem = disk.lock(paths[name], 0)
-  if problem then error("cannot take its lock: " .. problem, 0) end
-  return held and setmetatable({ path = paths[name], held = held }, Lock) or nil
+  local lock = locks[name]
+  if lock.held then return nil end
+  local taken, problem = memory_file.try_lock(lock.fd)
+  if problem then error(problem, 0) end
+  lock.held = taken == true
+  return taken and lock or nil
 end
 
-function Lock:__close() local _held <close> = self.held end
+function Lock:__close()
+  memory_file.unlock(self.fd)
+  self.held = false
+end
 
 ---@return number? time # nil if the job has never been done
 function Lock:last_run()
-  local file <close> = assert(io.open(self.path, "rb"))
-  local time = TIME:unpack(file:read "a")
+  local time = TIME:unpack((assert(memory_file.read(self.fd))))
   return time > 0 and time or nil
 end
 
 ---@param time number
-function Lock:note_run(time)
-  local file <close> = assert(io.open(self.path, "r+b"))
-  assert(file:write(TIME:pack(time)))
-end
+function Lock:note_run(time) assert(memory_file.write(self.fd, TIME:pack(time))) end
 
 return Lock
