@@ -1,14 +1,12 @@
 #include "support/blocks.h"
 
+#include "platform/pages.h"
 #include "support/list.h"
 
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
 
 /* A sanitizer sees only what comes from malloc. GCC and Clang each have a way to announce one. */
 #ifdef __SANITIZE_ADDRESS__
@@ -82,9 +80,7 @@ static bool add_region(void)
     munmap(mapped, before);
     if (before < size)
         munmap(mapped + before + size, size - before);
-#ifdef MADV_NOHUGEPAGE
-    madvise(region, size, MADV_NOHUGEPAGE); /* or the kernel refills slabs that were given back */
-#endif
+    tw_pages_keep_small(region, size);
     for (int i = 1; i < SLABS_PER_REGION; i++)
         tw_thin_list_append(&unbacked, &region[i].link);
     return true;
@@ -108,7 +104,7 @@ static void keep_spares(size_t most)
     for (; spare_count > most; spare_count--) {
         tw_link *oldest = spare.first;
         tw_thin_list_remove(&spare, oldest);
-        madvise(bytes_of(TW_CONTAINER(oldest, slab, link)), SLAB_SIZE, MADV_DONTNEED);
+        tw_pages_release(bytes_of(TW_CONTAINER(oldest, slab, link)), SLAB_SIZE);
         tw_thin_list_append(&unbacked, oldest);
     }
 }
@@ -116,9 +112,7 @@ static void keep_spares(size_t most)
 void tw_block_release_spares(void)
 {
     keep_spares(0);
-#ifdef __GLIBC__
-    malloc_trim(0);
-#endif
+    tw_trim_malloc();
 }
 
 /* A heap doubles between collections, so as many slabs as are in use will soon be wanted again. */
