@@ -1,5 +1,6 @@
 #include "reactor/log_writer.h"
 
+#include "platform/condition.h"
 #include "platform/libc.h"
 #include "reactor/thread.h"
 
@@ -37,20 +38,6 @@ struct tw_log_writer {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static tw_log_writer *writers;
-
-/* tw_now is not used, since only the loop's thread may call it. */
-static int64_t now(void)
-{
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
-    return t.tv_sec * SECOND + t.tv_nsec;
-}
-
-static bool wait_until(pthread_cond_t *condition, int64_t deadline)
-{
-    struct timespec t = {deadline / SECOND, deadline % SECOND};
-    return pthread_cond_timedwait(condition, &lock, &t) == 0;
-}
 
 /* Several workers share a pipe, which keeps only writes of up to PIPE_BUF whole. */
 static size_t piece_length(const char *data, size_t len)
@@ -144,8 +131,8 @@ static void *run_writer(void *writer)
     batch spare = {0};
     pthread_mutex_lock(&lock);
     for (int idle = 0; idle < IDLE_ROUNDS;) {
-        int64_t deadline = now() + GATHER;
-        while (!w->urgent && wait_until(&w->work, deadline))
+        int64_t deadline = tw_condition_now() + GATHER;
+        while (!w->urgent && tw_condition_wait(&w->work, &lock, deadline))
             continue;
         idle = w->queued.len == 0 ? idle + 1 : 0;
         if (idle == 0)
@@ -201,7 +188,7 @@ static bool is_empty(const tw_log_writer *w)
 
 static void await_empty(tw_log_writer *w, int64_t deadline)
 {
-    while (!is_empty(w) && wait_until(&w->done, deadline))
+    while (!is_empty(w) && tw_condition_wait(&w->done, &lock, deadline))
         continue;
 }
 
@@ -221,7 +208,7 @@ bool tw_log_writer_send(tw_log_writer *w, const char *line, size_t len)
     pthread_mutex_lock(&lock);
     uint64_t dropped = w->dropped;
     bool stalled = w->writing;
-    int64_t start = now();
+    int64_t start = tw_condition_now();
     if (start >= w->second_ends) {
         w->second_ends = start + SECOND;
         w->patience = PATIENCE;
@@ -231,7 +218,7 @@ bool tw_log_writer_send(tw_log_writer *w, const char *line, size_t len)
         hurry(w);
     if (!stalled && w->patience > 0) {
         await_empty(w, start + w->patience);
-        w->patience -= now() - start;
+        w->patience -= tw_condition_now() - start;
     }
     bool sent = is_empty(w) && w->dropped == dropped;
     pthread_mutex_unlock(&lock);
@@ -250,7 +237,7 @@ uint64_t tw_log_writer_dropped(tw_log_writer *w, int *error)
 void tw_log_writer_flush_all(void)
 {
     pthread_mutex_lock(&lock);
-    int64_t deadline = now() + SECOND;
+    int64_t deadline = tw_condition_now() + SECOND;
     for (tw_log_writer *w = writers; w; w = w->next)
         hurry(w);
     for (tw_log_writer *w = writers; w; w = w->next)
@@ -260,12 +247,8 @@ void tw_log_writer_flush_all(void)
 
 static void enlist(tw_log_writer *w, int fd)
 {
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&w->work, &monotonic);
-    pthread_cond_init(&w->done, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    tw_condition_init(&w->work);
+    tw_condition_init(&w->done);
     if (!writers)
         atexit(tw_log_writer_flush_all);
     w->fd = fd;

@@ -1,5 +1,6 @@
 #include "reactor/pool.h"
 
+#include "platform/condition.h"
 #include "platform/descriptor.h"
 #include "reactor/reactor.h"
 #include "reactor/thread.h"
@@ -25,7 +26,7 @@ typedef struct crew {
 
 /* The lock covers these, and the state of all submitted work. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t thread_ended = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t *thread_ended; /* while tw_pool_stop waits */
 static crew crews[TW_POOLS] = {CREW(TW_COMPUTE, 4), CREW(TW_DISK, 4), CREW(TW_LOOKUP, 8)};
 static tw_link finished = TW_LIST(finished);
 static tw_link keys_in_use = TW_LIST(keys_in_use);
@@ -101,7 +102,8 @@ static void *thread_main(void *argument)
         at_exit();
     pthread_mutex_lock(&lock);
     c->threads--;
-    pthread_cond_signal(&thread_ended);
+    if (thread_ended)
+        pthread_cond_signal(thread_ended);
     pthread_mutex_unlock(&lock);
     return NULL;
 }
@@ -241,14 +243,17 @@ static bool has_stopped(void)
 
 void tw_pool_stop(void)
 {
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec += STOP_SECONDS;
+    int64_t deadline = tw_condition_now() + TW_MS * 1000 * STOP_SECONDS;
+    pthread_cond_t ended;
+    tw_condition_init(&ended);
     pthread_mutex_lock(&lock);
+    thread_ended = &ended;
     stopping = true;
     for (int pool = 0; pool < TW_POOLS; pool++)
         pthread_cond_broadcast(&crews[pool].has_work);
-    for (int rc = 0; rc == 0 && !has_stopped();)
-        rc = pthread_cond_clockwait(&thread_ended, &lock, CLOCK_MONOTONIC, &deadline);
+    while (!has_stopped() && tw_condition_wait(&ended, &lock, deadline))
+        continue;
+    thread_ended = NULL;
     pthread_mutex_unlock(&lock);
+    pthread_cond_destroy(&ended);
 }
