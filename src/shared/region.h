@@ -1,14 +1,15 @@
 /*
  * Memory that several processes share, any of which may be killed at any instant.
  *
- * One robust lock guards it. A change is a few words, each noted in a journal before it is
+ * One lock guards it. A change is a few words, each noted in a journal before it is
  * overwritten, and whoever next takes a dead process's lock puts those words back. Bulk data is
  * only ever written where nothing refers to it yet. All zeroes is a valid, empty region.
  */
 #ifndef TW_SHARED_REGION_H
 #define TW_SHARED_REGION_H
 
-#include <pthread.h>
+#include "platform/process_lock.h"
+
 #include <stddef.h>
 #include <stdint.h>
 
@@ -50,6 +51,7 @@ typedef struct tw_region {
     uint32_t branches;
     uint32_t capacity; /* in blocks; there are as many buckets */
     size_t size;
+    tw_process_lock lock;
 } tw_region;
 
 /* How large a file must be to hold `capacity` bytes of entries. */
