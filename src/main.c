@@ -2,6 +2,7 @@
 #include "lua/runtime/heap.h"
 #include "lua/runtime/linked.h"
 #include "lua/runtime/optional.h"
+#include "platform/process.h"
 
 #include <limits.h>
 #include <lualib.h>
@@ -21,7 +22,7 @@ static void l_require(lua_State *L, const char *name)
 static void l_find_modules(lua_State *L, const char *argv0)
 {
     char home[PATH_MAX];
-    if (!realpath("/proc/self/exe", home) && !realpath(argv0, home))
+    if (tw_program_path(home) < 0 && !realpath(argv0, home))
         luaL_error(L, "cannot find the directory of %s", argv0);
     *strrchr(home, '/') = '\0';
 

@@ -5,6 +5,7 @@ local core = require "tidewheel.core"
 local counters = require "tidewheel.core.counters"
 local instruments = require "tidewheel.metrics.instruments"
 local log = require "tidewheel.log"
+local process = require "tidewheel.core.process"
 local stall = require "tidewheel.core.stall"
 
 local function single(kind, name, help, read)
@@ -20,10 +21,7 @@ local function counter_by(label, name, help, read)
   instruments.declare("counter", name, help, { labels = { label }, collect = collect })
 end
 
-local function resident_bytes()
-  local status <close> = io.open "/proc/self/status"
-  return status and tonumber(status:read("a"):match "VmRSS:%s*(%d+)") * 1024 or 0
-end
+local function resident_bytes() return process.resident_bytes(process.id()) or 0 end
 
 local function dropped_lines()
   local counts = { stderr = log.dropped() }

@@ -7,6 +7,8 @@
 ---@field reap fun(pid: integer, with_group?: boolean): ("code"|"signal"|"lost")?, integer
 ---@field descriptor fun(pid: integer): integer?
 ---@field environment fun(): string[]
+---@field program fun(): string?, string?, string?
+---@field resident_bytes fun(pid: integer): integer?
 ---@field id fun(): integer
 local process = {}
 

@@ -2,6 +2,7 @@
 #include "lua/fiber/scheduler.h"
 #include "lua/runtime/host.h"
 #include "platform/file.h"
+#include "platform/process.h"
 #include "stream/buf.h"
 #include "stream/socket.h"
 #include "support/blocks.h"
@@ -11,7 +12,6 @@
 #include <grp.h>
 #include <limits.h>
 #include <pwd.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -32,9 +32,7 @@ static int l_uid(lua_State *L)
 /* daemon.cores() -> how many this process may run on */
 static int l_cores(lua_State *L)
 {
-    cpu_set_t cores;
-    bool known = sched_getaffinity(0, sizeof cores, &cores) == 0;
-    return l_push_integer(L, known ? CPU_COUNT(&cores) : sysconf(_SC_NPROCESSORS_ONLN));
+    return l_push_integer(L, tw_core_count());
 }
 
 static lua_Integer soft_limit(int resource)
@@ -118,10 +116,10 @@ static int l_become(lua_State *L)
     bool already =
         uid != 0 && uid == geteuid() && uid == getuid() && gid == getegid() && gid == getgid();
     if (!already && ((name ? initgroups(name, gid) : setgroups(1, &gid)) < 0 ||
-                     setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0))
+                     setgid(gid) < 0 || setuid(uid) < 0))
         return tw_push_errno(L, "cannot change user or group", -errno);
     /* Capabilities outlive the change if they were not root's, or if securebits say so. */
-    if (!already && uid != 0 && setresuid(-1, 0, -1) == 0)
+    if (!already && uid != 0 && seteuid(0) == 0)
         return tw_push_failure(L, "cannot change user for good", "CAP_SETUID is kept", "denied");
     lua_pushboolean(L, 1);
     return 1;

@@ -10,13 +10,12 @@
 #include "lua/fiber/fiber.h"
 #include "lua/runtime/heap.h"
 #include "platform/cpu_timer.h"
+#include "platform/process.h"
 
-#include <sys/prctl.h>
-#include <unistd.h>
+#include <signal.h>
 
 #define DECIDE "tw.watchdog"
 #define ON_FULL "tw.watchdog.on_full"
-#define ORPHAN_SIGNAL SIGRTMAX
 
 static volatile sig_atomic_t first_hooked_tick, unreported;
 static lua_Number tick_ms;
@@ -100,22 +99,11 @@ static int l_start(lua_State *L)
     return 1;
 }
 
-static unsigned orphan_seconds;
-
-static void on_orphaned(int number)
-{
-    (void)number;
-    alarm(orphan_seconds);
-}
-
 /* watchdog.outlive_parent_by([ms]): ends even a hung process. A change of user undoes it. */
 static int l_outlive_parent_by(lua_State *L)
 {
     tw_time length = tw_opt_duration(L, 1);
-    orphan_seconds = (unsigned)(length / (1000 * TW_MS)) + 1;
-    struct sigaction action = {.sa_handler = on_orphaned, .sa_flags = SA_RESTART};
-    sigaction(ORPHAN_SIGNAL, &action, NULL);
-    prctl(PR_SET_PDEATHSIG, length == TW_NEVER ? 0 : ORPHAN_SIGNAL);
+    tw_alarm_when_orphaned(length == TW_NEVER ? 0 : (unsigned)(length / (1000 * TW_MS)) + 1);
     return 0;
 }
 

@@ -1,6 +1,7 @@
 /* tidewheel.core.process: starting and reaping children. Only `destroy` waits for one. */
 #include "lua/fiber/object.h"
 #include "platform/libc.h"
+#include "platform/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -68,13 +69,11 @@ static int arrange(posix_spawn_file_actions_t *actions, const launch *plan, int 
         if (source == NULL_DEVICE)
             rc = posix_spawn_file_actions_addopen(actions, target, "/dev/null", O_RDWR, 0);
         else if (source == CLOSED)
-            rc = posix_spawn_file_actions_addclose(actions, target);
+            rc = tw_spawn_close_gap(actions, target);
         else
-            rc = posix_spawn_file_actions_adddup2(actions, source, target);
+            rc = tw_spawn_pass(actions, source, target);
     }
-#if defined __GLIBC__ && __GLIBC_MINOR__ >= 34
-    rc = rc ? rc : posix_spawn_file_actions_addclosefrom_np(actions, plan->count);
-#endif
+    rc = rc ? rc : tw_spawn_close_rest(actions, plan->count);
     return rc || !plan->directory ? rc
                                   : posix_spawn_file_actions_addchdir_np(actions, plan->directory);
 }
@@ -88,7 +87,7 @@ static void describe(posix_spawnattr_t *attributes, const launch *plan)
     posix_spawnattr_init(attributes);
     posix_spawnattr_setsigmask(attributes, &none);
     posix_spawnattr_setsigdefault(attributes, &all);
-    posix_spawnattr_setflags(attributes, (short)(POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
+    posix_spawnattr_setflags(attributes, (short)(POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | tw_spawn_flags |
                                                  (plan->own_group ? POSIX_SPAWN_SETPGROUP : 0)));
 }
 
@@ -222,6 +221,28 @@ static int l_id(lua_State *L)
     return 1;
 }
 
+/* process.program() -> the path of the running program | nil, message, code */
+static int l_program(lua_State *L)
+{
+    char path[PATH_MAX];
+    int rc = tw_program_path(path);
+    if (rc < 0)
+        return tw_push_errno(L, "cannot find the running program", rc);
+    lua_pushstring(L, path);
+    return 1;
+}
+
+/* process.resident_bytes(pid) -> how much of it is in memory | nil */
+static int l_resident_bytes(lua_State *L)
+{
+    int64_t bytes = tw_resident_bytes((pid_t)luaL_checkinteger(L, 1));
+    if (bytes < 0)
+        lua_pushnil(L);
+    else
+        lua_pushinteger(L, bytes);
+    return 1;
+}
+
 TW_EXPORT int luaopen_tidewheel_core_process(lua_State *L)
 {
     static const luaL_Reg functions[] = {
@@ -231,6 +252,8 @@ TW_EXPORT int luaopen_tidewheel_core_process(lua_State *L)
         {"descriptor", l_descriptor},
         {"environment", l_environment},
         {"id", l_id},
+        {"program", l_program},
+        {"resident_bytes", l_resident_bytes},
         {NULL, NULL},
     };
     luaL_newlib(L, functions);

@@ -2,6 +2,7 @@
 #include "lua/fiber/object.h"
 #include "platform/descriptor.h"
 #include "platform/libc.h"
+#include "platform/process.h"
 #include "reactor/reactor.h"
 
 #include <errno.h>
@@ -10,7 +11,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -52,11 +52,7 @@ static int l_chdir(lua_State *L)
 static int l_raise_descriptor_limit(lua_State *L)
 {
     (void)L;
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
+    tw_raise_descriptor_limit();
     return 0;
 }
 

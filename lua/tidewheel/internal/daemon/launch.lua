@@ -1,6 +1,7 @@
 --- Starts another copy of this program, with an RPC channel to it.
 local daemon = require "tidewheel.core.daemon"
 local merge = require("tidewheel.schema").merge
+local process = require "tidewheel.core.process"
 local system = require "tidewheel.core.system"
 local tw = require "tidewheel"
 
@@ -9,7 +10,7 @@ local launch = {}
 local RPC_FD, MARK = 3, "TIDEWHEEL_LINK"
 
 ---The path and not the running image: our Lua modules are read from beside the file on disk.
-local PROGRAM = assert(daemon.real_path "/proc/self/exe")
+local PROGRAM = assert(process.program())
 
 ---The child outlives us, and sees the channel close when we end. Raises if it cannot be started.
 ---@async

@@ -31,12 +31,6 @@ function commands.stop(master)
   master.finished:await()
 end
 
-local function resident_bytes(pid)
-  local file <close> = io.open(("/proc/%d/status"):format(pid))
-  local kilobytes = file and (file:read "a" or ""):match "\nVmRSS:%s*(%d+)"
-  return kilobytes and tonumber(kilobytes) * 1024
-end
-
 local function seconds_since(time) return math.floor((tw.now() - time) / 1000) end
 
 ---@async
@@ -47,7 +41,7 @@ function commands.status(master)
     row.state = (answers[worker] or worker.state == "starting") and worker.state or "stuck"
     if row.state == "serving" and worker.problem then row.state = "partial" end
     row.pid, row.slot, row.generation = worker.pid, worker.slot, worker.generation.number
-    row.uptime_seconds, row.memory_bytes = seconds_since(worker.started), resident_bytes(worker.pid)
+    row.uptime_seconds, row.memory_bytes = seconds_since(worker.started), process.resident_bytes(worker.pid)
     workers[i] = row
   end
 

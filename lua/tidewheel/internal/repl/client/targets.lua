@@ -91,7 +91,7 @@ end
 ---@async
 function Targets:start_scratch()
   local near, far = assert(system.socket_pair())
-  local argv = { daemon.real_path "/proc/self/exe", "scratch", self.json and "json" or nil }
+  local argv = { process.program(), "scratch", self.json and "json" or nil }
   local stdout = self.json and io.stderr or "inherit"
   self.child = assert(
     tw.child(argv, { stdout = stdout, stderr = "inherit", fds = { [3] = far }, group = true })
