@@ -12,7 +12,7 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-add_compile_options(-Wall -Wextra -Wshadow -fno-plt)
+add_compile_options(-Wall -Wextra -Wshadow)
 if(TW_SANITIZE)
   add_compile_options(-O1 -fsanitize=${TW_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
@@ -36,13 +36,22 @@ target_include_directories(basics SYSTEM INTERFACE ${LUA_INCLUDE_DIRS})
 target_compile_definitions(basics INTERFACE _GNU_SOURCE TW_VERSION="${PROJECT_VERSION}")
 target_compile_definitions(basics INTERFACE $<$<BOOL:${TW_PORTABLE}>:TW_PORTABLE>)
 target_link_libraries(basics INTERFACE OpenSSL::SSL Threads::Threads ${CMAKE_DL_LIBS} m)
-target_link_options(basics INTERFACE -Wl,--as-needed)
 
 # The core exports its functions to the optional bindings, and calls them directly itself.
 add_library(core OBJECT)
 target_link_libraries(core PUBLIC basics)
 set_target_properties(core PROPERTIES C_VISIBILITY_PRESET default)
-target_compile_options(core PRIVATE -fno-semantic-interposition)
+
+if(APPLE)
+  # A module takes Lua's symbols, and the core's, from the program that loads it.
+  string(APPEND CMAKE_MODULE_LINKER_FLAGS " -undefined dynamic_lookup")
+else()
+  target_compile_options(basics INTERFACE -fno-plt)
+  target_link_options(basics INTERFACE -Wl,--as-needed)
+  target_compile_options(core PRIVATE -fno-semantic-interposition)
+  # The module stays loaded when Lua closes, since one of its threads may still be running.
+  set(module_link_options -Wl,-z,nodelete -Wl,-Bsymbolic)
+endif()
 
 include(scripts/lib/optional.cmake)
 optional_module(CRYPT libxcrypt "password files" lua/system/crypt.c)
@@ -64,20 +73,32 @@ endif()
 optional_module(ZLIB "zlib;libdeflate" "compression" lua/codec/deflate.c lua/codec/zlib.c
                 stream/filters/deflate.c support/compress.c)
 
-# liburing has no binding. The loop itself uses it, from its first turn.
-find_optional(URING liburing "batched system calls")
-if(URING_FOUND)
-  target_link_libraries(core PUBLIC PkgConfig::URING)
-  target_compile_definitions(core PUBLIC TW_HAVE_URING)
+# These two have no binding. The loop itself uses them, from its first turn.
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  if(NOT TW_PORTABLE)
+    find_optional(URING liburing "batched system calls")
+  endif()
+  # Few have it and none need it, so its absence goes unremarked.
+  option(TW_WITH_KQUEUE "Use libkqueue for TIDEWHEEL_IO=kqueue" ${TW_OPTIONAL})
+  set(KQUEUE_FOUND FALSE)
+  if(TW_WITH_KQUEUE)
+    unset(KQUEUE_FOUND)
+    pkg_check_modules(KQUEUE QUIET IMPORTED_TARGET libkqueue)
+  endif()
 endif()
+foreach(name URING KQUEUE)
+  if(${name}_FOUND)
+    target_link_libraries(core PUBLIC PkgConfig::${name})
+    target_compile_definitions(core PUBLIC TW_HAVE_${name})
+  endif()
+endforeach()
 target_sources(core PRIVATE ${sources})
 
 # The module takes Lua's symbols from whichever interpreter loads it.
 add_library(module MODULE)
 target_link_libraries(module PRIVATE core)
 set_target_properties(module PROPERTIES OUTPUT_NAME tidewheel PREFIX "")
-# It stays loaded when Lua closes, since one of its threads may still be running.
-target_link_options(module PRIVATE -Wl,-z,nodelete -Wl,-Bsymbolic)
+target_link_options(module PRIVATE ${module_link_options})
 
 # The command prefers the static interpreter, which is the faster one, and exports it to C modules.
 list(GET LUA_LIBRARIES 0 lua_name)

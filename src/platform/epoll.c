@@ -4,9 +4,13 @@
  */
 #include "platform/poller.h"
 
-#ifdef __linux__
+#if TW_LINUX
 #include <errno.h>
+#include <signal.h>
 #include <sys/epoll.h>
+#include <sys/signalfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 enum { MAX_EVENTS = 512, MAX_CHANGES = 256 };
 enum { CHANGED = 16 }; /* in `polled`, beside the directions that are registered */
@@ -95,6 +99,37 @@ static void wait_for_events(int ms)
     }
 }
 
-const tw_poller tw_epoll_poller = {
-    .name = "epoll", .want = want, .forget = forget, .wait = wait_for_events};
+static sigset_t routed;
+
+static int open_signals(void)
+{
+    sigemptyset(&routed);
+    return signalfd(-1, &routed, SFD_NONBLOCK | SFD_CLOEXEC);
+}
+
+static void route_signal(int fd, int number, bool on)
+{
+    (on ? sigaddset : sigdelset)(&routed, number);
+    signalfd(fd, &routed, 0);
+}
+
+static int next_signal(int fd)
+{
+    struct signalfd_siginfo info;
+    return read(fd, &info, sizeof info) == sizeof info ? (int)info.ssi_signo : 0;
+}
+
+static int open_exit(pid_t child)
+{
+    return (int)syscall(SYS_pidfd_open, child, 0);
+}
+
+static const tw_signal_queue signals = {open_signals, route_signal, next_signal};
+
+const tw_poller tw_epoll_poller = {.name = "epoll",
+                                   .want = want,
+                                   .forget = forget,
+                                   .wait = wait_for_events,
+                                   .signals = &signals,
+                                   .open_exit = open_exit};
 #endif

@@ -154,11 +154,12 @@ static void read_batch_step(tw_task *task)
     read_batch();
 }
 
+/* libkqueue takes a socket's error for itself, which leaves us to name the likeliest. */
 static void check_socket(tw_stream *s)
 {
     int error = s->is_socket ? tw_socket_error(s->watch.fd) : -EPIPE;
     if (error < 0 || s->watch.ready & TW_FAILED)
-        tw_stream_fail(s, error < 0 ? error : -ECONNRESET);
+        tw_stream_fail(s, error < 0 ? error : s->connecting ? -ECONNREFUSED : -ECONNRESET);
     else
         s->connecting = false;
 }

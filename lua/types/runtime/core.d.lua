@@ -253,7 +253,7 @@ function Connection:tls_info() end
 ---@field tls_seconds_left fun(pem: tw.Pem): integer? # of its first certificate; below 0 once past
 ---@field tls_begin fun(conn: tw.Connection, context: tw.TlsContext, host?: string)
 ---@field stats fun(): tw.Stats
----@field backend fun(): "ring"|"epoll"|"poll"
+---@field backend fun(): "ring"|"epoll"|"kqueue"|"poll"
 ---@field set_spool_dir fun(path: string): true?, string?, string?
 ---@field set_max_total_spool fun(bytes: integer)
 ---@field set_max_connections fun(count: integer)

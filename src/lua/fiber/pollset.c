@@ -1,15 +1,11 @@
 /* tidewheel.core.pollset: many descriptors behind one, which is readable while any is ready. */
 #include "lua/fiber/object.h"
+#include "platform/pollset.h"
 #include "reactor/reactor.h"
 
-#ifdef __linux__
-#include <errno.h>
-#include <sys/epoll.h>
 #include <unistd.h>
 
 #define POLLSET "tw.PollSet"
-
-enum { MAX_EVENTS = 512 };
 
 static int *l_check_set(lua_State *L)
 {
@@ -20,13 +16,10 @@ static int *l_check_set(lua_State *L)
 static int l_put(lua_State *L)
 {
     int set = *l_check_set(L), fd = tw_check_descriptor(L, 2);
-    struct epoll_event event = {
-        .events = (lua_toboolean(L, 4) ? EPOLLIN : 0) | (lua_toboolean(L, 5) ? EPOLLOUT : 0),
-        .data.u64 = (uint64_t)luaL_checkinteger(L, 3),
-    };
-    if (epoll_ctl(set, EPOLL_CTL_ADD, fd, &event) < 0 &&
-        (errno != EEXIST || epoll_ctl(set, EPOLL_CTL_MOD, fd, &event) < 0))
-        return tw_push_errno(L, "cannot watch a descriptor", -errno);
+    unsigned directions = (lua_toboolean(L, 4) ? TW_READ : 0) | (lua_toboolean(L, 5) ? TW_WRITE : 0);
+    int rc = tw_pollset_put(set, fd, (uintptr_t)luaL_checkinteger(L, 3), directions);
+    if (rc < 0)
+        return tw_push_errno(L, "cannot watch a descriptor", rc);
     lua_pushboolean(L, 1);
     return 1;
 }
@@ -34,7 +27,7 @@ static int l_put(lua_State *L)
 /* set:remove(fd) */
 static int l_remove(lua_State *L)
 {
-    epoll_ctl(*l_check_set(L), EPOLL_CTL_DEL, tw_check_descriptor(L, 2), NULL);
+    tw_pollset_remove(*l_check_set(L), tw_check_descriptor(L, 2));
     return 0;
 }
 
@@ -43,14 +36,13 @@ static int l_collect(lua_State *L)
 {
     int set = *l_check_set(L);
     luaL_checktype(L, 2, LUA_TTABLE);
-    struct epoll_event events[MAX_EVENTS];
-    int count = epoll_wait(set, events, MAX_EVENTS, 0);
+    tw_pollset_event events[TW_POLLSET_EVENTS];
+    int count = tw_pollset_collect(set, events);
     lua_Integer length = 0;
     for (int i = 0; i < count; i++) {
-        uint32_t bits = events[i].events;
-        lua_pushinteger(L, (lua_Integer)events[i].data.u64);
+        lua_pushinteger(L, (lua_Integer)events[i].key);
         lua_rawseti(L, 2, ++length);
-        lua_pushinteger(L, (bits & ~EPOLLOUT ? TW_READ : 0) | (bits & ~EPOLLIN ? TW_WRITE : 0));
+        lua_pushinteger(L, events[i].directions);
         lua_rawseti(L, 2, ++length);
     }
     lua_pushinteger(L, length);
@@ -78,9 +70,9 @@ static int l_close(lua_State *L)
 static int l_new(lua_State *L)
 {
     int *set = lua_newuserdatauv(L, sizeof *set, 0);
-    *set = epoll_create1(EPOLL_CLOEXEC);
+    *set = tw_pollset_open();
     if (*set < 0)
-        return tw_push_errno(L, "cannot make a poll set", -errno);
+        return tw_push_errno(L, "cannot make a poll set", *set);
     luaL_setmetatable(L, POLLSET);
     return 1;
 }
@@ -99,9 +91,3 @@ TW_EXPORT int luaopen_tidewheel_core_pollset(lua_State *L)
     lua_pushcfunction(L, l_new);
     return 1;
 }
-#else
-TW_EXPORT int luaopen_tidewheel_core_pollset(lua_State *L)
-{
-    return luaL_error(L, "the luv and cqueues drivers need epoll, which this system lacks");
-}
-#endif

@@ -37,13 +37,13 @@ static int l_backend(lua_State *L)
 static void l_choose_backend(lua_State *L)
 {
     const char *name = getenv("TIDEWHEEL_IO");
-    if (!name || !name[0] || strcmp(name, "ring") == 0)
+    if (!name || !name[0])
         return;
-    if (strcmp(name, "poll") == 0)
-        tw_poller_use(&tw_poll_poller);
-    else if (strcmp(name, TW_BEST_POLLER.name) != 0)
-        luaL_error(L, "TIDEWHEEL_IO is '%s', not one of ring, epoll and poll", name);
-    tw_transfer_allow_ring(false);
+    const tw_poller *poller = tw_poller_choose(name);
+    if (!poller)
+        luaL_error(L, "TIDEWHEEL_IO is '%s', but this build has only: %s", name, tw_poller_names);
+    else if (poller != &TW_BEST_POLLER)
+        tw_poller_use(poller);
 }
 
 /* core.set_spool_dir(path) -> true | nil, message, code */

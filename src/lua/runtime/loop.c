@@ -67,8 +67,8 @@ static int l_turn_until_over(lua_State *L)
     tw_host = L;
     /* io_uring and the poller open a descriptor on first use. Do that now, before they run out. */
     tw_transfer_has_ring();
-    if (tw_poller_in_use() == &TW_BEST_POLLER)
-        TW_BEST_POLLER.wait(0);
+    if (tw_poller_in_use() == tw_system_poller)
+        tw_system_poller->wait(0);
     lua_pushstring(L, turn_until_over());
     return 1;
 }

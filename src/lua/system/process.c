@@ -1,13 +1,13 @@
 /* tidewheel.core.process: starting and reaping children. Only `destroy` waits for one. */
 #include "lua/fiber/object.h"
 #include "platform/libc.h"
+#include "platform/poller.h"
 #include "platform/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -195,10 +195,8 @@ static int l_destroy(lua_State *L)
 /* process.descriptor(pid) -> one that is readable once the process has ended, if that can be had */
 static int l_descriptor(lua_State *L)
 {
-    long fd = -1;
-#ifdef SYS_pidfd_open
-    fd = syscall(SYS_pidfd_open, l_check_pid(L, 1), 0);
-#endif
+    pid_t pid = l_check_pid(L, 1);
+    int fd = tw_system_poller->open_exit ? tw_system_poller->open_exit(pid) : -1;
     lua_pushinteger(L, fd);
     return fd >= 0;
 }

@@ -2,7 +2,7 @@
 #include "lua/system/signal.h"
 
 #include "lua/fiber/object.h"
-#include "reactor/signals.h"
+#include "platform/signals.h"
 
 #include <errno.h>
 #include <limits.h>

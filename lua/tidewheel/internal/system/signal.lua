@@ -8,7 +8,7 @@ local STATE = object.STATE
 
 local signal = {}
 
----True to do without what only Linux has, as other systems must.
+---True to use a pipe and SIGCHLD in place of the system's own descriptors for signals and children.
 signal.PORTABLE = os.getenv "TIDEWHEEL_IO" == "poll"
 
 ---A fault would come again at once, and the first two never reach a process.

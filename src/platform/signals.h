@@ -1,4 +1,4 @@
-/* Signals as input on a descriptor: a signalfd, or a pipe that a handler writes to. */
+/* Signals as input on a descriptor: the system's own queue, or a pipe that a handler writes to. */
 #ifndef TW_SIGNALS_H
 #define TW_SIGNALS_H
 

@@ -1,6 +1,7 @@
-#include "reactor/signals.h"
+#include "platform/signals.h"
 
 #include "platform/descriptor.h"
+#include "platform/poller.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,13 +9,11 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <unistd.h>
-#ifdef __linux__
-#include <sys/signalfd.h>
-#endif
 
 enum { READ_END, WRITE_END };
 
-static int ends[2] = {-1, -1}; /* a signalfd has no write end */
+static int ends[2] = {-1, -1}; /* a queue has no write end */
+static const tw_signal_queue *queue; /* NULL if the pipe is used */
 static sigset_t caught, blocked_before;
 static struct sigaction dispositions[NSIG];
 static atomic_bool in_pipe[NSIG]; /* one byte for each at most, so a storm cannot fill the pipe */
@@ -46,12 +45,14 @@ static void mask(int how, int number)
 }
 
 #ifdef __linux__
+#define QUEUE_NEEDS SIG_BLOCK
+
 /*
  * A signalfd only sees what every thread blocks. Another library's thread, or ours during
  * os.execute, may not block the signal, and so runs this handler. The handler has that thread block
- * it from now on, and sends it again for the signalfd to see.
+ * it from now on, and sends it again for the signalfd to see. libkqueue reads a signalfd too.
  */
-static void pass_to_signalfd(int number, siginfo_t *info, void *context)
+static void on_queued_signal(int number, siginfo_t *info, void *context)
 {
     (void)info;
     int saved = errno;
@@ -59,27 +60,15 @@ static void pass_to_signalfd(int number, siginfo_t *info, void *context)
     kill(getpid(), number);
     errno = saved;
 }
-
-static int update_signalfd(void)
-{
-    return signalfd(ends[READ_END], &caught, SFD_NONBLOCK | SFD_CLOEXEC);
-}
-
-static int read_from_signalfd(void)
-{
-    struct signalfd_siginfo info;
-    return read(ends[READ_END], &info, sizeof info) == sizeof info ? (int)info.ssi_signo : 0;
-}
 #else
-#define pass_to_signalfd NULL
-#define update_signalfd() (-1)
-#define read_from_signalfd() 0
-#endif
+#define QUEUE_NEEDS SIG_UNBLOCK
 
-static bool has_pipe(void)
+/* A kqueue notes a signal and still delivers it. SIG_IGN would pass to the programs that we start. */
+static void on_queued_signal(int number, siginfo_t *info, void *context)
 {
-    return ends[WRITE_END] >= 0;
+    (void)number, (void)info, (void)context;
 }
+#endif
 
 int tw_signals_open(bool use_pipe)
 {
@@ -87,9 +76,10 @@ int tw_signals_open(bool use_pipe)
         return ends[READ_END];
     sigemptyset(&caught);
     pthread_sigmask(SIG_BLOCK, NULL, &blocked_before);
-    if (!use_pipe)
-        ends[READ_END] = update_signalfd();
-    int rc = ends[READ_END] < 0 ? tw_make_pipe(ends, false) : 0;
+    queue = use_pipe ? NULL : tw_system_poller->signals;
+    if (queue && (ends[READ_END] = queue->open()) < 0)
+        queue = NULL;
+    int rc = queue ? 0 : tw_make_pipe(ends, false);
     return rc < 0 ? rc : ends[READ_END];
 }
 
@@ -112,17 +102,17 @@ int tw_signal_catch(int number)
         return -EINVAL;
     if (sigismember(&caught, number) == 1)
         return 0;
-    struct sigaction action = {.sa_flags = SA_RESTART | (has_pipe() ? 0 : SA_SIGINFO)};
-    if (has_pipe())
-        action.sa_handler = write_to_pipe;
+    struct sigaction action = {.sa_flags = SA_RESTART | (queue ? SA_SIGINFO : 0)};
+    if (queue)
+        action.sa_sigaction = on_queued_signal;
     else
-        action.sa_sigaction = pass_to_signalfd;
+        action.sa_handler = write_to_pipe;
     if (sigaction(number, &action, &dispositions[number]) < 0)
         return -errno;
     sigaddset(&caught, number);
-    mask(has_pipe() ? SIG_UNBLOCK : SIG_BLOCK, number);
-    if (!has_pipe())
-        update_signalfd();
+    mask(queue ? QUEUE_NEEDS : SIG_UNBLOCK, number);
+    if (queue)
+        queue->route(ends[READ_END], number, true);
     return 0;
 }
 
@@ -131,8 +121,8 @@ void tw_signal_release(int number)
     if (sigismember(&caught, number) != 1)
         return;
     sigdelset(&caught, number);
-    if (!has_pipe()) {
-        update_signalfd();
+    if (queue) {
+        queue->route(ends[READ_END], number, false);
         /* Ignoring drops one that came while it was ours, which could now end the process. */
         sigaction(number, &(struct sigaction){.sa_handler = number == SIGCHLD ? SIG_DFL : SIG_IGN},
                   NULL);
@@ -143,5 +133,5 @@ void tw_signal_release(int number)
 
 int tw_signal_next(void)
 {
-    return has_pipe() ? read_from_pipe() : read_from_signalfd();
+    return queue ? queue->next(ends[READ_END]) : read_from_pipe();
 }
