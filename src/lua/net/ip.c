@@ -3,6 +3,7 @@
 
 #include <arpa/inet.h>
 #include <string.h>
+#include <sys/socket.h>
 
 /* ip.parse(text) -> 16 bytes | nil. An IPv4 address comes in its IPv6 form, ::ffff:a.b.c.d. */
 static int l_parse(lua_State *L)

@@ -1,5 +1,6 @@
 /* tidewheel.core.tickets: making and installing the keys of TLS session tickets. */
 #include "lua/runtime/module.h"
+#include "platform/libc.h"
 #include "stream/filters/tls_tickets.h"
 
 #include <string.h>
