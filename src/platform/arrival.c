@@ -54,7 +54,8 @@ static size_t fill(tw_arrival_message *message, int level, int type, const void 
 size_t tw_arrival_write(tw_arrival_message *message, int family, const tw_arrival *at)
 {
     if (family == AF_INET)
-        return fill(message, IPPROTO_IP, SET_V4, &(v4_info){.ipi_spec_dst = at->v4}, sizeof(v4_info));
+        return fill(message, IPPROTO_IP, SET_V4, &(v4_info){.ipi_spec_dst = at->v4},
+                    sizeof(v4_info));
     struct in6_pktinfo info = {.ipi6_addr = at->v6, .ipi6_ifindex = at->interface};
     return fill(message, IPPROTO_IPV6, IPV6_PKTINFO, &info, sizeof info);
 }

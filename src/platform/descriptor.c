@@ -101,8 +101,8 @@ ssize_t tw_receive_message(int fd, struct msghdr *message)
     const struct cmsghdr *header = CMSG_FIRSTHDR(message);
     if (!header || header->cmsg_type != SCM_RIGHTS)
         return got;
-    size_t end = header->cmsg_len < message->msg_controllen ? header->cmsg_len
-                                                            : message->msg_controllen;
+    size_t end =
+        header->cmsg_len < message->msg_controllen ? header->cmsg_len : message->msg_controllen;
     for (size_t at = CMSG_LEN(0); at + sizeof(int) <= end; at += sizeof(int)) {
         int passed;
         memcpy(&passed, (const char *)header + at, sizeof passed);

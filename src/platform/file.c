@@ -43,7 +43,8 @@ int tw_make_memory_file(const char *label)
     return fd < 0 ? -errno : fd;
 }
 
-/* The descriptor stays open: the loader would take another library under its number for this one. */
+/* The descriptor stays open: the loader would take another library under its number for this one.
+ */
 int tw_make_library_file(const char *label, char path[PATH_MAX])
 {
     int fd = tw_make_memory_file(label);
@@ -60,7 +61,8 @@ ssize_t tw_read_cached(int fd, void *out, size_t len, int64_t offset)
 static int make_temporary(char path[PATH_MAX])
 {
     const char *folder = getenv("TMPDIR");
-    if (snprintf(path, PATH_MAX, "%s/tidewheel-XXXXXX", folder && *folder ? folder : "/tmp") >= PATH_MAX)
+    if (snprintf(path, PATH_MAX, "%s/tidewheel-XXXXXX", folder && *folder ? folder : "/tmp") >=
+        PATH_MAX)
         return -ENAMETOOLONG;
     int fd = mkostemp(path, O_CLOEXEC);
     return fd < 0 ? -errno : fd;

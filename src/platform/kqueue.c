@@ -48,7 +48,8 @@ static void forget(tw_watch *watch)
 /* What must be done to one direction's filter, or 0. */
 static int action_for(const tw_watch *watch, unsigned direction)
 {
-    static const int trigger[] = {[TW_EDGE] = EV_CLEAR, [TW_ONESHOT] = EV_DISPATCH, [TW_SHARED] = 0};
+    static const int trigger[] = {
+        [TW_EDGE] = EV_CLEAR, [TW_ONESHOT] = EV_DISPATCH, [TW_SHARED] = 0};
     bool is_wanted = watch->wanted & direction;
     if (!(watch->polled & direction))
         return is_wanted ? EV_ADD | trigger[watch->mode] : 0;

@@ -13,7 +13,7 @@
 
 #ifdef __APPLE__
 #include <crt_externs.h>
-#include <sys/random.h> /* getentropy */
+#include <sys/random.h>            /* getentropy */
 #define environ (*_NSGetEnviron()) /* a loadable module cannot link to the variable */
 #define st_mtim st_mtimespec
 #define st_ctim st_ctimespec

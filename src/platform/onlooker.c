@@ -23,7 +23,8 @@ bool tw_onlooker_is_asleep(const tw_observed *thread)
 {
     thread_basic_info_data_t info;
     mach_msg_type_number_t count = THREAD_BASIC_INFO_COUNT;
-    return thread_info((thread_t)thread->id, THREAD_BASIC_INFO, (thread_info_t)&info, &count) == KERN_SUCCESS &&
+    return thread_info((thread_t)thread->id, THREAD_BASIC_INFO, (thread_info_t)&info, &count) ==
+               KERN_SUCCESS &&
            (info.run_state == TH_STATE_WAITING || info.run_state == TH_STATE_UNINTERRUPTIBLE);
 }
 #elif defined __FreeBSD__

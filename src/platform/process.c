@@ -113,7 +113,8 @@ static void on_orphaned(int number)
 void tw_alarm_when_orphaned(unsigned seconds)
 {
     orphan_seconds = seconds;
-    sigaction(SIGRTMAX, &(struct sigaction){.sa_handler = on_orphaned, .sa_flags = SA_RESTART}, NULL);
+    sigaction(SIGRTMAX, &(struct sigaction){.sa_handler = on_orphaned, .sa_flags = SA_RESTART},
+              NULL);
     prctl(PR_SET_PDEATHSIG, seconds ? SIGRTMAX : 0);
 }
 #else

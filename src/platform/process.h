@@ -20,7 +20,8 @@ int64_t tw_resident_bytes(pid_t pid);
 /* Raises the limit on open files as far as the system allows. */
 void tw_raise_descriptor_limit(void);
 
-/* Sets an alarm for so many seconds when the parent dies; 0 for never. It replaces the last call. */
+/* Sets an alarm for so many seconds when the parent dies; 0 for never. It replaces the last call.
+ */
 void tw_alarm_when_orphaned(unsigned seconds);
 
 /*

@@ -12,7 +12,7 @@
 
 enum { READ_END, WRITE_END };
 
-static int ends[2] = {-1, -1}; /* a queue has no write end */
+static int ends[2] = {-1, -1};       /* a queue has no write end */
 static const tw_signal_queue *queue; /* NULL if the pipe is used */
 static sigset_t caught, blocked_before;
 static struct sigaction dispositions[NSIG];
@@ -63,7 +63,8 @@ static void on_queued_signal(int number, siginfo_t *info, void *context)
 #else
 #define QUEUE_NEEDS SIG_UNBLOCK
 
-/* A kqueue notes a signal and still delivers it. SIG_IGN would pass to the programs that we start. */
+/* A kqueue notes a signal and still delivers it. SIG_IGN would pass to the programs that we start.
+ */
 static void on_queued_signal(int number, siginfo_t *info, void *context)
 {
     (void)number, (void)info, (void)context;

@@ -11,7 +11,8 @@ enum { NOT_DONE = -EINPROGRESS };
 /* io_uring ignores O_NONBLOCK. Without MSG_DONTWAIT, a transfer that would block stays pending. */
 static int flags_of(const tw_transfer *transfer)
 {
-    return MSG_DONTWAIT | (transfer->is_send ? MSG_NOSIGNAL : 0) | (transfer->more ? TW_MSG_MORE : 0);
+    return MSG_DONTWAIT | (transfer->is_send ? MSG_NOSIGNAL : 0) |
+           (transfer->more ? TW_MSG_MORE : 0);
 }
 
 static void perform(tw_transfer *t)

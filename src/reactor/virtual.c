@@ -15,7 +15,9 @@ static int holds;
 static int patience_for(int fd)
 {
     tw_delivery delivery = tw_delivery_of(fd);
-    return delivery == TW_ON_ITS_WAY ? PATIENCE : delivery == TW_WINDOW_FULL ? PATIENCE_WHEN_FULL : 0;
+    return delivery == TW_ON_ITS_WAY    ? PATIENCE
+           : delivery == TW_WINDOW_FULL ? PATIENCE_WHEN_FULL
+                                        : 0;
 }
 
 static bool is_in_flight(int waited)

@@ -115,8 +115,8 @@ static int l_become(lua_State *L)
     const char *name = lua_isnoneornil(L, 2) ? NULL : tw_check_text(L, 3);
     bool already =
         uid != 0 && uid == geteuid() && uid == getuid() && gid == getegid() && gid == getgid();
-    if (!already && ((name ? initgroups(name, gid) : setgroups(1, &gid)) < 0 ||
-                     setgid(gid) < 0 || setuid(uid) < 0))
+    if (!already && ((name ? initgroups(name, gid) : setgroups(1, &gid)) < 0 || setgid(gid) < 0 ||
+                     setuid(uid) < 0))
         return tw_push_errno(L, "cannot change user or group", -errno);
     /* Capabilities outlive the change if they were not root's, or if securebits say so. */
     if (!already && uid != 0 && seteuid(0) == 0)
@@ -208,7 +208,8 @@ static int l_memory(lua_State *L)
     return tw_push_errno(L, "cannot make shared memory", error);
 }
 
-/* daemon.library_file(name) -> the path of an empty file, to remove after use | nil, message, code */
+/* daemon.library_file(name) -> the path of an empty file, to remove after use | nil, message, code
+ */
 static int l_library_file(lua_State *L)
 {
     char path[PATH_MAX];

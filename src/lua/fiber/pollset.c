@@ -1,6 +1,6 @@
 /* tidewheel.core.pollset: many descriptors behind one, which is readable while any is ready. */
-#include "lua/fiber/object.h"
 #include "platform/pollset.h"
+#include "lua/fiber/object.h"
 #include "reactor/reactor.h"
 
 #include <unistd.h>
@@ -16,7 +16,8 @@ static int *l_check_set(lua_State *L)
 static int l_put(lua_State *L)
 {
     int set = *l_check_set(L), fd = tw_check_descriptor(L, 2);
-    unsigned directions = (lua_toboolean(L, 4) ? TW_READ : 0) | (lua_toboolean(L, 5) ? TW_WRITE : 0);
+    unsigned directions =
+        (lua_toboolean(L, 4) ? TW_READ : 0) | (lua_toboolean(L, 5) ? TW_WRITE : 0);
     int rc = tw_pollset_put(set, fd, (uintptr_t)luaL_checkinteger(L, 3), directions);
     if (rc < 0)
         return tw_push_errno(L, "cannot watch a descriptor", rc);

@@ -76,8 +76,9 @@ static int ask_for_arrivals(int fd, const tw_address *local)
     for (size_t i = 0; has_arrivals && i < ARRIVALS; i++)
         if (arrivals[i].fd == fd)
             arrivals[i] = (arrival){0};
-    bool is_everywhere = local->any.sa_family == AF_INET ? local->v4.sin_addr.s_addr == INADDR_ANY
-                                                         : IN6_IS_ADDR_UNSPECIFIED(&local->v6.sin6_addr);
+    bool is_everywhere = local->any.sa_family == AF_INET
+                             ? local->v4.sin_addr.s_addr == INADDR_ANY
+                             : IN6_IS_ADDR_UNSPECIFIED(&local->v6.sin6_addr);
     return is_everywhere ? tw_arrival_ask(fd, local->any.sa_family) : 0;
 }
 

@@ -1,8 +1,8 @@
 /* tidewheel.core.process: starting and reaping children. Only `destroy` waits for one. */
+#include "platform/process.h"
 #include "lua/fiber/object.h"
 #include "platform/libc.h"
 #include "platform/poller.h"
-#include "platform/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -87,7 +87,8 @@ static void describe(posix_spawnattr_t *attributes, const launch *plan)
     posix_spawnattr_init(attributes);
     posix_spawnattr_setsigmask(attributes, &none);
     posix_spawnattr_setsigdefault(attributes, &all);
-    posix_spawnattr_setflags(attributes, (short)(POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | tw_spawn_flags |
+    posix_spawnattr_setflags(attributes, (short)(POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
+                                                 tw_spawn_flags |
                                                  (plan->own_group ? POSIX_SPAWN_SETPGROUP : 0)));
 }
 
