@@ -1,6 +1,8 @@
 # The start of every script: strict mode, the checkout as working directory, and --help.
 # shellcheck shell=bash disable=SC2034
-set -euo pipefail
+set -eo pipefail
+# Before 4.4, as on macOS, bash takes an empty array for an unset variable.
+if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 404)); then set -u; fi
 
 if [[ ${1-} == -h || ${1-} == --help ]]; then
   sed -n '1d; /^#/!q; s/^# \{0,1\}//p' "$0"
@@ -8,7 +10,7 @@ if [[ ${1-} == -h || ${1-} == --help ]]; then
 fi
 
 CALLER_DIR=$PWD
-CORES=$(getconf _NPROCESSORS_ONLN)
+CORES=$(getconf _NPROCESSORS_ONLN 2>/dev/null || getconf NPROCESSORS_ONLN)
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 source scripts/lib/packages.sh
 

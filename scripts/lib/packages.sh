@@ -29,6 +29,7 @@ TEST_PACKAGES=(
   apache2-utils
   b4
   certbot
+  coreutils
   curl
   dnsmasq-base
   faketime
@@ -141,12 +142,78 @@ elif ! command -v chromium >/dev/null; then
   fi
 fi
 
+# Homebrew keeps these out of pkg-config's sight, and this one off the PATH.
+if [[ $OSTYPE == darwin* ]] && command -v brew >/dev/null; then
+  kegs=$(brew --prefix)/opt
+  for keg in libedit libpq libxcrypt lua@5.4 openssl@3 sqlite zlib; do
+    export PKG_CONFIG_PATH=${PKG_CONFIG_PATH:+$PKG_CONFIG_PATH:}$kegs/$keg/lib/pkgconfig
+  done
+  PATH=$PATH:$kegs/lua@5.4/bin
+fi
+
+# Prints a package's name in Homebrew, then in FreeBSD's pkg. "rock:" marks one from LuaRocks, and
+# "-" one whose name there is not known.
+foreign_names() {
+  case $1 in
+    cmake | curl | git | haproxy | memcached | pgbouncer) echo "$1 $1" ;;
+    coreutils) echo coreutils coreutils ;;
+    dnsmasq-base) echo dnsmasq dnsmasq ;;
+    libcrypt-dev) echo libxcrypt libxcrypt ;;
+    libdeflate-dev | libedit-dev | libnghttp2-dev) echo "${1%-dev} ${1%-dev}" ;;
+    libgmime-3.0-dev) echo gmime gmime30 ;;
+    libhiredis-dev) echo hiredis hiredis ;;
+    liblua5.4-dev | lua5.4) echo lua@5.4 lua54 ;;
+    libpq-dev) echo libpq postgresql17-client ;;
+    libsimdjson-dev) echo simdjson simdjson ;;
+    libsqlite3-dev) echo sqlite sqlite3 ;;
+    libssl-dev | openssl) echo openssl@3 openssl ;;
+    lua-argparse) echo rock:argparse lua54-argparse ;;
+    lua-busted | lua-cqueues | lua-luv) echo "rock:${1#lua-} rock:${1#lua-}" ;;
+    lua-filesystem | lua-sec | lua-socket | lua-system) echo "rock:${1/-/} rock:${1/-/}" ;;
+    lua-zlib) echo rock:lua-zlib rock:lua-zlib ;;
+    mosquitto-clients) echo mosquitto mosquitto ;;
+    nghttp2-client) echo nghttp2 nghttp2 ;;
+    nginx-light) echo nginx nginx ;;
+    pkg-config) echo pkgconf pkgconf ;;
+    postgresql) echo postgresql@17 postgresql17-server ;;
+    redis-server) echo redis redis ;;
+    zlib1g-dev) echo zlib - ;;
+    *) echo - - ;;
+  esac
+}
+
+# name_missing PACKAGE... prints how to install them on this system.
+name_missing() {
+  local package name brew pkg installer='pkg install' native='' rocks='' others=''
+  if [[ $OSTYPE == darwin* ]]; then installer='brew install'; fi
+  for package; do
+    read -r brew pkg < <(foreign_names "$package")
+    case $OSTYPE in
+      darwin*) name=$brew ;;
+      freebsd*) name=$pkg ;;
+      *) name=- ;;
+    esac
+    case $name in
+      -) others+=" $package" ;;
+      rock:*) rocks+=" ${name#rock:}" ;;
+      *) [[ "$native " == *" $name "* ]] || native+=" $name" ;;
+    esac
+  done
+  if [[ $native ]]; then echo "Please run: $installer$native"; fi
+  for name in $rocks; do echo "Please run: luarocks --lua-version 5.4 install $name"; done
+  if [[ $others ]]; then echo "Please install (these are Debian's names):$others"; fi
+}
+
 # Whether this machine has what the package provides, as far as that can be told without dpkg.
 is_provided() {
   case $1 in
     g++) command -v "${CXX:-c++}" ;;
     gcc | libc6-dev) command -v "${CC:-cc}" ;;
     liblua5.4-dev) pkg-config lua5.4 || pkg-config lua-5.4 || pkg-config lua54 ;;
+    liburing-dev) [[ $OSTYPE != linux* ]] || pkg-config liburing ;;
+    coreutils) command -v timeout ;;
+    lua-argparse) lua5.4 -e 'require "argparse"' || lua54 -e 'require "argparse"' ;;
+    libcrypt-dev) pkg-config libxcrypt ;;
     libssl-dev) pkg-config openssl ;;
     zlib1g-dev) pkg-config zlib ;;
     lib*-dev) pkg-config "${1%-dev}" || pkg-config "${1:3:-4}" ;;
@@ -199,7 +266,7 @@ need_packages() {
   local package missing=()
   if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
     for package; do is_provided "$package" || missing+=("$package"); done
-    ((${#missing[@]} == 0)) || echo "Please install (these are Debian's names): ${missing[*]}" >&2
+    ((${#missing[@]} == 0)) || name_missing "${missing[@]}" >&2
     return 0
   fi
 
@@ -214,6 +281,21 @@ need_packages() {
   echo "Installing ${missing[*]}" >&2
   apt_get update || echo "Going on with the package lists at hand" >&2
   apt_get install "${missing[@]}" || die "cannot install ${missing[*]}"
+}
+
+# need_conda FOLDER PROGRAM=VERSION... puts a FOLDER of the cache first on the PATH, and installs the
+# programs there from conda-forge if one is missing.
+need_conda() {
+  local tools=${XDG_CACHE_HOME:-$HOME/.cache}/tidewheel/$1 package missing=()
+  PATH=$tools/bin:$PATH
+  for package in "${@:2}"; do
+    command -v "${package%=*}" >/dev/null || missing+=("${package%=*}")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  command -v micromamba >/dev/null ||
+    die "please install ${missing[*]}, or micromamba, which takes them from conda-forge"
+  echo "Installing ${missing[*]} into $tools" >&2
+  micromamba create -q -y -p "$tools" --override-channels -c conda-forge "${@:2}" >&2
 }
 
 # need_unpacked VARIABLE FOLDER PROGRAM PACKAGE... exports VARIABLE as a root that has the packages'
