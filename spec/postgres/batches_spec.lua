@@ -16,6 +16,10 @@ describe("a busy PostgreSQL pool", function()
   setup(function()
     cluster = support.start()
     cluster:sql "CREATE TABLE locked AS SELECT 1 AS id"
+    cluster:sql [[
+      CREATE SEQUENCE tickets;
+      CREATE VIEW ticket AS SELECT nextval('tickets') AS number;
+      CREATE VIEW bell AS SELECT pg_notify('bell', 'rung')::text]]
   end)
   teardown(function() cluster:close() end)
 
@@ -95,6 +99,29 @@ describe("a busy PostgreSQL pool", function()
         end
         fibers[1 + turns % 2]:cancel()
         assert.equal(20, fibers[3]:await()[1].share)
+      end
+    end)
+
+    with_pool("takes one number from a sequence that a view hides", function(db)
+      local sql = "SELECT number FROM ticket -- " .. way
+      local last = db:query(sql)[1].number
+      local fibers = queued(db, { { SHARE, 1 }, { sql }, { SHARE, 0 } })
+      assert.equal(last + 1, fibers[2]:await()[1].number)
+      assert.equal("22012", code(fibers[3]:await()))
+      assert.is_true(facts_of(SHARE).only_reads)
+    end)
+
+    with_pool("sends a hidden notification once, whenever its batch is given up", function(db, t)
+      local bell <close> = assert(t:own(postgres.open(cluster:url())):listen "bell")
+      for turns = 0, 40 do
+        local fibers = queued(db, { { SHARE, 1 }, { "SELECT * FROM bell" } })
+        for _ = 1, turns * turns // 4 do
+          tw.yield()
+        end
+        fibers[1]:cancel()
+        assert(fibers[2]:await())
+        assert(db:query "NOTIFY bell, 'end'")
+        assert.same({ "rung", "end" }, { bell:get(), (bell:get()) })
       end
     end)
 

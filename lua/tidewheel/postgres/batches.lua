@@ -2,7 +2,7 @@
 ---
 --- The first of them leads: it queues for a connection as any call does, and then sends for all.
 --- A batch gives rows or nothing. If it fails, stalls or loses its leader, each caller goes on by
---- itself, which is safe because the statements only read.
+--- itself. That repeats no effect, since it is read-only and commits only after its rows have come.
 local WaitQueue = require "tidewheel.core.wait_queue"
 local core = require "tidewheel.core"
 

@@ -10,6 +10,7 @@ local watch = require "tidewheel.core.watch"
 
 local MAX_STATEMENTS = 256 -- kept on the server; further ones are parsed each time
 local FRESH_TIME = 1 -- for which a connection that has answered is taken to be there
+local READ_ONLY = "25006"
 local STALE_STATEMENT = { ["0A000"] = true, ["26000"] = true } -- its table changed, or it is gone
 
 local SETTINGS_LAPSE = "behind a pooler, `settings` last only until a script commits: "
@@ -373,17 +374,30 @@ function Session:run_alone(by_name, sql, ...)
   return self:attempt(false, by_name, sql, ...)
 end
 
----Runs reads in one round trip, and fills in `rows` if all succeed. One that would need a
+---Keeps the first read that got no rows out of later batches.
+---@param reads tw.postgres.Read[]
+local function bar_writer(reads, places, results)
+  for i, read in ipairs(reads) do
+    if places[i] and type(results[places[i]]) ~= "table" then
+      read[2].only_reads = false
+      return
+    end
+  end
+end
+
+---Runs reads together, and fills in `rows` if all succeed. One that would need a
 ---round trip of its own is left out. They share a transaction, whose locks keep the tables as they
 ---are, so SQL that comes twice in a row is parsed once.
+---
+---A view or an operator can hide an effect. So the transaction is read-only, which refuses a write
+---or a `nextval`, and its commit, which sends any notification, waits until the rows have come.
 ---@async
 ---@param reads tw.postgres.Read[]
 ---@param rows table<integer, table>
 ---@return any ok
 function Session:run_together(reads, rows)
   local pgconn, results, places, parsed = self.pgconn, {}, {}, nil
-  local has_settings = self.is_pooled and self.opening[2]
-  if has_settings and not self:begin() then return false end
+  if not self:queue_all { "BEGIN READ ONLY", table.unpack(self.opening, 2) } then return false end
   local place = self.queued
   for i = 1, #reads do
     local read = reads[i]
@@ -402,12 +416,18 @@ function Session:run_together(reads, rows)
       self.queued, results[place], places[i] = place, read[3], place
     end
   end
-  if place == 0 then return true end
-  if has_settings and not self:queue_commit() or not self:gather(results) then return false end
+  local ok, _, code = self:gather(results)
+  if code == READ_ONLY then bar_writer(reads, places, results) end
+  if not ok then return false end
   for i = 1, #reads do
-    rows[i] = results[places[i]]
+    rows[i] = results[places[i]] -- from here on it may have committed, whatever becomes of us
   end
-  return true
+  ok = self:commit()
+  if ok or not self:is_idle() then return ok end
+  for i = 1, #reads do
+    rows[i] = nil -- the server has refused the commit
+  end
+  return false
 end
 
 ---@async
