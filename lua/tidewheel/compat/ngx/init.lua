@@ -78,8 +78,8 @@ for name, remedy in pairs {
   resp = REPLY,
   location = "call the other app, or use tidewheel.http.client",
   thread = "use tw.nursery",
-  timer = "use tw.fiber or tw.ticker",
-  worker = "use a protocol's while_listening for background work",
+  timer = "use tw.service, tw.fiber or tw.ticker",
+  worker = "use tw.service for background work",
 } do
   local function member(_, key) return common.lacking(("ngx.%s.%s"):format(name, key), remedy) end
   ngx[name] = setmetatable({}, { __index = member })
