@@ -1,6 +1,6 @@
 ---@meta tidewheel.core.http
 
----@alias tw.ReadRequest async fun(conn: tw.Connection): string?, any, string, integer, integer?, string?
+---@alias tw.ReadRequest async fun(conn: tw.Connection): tw.Request?, any, integer?, string?
 
 ---HTTP/1.1 on the wire. The C sources describe each function.
 ---@class tw.HttpWire
@@ -9,10 +9,10 @@
 ---@field HEAD_ONLY integer
 ---@field CONTINUE integer
 ---@field CHUNKS integer
----@field ESCAPED integer
 ---@field BEHIND integer
 ---@field SWITCHED integer
 ---@field ANY_CASE table # the metatable that lets a table of lower-case names take any case
+---@field REQUEST table # the metatable of a request, which Lua fills in
 ---@field MAX_SEGMENTS integer
 ---@field request_reader fun(max_line: any, max_head: any, max_fields: any, max_chunk_line: any): tw.ReadRequest
 ---@field read_chunks async fun(conn: tw.Connection, max_line: integer, after_data?: boolean, lenient?: boolean): string?, any

@@ -1,7 +1,7 @@
 ---@meta tidewheel.core.http2
 
 ---@class tw.Http2Stream: tw.Outlet
----@field request fun(self): string?, any, string, integer, integer?
+---@field request fun(self, conn: tw.Connection): tw.Request?, any, integer?
 ---@field invite fun(self)
 ---@field await_input async fun(self): integer?, string?, string?
 ---@field unread fun(self): integer

@@ -1,4 +1,4 @@
---- HTTP/1.1, beside nginx with LuaJIT.
+--- HTTP/1.1, beside nginx with LuaJIT, and for the simplest replies beside Bun.
 local contenders = require "benchmarks.contenders"
 local files = require "benchmarks.files"
 local load = require "benchmarks.load"
@@ -58,12 +58,16 @@ local function memory(name, title, target, measure, work)
   add(name, title, work, measure(workload(work)), target)
 end
 
+---Gives the last case a further peer.
+local function beside(peer) table.insert(cases[#cases].contenders, peer) end
+
+local BUN = contenders.bun "bun_http.js"
+
 cpu("hello", "HTTP hello, one at a time", 1.5, load.wrk, {})
-table.insert(
-  cases[1].contenders,
-  contenders.server("bare C loop", function(port) return { "build/floor", tostring(port) } end)
-)
+beside(BUN)
+beside(contenders.server("bare C loop", function(port) return { "build/floor", tostring(port) } end))
 cpu("pipelined", "HTTP hello, pipelined by 16", 5, load.h2load, { depth = 16 })
+beside(BUN)
 cpu("tls", "HTTP hello over TLS", 1.8, load.wrk, { tls = true })
 cpu("browser", "HTTP hello with a browser's headers", 1, load.wrk, { fields = BROWSER_FIELDS })
 cpu("json", "HTTP hello as JSON", 2, load.wrk, {

@@ -143,6 +143,32 @@ describe("a request body", function()
     assert.equal(413, exchange(client, post("/", body .. "x")).status)
   end)
 
+  for framing, text in pairs {
+    length = post("/", "onetwo"),
+    chunks = CHUNKED .. "3\r\none\r\n3;x=y\r\ntwo\r\n0\r\n\r\n",
+    trailers = CHUNKED .. "6\r\nonetwo\r\n0\r\nX-Sum: 1\r\n\r\n",
+  } do
+    it("is the same however much of it comes with the head, framed by " .. framing, function(t)
+      local begun = 0
+      local client = serve(t, function(req)
+        begun = begun + 1
+        return 200, {}, req:body() .. tostring(req:read())
+      end)
+      for cut = select(2, text:find "\r\n\r\n"), #text do
+        local before = begun
+        client:write(text:sub(1, cut))
+        wait.till("the app", function() return begun > before end)
+        client:write(text:sub(cut + 1) .. head "GET /")
+        assert.same({ "onetwonil", "nil" }, { read(client).body, read(client).body })
+      end
+    end)
+
+    it("is held to the route's limit though it has all come, framed by " .. framing, function(t)
+      assert.equal("onetwo", exchange(serve(t, http.max_body(6, echo)), text).body)
+      assert.equal(413, exchange(serve(t, http.max_body(5, echo)), text).status)
+    end)
+  end
+
   for framing, parts in pairs {
     length = { head("POST /", "Content-Length: 6") .. "one", "two" },
     chunks = { CHUNKED .. "3\r\none\r\n", "3\r\ntwo\r\n0\r\n\r\n" },

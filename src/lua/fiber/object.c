@@ -155,6 +155,15 @@ int tw_object_push_member(lua_State *L, const tw_object *object, const char *nam
     return type;
 }
 
+int tw_object_push_call(lua_State *L, const tw_object *object, const char *name)
+{
+    lua_rawgeti(L, LUA_REGISTRYINDEX, open_objects);
+    lua_rawgeti(L, -1, object->ref);
+    int type = tw_object_push_member(L, object, name);
+    lua_replace(L, -3);
+    return type;
+}
+
 void tw_object_hold_loop(tw_object *object)
 {
     holds += object->ref && !object->holds_loop;

@@ -56,6 +56,9 @@ void tw_object_push(lua_State *L, const tw_object *object);
 /* Pushes a member of the class of the object on top of the stack. No field can hide it. */
 int tw_object_push_member(lua_State *L, const tw_object *object, const char *name);
 
+/* Pushes such a member and then the object, ready for a call. Returns the member's type. */
+int tw_object_push_call(lua_State *L, const tw_object *object, const char *name);
+
 void tw_object_hold_loop(tw_object *object);
 size_t tw_object_holds(void);
 

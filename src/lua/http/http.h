@@ -12,16 +12,23 @@ enum {
     TW_HTTP_HEAD_ONLY = 4,
     TW_HTTP_CONTINUE = 8,
     TW_HTTP_CHUNKS = 16,
-    TW_HTTP_ESCAPED = 32,  /* the path is ambiguous, and is left for Lua to make */
-    TW_HTTP_SWITCHED = 64, /* the reply was a 101 */
-    TW_HTTP_BEHIND = 128,  /* the worker is behind, so the request must wait to be admitted */
+    TW_HTTP_SWITCHED = 32, /* the reply was a 101 */
+    TW_HTTP_BEHIND = 64,   /* the worker is behind, so the request must wait to be admitted */
 };
 
 /* Pushes the text as tw_http_unescape decodes it, or nil. */
 bool tw_push_unescaped(lua_State *L, tw_slice text, bool form);
 
-/* Each pushes results of read_request. `kept` is the index of the head as a string, or 0. */
-int tw_push_request(lua_State *L, const tw_http_request *request, tw_slice head, int kept);
+#define TW_REQUEST_TYPE "tw.Request"
+
+/* Pops a value, which becomes the last upvalue, and pushes a function that may make requests. */
+void tw_push_request_maker(lua_State *L, lua_CFunction maker);
+
+/*
+ * Each pushes results of read_request, the first only inside such a function. `kept` is the index
+ * of the head as a string, or 0, and `conn` that of the connection.
+ */
+int tw_push_request(lua_State *L, const tw_http_request *request, tw_slice head, int kept, int conn);
 int tw_push_refusal(lua_State *L, int status);
 
 /* The arguments of write_response. */

@@ -146,11 +146,12 @@ static void hold(tw_exchange *x, int64_t len)
     x->session->held += x->held;
 }
 
-/* stream:request() -> as http.read_request, but the length is -1 if it was not announced */
+/* stream:request(conn) -> as http.read_request, but the length is -1 if it was not announced */
 static int l_request(lua_State *L)
 {
     tw_exchange *x = l_check_exchange(L);
     luaL_argcheck(L, x->session && !x->replied, 1, "the request is over");
+    lua_settop(L, 2);
     lua_getiuservalue(L, 1, 1);
     tw_http_request request;
     int status = x->refusal ? x->refusal
@@ -162,7 +163,7 @@ static int l_request(lua_State *L)
     if (request.length <= 0 && (!x->wire.in_ended || x->wire.in.block))
         request.length = TW_HTTP_CHUNKED;
     x->has_reader = request.length > 0 || request.length == TW_HTTP_CHUNKED;
-    return tw_push_request(L, &request, tw_check_slice(L, -1), lua_gettop(L));
+    return tw_push_request(L, &request, tw_check_slice(L, -1), lua_gettop(L), 2);
 }
 
 /* stream["tw.respond"](stream, flags, status, headers, body): as http.write_response */
@@ -325,7 +326,6 @@ static int l_read(lua_State *L)
 void tw_open_exchanges(lua_State *L)
 {
     static const luaL_Reg methods[] = {
-        {"request", l_request},
         {"invite", l_invite},
         {"await_input", l_await_input},
         {"unread", l_unread},
@@ -343,6 +343,9 @@ void tw_open_exchanges(lua_State *L)
     };
     luaL_newmetatable(L, STREAM_TYPE);
     luaL_newlib(L, methods);
+    lua_pushnil(L);
+    tw_push_request_maker(L, l_request);
+    lua_setfield(L, -2, "request");
     lua_setfield(L, -2, "__index");
     lua_pop(L, 1);
 }

@@ -3,7 +3,22 @@
 
 enum { MAX_STRAY_BYTES = 16, MAX_ARRIVED_BODY = 64 * 1024 };
 
-enum { RESULTS_WITH_LENGTH = 5 };
+enum { RESULTS_WITH_LENGTH = 3 };
+
+/* The upvalues of a function that makes requests. Each key is one, to save looking up its text. */
+enum { METHOD_KEY = 1, PATH_KEY, HEAD_KEY, CONN_KEY, ESCAPED_KEY, METATABLE, SETTINGS };
+
+enum { REQUEST_SIZE = 8 }; /* the next three fields cost no rehash */
+
+void tw_push_request_maker(lua_State *L, lua_CFunction maker)
+{
+    static const char *const keys[] = {"method", "path", "tw.head", "tw.conn", "tw.escaped"};
+    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
+        lua_pushstring(L, keys[i]);
+    luaL_newmetatable(L, TW_REQUEST_TYPE);
+    lua_rotate(L, -SETTINGS, -1);
+    lua_pushcclosure(L, maker, SETTINGS);
+}
 
 int tw_push_refusal(lua_State *L, int status)
 {
@@ -12,27 +27,41 @@ int tw_push_refusal(lua_State *L, int status)
     return 2;
 }
 
-int tw_push_request(lua_State *L, const tw_http_request *request, tw_slice head, int kept)
+int tw_push_request(lua_State *L, const tw_http_request *request, tw_slice head, int kept, int conn)
 {
-    tw_push_slice(L, request->method);
+    bool escaped = !request->is_plain && tw_http_is_ambiguous(request->path);
+    lua_createtable(L, 0, REQUEST_SIZE);
+    lua_pushvalue(L, lua_upvalueindex(PATH_KEY));
     if (request->is_plain)
         tw_push_slice(L, request->path);
     else if (!tw_push_unescaped(L, request->path, false))
         return tw_push_refusal(L, 400);
-    bool escaped = !request->is_plain && tw_http_is_ambiguous(request->path);
-    if (escaped) {
-        lua_pop(L, 1);
-        lua_pushnil(L);
-    }
+    if (escaped) /* the path is ambiguous, and is left for Lua to make */
+        lua_pop(L, 2);
+    else
+        lua_rawset(L, -3);
+    lua_pushvalue(L, lua_upvalueindex(METHOD_KEY));
+    tw_push_slice(L, request->method);
+    lua_rawset(L, -3);
+    lua_pushvalue(L, lua_upvalueindex(HEAD_KEY));
     if (kept)
         lua_pushvalue(L, kept);
     else
         tw_push_slice(L, head);
+    lua_rawset(L, -3);
+    lua_pushvalue(L, lua_upvalueindex(CONN_KEY));
+    lua_pushvalue(L, conn);
+    lua_rawset(L, -3);
+    lua_pushvalue(L, lua_upvalueindex(ESCAPED_KEY));
+    lua_pushboolean(L, escaped);
+    lua_rawset(L, -3);
+    lua_pushvalue(L, lua_upvalueindex(METATABLE));
+    lua_setmetatable(L, -2);
     lua_pushinteger(
         L, (request->minor == 0 ? TW_HTTP_OLD : 0) | (request->keep_alive ? 0 : TW_HTTP_CLOSE) |
                (tw_slice_is(request->method, TW_SLICE("HEAD")) ? TW_HTTP_HEAD_ONLY : 0) |
                (request->expects_continue ? TW_HTTP_CONTINUE : 0) |
-               (escaped ? TW_HTTP_ESCAPED : 0) | (tw_is_behind() ? TW_HTTP_BEHIND : 0));
+               (tw_is_behind() ? TW_HTTP_BEHIND : 0));
     if (request->length == TW_HTTP_NO_BODY || request->length == 0)
         return RESULTS_WITH_LENGTH - 1;
     lua_pushinteger(L, request->length);
@@ -129,7 +158,7 @@ static size_t l_push_arrived_body(lua_State *L, tw_slice in, int64_t length, siz
 
 static int l_scan_request(lua_State *L, tw_scan *scan)
 {
-    const reader *settings = lua_touserdata(L, lua_upvalueindex(1));
+    const reader *settings = lua_touserdata(L, lua_upvalueindex(SETTINGS));
     const tw_http_limits *limits = &settings->head;
     size_t stray = stray_empty_lines(scan->in), len;
     tw_slice in = tw_slice_from(scan->in, stray);
@@ -148,7 +177,7 @@ static int l_scan_request(lua_State *L, tw_scan *scan)
     if (status) /* it stays unread: it may be HTTP/2's preface */
         return tw_push_refusal(L, status);
     scan->used = stray + len;
-    int results = tw_push_request(L, &request, head, 0);
+    int results = tw_push_request(L, &request, head, 0, 1);
     if (results < RESULTS_WITH_LENGTH || request.expects_continue)
         return results;
     size_t taken =
@@ -159,7 +188,7 @@ static int l_scan_request(lua_State *L, tw_scan *scan)
 
 /*
  * read_request(conn). May wait.
- *   -> method, path or nil if ESCAPED, head, flags, [length, or -1 if chunked], [the whole body]
+ *   -> request, flags, [length, or -1 if chunked], [the whole body]
  *    | nil, status | nil, message, code
  */
 static int l_read_request(lua_State *L)
@@ -175,7 +204,7 @@ static int l_request_reader(lua_State *L)
                              (size_t)luaL_checkinteger(L, 3), false};
     reader settings = {limits, (size_t)luaL_checkinteger(L, 4)};
     *(reader *)lua_newuserdatauv(L, sizeof settings, 0) = settings;
-    lua_pushcclosure(L, l_read_request, 1);
+    tw_push_request_maker(L, l_read_request);
     return 1;
 }
 
@@ -249,12 +278,13 @@ TW_EXPORT int luaopen_tidewheel_core_http(lua_State *L)
                  {"HEAD_ONLY", TW_HTTP_HEAD_ONLY},
                  {"CONTINUE", TW_HTTP_CONTINUE},
                  {"CHUNKS", TW_HTTP_CHUNKS},
-                 {"ESCAPED", TW_HTTP_ESCAPED},
                  {"BEHIND", TW_HTTP_BEHIND},
                  {"SWITCHED", TW_HTTP_SWITCHED}};
     luaL_newlib(L, functions);
     for (size_t i = 0; i < sizeof flags / sizeof *flags; i++)
         tw_set_integer(L, flags[i].name, flags[i].value);
+    luaL_newmetatable(L, TW_REQUEST_TYPE);
+    lua_setfield(L, -2, "REQUEST");
     tw_open_http_access(L);
     tw_open_http_fields(L);
     tw_open_http_responses(L);

@@ -139,21 +139,18 @@ static int l_next_step(lua_State *L, tw_fiber *fiber)
                              fiber->handle_ref != LUA_NOREF || tw_fiber_over_budget(1)))
         return -1;
 
-    tw_object_push(L, &conn->object);
     bool first = !conn->object.started && tw_conn_policy_of(conn)->mode == TW_STEPPED;
     conn->object.started = true;
-    if (first && tw_object_push_member(L, &conn->object, "init") == LUA_TNIL) {
-        lua_pop(L, 1);
-        first = false;
+    if (first) {
+        if (tw_object_push_call(L, &conn->object, "init") != LUA_TNIL)
+            return 1;
+        lua_pop(L, 2);
         if (!step_due(conn))
             return -1;
     }
-    if (!first) {
-        conn->object.saw_eof |= conn->stream.eof && !has_news(conn);
-        conn->object.requeued = conn->stream.fresh = false;
-        tw_object_push_member(L, &conn->object, "event_step");
-    }
-    lua_insert(L, -2);
+    conn->object.saw_eof |= conn->stream.eof && !has_news(conn);
+    conn->object.requeued = conn->stream.fresh = false;
+    tw_object_push_call(L, &conn->object, "event_step");
     return 1;
 }
 
@@ -271,11 +268,8 @@ static void end_if_over(tw_conn *conn)
 static int l_spawn_on_half_close(lua_State *L)
 {
     tw_conn *conn = lua_touserdata(L, 1);
-    tw_object_push(L, &conn->object);
-    if (tw_object_push_member(L, &conn->object, "on_half_close") == LUA_TNIL)
-        return 0;
-    lua_insert(L, 2);
-    tw_life_spawn(L, &conn->object);
+    if (tw_object_push_call(L, &conn->object, "on_half_close") != LUA_TNIL)
+        tw_life_spawn(L, &conn->object);
     return 0;
 }
 

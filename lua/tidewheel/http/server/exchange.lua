@@ -8,9 +8,9 @@ local tw = require "tidewheel"
 local wire = require "tidewheel.core.http"
 local write_stream = require "tidewheel.http.server.stream"
 
-local BEHIND, CLOSE, ESCAPED, Request = wire.BEHIND, wire.CLOSE, wire.ESCAPED, request.METATABLE
+local BEHIND, CLOSE = wire.BEHIND, wire.CLOSE
 local now, record = tw.now, access.record
-local setmetatable, trace, type, xpcall = setmetatable, tw.trace, type, xpcall
+local trace, type, xpcall = tw.trace, type, xpcall
 
 ---Where a reply goes: an HTTP/1.1 connection or an HTTP/2 stream. The methods are a connection's.
 ---@class tw.Outlet
@@ -127,18 +127,11 @@ end
 ---@async
 ---@param conn tw.Connection
 ---@param out tw.Outlet
+---@param req tw.Request
 ---@param source? tw.BodySource
 ---@return integer? flags # of the reply; nil if it could not be finished
 ---@return any successor # with `SWITCHED`, the connection's next handler
-local function exchange(conn, out, method, path, head, flags, source)
-  -- Five fields make room for eight, so the next three cost no rehash.
-  local req = setmetatable({
-    method = method,
-    path = path,
-    ["tw.head"] = head,
-    ["tw.conn"] = conn,
-    ["tw.escaped"] = flags & ESCAPED ~= 0,
-  }, Request)
+local function exchange(conn, out, req, flags, source)
   local run = answer
   if source then
     req["tw.source"], run = source, answer_with_body

@@ -69,13 +69,14 @@ end
 ---@param conn tw.Http2
 ---@param stream tw.Http2Stream
 local function serve(conn, stream)
-  local method, path, head, flags, length = stream:request()
-  if not method then
-    return access.refusal(conn, path, stream["tw.respond"](stream, 0, reply.status(path)))
+  local req, flags, length = stream:request(conn)
+  if not req then
+    local status = flags
+    return access.refusal(conn, status, stream["tw.respond"](stream, 0, reply.status(status)))
   end
 
   local source = length and body_of(stream, conn["tw.limits"], length, flags & CONTINUE ~= 0)
-  local sent = exchange(conn, stream, method, path, head, flags, source)
+  local sent = exchange(conn, stream, req, flags, source)
   if source then source:finish(false) end
   if not sent then return end
   stream:finish()

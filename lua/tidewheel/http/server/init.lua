@@ -138,25 +138,27 @@ local function conclude(conn, flags, source, sent, successor)
 end
 
 ---@async
+---@param conn tw.Http
+---@param text? string # all of the body, if it came with the head
+local function serve_with_body(conn, req, flags, length, text)
+  local source = text and Body.arrived(text) or Body.new(conn, length, flags & CONTINUE ~= 0)
+  -- Unread input may be this request's own body, and then in a drain the request is the last.
+  local asked = not text and conn["tw.late_replies"] and flags | CLOSE or flags
+  local sent, successor = exchange(conn, conn, req, asked, source)
+  if sent ~= 0 or not source.done then return conclude(conn, flags, source, sent, successor) end
+end
+
+---@async
 function Http:event_step()
-  local method, path, head, flags, length, text = self["tw.read_request"](self)
-  if not method then
-    if math.type(path) then return refuse(self, path) end
+  local req, flags, length, text = self["tw.read_request"](self)
+  if not req then
+    if math.type(flags) then return refuse(self, flags) end
     return self:close()
   end
 
-  local source, asked = nil, flags
-  if text then
-    source = Body.arrived(text)
-  elseif length then
-    source = Body.new(self, length, flags & CONTINUE ~= 0)
-    -- Unread input may be this request's own body, so in a drain this request is the last.
-    if self["tw.late_replies"] then asked = flags | CLOSE end
-  end
-  local sent, successor = exchange(self, self, method, path, head, asked, source)
-  if sent ~= 0 or source and not source.done then
-    return conclude(self, flags, source, sent, successor)
-  end
+  if length then return serve_with_body(self, req, flags, length, text) end
+  local sent, successor = exchange(self, self, req, flags)
+  if sent ~= 0 then return conclude(self, flags, nil, sent, successor) end
 end
 
 return Http

@@ -194,7 +194,7 @@ function methods:own(value)
   return value
 end
 
-local Request = { __name = "tw.Request" }
+local Request = wire.REQUEST
 
 function Request.__close(req)
   local owned = rawget(req, "tw.owned")

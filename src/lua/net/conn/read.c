@@ -210,9 +210,14 @@ static void l_check_size(lua_State *L, lua_Integer fallback, lua_Integer least)
     lua_pushinteger(L, size);
 }
 
+static int64_t max_line_of(const tw_conn *conn)
+{
+    return conn->stream.policy->limits.max_line;
+}
+
 static int l_scan_line(lua_State *L, tw_scan *scan)
 {
-    size_t max = (size_t)lua_tointeger(L, 2);
+    size_t max = (size_t)(lua_gettop(L) > 1 ? lua_tointeger(L, 2) : max_line_of(scan->conn));
     const char *start = scan->in.data;
     const char *end = memchr(start + scan->seen, '\n', scan->in.len - scan->seen);
     size_t len = end ? (size_t)(end - start) : scan->in.len;
@@ -233,7 +238,8 @@ static int l_scan_line(lua_State *L, tw_scan *scan)
 static int l_read_line(lua_State *L)
 {
     static const tw_scanner scanner = {"read_line", l_scan_line, true};
-    l_check_size(L, tw_conn_check(L, 1)->stream.policy->limits.max_line, 0);
+    if (lua_gettop(L) > 1)
+        l_check_size(L, max_line_of(tw_conn_check(L, 1)), 0);
     return tw_conn_scan(L, &scanner);
 }
 

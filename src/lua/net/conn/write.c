@@ -138,58 +138,67 @@ void tw_conn_guard_end(tw_conn *conn)
     tw_stream_guard_end(&conn->stream);
 }
 
-static bool l_is_call(lua_State *L)
-{
-    return lua_gettop(L) == 2 && lua_isfunction(L, 2);
-}
+/* The arguments of a write. Short ones are joined, since queueing a piece costs more than a copy. */
+typedef struct pieces {
+    size_t total;    /* a call counts as 0, and nothing at all as 1 */
+    int next, last;  /* the arguments that have been neither joined nor queued */
+    size_t len;
+    char joined[MAX_JOINED];
+} pieces;
 
 /* An argument as text. An integer goes into `digits`, since Lua would make a string of it. */
-static tw_slice l_check_piece(lua_State *L, int arg, char digits[static TW_DECIMAL_SIZE])
+static inline tw_slice l_check_piece(lua_State *L, int arg, char digits[static TW_DECIMAL_SIZE])
 {
     if (lua_isinteger(L, arg))
         return (tw_slice){digits, tw_decimal_from_integer(digits, lua_tointeger(L, arg))};
-    return tw_check_slice(L, arg);
+    tw_slice piece;
+    piece.data = lua_tolstring(L, arg, &piece.len);
+    if (!piece.data)
+        luaL_typeerror(L, arg, "string");
+    return piece;
 }
 
-/* Checks every argument before any is queued. A call counts as 0, and nothing at all as 1. */
-static size_t l_measure(lua_State *L)
+static inline bool join(pieces *p, tw_slice piece)
 {
-    if (l_is_call(L))
-        return 0;
+    if (piece.len > sizeof p->joined - p->len)
+        return false;
+    memcpy(p->joined + p->len, piece.data, piece.len);
+    p->len += piece.len;
+    return true;
+}
+
+/* Checks every argument before any is queued, and joins as many of the first as fit. */
+static inline void l_gather(lua_State *L, pieces *p)
+{
+    p->total = p->len = 0;
+    p->next = 2, p->last = lua_gettop(L);
+    if (p->last == 2 && lua_isfunction(L, 2))
+        return;
     char digits[TW_DECIMAL_SIZE];
-    size_t total = 0;
-    for (int i = 2, top = lua_gettop(L); i <= top; i++)
-        total += l_check_piece(L, i, digits).len;
-    return total ? total : 1;
-}
-
-/* Short arguments are joined first, since queueing a piece costs more than copying it. */
-static void l_queue_pieces(lua_State *L, tw_conn *conn)
-{
-    char joined[MAX_JOINED], digits[TW_DECIMAL_SIZE];
-    size_t len = 0;
-    for (int i = 2, top = lua_gettop(L); i <= top; i++) {
-        tw_slice piece = l_check_piece(L, i, digits);
-        if (piece.len <= sizeof joined - len) {
-            memcpy(joined + len, piece.data, piece.len);
-            len += piece.len;
-        } else {
-            tw_conn_write_bytes(L, conn, (tw_slice){joined, len});
-            tw_conn_write_string(L, conn, i);
-            len = 0;
-        }
+    for (int arg = 2; arg <= p->last; arg++) {
+        tw_slice piece = l_check_piece(L, arg, digits);
+        p->total += piece.len;
+        p->next += p->next == arg && join(p, piece);
     }
-    tw_conn_write_bytes(L, conn, (tw_slice){joined, len});
+    p->total += p->total == 0;
 }
 
-static int l_queue_arguments(lua_State *L, tw_conn *conn, size_t len, const char *name)
+static int l_queue_pieces(lua_State *L, tw_conn *conn, pieces *p, const char *name)
 {
     tw_conn_note_reply(conn);
-    if (len == 0) {
+    if (p->total == 0) {
         tw_chunk chunk = {.kind = TW_CALL, .token = luaL_ref(L, LUA_REGISTRYINDEX)};
         tw_output_add(&conn->stream, chunk, tw_conn_in_call(conn));
+        return l_push_outcome(L, conn, name);
     }
-    l_queue_pieces(L, conn);
+    for (char digits[TW_DECIMAL_SIZE]; p->next <= p->last; p->next++) {
+        if (join(p, l_check_piece(L, p->next, digits)))
+            continue;
+        tw_conn_write_bytes(L, conn, (tw_slice){p->joined, p->len});
+        tw_conn_write_string(L, conn, p->next);
+        p->len = 0;
+    }
+    tw_conn_write_bytes(L, conn, (tw_slice){p->joined, p->len});
     return l_push_outcome(L, conn, name);
 }
 
@@ -197,20 +206,22 @@ static int l_queue_arguments(lua_State *L, tw_conn *conn, size_t len, const char
 static int l_write(lua_State *L)
 {
     tw_conn *conn = tw_conn_check(L, 1);
-    size_t len = l_measure(L);
+    pieces p;
+    l_gather(L, &p);
     tw_check_can_wait(L, "write");
-    if (!can_write(conn, len))
+    if (!can_write(conn, p.total))
         return tw_conn_await_room(L, conn, l_write);
-    return l_queue_arguments(L, conn, len, "write");
+    return l_queue_pieces(L, conn, &p, "write");
 }
 
 /* conn:try_write(...) -> true | nil, message, code */
 static int l_try_write(lua_State *L)
 {
     tw_conn *conn = tw_conn_check(L, 1);
-    size_t len = l_measure(L);
-    if (has_room(conn, len))
-        return l_queue_arguments(L, conn, len, "try_write");
+    pieces p;
+    l_gather(L, &p);
+    if (has_room(conn, p.total))
+        return l_queue_pieces(L, conn, &p, "try_write");
     if (writable(conn))
         return tw_push_failure(L, "try_write", "the output quota is full", "full");
     return l_push_unwritable(L, conn, "try_write");

@@ -250,15 +250,42 @@ __attribute__((cold)) static outcome l_over_max(decoder *d, const tw_frame *fram
                   tw_frame_unit(frame));
 }
 
+/*
+ * Takes a short decimal length between two literals, such as "$12\r\n", if it is all there. That
+ * saves two levels of the walk. Anything else is left for them to read, or to explain.
+ */
+static inline bool take_marked_length(decoder *d, const tw_frame *prefix, lua_Integer *length)
+{
+    enum { SAFE_DIGITS = 18 };
+    const tw_frame_part *parts = prefix->parts;
+    if (prefix->kind != TW_FRAME_SEQUENCE || prefix->count != 3 || prefix->values != 1 ||
+        parts[1].frame->kind != TW_FRAME_DECIMAL)
+        return false;
+    size_t start = d->at, len = 0;
+    if (!skip_literal(d, parts[0].frame->text))
+        return false;
+    tw_slice next = ahead(d, SAFE_DIGITS);
+    for (*length = 0; len < next.len && next.data[len] >= '0' && next.data[len] <= '9'; len++)
+        *length = *length * 10 + (next.data[len] - '0');
+    d->at += len;
+    if (len > 0 && len < next.len && skip_literal(d, parts[2].frame->text))
+        return true;
+    d->at = start;
+    return false;
+}
+
 /* Sets the level's count. For a list that has none in advance, that is -1. */
 static outcome l_read_length(decoder *d, tw_frame_level *level)
 {
     const tw_frame *frame = level->frame;
     lua_State *L = d->walk.L;
+    lua_Integer declared;
     if (frame->source == TW_LENGTH_FIXED) {
         level->count = frame->fixed;
     } else if (frame->source == TW_LENGTH_REST || frame->source == TW_LENGTH_TERMINATOR) {
         level->count = frame->kind == TW_FRAME_LIST ? -1 : (int64_t)(d->end - d->at);
+    } else if (frame->prefix && frame->plus == 0 && take_marked_length(d, frame->prefix, &declared)) {
+        level->count = declared;
     } else {
         outcome result = frame->prefix ? l_read_any(d, frame->prefix, false) : DONE;
         if (result != DONE)
@@ -266,7 +293,7 @@ static outcome l_read_length(decoder *d, tw_frame_level *level)
         if (!frame->prefix)
             tw_frame_push_field(&d->walk, frame->field);
         int is_integer;
-        lua_Integer declared = lua_tointegerx(L, -1, &is_integer);
+        declared = lua_tointegerx(L, -1, &is_integer);
         if (!is_integer || declared < frame->plus || declared < 0 ||
             __builtin_sub_overflow(declared, frame->plus, &level->count))
             return l_fail(d, "bad_frame", "its length cannot be %s", luaL_tolstring(L, -1, NULL));
