@@ -12,7 +12,7 @@ description = {
   license = "MIT",
 }
 
-supported_platforms = { "linux" }
+supported_platforms = { "linux", "macosx", "freebsd" }
 dependencies = { "lua ~> 5.4", "argparse >= 0.7" }
 
 build = {

@@ -12,7 +12,8 @@ local ENDING = [[
 .SH ENVIRONMENT
 .TP
 .B TIDEWHEEL_IO
-How sockets are watched: ring (the default: epoll, with io_uring if allowed), epoll or poll.
+How sockets are watched: ring (the default on Linux: epoll, with io_uring if allowed), epoll,
+kqueue (the default on macOS and FreeBSD) or poll.
 .TP
 .BR LUA_PATH ", " LUA_CPATH
 Where to find further Lua modules.
