@@ -40,6 +40,12 @@ describe("the SQLite client", function()
       { "text", "" },
       { "text", ("long"):rep(1 << 19) },
       { "bytea", "\0\\x\255" },
+      { "bytea", "007" },
+      { "uuid", "12345678123456781234567812345678" },
+      { "bit(3)", "010" },
+      { "json", "1.50" },
+      { "jsonb", "12345678901234567890" },
+      { "jsonb", nil },
       { "int", nil },
     } do
       assert(db:script(("DROP TABLE IF EXISTS t; CREATE TABLE t (v %s)"):format(case[1])))
@@ -67,8 +73,53 @@ describe("the SQLite client", function()
     assert(db:query("INSERT INTO t VALUES ($1)", { tide = { 1, 2 } }))
     assert.same({ tide = { 1, 2 } }, db:query("SELECT v FROM t")[1].v)
     assert.equal('{"tide":[1,2]}', value(t:own(sqlite.open(path)), "SELECT v FROM t"))
-    assert(db:query("INSERT INTO t VALUES ($1)", "{"))
+    assert(db:script "ALTER TABLE t ADD list int[]")
+    assert.same({ 7 }, value(db, "UPDATE t SET list = $1 RETURNING list", { 7 }))
+    assert(db:script "PRAGMA ignore_check_constraints = ON; INSERT INTO t (v) VALUES ('{')")
     assert.equal("22P02", code(db:query "SELECT v FROM t"))
+  end)
+
+  with_db("finds a type however its column or cast is written", {}, function(db)
+    assert(db:transaction(
+      function(tx)
+        return tx:script [[
+        CREATE TABLE IF NOT EXISTS main."a table" ( -- uuid uuid,
+          id serial PRIMARY KEY, uuid UUID /* , */ NOT NULL, "json" text DEFAULT 'a bytea, b',
+          [x y] Bytea CHECK (length([x y]) IN (3, 4)), n int -- last
+          , UNIQUE (uuid, "json"));
+        ALTER TABLE "a table" ADD COLUMN `z` bytea]]
+      end
+    ))
+    local sql = 'INSERT INTO "a table" (uuid, [x y], z) VALUES ($1, $1, $1) RETURNING *'
+    assert.same(
+      { id = 1, uuid = "007", json = "a bytea, b", ["x y"] = "007", z = "007" },
+      assert(db:query(sql, "007"))[1]
+    )
+    for _, type in ipairs { "bytea", "uuid", "jsonb", "int[]" } do
+      assert.equal("[7]", value(db, ("SELECT cast (CAST($1 AS text) AS %s)"):format(type), "[7]"))
+    end
+    for _, broken in ipairs { "CREATE TABLE", "CREATE TABLE t (", "SELECT CAST(1 AS", "TABLE t (a," } do
+      assert.equal("42000", code(db:query(broken)))
+    end
+  end)
+
+  with_db("refuses a value or a type that would come back as something else", {}, function(db)
+    assert(db:script "CREATE TABLE t (b boolean, i bigint, f double precision, j json)")
+    for column, wrong in pairs { b = "false", i = 1.5, f = "deep", j = "{" } do
+      assert.equal(
+        "23514",
+        code(db:query(("INSERT INTO t (%s) VALUES ($1)"):format(column), wrong))
+      )
+    end
+    assert.same(
+      { b = true, i = 7, f = 2.0 },
+      db:query("INSERT INTO t VALUES ($1, $2, $3, NULL) RETURNING *", true, "007", 2)[1]
+    )
+    assert.matches("round", raised(db.script, db, "ALTER TABLE t ADD price numeric(30, 2)"))
+    assert.matches("PRIMARY KEY", raised(db.script, db, "CREATE TABLE u (n serial)"))
+    assert.matches("cast to date", raised(db.query, db, "SELECT CAST('2020-01-02' AS date)"))
+    assert(db:script 'CREATE TABLE u (photo "bytea")') -- as another program would leave it
+    assert.matches("u.photo", (select(2, sqlite.open(path))), 1, true)
   end)
 
   with_db("counts rows, and gives PostgreSQL's codes", {}, function(db)

@@ -7,6 +7,7 @@ local conclude = require "tidewheel.internal.sql.conclude"
 local core = require "tidewheel.core"
 local schema = require "tidewheel.schema"
 local statements = require "tidewheel.sqlite.statements"
+local types = require "tidewheel.sqlite.types"
 
 local facts_of, flatten = statements.facts_of, statements.flatten
 
@@ -111,6 +112,7 @@ end
 function Pool:call(shape, sql, ...)
   local facts, timeout = facts_of(sql), self.timeout
   core.check_wait "query"
+  sql = facts.sql
   if shape == "script" then
     if not facts.stands_alone then sql = "BEGIN IMMEDIATE;" .. sql .. "\n;COMMIT" end
   elseif facts.may_only_read and self.on_loop then
@@ -140,7 +142,7 @@ function Transaction:call(shape, sql, ...)
 
   self.busy = true
   local ok, result, problem, code =
-    pcall(connection.call, connection, shape, pool.timeout, sql, ...)
+    pcall(connection.call, connection, shape, pool.timeout, facts.sql, ...)
   self.busy = false
   if ok and result and connection:state() == "idle" then
     ok, result = false, "a statement ended the transaction: to commit or roll back, return"
@@ -229,8 +231,12 @@ local function start(pool, file, settings)
   local on_loop = binding.connect(file, false)
   pool.on_loop = on_loop
   ok, problem, code = on_loop:call("script", pool.timeout, READER .. settings .. ON_LOOP)
-  if ok then on_loop:serve() end
-  return ok, problem, code
+  if not ok then return nil, problem, code end
+  ok, problem, code = on_loop:call("lists", pool.timeout, types.UNSAFE_COLUMN)
+  if not ok then return nil, problem, code end
+  if ok[1] then return nil, ok[1][1], "unavailable" end
+  on_loop:serve()
+  return true
 end
 
 local sqlite = {}

@@ -1,9 +1,11 @@
 --- What the SQLite client needs to know of a statement, and what it does to values and rows.
 local sql_text = require "tidewheel.internal.sql.text"
+local types = require "tidewheel.sqlite.types"
 
 local statements = {}
 
 ---@class tw.sqlite.Facts
+---@field sql string # as it is sent
 ---@field may_only_read boolean # SQLite has the last word, since a WITH may go on to write
 ---@field rolls_back boolean
 ---@field stands_alone boolean # it has transactions of its own, or cannot run in one
@@ -13,10 +15,11 @@ local ALONE = { begin = true, commit = true, vacuum = true, attach = true, pragm
 local ALSO_IN_TRANSACTION = { user_version = true, application_id = true }
 
 ---@type fun(sql: string): tw.sqlite.Facts
-statements.facts_of = sql_text.examiner(function(words)
+statements.facts_of = sql_text.examiner(function(words, sql)
   local first = words:match "^[%s;]*(%a+)"
   local facts = { may_only_read = READS[first] or false, rolls_back = first == "rollback" }
-  facts.stands_alone = false
+  local names_types = words:find "%f[%w_]table%s" or words:find "%f[%w_]cast%s*%("
+  facts.sql, facts.stands_alone = names_types and types.adapt(sql) or sql, false
   for verb, second in (";" .. words):gmatch ";%s*(%a+)%s*([%w_]*)" do
     facts.stands_alone = facts.stands_alone or ALONE[verb] and not ALSO_IN_TRANSACTION[second]
   end
@@ -43,7 +46,7 @@ function statements.decode(rows, keys)
   local decode = json().decode
   for key in pairs(keys) do
     for _, row in ipairs(rows) do
-      if type(row[key]) == "string" then -- SQLite stores a lone number as a number
+      if type(row[key]) == "string" then -- another program may have stored a number
         local value, problem = decode(row[key])
         if value == nil then return nil, ("column %s: %s"):format(key, problem), "22P02" end
         row[key] = value

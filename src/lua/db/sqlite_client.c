@@ -116,7 +116,7 @@ static void l_push_columns(lua_State *L, const errand *e, const char **at, int j
             lua_pushstring(L, name);
         else
             lua_pushinteger(L, column);
-        if (sqlite3_strnicmp(type, "json", 4) == 0) {
+        if (sqlite3_strnicmp(type, "json", 4) == 0 || strstr(type, "[]")) {
             if (lua_isnil(L, json)) {
                 lua_newtable(L);
                 lua_replace(L, json);

@@ -6,7 +6,7 @@ local ALLOWANCE = 256
 
 ---Where the comment or quotation that may begin at `at` ends.
 ---@return integer? last
-local function end_of_text(sql, at)
+function text.end_of_text(sql, at)
   local opening = sql:match("^%-%-", at)
     or sql:match("^/%*", at)
     or sql:match("^['\"]", at)
@@ -30,7 +30,7 @@ local function bare(sql)
   local parts, from = {}, 1
   local at = sql:find "[-/'\"$]"
   while at do
-    local last = end_of_text(sql, at)
+    local last = text.end_of_text(sql, at)
     if last then
       local name = sql:sub(at, at) == '"' and " _" or ""
       parts[#parts + 1], from = sql:sub(from, at - 1) .. name, last + 1
@@ -44,7 +44,7 @@ end
 ---Makes a function that remembers what `examine` says of each statement, and raises unless that is
 ---a string that can be sent. It forgets all when it is full, so SQL that is made anew for each
 ---call does not pile up.
----@param examine fun(words: string): table # gets the SQL in lower case, without comments or quotes
+---@param examine fun(words: string, sql: string): table # `words` lacks capitals, comments, quotes
 ---@return fun(sql: string): any
 function text.examiner(examine)
   local known, size = {}, 0
@@ -54,7 +54,7 @@ function text.examiner(examine)
     if type(sql) ~= "string" or sql:find("\0", 1, true) then
       error("a statement must be a string without NUL", 0)
     end
-    facts = examine(bare(sql:lower()))
+    facts = examine(bare(sql:lower()), sql)
     if #sql > MAX_REMEMBERED then return facts end
     if size > MAX_REMEMBERED then
       known, size = {}, 0
