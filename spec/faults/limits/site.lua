@@ -64,7 +64,8 @@ end
 local function post_first_article(started)
   local client <close> = connect(started, site.NNTP)
   client:write("POST\r\n", nntp.article("first", nil, ("x\r\n"):rep(20000)), ".\r\nQUIT\r\n")
-  assert(client:read_all():find "\n240 ")
+  local answers = client:read_all()
+  assert(answers:find "\n240 ", answers .. started:log())
 end
 
 ---Returns the server, with its `worker`'s id and the `news` that is to be closed after it.
