@@ -49,7 +49,8 @@ describe("NNTP:", function()
 
   local function stored(id)
     local place = (site.store:find(id) or {})[1]
-    return place and site.store:text(place.group, place.number)
+    local text = place and site.store:text(place.group, place.number)
+    return text and (text:gsub("\n", "\r\n")) -- the store gives a post in LF lines
   end
 
   local posts = 0

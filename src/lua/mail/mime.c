@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #ifdef __SANITIZE_ADDRESS__
@@ -288,6 +289,10 @@ static int l_parse_file(lua_State *L)
     lua_Integer offset = luaL_checkinteger(L, 2), size = luaL_checkinteger(L, 3);
     if (size == 0)
         return 0;
+    struct stat file; /* to read a mapping past the end of its file is SIGBUS */
+    bool is_within = fstat(source, &file) == 0 && offset >= 0 && size > 0 &&
+                     offset <= file.st_size && size <= file.st_size - offset;
+    luaL_argcheck(L, is_within, 3, "not a range of that file");
     held *h = l_new_held(L);
     h->contents = contents;
     GMimeStream *stream =
