@@ -65,7 +65,9 @@ local BUN = contenders.bun "bun_http.js"
 
 cpu("hello", "HTTP hello, one at a time", 1.5, load.wrk, {})
 beside(BUN)
-beside(contenders.server("bare C loop", function(port) return { "build/floor", tostring(port) } end))
+beside(
+  contenders.server("bare C loop", function(port) return { "build/floor", tostring(port) } end)
+)
 cpu("pipelined", "HTTP hello, pipelined by 16", 5, load.h2load, { depth = 16 })
 beside(BUN)
 cpu("tls", "HTTP hello over TLS", 1.8, load.wrk, { tls = true })

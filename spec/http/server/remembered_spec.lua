@@ -15,7 +15,10 @@ describe("a table of remembered values", function()
       calls = calls + 1
       return text == ""
     end)
-    assert.same({ false, false, true, true }, { is_empty.a, is_empty.a, is_empty[""], is_empty[""] })
+    assert.same(
+      { false, false, true, true },
+      { is_empty.a, is_empty.a, is_empty[""], is_empty[""] }
+    )
     assert.equal(2, calls)
   end)
 

@@ -28,7 +28,8 @@ void tw_push_request_maker(lua_State *L, lua_CFunction maker);
  * Each pushes results of read_request, the first only inside such a function. `kept` is the index
  * of the head as a string, or 0, and `conn` that of the connection.
  */
-int tw_push_request(lua_State *L, const tw_http_request *request, tw_slice head, int kept, int conn);
+int tw_push_request(lua_State *L, const tw_http_request *request, tw_slice head, int kept,
+                    int conn);
 int tw_push_refusal(lua_State *L, int status);
 
 /* The arguments of write_response. */

@@ -115,7 +115,8 @@ static int64_t take_chunk_size(tw_slice *in, bool after_data, size_t max_line, b
  * Pushes the data of the chunks that are whole. The line of the first, which gave `size`, is off
  * `in` already. Returns what take_chunk_size gave for the one after them.
  */
-static int64_t l_push_chunks(lua_State *L, tw_slice *in, int64_t size, size_t max_line, bool lenient)
+static int64_t l_push_chunks(lua_State *L, tw_slice *in, int64_t size, size_t max_line,
+                             bool lenient)
 {
     luaL_Buffer data;
     char *start = luaL_buffinitsize(L, &data, size > 0 && (uint64_t)size <= in->len ? in->len : 0);

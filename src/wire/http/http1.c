@@ -356,7 +356,8 @@ int64_t tw_http_parse_chunk_line(tw_slice line)
     if (len == 0 || len == line.len)
         return len > 0 ? size : -1;
     tw_slice rest = tw_slice_from(line, len), extension = tw_http_trim(rest);
-    return extension.len > 1 && extension.data[0] == ';' && tw_http_is_field_value(rest) ? size : -1;
+    return extension.len > 1 && extension.data[0] == ';' && tw_http_is_field_value(rest) ? size
+                                                                                         : -1;
 }
 
 bool tw_http_is_ambiguous(tw_slice path)

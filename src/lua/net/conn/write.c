@@ -138,10 +138,11 @@ void tw_conn_guard_end(tw_conn *conn)
     tw_stream_guard_end(&conn->stream);
 }
 
-/* The arguments of a write. Short ones are joined, since queueing a piece costs more than a copy. */
+/* The arguments of a write. Short ones are joined, since queueing a piece costs more than a copy.
+ */
 typedef struct pieces {
-    size_t total;    /* a call counts as 0, and nothing at all as 1 */
-    int next, last;  /* the arguments that have been neither joined nor queued */
+    size_t total;   /* a call counts as 0, and nothing at all as 1 */
+    int next, last; /* the arguments that have been neither joined nor queued */
     size_t len;
     char joined[MAX_JOINED];
 } pieces;

@@ -284,7 +284,8 @@ static outcome l_read_length(decoder *d, tw_frame_level *level)
         level->count = frame->fixed;
     } else if (frame->source == TW_LENGTH_REST || frame->source == TW_LENGTH_TERMINATOR) {
         level->count = frame->kind == TW_FRAME_LIST ? -1 : (int64_t)(d->end - d->at);
-    } else if (frame->prefix && frame->plus == 0 && take_marked_length(d, frame->prefix, &declared)) {
+    } else if (frame->prefix && frame->plus == 0 &&
+               take_marked_length(d, frame->prefix, &declared)) {
         level->count = declared;
     } else {
         outcome result = frame->prefix ? l_read_any(d, frame->prefix, false) : DONE;
