@@ -25,6 +25,13 @@ local function provoke(server, client, pattern)
 end
 
 describe("a call that blocks the loop", function()
+  it("is logged on every system", function(t)
+    local server, client = start(t, LIMIT, 'os.execute "sleep 0.15" return 204')
+    assert.equal(204, provoke(server, client, "warn .*a call blocked the loop for about").status)
+  end)
+end)
+
+describe("a call that blocks the loop, where its stack can be read #linux", function()
   it("is logged with the app's line and the remedy, from inside a library", function(t)
     local slow = t:listen(function(conn)
       tw.await_sleep(150)

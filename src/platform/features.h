@@ -13,10 +13,16 @@
 #define TW_LINUX 0
 #endif
 
-/* Linux can have kqueue too, from libkqueue. CMake then defines this. */
+/*
+ * Linux can have kqueue too, from libkqueue, and CMake then defines TW_HAVE_KQUEUE. But one of its
+ * queues never becomes readable, so it cannot be watched like any other descriptor.
+ */
 #if defined __APPLE__ || defined __FreeBSD__
 #define TW_HAVE_KQUEUE 1
-#elif !defined __linux__
+#define TW_KQUEUES_NEST 1
+#elif defined __linux__
+#define TW_KQUEUES_NEST 0
+#else
 #error "Tidewheel knows Linux, macOS and FreeBSD: see docs/platforms.md"
 #endif
 

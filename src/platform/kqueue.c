@@ -8,6 +8,7 @@
 #include "platform/kqueue.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 
 /* A refused change comes back as an event, so a call has room for as many of those as changes. */
@@ -77,13 +78,24 @@ static int describe_changes(tw_watch *watch, struct kevent *changes)
     return count;
 }
 
+static bool has_ended(const struct kevent *event)
+{
+#ifdef __linux__
+    /* Once a socket has both filters, libkqueue misses an end that comes along with input. */
+    struct pollfd peer = {.fd = (int)event->ident, .events = POLLRDHUP};
+    if (event->filter == EVFILT_READ && poll(&peer, 1, 0) > 0)
+        return true;
+#endif
+    return event->flags & EV_EOF;
+}
+
 /*
  * The end of input is a hangup. The end of output is not, since our own shutdown causes it too.
  * With either, `fflags` holds the socket's error.
  */
 static unsigned translate(const struct kevent *event, unsigned direction)
 {
-    if (!(event->flags & EV_EOF))
+    if (!has_ended(event))
         return direction;
     return direction | (direction == TW_READ ? TW_HANGUP : 0) |
            (event->fflags ? DIRECTIONS | TW_FAILED : 0);
@@ -167,6 +179,6 @@ const tw_poller tw_kqueue_poller = {.name = "kqueue",
                                     .want = want,
                                     .forget = forget,
                                     .wait = wait_for_events,
-                                    .signals = &signals,
-                                    .open_exit = open_exit};
+                                    .signals = TW_KQUEUES_NEST ? &signals : NULL,
+                                    .open_exit = TW_KQUEUES_NEST ? open_exit : NULL};
 #endif

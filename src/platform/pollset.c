@@ -5,7 +5,7 @@
 
 #include <errno.h>
 
-#if defined TW_HAVE_KQUEUE && !TW_LINUX
+#if TW_KQUEUES_NEST
 #include "platform/kqueue.h"
 
 int tw_pollset_open(void)

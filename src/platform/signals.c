@@ -50,7 +50,7 @@ static void mask(int how, int number)
 /*
  * A signalfd only sees what every thread blocks. Another library's thread, or ours during
  * os.execute, may not block the signal, and so runs this handler. The handler has that thread block
- * it from now on, and sends it again for the signalfd to see. libkqueue reads a signalfd too.
+ * it from now on, and sends it again for the signalfd to see.
  */
 static void on_queued_signal(int number, siginfo_t *info, void *context)
 {

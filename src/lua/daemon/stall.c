@@ -93,7 +93,7 @@ static void announce(void)
     dprintf(fd,
             watch.json ? "{\"time\":\"%s\",\"level\":\"warn\",\"message\":\"" STILL "%s\"}\n"
                        : "%s warn " STILL "%s\n",
-            date, places);
+            date, places[0] ? places : "an unknown place");
     if (watch.log_file && fd >= 0)
         close(fd);
 }
