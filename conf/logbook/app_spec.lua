@@ -1,4 +1,4 @@
--- From conf/: busted --no-auto-insulate logbook/app_spec.lua
+-- From conf/: busted --lua=lua5.4 --no-auto-insulate logbook/app_spec.lua
 local app = require "logbook.app"
 local crypto = require "tidewheel.crypto"
 local db = require "logbook.db"

@@ -188,6 +188,13 @@ describe("the prompt", function()
     assert.matches("could be :status, :stack", prompt:run ":sta")
   end)
 
+  it("gives the form of a command that lacks its argument", function(t)
+    local prompt = support.prompt(t)
+    assert.equal("the form is :tap CONNECTION", prompt:run ":tap")
+    assert.equal("the form is :cancel FIBER", prompt:run ":cancel")
+    assert.equal("the form is :reload MODULE [+KEEP] [-RESET]", prompt:run ":reload")
+  end)
+
   it("says so when its worker ends, and goes on in another", function(t)
     local server = daemon.start(t)
     local prompt, old = support.prompt(t, server), server:workers(1)[1]

@@ -48,11 +48,12 @@ function examples.bust(folder, name, env)
   local output = process.output {
     cwd = folder,
     env = env,
-    "lua5.4",
-    process.output({ "sh", "-c", "command -v busted" }):match "[^\n]+",
+    "env",
+    ("LUA_PATH=%s/lua/?.lua;%s/lua/?/init.lua;;"):format(build, build),
+    ("LUA_CPATH=%s/?.so;;"):format(build),
+    "busted",
+    "--lua=lua5.4",
     "--no-auto-insulate",
-    ("--lpath=%s/lua/?.lua;%s/lua/?/init.lua;./?.lua"):format(build, build),
-    ("--cpath=%s/?.so"):format(build),
     name,
   }
   return tonumber(output:match "(%d+) success")

@@ -22,11 +22,16 @@ local commands = {}
 ---@type tw.PromptCommand[]
 commands.list = {}
 
+---An argument that `usage` has outside brackets must be given.
 local function command(usage, summary, run)
-  table.insert(
-    commands.list,
-    { name = usage:match "^%a+", usage = usage, summary = summary, run = run }
-  )
+  local entry = { name = usage:match "^%a+", usage = usage, summary = summary, run = run }
+  if run and usage:find "^%a+ %u" then
+    function entry.run(session, rest)
+      if rest == "" then error("the form is :" .. usage, 0) end
+      return run(session, rest)
+    end
+  end
+  table.insert(commands.list, entry)
 end
 
 ---@return integer
@@ -262,7 +267,7 @@ command(
       choices[variable] = sign == "+"
       return ""
     end)
-    if name == "" or others ~= "" then error("the form is :reload MODULE [+KEEP] [-RESET]", 0) end
+    if others ~= "" then error("the form is :reload MODULE [+KEEP] [-RESET]", 0) end
     return reload(name, choices)
   end
 )
