@@ -130,6 +130,12 @@ TW_EXPORT void tw_conn_write_string(lua_State *L, tw_conn *conn, int index);
 /* Pushes what conn:write returns: true, or nil, message, code if the connection has failed. */
 TW_EXPORT int tw_conn_end_write(lua_State *L, tw_conn *conn);
 
+/*
+ * A whole write that never waits, and needs no fiber: `bytes`, and then the string at `index`
+ * unless that is 0. Pushes what conn:try_write returns, and returns how many values those are.
+ */
+TW_EXPORT int tw_conn_try_write(lua_State *L, tw_conn *conn, tw_slice bytes, int index);
+
 /* As conn:guard_end(). */
 TW_EXPORT void tw_conn_guard_end(tw_conn *conn);
 

@@ -20,7 +20,8 @@ local BINDINGS = { "src/lua/http/", "src/lua/mail/" }
 local SCANNERS = { "src/wire/http/", "src/wire/http2/", "src/wire/websocket/" }
 
 --- What a protocol's binding may include. A buffer is only memory, and does no I/O.
-local PLAIN_C = { "tidewheel.h", "support/", "wire/", "stream/buf.h", "lua/http/http.h" }
+local PLAIN_C =
+  { "tidewheel.h", "support/", "wire/", "stream/buf.h", "lua/http/http.h", "lua/http/websocket.h" }
 
 --- What a protocol may require beside the public modules: the others, and the news store.
 local SIBLINGS = {

@@ -2,6 +2,7 @@ local certs = require "spec.support.certs"
 local client_side = require "spec.support.http"
 local http = require "tidewheel.http"
 local loop = require "spec.support.loop"
+local tw = require "tidewheel"
 local websocket = require "spec.support.websocket"
 
 local it = loop.wrap(it)
@@ -84,6 +85,33 @@ describe("the WebSocket handshake", function()
     assert.is_nil(agreed "permessage-deflate; server_max_window_bits")
     assert.is_nil(agreed "permessage-deflate; client_max_window_bits; client_max_window_bits")
     assert.is_nil(agreed("permessage-deflate", { compress = false }))
+  end)
+
+  it("stays as ws.request, with whatever middleware has added", function(t)
+    local function seen(amend)
+      local sockets = tw.channel(1)
+      local accept = http.websocket { init = function(ws) sockets:put(ws) end }
+      local function app(req)
+        local status, headers, handler = accept(req)
+        amend(req)
+        return status, headers, handler
+      end
+      client_side.exchange(client_side.serve(t, app), websocket.request("/a%20b?c=d", "X-Tide: ebb"))
+      return (sockets:get())
+    end
+    local ws = seen(function() end)
+    ws.own = 1
+    local req = ws.request
+    assert.same(
+      { "GET", "/a b", "d", "ebb" },
+      { req.method, req.path, req.query.c, req:header "x-tide" }
+    )
+    assert.equal(req, ws.request)
+    assert.equal("ann", seen(function(asked) asked.user = "ann" end).request.user)
+    assert.equal("/new", seen(function(asked) asked.path = "/new" end).request.path)
+    ws = seen(function() end)
+    ws.request = nil
+    assert.is_nil(ws.request)
   end)
 
   it("names a mistake in the route", function()

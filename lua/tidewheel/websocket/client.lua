@@ -1,11 +1,11 @@
 --- Opening a WebSocket (RFC 6455 section 4.1).
-local WebSocket = require "tidewheel.websocket.socket"
 local class_for = require "tidewheel.websocket.protocol"
 local client = require "tidewheel.http.client"
 local crypto = require "tidewheel.crypto"
 local handshake = require "tidewheel.websocket.handshake"
 local rules = require "tidewheel.http.apps.rules"
 local schema = require "tidewheel.schema"
+local wire = require "tidewheel.core.websocket"
 
 ---@class tw.WebSocketClientOptions: tw.WebSocketOptions
 ---@field headers? tw.Headers
@@ -84,10 +84,10 @@ local function connect(address, options)
     if not fault then return nil, "the server reset the WebSocket", "reset" end
     return nil, "the server's WebSocket handshake is wrong: " .. fault, "bad_reply"
   end
-  local ws = WebSocket.new(conn, settings, window_bits, true)
+  local ws = wire.socket(conn, settings.max_message, false, window_bits)
   ws.response, ws.protocol = response, response:header "sec-websocket-protocol"
   classes[settings.max_spool] = classes[settings.max_spool] or class_for(settings.max_spool)
-  conn["tw.websocket"] = ws
+  conn["tw.websocket"], conn["tw.settings"] = ws, settings
   conn:become(classes[settings.max_spool])
   return ws
 end

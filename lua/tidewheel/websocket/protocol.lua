@@ -1,6 +1,7 @@
 --- The connection beneath a WebSocket. A fiber in `receive` reads from it directly. Its steps come
 --- only while none does, and answer pings and close frames for an app that is busy elsewhere.
 local WebSocket = require "tidewheel.websocket.socket"
+local kept_request = require "tidewheel.websocket.kept_request"
 local tw = require "tidewheel"
 local wire = require "tidewheel.core.websocket"
 
@@ -8,7 +9,7 @@ local CONTINUATION, FIRST_CLOSE_CODE = 0, 1000
 local GOING_AWAY, INTERNAL_ERROR = 1001, 1011
 local FAREWELLS = { reload = "the server is reloading", stop = "the server is stopping" }
 
-local poll = wire.poll
+local poll, trace, xpcall = wire.poll, tw.trace, xpcall
 
 ---@class tw.WebSocketStepper
 ---@field init? async fun(ws: tw.WebSocket)
@@ -18,17 +19,18 @@ local poll = wire.poll
 
 ---@class tw.WebSocketConnection: tw.Protocol
 ---@field ["tw.websocket"] tw.WebSocket
+---@field ["tw.settings"] table # checked options
+---@field ["tw.request"]? tw.Request # until `init`
 ---@field ["tw.stepper"]? tw.WebSocketStepper
 ---@field ["tw.body"]? async fun(ws: tw.WebSocket)
 local Base = tw.protocol "websocket"
 
 Base["tw.sealed"] = true
 
----Calls the app. Its error is logged, and the peer is told only that there was one.
----@async
+---Takes the outcome of a call of the app. An error is logged, and the peer is told only that there
+---was one.
 ---@param ws tw.WebSocket
-local function call(fn, ws, ...)
-  local ok, err = xpcall(fn, tw.trace, ws, ...)
+local function conclude(ws, ok, err)
   if ok then return end
   tw.report(err, ws["tw.conn"])
   WebSocket.close(ws, INTERNAL_ERROR)
@@ -37,7 +39,7 @@ end
 ---@async
 ---@param ws tw.WebSocket
 local function run(body, ws)
-  call(body, ws)
+  conclude(ws, xpcall(body, trace, ws))
   WebSocket.close(ws)
 end
 
@@ -50,23 +52,26 @@ local function wind_up(conn)
   local fiber = ws["tw.fiber"]
   if ws["tw.is_client"] and not ws["tw.deaf"] then return end -- its owner may yet receive
   if fiber and not fiber:is_done() then
-    pcall(tw.with_timeout, ws["tw.settings"].close_timeout or nil, fiber.await, fiber)
+    pcall(tw.with_timeout, conn["tw.settings"].close_timeout or nil, fiber.await, fiber)
     fiber:cancel()
   end
-  wire.forget(ws["tw.reader"])
+  wire.forget(ws)
   conn:close()
 end
 
 ---@async
 function Base:init()
   local ws, body, stepper = self["tw.websocket"], self["tw.body"], self["tw.stepper"]
+  local req = self["tw.request"]
+  self["tw.request"] = nil
   self:defer(wind_up)
-  local interval = ws["tw.settings"].ping_interval
+  if req then kept_request.keep(ws, req) end
+  local interval = self["tw.settings"].ping_interval
   if interval then self:set_heartbeat(interval) end
   if body then ws["tw.fiber"] = tw.fiber(run, body, ws) end
   if not (stepper and stepper.init) then return end
   ws["tw.busy"] = true
-  call(stepper.init, ws)
+  conclude(ws, xpcall(stepper.init, trace, ws))
   ws["tw.busy"] = nil
 end
 
@@ -76,7 +81,7 @@ end
 function Base:event_step()
   local ws = self["tw.websocket"]
   while not ws["tw.close_code"] do
-    local payload, event = poll(self, ws["tw.reader"], not ws["tw.deaf"])
+    local payload, event = poll(ws, not ws["tw.deaf"])
     if payload == nil then return end
     if payload or event == CONTINUATION or event >= FIRST_CLOSE_CODE then
       WebSocket.take(ws, payload, event)
@@ -95,7 +100,7 @@ end
 ---@param silence number
 function Base:on_heartbeat(silence)
   local ws = self["tw.websocket"]
-  local busy, settings, now = ws["tw.busy"], ws["tw.settings"], tw.now()
+  local busy, pong_due, settings = ws["tw.busy"], ws["tw.pong_due"], self["tw.settings"]
   local interval, timeout = settings.ping_interval, settings.ping_timeout
   local pause = interval
   if busy or self:unsent() > 0 then
@@ -103,14 +108,15 @@ function Base:on_heartbeat(silence)
     -- takes would hide the peer's leaving too, and only a write brings that out.
     ws["tw.pong_due"] = false
     if busy ~= true and self:unsent() == 0 and silence >= interval then WebSocket.ping(ws) end
-  elseif ws["tw.pong_due"] then
-    if now >= ws["tw.pong_due"] then return self:abort() end
-    pause = math.min(interval, ws["tw.pong_due"] - now)
+  elseif pong_due then
+    if silence >= pong_due then return self:abort() end
+    pause = math.min(interval, pong_due - silence)
   elseif silence < interval then
     pause = interval - silence
   else
     WebSocket.ping(ws)
-    ws["tw.pong_due"], pause = timeout and now + timeout, math.min(interval, timeout or interval)
+    ws["tw.pong_due"] = timeout and silence + timeout
+    pause = math.min(interval, timeout or interval)
   end
   self:set_heartbeat(pause)
 end
@@ -125,12 +131,13 @@ local function stepping(step)
   ---@param conn tw.WebSocketConnection
   return function(conn)
     local ws = conn["tw.websocket"]
-    local payload, event = poll(conn, ws["tw.reader"])
-    if payload == nil then return end
-    local data, kind = WebSocket.take(ws, payload, event)
+    local data, kind = poll(ws)
+    if data ~= nil and kind ~= "text" and kind ~= "binary" then
+      data, kind = WebSocket.take(ws, data, kind)
+    end
     if not (data and step) then return end
     ws["tw.busy"] = true
-    call(step, ws, data, kind)
+    conclude(ws, xpcall(step, trace, ws, data, kind))
     ws["tw.busy"] = nil
   end
 end

@@ -1,5 +1,4 @@
 --- The app that accepts WebSockets (RFC 6455 section 4.2).
-local WebSocket = require "tidewheel.websocket.socket"
 local class_for = require "tidewheel.websocket.protocol"
 local crypto = require "tidewheel.crypto"
 local handshake = require "tidewheel.websocket.handshake"
@@ -9,6 +8,7 @@ local request = require "tidewheel.http.server.request"
 local rules = require "tidewheel.http.apps.rules"
 local schema = require "tidewheel.schema"
 local tw = require "tidewheel"
+local wire = require "tidewheel.core.websocket"
 
 local KEY_SIZE = 16
 
@@ -63,9 +63,10 @@ local function accept(req, settings, class)
     extension, window_bits =
       handshake.answer_deflate(request.header(req, "sec-websocket-extensions"))
   end
-  local ws = WebSocket.new(req["tw.conn"], settings, window_bits)
-  ws.request, ws.protocol = req, choose_protocol(req, settings.protocols)
-  req["tw.conn"]["tw.websocket"] = ws
+  local conn = req["tw.conn"]
+  local ws = wire.socket(conn, settings.max_message, true, window_bits)
+  ws.protocol = choose_protocol(req, settings.protocols)
+  conn["tw.websocket"], conn["tw.request"] = ws, req
   local headers = {
     connection = "Upgrade",
     upgrade = "websocket",
@@ -87,6 +88,7 @@ local function websocket_app(handler, options)
   end
   local settings = schema.check(SETTINGS, options or {})
   local class = class_for(settings.max_spool, handler)
+  class["tw.settings"] = settings
   return function(req) return accept(req, settings, class) end
 end
 

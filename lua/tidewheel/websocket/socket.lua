@@ -1,10 +1,9 @@
 --- An open WebSocket, at either end. Every name on it is the app's to assign, so our state is
---- under keys that are not names, and we call its methods through `WebSocket`.
+--- under keys that are not names, and we call its methods through `WebSocket`. The object itself
+--- is made in src/lua/http/websocket_socket.c.
 local log = require "tidewheel.log"
 local tw = require "tidewheel"
 local wire = require "tidewheel.core.websocket"
-
-local Connection = tw.Connection
 
 local CONTINUATION, TEXT, BINARY, CLOSE, PING, COMPRESSED = 0, 1, 2, 8, 9, 0x40
 local PONG, MAX_CONTROL = 10, 125
@@ -19,9 +18,9 @@ local FAILURES = {
 }
 
 local WORTH_COMPRESSING = 1024 -- below this, it saves no packet
-local BURST = 64 * 1024 -- of output, after which a sender may have to give up its turn
+local NOT_TEXT = 'text must be UTF-8: send this as "binary"'
 
-local make_frame, read, try_write, type = wire.frame, wire.read, Connection.try_write, type
+local put, read, type = wire.put, wire.read, type
 
 ---@class tw.WebSocket
 ---@field ["tw.conn"] tw.Connection
@@ -31,32 +30,16 @@ local make_frame, read, try_write, type = wire.frame, wire.read, Connection.try_
 ---@field close_code? integer # once it has closed
 ---@field close_reason? string
 ---@field ["tw.close_code"]? integer
----@field ["tw.settings"] table
----@field ["tw.reader"] tw.WebSocketReader
+---@field ["tw.head"]? string # of the request, until `request` is first used
 ---@field ["tw.is_client"]? true
 ---@field ["tw.window_bits"]? integer # if compression was agreed
 ---@field ["tw.fiber"]? tw.Fiber # that runs its handler
----@field ["tw.pong_due"] number|false # by when, if nothing has come since our last ping
+---@field ["tw.pong_due"] number|false|nil # the silence that ends it, if our last ping is unanswered
 ---@field ["tw.busy"]? tw.Fiber|true # input waits for the app; taking it wakes the fiber
 ---@field ["tw.closing"]? true # our close frame has been sent
 ---@field ["tw.deaf"]? true # the app has closed it, and wants no more messages
----@field ["tw.burst"] integer # bytes sent since the last message came
 ---@field [any] any # fields of your own
-local WebSocket = { __name = "tw.WebSocket" }
-WebSocket.__index = WebSocket
-
----@param conn tw.Connection
----@param settings table # checked options
----@param window_bits? integer
----@param is_client? true
----@return tw.WebSocket
-function WebSocket.new(conn, settings, window_bits, is_client)
-  local reader = wire.reader(settings.max_message, not is_client, window_bits ~= nil)
-  local ws = { ["tw.conn"] = conn, ["tw.settings"] = settings, ["tw.reader"] = reader }
-  ws["tw.pong_due"], ws["tw.burst"] = false, 0
-  ws["tw.window_bits"], ws["tw.is_client"] = window_bits, is_client
-  return setmetatable(ws, WebSocket)
-end
+local WebSocket = wire.members
 
 local function zlib() return require "tidewheel.core.zlib" end
 
@@ -77,7 +60,8 @@ end
 ---@async
 ---@param ws tw.WebSocket
 local function await_farewell(ws, unsent_frame)
-  local conn, timeout = ws["tw.conn"], ws["tw.settings"].close_timeout
+  local conn = ws["tw.conn"]
+  local timeout = conn["tw.settings"].close_timeout
   if unsent_frame then conn:write(unsent_frame) end
   if not (conn:flush() and timeout) then return end
   tw.await_sleep(timeout)
@@ -90,9 +74,9 @@ end
 function WebSocket:send_close(code, reason)
   if self["tw.closing"] or self["tw.close_code"] then return end
   local payload = code == NO_CODE and "" or (">I2"):pack(code) .. reason
-  local frame = table.concat { make_frame(CLOSE, payload, self["tw.is_client"]) }
+  local frame = wire.frame(CLOSE, payload, self["tw.is_client"])
   self["tw.closing"] = true
-  self["tw.conn"]:spawn(await_farewell, self, not try_write(self["tw.conn"], frame) and frame)
+  self["tw.conn"]:spawn(await_farewell, self, not self["tw.conn"]:try_write(frame) and frame)
 end
 
 ---Notes how it ended. Only the first call counts.
@@ -101,7 +85,7 @@ end
 function WebSocket:note_end(code, reason)
   if self["tw.close_code"] then return end
   self["tw.close_code"], self.close_code, self.close_reason = code, code, reason
-  wire.forget(self["tw.reader"])
+  wire.forget(self)
   wake_step(self)
 end
 
@@ -117,8 +101,8 @@ local function fail(ws, code, reason)
   reason = reason or FAILURES[code] or ""
   log.debug("%s: closing with %d: %s", ws["tw.conn"], code, reason)
   WebSocket.send_close(ws, code, reason)
-  WebSocket.note_end(ws, code, reason)
   ws["tw.conn"]:close()
+  WebSocket.note_end(ws, code, reason)
 end
 
 ---@param ws tw.WebSocket
@@ -127,13 +111,13 @@ local function take_close(ws, payload)
   if payload ~= "" and not may_be_sent(code) then return fail(ws, PROTOCOL_ERROR) end
   if not wire.is_text(reason) then return fail(ws, BAD_TEXT) end
   WebSocket.send_close(ws, code, "")
-  WebSocket.note_end(ws, code, reason)
   if not ws["tw.is_client"] then ws["tw.conn"]:close() end -- the server goes first (section 7.1.1)
+  WebSocket.note_end(ws, code, reason)
 end
 
 ---@param ws tw.WebSocket
 local function take_compressed(ws, payload, opcode)
-  local data, problem = zlib().inflate_message(payload, ws["tw.settings"].max_message)
+  local data, problem = zlib().inflate_message(payload, ws["tw.conn"]["tw.settings"].max_message)
   if problem == "too_long" then return fail(ws, TOO_BIG) end
   if not data then return fail(ws, BAD_TEXT, "bad compression") end
   if opcode == TEXT and not wire.is_text(data) then return fail(ws, BAD_TEXT) end
@@ -145,7 +129,9 @@ local function send_control(ws, opcode, payload)
   if ws["tw.closing"] or ws["tw.close_code"] then
     return nil, "ping: the WebSocket is closed", "closed"
   end
-  return try_write(ws["tw.conn"], make_frame(opcode, payload, ws["tw.is_client"]))
+  local ok, problem, code = put(ws, opcode, payload)
+  if ok then return true end
+  return nil, problem, code
 end
 
 ---Acts on what the scanner has found.
@@ -154,7 +140,6 @@ end
 ---@return string? data # if it was a message that the app wants
 ---@return ("text"|"binary")? kind
 function WebSocket:take(payload, opcode)
-  self["tw.pong_due"], self["tw.burst"] = false, 0
   if not payload then
     if opcode ~= CONTINUATION then fail(self, opcode) end
   elseif opcode == PING then
@@ -173,19 +158,20 @@ end
 ---@return string kind # "text" or "binary"; without data, a message
 ---@return string? code # "closed": see `close_code`
 function WebSocket:receive()
-  while not self["tw.close_code"] do
-    local payload, opcode = read(self["tw.conn"], self["tw.reader"])
+  repeat
+    local payload, event = read(self)
+    if OPCODES[event] then return payload, event end
     if self["tw.busy"] then wake_step(self) end
-    if payload == nil then
-      WebSocket.note_end(self, LOST, opcode)
-      self["tw.conn"]:close()
-    elseif not self["tw.close_code"] then
-      local data, kind = WebSocket.take(self, payload, opcode)
+    if payload ~= nil then
+      local data, kind = WebSocket.take(self, payload, event)
       if data then
         return data, kind --[[@as string]]
       end
+    elseif not self["tw.close_code"] then
+      WebSocket.note_end(self, LOST, event)
+      self["tw.conn"]:close()
     end
-  end
+  until self["tw.close_code"]
   return nil, ("receive: the WebSocket has closed with %d"):format(self["tw.close_code"]), "closed"
 end
 
@@ -197,21 +183,20 @@ function WebSocket:messages()
   return WebSocket.receive, self
 end
 
----Raises, in the caller's caller, on a mistake.
----@return string header
----@return string payload
-local function message_frame(data, kind, window_bits, masked)
-  local opcode = OPCODES[kind or "text"]
+---Raises in the caller's caller.
+local function refuse(data, opcode)
   if not opcode then error('a message\'s kind must be "text" or "binary"', 3) end
-  if type(data) ~= "string" then error("a message must be a string, not a " .. type(data), 3) end
-  if window_bits and #data >= WORTH_COMPRESSING and (opcode == BINARY or wire.is_text(data)) then
-    local smaller = zlib().deflate_message(data, window_bits)
-    if smaller then
-      opcode, data = opcode | COMPRESSED, smaller
-    end
-  end
-  local header, payload = make_frame(opcode, data, masked)
-  return header or error('text must be UTF-8: send this as "binary"', 3), payload
+  error("a message must be a string, not a " .. type(data), 3)
+end
+
+---@param window_bits? integer|false
+---@return integer opcode
+---@return string payload
+local function compress(opcode, data, window_bits)
+  local may = window_bits and #data >= WORTH_COMPRESSING and (opcode == BINARY or wire.is_text(data))
+  local smaller = may and zlib().deflate_message(data, window_bits)
+  if smaller then return opcode | COMPRESSED, smaller end
+  return opcode, data
 end
 
 ---@param ws tw.WebSocket
@@ -239,20 +224,22 @@ end
 ---@return string? message
 ---@return string? code
 function WebSocket:send(data, kind)
-  local header, payload = message_frame(data, kind, self["tw.window_bits"], self["tw.is_client"])
-  while not (self["tw.closing"] or self["tw.close_code"]) do
-    local ok, problem, code = try_write(self["tw.conn"], header, payload)
+  local opcode = OPCODES[kind or "text"]
+  if not opcode or type(data) ~= "string" then refuse(data, opcode) end
+  if #data >= WORTH_COMPRESSING then
+    opcode, data = compress(opcode, data, self["tw.window_bits"])
+  end
+  while true do
+    local ok, detail, code = put(self, opcode, data)
     if ok then
-      local earlier = self["tw.burst"]
-      self["tw.burst"] = earlier < BURST and earlier + #header + #data or 0
-      if earlier >= BURST and may_wait(self) then tw.pace() end
+      if detail and may_wait(self) then tw.pace() end
       return true
     end
-    if code ~= "full" then return nil, problem, "closed" end
+    if ok == false then error(NOT_TEXT, 2) end
+    if code ~= "full" then return nil, detail, "closed" end
     if not may_wait(self) then return drop(self) end
     self["tw.conn"]:flush() -- rather than a write that waits, which might follow a close frame
   end
-  return nil, "send: the WebSocket is closed", "closed"
 end
 
 ---Sends one message to many, framing and compressing it once. It never waits: a peer that has
@@ -262,26 +249,15 @@ end
 ---@param kind? "text"|"binary"
 ---@return integer count # of those that it was queued for
 function WebSocket.broadcast(sockets, data, kind)
-  local frames, count = { [0] = { message_frame(data, kind) } }, 0
-  for key, value in pairs(sockets) do
-    local ws = type(key) == "table" and key or value
-    if type(ws) ~= "table" then error("broadcast takes WebSockets, in a set or a list", 2) end
-    if not (ws["tw.closing"] or ws["tw.close_code"]) then
-      local bits = ws["tw.window_bits"] or 0
-      local frame = not ws["tw.is_client"] and frames[bits]
-      if not frame then
-        frame = { message_frame(data, kind, ws["tw.window_bits"], ws["tw.is_client"]) }
-        if not ws["tw.is_client"] then frames[bits] = frame end -- a client masks each anew
-      end
-      local ok, _, code = try_write(ws["tw.conn"], frame[1], frame[2])
-      if ok then
-        count = count + 1
-      elseif code == "full" then
-        drop(ws)
-      end
-    end
+  local opcode, made = OPCODES[kind or "text"], {}
+  if not opcode or type(data) ~= "string" then refuse(data, opcode) end
+  if opcode == TEXT and not wire.is_text(data) then error(NOT_TEXT, 2) end
+  local function message_for(window_bits)
+    made[window_bits] = made[window_bits] or { compress(opcode, data, window_bits) }
+    return table.unpack(made[window_bits])
   end
-  return count
+  return type(sockets) == "table" and wire.put_all(sockets, message_for, drop)
+    or error("broadcast takes WebSockets, in a set or a list", 2)
 end
 
 ---Sends a ping. It never waits, and the answer is not reported.
@@ -315,8 +291,6 @@ function WebSocket:close(code, reason)
   wake_step(self)
   if self["tw.conn"]:is_closed() then self["tw.conn"]:close() end -- frees what it has kept
 end
-
-function WebSocket:__close() WebSocket.close(self) end
 
 ---Whether it is too late to send.
 ---@return boolean

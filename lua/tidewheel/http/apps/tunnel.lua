@@ -34,7 +34,7 @@ local function admit(state, bytes)
   while passed <= #bytes do
     if state.leaving and not state.has_closed then
       state.silenced = true
-      return bytes:sub(1, passed) .. table.concat { wire.frame(CLOSE, (">I2"):pack(GOING_AWAY)) }
+      return bytes:sub(1, passed) .. wire.frame(CLOSE, (">I2"):pack(GOING_AWAY))
     end
     local size, first = wire.measure(bytes, passed)
     if not size then break end

@@ -215,17 +215,34 @@ static int l_write(lua_State *L)
     return l_queue_pieces(L, conn, &p, "write");
 }
 
+static int l_push_no_room(lua_State *L, const tw_conn *conn)
+{
+    if (writable(conn))
+        return tw_push_failure(L, "try_write", "the output quota is full", "full");
+    return l_push_unwritable(L, conn, "try_write");
+}
+
 /* conn:try_write(...) -> true | nil, message, code */
 static int l_try_write(lua_State *L)
 {
     tw_conn *conn = tw_conn_check(L, 1);
     pieces p;
     l_gather(L, &p);
-    if (has_room(conn, p.total))
-        return l_queue_pieces(L, conn, &p, "try_write");
-    if (writable(conn))
-        return tw_push_failure(L, "try_write", "the output quota is full", "full");
-    return l_push_unwritable(L, conn, "try_write");
+    if (!has_room(conn, p.total))
+        return l_push_no_room(L, conn);
+    return l_queue_pieces(L, conn, &p, "try_write");
+}
+
+int tw_conn_try_write(lua_State *L, tw_conn *conn, tw_slice bytes, int index)
+{
+    size_t len = bytes.len + (index ? tw_to_slice(L, index).len : 0);
+    if (!has_room(conn, len ? len : 1))
+        return l_push_no_room(L, conn);
+    tw_conn_note_reply(conn);
+    tw_conn_write_bytes(L, conn, bytes);
+    if (index)
+        tw_conn_write_string(L, conn, index);
+    return l_push_outcome(L, conn, "try_write");
 }
 
 /* conn:probe(start): sends one more byte of what the next write starts with, which then omits it */
