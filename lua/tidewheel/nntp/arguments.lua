@@ -1,25 +1,28 @@
 --- Numbers, ranges and times as commands spell them (RFC 3977 section 9.8). Each is nil if wrong.
 local date = require "tidewheel.news.mail.date"
+local number_at = require("tidewheel.core.mail").number
 
 local arguments = {}
 
-local MAX_DIGITS = 16
+local DASH = ("-"):byte()
 arguments.LAST = 0x7FFFFFFF -- the highest article number
 
 ---@param text string
 ---@return integer?
 function arguments.number(text)
-  return #text <= MAX_DIGITS and text:find "^%d+$" and tonumber(text) --[[@as integer]] or nil
+  local number, after = number_at(text, 1)
+  return after > #text and number or nil
 end
 
 ---"n", "n-" or "n-m"; and INN's "-m" and "-".
 ---@param text string
 ---@return integer? first, integer? last
 function arguments.range(text)
-  local from, to = text:match "^(%d*)%-(%d*)$"
-  local first = from == "" and 1 or arguments.number(from or text)
-  local last = to == "" and arguments.LAST or arguments.number(to or text)
-  if first and last then return first, last end
+  local first, dash = number_at(text, 1)
+  if dash > #text then return first, first end
+  if text:byte(dash) ~= DASH then return nil end
+  local last, after = number_at(text, dash + 1)
+  if after > #text then return first or 1, last or arguments.LAST end
 end
 
 ---A year of two digits is the latest one that is not in the future (section 7.3.2).

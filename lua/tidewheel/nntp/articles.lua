@@ -5,6 +5,7 @@ local choice = require "tidewheel.nntp.choice"
 local pages = require "tidewheel.nntp.pages"
 
 local NO_SUCH_GROUP = "411 No such group"
+local ZERO = ("0"):byte()
 
 ---@type table<string, tw.nntp.Command>
 local commands = {}
@@ -64,6 +65,10 @@ end
 commands["NEXT"] = move(1, "421 There is no next article")
 commands["LAST"] = move(-1, "422 There is no previous article")
 
+---The client's own spelling saves printing the number, unless that has a leading zero.
+---@param which? string
+local function digits_of(number, which) return which and which:byte() ~= ZERO and which or number end
+
 ---@param part tw.news.Part
 ---@param code string
 ---@return tw.nntp.Command
@@ -76,7 +81,7 @@ local function fetch(part, code)
     if not id then return missing end
     if not by_id then conn["tw.current"] = number end
 
-    local status = code .. " " .. (by_id and "0" or number) .. " " .. id
+    local status = code .. " " .. (by_id and "0" or digits_of(number, which)) .. " " .. id
     if part == "article" then return status, head .. "\r\n", body end
     return status, part == "head" and head or part == "body" and body or nil
   end

@@ -1,6 +1,7 @@
 --- The table of commands. Each is keyed by its syntax, from which come the checks on its line and
 --- its entry in HELP: KEYWORDS, then arguments, [optional] ones, and `...` for all the rest.
 local admit = require("tidewheel").admit
+local next_word = require("tidewheel.core.mail").word
 
 local commands = {}
 
@@ -16,8 +17,6 @@ commands.LONGEST_ALLOWANCE = ALLOWANCES["AUTHINFO SASL"]
 ---What an overloaded worker answers, if not 403. A feed's stream is never refused: TCP paces it.
 local WHEN_BUSY =
   { IHAVE = "436 Busy; try again later", CHECK = false, TAKETHIS = false, QUIT = false }
-
-local WORD = "^[ \t]*([^ \t]+)()"
 
 ---The root of a tree by keyword: LIST is a command, and has ACTIVE among its variants.
 local tree = { variants = {} }
@@ -50,7 +49,7 @@ function commands.summary() return table.concat(syntaxes, "\r\n") .. "\r\n" end
 local function find(line)
   local command, at = tree, 1
   while command.variants do
-    local word, after = line:match(WORD, at)
+    local word, after = next_word(line, at)
     local variant = word and (command.variants[word] or command.variants[word:upper()])
     if not variant then break end
     command, at = variant, after
@@ -62,13 +61,16 @@ commands.find = find
 
 ---@return string[]? arguments # nil if there are too few or too many
 local function split(command, line, at)
-  local arguments = {}
+  local arguments = { nil, nil } -- room for as many as most commands have
   for index = 1, command.most do
-    local is_rest = index == command.most and command.takes_rest
-    arguments[index], at = line:match(is_rest and "^[ \t]*([^ \t].*)()" or WORD, at)
-    if not at then return index > command.least and arguments or nil end
+    local word, after = next_word(line, at)
+    if not word then return index > command.least and arguments or nil end
+    if index == command.most and command.takes_rest then
+      word, after = line:sub(after - #word), #line + 1
+    end
+    arguments[index], at = word, after
   end
-  return (at > #line or not line:find("[^ \t]", at)) and arguments or nil
+  return (at > #line or not next_word(line, at)) and arguments or nil
 end
 
 ---A web page can make a browser send any lines to a port on loopback, after an HTTP head.

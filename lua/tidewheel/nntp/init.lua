@@ -52,10 +52,10 @@ end
 
 ---@async
 function Nntp:event_step()
-  local max_line = self["tw.limits"].max_line - #"\r\n"
+  local limits = self["tw.limits"]
+  local max_line = limits.max_line - #"\r\n"
   -- A line that is too long is still read whole, since it may be one that an article follows.
-  local line, _, failure =
-    self:read_line(max_line + commands.LONGEST_ALLOWANCE + self["tw.limits"].max_skip)
+  local line, _, failure = self:read_line(max_line + commands.LONGEST_ALLOWANCE + limits.max_skip)
   if self["tw.backlog"] and not commands.streams(line) then self["tw.backlog"]:await() end
   if command_log.is_wanted and (line or failure == "too_long") then
     command_log.heard(self, line)

@@ -23,6 +23,18 @@ function mail.list(heads, name) end
 ---@return boolean
 function mail.is_one_line(text) end
 
+---The next word of a command, after any spaces and tabs.
+---@param line string
+---@param at integer
+---@return string? word, integer after
+function mail.word(line, at) end
+
+---The value of the digits at a position. It takes 16 at the most.
+---@param text string
+---@param at integer
+---@return integer? value, integer after
+function mail.number(text, at) end
+
 ---Whether it is a message-id that RFC 5536 allows.
 ---@param text string
 ---@return boolean

@@ -235,6 +235,53 @@ static int l_is_one_line(lua_State *L)
     return 1;
 }
 
+/* The text at 1, from the position at 2. It ends with Lua's NUL. */
+static tw_slice l_check_rest(lua_State *L)
+{
+    tw_slice text = tw_check_slice(L, 1);
+    lua_Integer at = luaL_checkinteger(L, 2);
+    luaL_argcheck(L, at >= 1 && (size_t)at <= text.len + 1, 2, "out of range");
+    return tw_slice_from(text, (size_t)at - 1);
+}
+
+static bool is_blank(char byte)
+{
+    return byte == ' ' || byte == '\t';
+}
+
+/* mail.word(line, at) -> the next run of anything but blanks, the position after it | nothing */
+static int l_word(lua_State *L)
+{
+    tw_slice rest = l_check_rest(L);
+    size_t start = 0;
+    while (is_blank(rest.data[start]))
+        start++;
+    size_t end = start;
+    while (end < rest.len && !is_blank(rest.data[end]))
+        end++;
+    if (start == end)
+        return 0;
+    lua_pushlstring(L, rest.data + start, end - start);
+    lua_pushinteger(L, lua_tointeger(L, 2) + (lua_Integer)end);
+    return 2;
+}
+
+/* mail.number(text, at) -> the value of up to 16 digits there | nil, the position after them */
+static int l_number(lua_State *L)
+{
+    enum { MAX_DIGITS = 16 }; /* RFC 3977 section 9.8 */
+    const char *digits = l_check_rest(L).data;
+    lua_Integer value = 0, count = 0;
+    for (; count < MAX_DIGITS && digits[count] >= '0' && digits[count] <= '9'; count++)
+        value = value * 10 + (digits[count] - '0');
+    if (count > 0)
+        lua_pushinteger(L, value);
+    else
+        lua_pushnil(L);
+    lua_pushinteger(L, lua_tointeger(L, 2) + count);
+    return 2;
+}
+
 /* mail.is_news_id(text) -> whether news servers take it as a message-id */
 static int l_is_news_id(lua_State *L)
 {
@@ -251,6 +298,8 @@ TW_EXPORT int luaopen_tidewheel_core_mail(lua_State *L)
                                          {"list", l_list},
                                          {"is_one_line", l_is_one_line},
                                          {"is_news_id", l_is_news_id},
+                                         {"word", l_word},
+                                         {"number", l_number},
                                          {"next", l_next},
                                          {"find", l_find},
                                          {"remove", l_remove},

@@ -97,9 +97,10 @@ end
 ---@param newsgroups? string # for mail
 ---@return string
 function record.full_head(head, server_name, xref, newsgroups)
-  local for_mail = newsgroups
-    and "Path: " .. server_name .. "!not-for-mail\r\nNewsgroups: " .. newsgroups .. "\r\n"
-  return (for_mail or "") .. "Xref: " .. server_name .. " " .. xref .. "\r\n" .. head
+  if not newsgroups then return "Xref: " .. server_name .. " " .. xref .. "\r\n" .. head end
+  -- stylua: ignore
+  return "Path: " .. server_name .. "!not-for-mail\r\nNewsgroups: " .. newsgroups
+    .. "\r\nXref: " .. server_name .. " " .. xref .. "\r\n" .. head
 end
 
 ---Takes groups out of a field that lists groups or places, and puts the field first.
