@@ -15,7 +15,8 @@ local SPELLINGS = [[/admin/x //admin/x ///admin//x /./admin/x /%2e/admin/x /admi
   /open//../admin/x /a%2Fb/../admin/x /../admin/x /admin/./x /admin/x/. /admin\x /admin%5Cx
   /\admin/x /\open/admin/x //open/admin/x /open/..\admin/x /admin;a/x /;/admin/x /.;/admin/x
   /open/..;/admin/x /%2561dmin/x /admin%252Fx /admin%25%32%46x /open/%252e%252e/admin/x
-  /admin;a%2Fb\c/x /key //key /key/. /key%2F /key%2F. /key;a /key/a/.. /%256bey]]
+  /admin;a%2Fb\c/x /key //key /key/. /key%2F /key%2F. /key;a /key/a/.. /%256bey /admin%%32%46x
+  /%%361dmin/x /%6%31dmin/x /%/../admin/x /open/%%32e%%32e/admin/x /admin%u002Fx /admin/%/../x]]
 
 ---Adds seeded spellings of the two secrets, with odd pieces before, within and after each.
 local function add_spellings(count)
@@ -150,6 +151,7 @@ describe("a path", function()
       ["/../.."] = "/",
       ["/%2Fa%2F.%2F.%2Fb"] = "/a/b",
       ["/.a/..b/.../c.?d=/../"] = "/.a/..b/.../c.",
+      ["/a%b@x/%/%%41%2"] = "/a%b@x/%/%A%2",
       ["/a;b\\c%2541%20"] = "/a;b\\c%41 ",
     } do
       assert.equal(path, get(peer, target).body)
@@ -176,6 +178,9 @@ describe("a path", function()
     end
     for target in ("/a;v=1/b /a%5Cb /a%252Fb"):gmatch "%S+" do
       assert.same({ target, target }, { arriving(routed, target), arriving(trusting, target) })
+    end
+    for _, peer in ipairs { routed, checked, trusting } do
+      assert.equal("/a%25b@x/%25?%", arriving(peer, "/a%b@x/%?%"))
     end
     assert.equal("/a%3Bb", arriving(checked, "/a;b"))
     assert.equal("/a/b%5Cc", arriving(routed, "//a/./b\\c"))

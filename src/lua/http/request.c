@@ -34,7 +34,9 @@ int tw_push_request(lua_State *L, const tw_http_request *request, tw_slice head,
     lua_pushvalue(L, lua_upvalueindex(PATH_KEY));
     if (request->is_plain)
         tw_push_slice(L, request->path);
-    else if (!tw_push_unescaped(L, request->path, false))
+    else if (!tw_push_unescaped(L, request->path, false)) /* a NUL, or a % that starts no escape */
+        escaped = true;
+    if (escaped && memmem(request->path.data, request->path.len, "%00", 3))
         return tw_push_refusal(L, 400);
     if (escaped) /* the path is ambiguous, and is left for Lua to make */
         lua_pop(L, 2);

@@ -10,7 +10,18 @@ local find_route, unescape = wire.find_route, wire.unescape
 
 local paths = {}
 
-local function sent(head) return wire.target(head):gsub("^%a+://[^/?]*", ""):match "^[^?]*" end
+---A `%` that starts no escape stands for itself, as in a pasted Message-ID. It is spelled "%25"
+---before anything reads the path, so every guard and upstream sees a well-formed one.
+---@param path string
+---@return string
+local function escape_strays(path)
+  if unescape(path) then return path end
+  return (path:gsub("%%(%x?%x?)", function(hex) return #hex < 2 and "%25" .. hex end))
+end
+
+local function sent(head)
+  return escape_strays(wire.target(head):gsub("^%a+://[^/?]*", ""):match "^[^?]*")
+end
 
 ---Removes dot segments (RFC 3986 section 5.2.4) from an encoded path. If it has any, the empty
 ---segments go too, since servers differ on whether `..` cancels one of those.
@@ -221,6 +232,7 @@ end
 ---@param checks boolean # false if the user vouches for how the upstream reads it
 ---@return string
 function paths.pin(req, path, checks)
+  path = escape_strays(path)
   for _, reading in ipairs(readings(path) or refuse()) do
     if (reading:gsub("%%2[eE]", ".") .. "/"):find("/../", 1, true) then refuse() end
   end

@@ -115,7 +115,7 @@ local function pasted(view, query)
   local in_address = text:match "^https?://.*/([^/]*@[^/#]*)"
   local id = text:match "^id:(.+)" or text
   local place = text:find "[@<]" and addresses.place_of(view, id)
-    or in_address and addresses.place_of(view, wire.unescape(in_address) or "")
+    or in_address and addresses.place_of(view, wire.unescape(in_address) or in_address)
   return place and ("%s%s/%d"):format(view.top, place.group, place.number)
 end
 
