@@ -124,6 +124,14 @@ local function save(store, guard)
   if saved ~= guard.rules then assert(store:save_guard(guard)) end
 end
 
+---For a server that has begun to listen: has an upgrade of its store go on in the background.
+---@param store tw.news.SqlStore
+function served.resume_upgrade(store)
+  if not store.is_upgrading then return end
+  local ok, is_upgrading = pcall(store.is_upgrading, store)
+  if is_upgrading or not ok then store:complete_index() end
+end
+
 ---Writes this configuration's guard to the store, and keeps trying until that is done. It is for a
 ---server that has begun to listen: `check`, and a reload that fails, must change nothing.
 ---@async

@@ -95,6 +95,7 @@ function Feed:look()
   local saving <close> = self.saving:guard() -- or the row could be older than our own last beat
   local state, known = self.store:feed(self.name), self.state
   local is_waiting = self.store:last_id() > (state and state.sent or self.start)
+    and not self.store:is_upgrading()
   if not (is_waiting and state and known and state.beat == known.beat) then
     self.since = tw.now()
   end

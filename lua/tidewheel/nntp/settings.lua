@@ -88,6 +88,7 @@ local function prepare_work(class, feeds)
         class.listen_address,
         has_tls
       )
+      nursery:spawn(served.resume_upgrade, class["tw.store"])
       nursery:spawn(served.publish, class["tw.store"], server)
       for _, feed in ipairs(feeds) do
         nursery:spawn(feed.run, feed)

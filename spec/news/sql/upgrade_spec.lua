@@ -1,4 +1,5 @@
 local files = require "spec.support.files"
+local loop = require "spec.support.loop"
 local news = require "tidewheel.news"
 local postgres = require "spec.support.postgres"
 local process = require "spec.support.process"
@@ -29,6 +30,7 @@ local function check_upgrade(name)
   run("remove", fresh.path, "<spam>")
 
   local store <close> = assert(news.open(name, { server_name = "news.example.org" }))
+  assert(store:finish_upgrade())
   assert.matches("is sound: 14 articles in 3 groups", run("verify", name))
   assert.same(contents(fresh.store, "faults"), contents(store, "faults"))
   assert.same(contents(fresh.store, "again"), contents(store, "again"))
@@ -47,6 +49,42 @@ local function check_upgrade(name)
   assert.equal(run("export", fresh.path, "faults"), run("export", name, "faults"))
   run("create", name, "dropped")
   assert.equal(7, store:add(support.article "new", { "dropped" })[1].number)
+end
+
+---Before any row is rewritten, the store must read and take mail as it will afterwards.
+local function check_meanwhile(name)
+  local store <close> = assert(news.open(name))
+  local function heads()
+    local all = {}
+    for _, group in ipairs { "tides", "faults", "again" } do
+      for number = 1, 7 do
+        local large = store:spool(group, number)
+        all[#all + 1] = select(2, store:article(group, number, "head"))
+        all[#all + 1] = select(2, store:article(group, number, "article"))
+        all[#all + 1] = store:text(group, number)
+        all[#all + 1] = large and large.head
+      end
+      for _, field in ipairs { "Bcc", "Delivered-To", "Approved", "X-Original-Date" } do
+        all[#all + 1] = store:header(group, 1, 7, field)
+      end
+    end
+    return table.concat(all)
+  end
+  local before = heads()
+  assert.matches("Neap tides", before)
+  assert.not_matches("hush", before)
+  assert.equal(5, store:find("<noat>")[1].number)
+  assert.same({}, store:find "<spam>")
+  assert.equal("removed", select(3, store:deliver("Message-ID: <spam>\n\nAgain.\n", "faults")))
+  for _, number in ipairs { 1, 5 } do
+    assert.equal("duplicate", select(3, store:deliver(store:text("faults", number), "faults")))
+  end
+  assert.is_true(store:is_upgrading())
+
+  local other <close> = assert(news.open(name))
+  assert.equal(0, other:index_more())
+  assert.is_false(store:is_upgrading())
+  assert.equal(before, heads())
 end
 
 local function fail_last_step()
@@ -70,6 +108,29 @@ describe("a store of format 1", function()
     local on_disk = process.output { "cat", path, path .. "-wal" }
     assert.not_matches("hush", on_disk)
     assert.equal(2, old_reader:row "PRAGMA user_version") -- which stops an old server's writes
+  end)
+
+  it("is served in SQLite before its headers are rewritten", loop.wrap(function()
+    local _folder <close>, path = in_sqlite()
+    check_meanwhile(path)
+    assert.matches("is sound: 14 articles", run("verify", path))
+  end))
+
+  it("is served in PostgreSQL before its headers are rewritten", loop.wrap(function()
+    local cluster <close> = postgres.start()
+    cluster:sql(unpack_fixture "postgres.sql.gz")
+    check_meanwhile(cluster:url())
+    assert.matches("is sound: 14 articles", run("verify", cluster:url()))
+  end))
+
+  it("has its upgrade finished by a command, and by a restore from it", function()
+    local folder <close>, path = in_sqlite()
+    assert(news.open(path)):close()
+    assert.matches("hush", files.read(path))
+    run("restore", folder.path .. "/new.db", "--from", path)
+    assert.not_matches("hush", files.read(folder.path .. "/new.db"))
+    assert.not_matches("hush", run("export", path, "faults"))
+    assert.not_matches("hush", files.read(path))
   end)
 
   it("is left as it was by an upgrade that fails, by verify, and as a backup", function()

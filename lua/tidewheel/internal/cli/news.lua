@@ -23,8 +23,19 @@ local function defer(problem)
   return EX_TEMPFAIL
 end
 
+---A server upgrades a store in the background. A command does it first.
+---@param store? tw.news.SqlStore
+---@return tw.news.SqlStore? store, string? message, string? code
+local function upgraded(store, ...)
+  if not store then return nil, ... end
+  local is_done, problem, code = store:finish_upgrade()
+  if is_done then return store end
+  store:close()
+  return nil, problem, code
+end
+
 local function open(args, create)
-  return news.open(args.store, { create = create, lock_timeout = LOCK_TIMEOUT })
+  return upgraded(news.open(args.store, { create = create, lock_timeout = LOCK_TIMEOUT }))
 end
 
 local function check(value, problem) return value or error(problem, 0) end
@@ -66,7 +77,8 @@ end
 ---Neither checking a store nor restoring from it should leave it useless to an older release.
 local function open_as_is(name)
   if news.is_url(name) then return open { store = name } end
-  return require("tidewheel.news.sql.sqlite").open_as_is(name, { lock_timeout = LOCK_TIMEOUT })
+  local sqlite = require "tidewheel.news.sql.sqlite"
+  return upgraded(sqlite.open_as_is(name, { lock_timeout = LOCK_TIMEOUT }))
 end
 
 local function erase(store, rewrite)

@@ -28,6 +28,7 @@ local DROPPED = "x"
 ---| "feed"
 ---| "guard"
 ---| "index"
+---| "upgrade"
 ---| "withdraw"
 ---| "mark"
 
@@ -55,7 +56,7 @@ local DROPPED = "x"
 ---@field number? integer # of an imported article in its group, even if it was there already
 ---@field second_id? string # that an imported article was given
 ---@field others? string[] # after a removal, the ids of other texts that came with the same id
----@field left? integer # articles, after a drop or "index"; repeat it until there is none
+---@field left? integer # articles, after "drop", "index" or "upgrade"; repeat it until there is none
 
 local changes = { MAX_NUMBER = MAX_NUMBER, DROPPED = DROPPED, REMOVED = REMOVED }
 
@@ -488,6 +489,11 @@ function apply.index(batch)
   return { left = search_index.catch_up(batch.db) }
 end
 
+---Loaded only for a store that needs it.
+local function upgrade() return require "tidewheel.news.sql.upgrade" end
+
+function apply.upgrade(batch) return { left = upgrade().step(batch.db) } end
+
 ---Arrivals are stamped last, as near as can be to the moment when readers first see them.
 function Batch:finish()
   local db = self.db
@@ -511,7 +517,9 @@ end
 function changes.apply(db, list)
   local batch = setmetatable({ db = db, groups = {}, unindexed = {} }, Batch)
   local results = {}
+  local is_upgrading = db:row "SELECT unmended FROM counters" > 0
   for index, change in ipairs(list) do
+    if is_upgrading then upgrade().prepare(db, change) end
     results[index] = apply[change.kind](batch, change)
   end
   batch:index_words()

@@ -101,14 +101,11 @@ schema.STEPS = {
 
   ALTER TABLE counters ADD COLUMN unindexed INTEGER NOT NULL DEFAULT 0;
   UPDATE counters SET unindexed = last_article;
+  ALTER TABLE counters ADD COLUMN unmended INTEGER NOT NULL DEFAULT 0; -- see upgrade.lua
   ALTER TABLE counters ADD COLUMN seal TEXT NOT NULL DEFAULT ''; -- see sqlite_seal.lua
   ALTER TABLE articles ADD COLUMN line_ends TEXT NOT NULL DEFAULT '?'; -- see line_ends.lua
   ]],
 }
-
----Modules that rewrite the rows, by the step that they belong to. Each runs before its step's SQL,
----since PostgreSQL keeps readers out of a table from when it is altered until the commit.
-local REWRITES = { [2] = "tidewheel.news.sql.upgrade" }
 
 ---Runs the steps that a store lacks. The caller holds the write transaction.
 ---@param db tw.news.Database
@@ -116,10 +113,10 @@ local REWRITES = { [2] = "tidewheel.news.sql.upgrade" }
 ---@param run fun(db: any, sql: string)
 function schema.upgrade(db, version, run)
   for step = version + 1, #schema.STEPS do
-    if REWRITES[step] and version > 0 then require(REWRITES[step])(db) end
     run(db, schema.STEPS[step])
     if step == 2 then search_index.create(db) end
   end
+  if version == 1 then require("tidewheel.news.sql.upgrade").begin(db) end
 end
 
 ---The primary key of each table but `counters`, which has one row, and those of the search index.

@@ -44,10 +44,10 @@ end
 ---@async
 ---@private
 ---@return tw.news.Spooled? # nil if the article is removed meanwhile
-function Spool:copy(id, bytes)
+function Spool:copy(id, bytes, mended)
   local replaced, head, note = self.slow_row(HEAD, id)
   if not head then return nil end
-  head = record.text { replaced = replaced, head = head, body = "", line_ends = "" }
+  head = record.text { replaced = replaced, head = mended or head, body = "", line_ends = "" }
   local file = assert(open.temporary())
   assert(file:write(head))
   local decoder, restore = dot.decoder(), line_ends.restorer((note:gsub("!$", "")))
@@ -68,15 +68,16 @@ end
 
 ---@async
 ---@param place integer
+---@param mended? string # in place of the stored head
 ---@return tw.news.Spooled?
-function Spool:get(place)
+function Spool:get(place, mended)
   local id, message_id, bytes = self.db:row(FIND, place)
   if not id then return nil end
   local key = id .. message_id -- a restored store may use the id for another
   if self.in_use[key] then return self.in_use[key] end
   local _turn <close> = self.turn:guard()
   if self.in_use[key] then return self.in_use[key] end
-  local large = self:copy(id, bytes)
+  local large = self:copy(id, bytes, mended)
   if not large then return nil end
   self.in_use[key] = large
   table.insert(self.latest, 1, large)

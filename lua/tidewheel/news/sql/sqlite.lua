@@ -151,7 +151,7 @@ function store.open(path, options)
   return opened
 end
 
----Opens a store without upgrading it. One of an older format is read from a temporary copy.
+---Opens a store without upgrading it. One that needs an upgrade is read from a temporary copy.
 ---@param path string
 ---@param options tw.news.Options
 ---@return tw.news.SqlStore? store, string? message, string? code
@@ -163,7 +163,7 @@ function store.open_as_is(path, options)
     local db <close> = first_read(file)
     local version = schema.version(db)
     if version == 0 then error { code = "corrupt", message = "it is empty" } end
-    if version == #schema.STEPS then return path end
+    if version == #schema.STEPS and not schema.is_upgrading(db) then return path end
     local name = os.tmpname()
     local ok, failure = pcall(db.row, db, "VACUUM INTO ?1", name)
     return ok and name or os.remove(name) and error(failure, 0)

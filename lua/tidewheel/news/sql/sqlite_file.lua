@@ -93,15 +93,16 @@ function sqlite_file.lock(file)
   return check_io(lock, problem)
 end
 
----@return any result, boolean has_migrated
+---@return any result, boolean has_upgraded # so the log has private fields that the store has not
 local function transact(db, fn, ...)
   db:row "BEGIN IMMEDIATE"
   local cookie = db:row "PRAGMA schema_version"
-  local has_migrated = schema.migrate(db)
+  local was_old = schema.migrate(db) or schema.is_upgrading(db)
   local result = fn(db, ...)
+  local has_upgraded = was_old and not schema.is_upgrading(db)
   seal.renew(db, cookie)
   db:row "COMMIT"
-  return result, has_migrated
+  return result, has_upgraded
 end
 
 ---The log has earlier versions of pages, and so has the file until the log is moved into it.
@@ -122,8 +123,8 @@ local function as_writer(file, fn, ...)
   local _lock <close> = sqlite_file.lock(file)
   local db <close> = sqlite.take(file.writer) or sqlite_file.connect(file, WRITER_SETTINGS)
   if seal.matches_log(db, file.path) == false then error(seal.REPLACED) end
-  local result, has_migrated = fn(db, ...)
-  if has_migrated then empty_log(db) end
+  local result, has_upgraded = fn(db, ...)
+  if has_upgraded then empty_log(db) end
   db:shelve(file.writer)
   return result
 end

@@ -4,6 +4,7 @@ local sql_schema = require "tidewheel.news.sql.schema"
 local schema = { STEPS = sql_schema.STEPS }
 
 local APPLICATION_ID = 0x54574E53 -- "TWNS"
+local CHECKED_WHOLE = 256 * 1024 * 1024 -- bytes; a larger file would keep a server from starting
 
 ---The file's format version, 0 if it is empty. Raises if this release cannot use the file.
 ---@param db tw.sqlite.Database
@@ -20,6 +21,10 @@ function schema.version(db)
   return version
 end
 
+---@param db tw.sqlite.Database # of the current format
+---@return boolean
+function schema.is_upgrading(db) return db:row "SELECT unmended FROM counters" > 0 end
+
 ---Runs the missing steps. The caller holds the write transaction, so it is all or nothing.
 ---@param db tw.sqlite.Database
 ---@return boolean has_changed
@@ -27,7 +32,8 @@ function schema.migrate(db)
   if db:row "PRAGMA user_version" == #schema.STEPS then return false end
   local version = schema.version(db)
   -- Format 1 could not tell its own log from one that was left beside a restored backup.
-  local damage = db:row "PRAGMA quick_check(1)"
+  local is_large = db:row "PRAGMA page_count" * db:row "PRAGMA page_size" > CHECKED_WHOLE
+  local damage = db:row(is_large and "PRAGMA quick_check(groups)" or "PRAGMA quick_check(1)")
   if damage ~= "ok" then
     error {
       code = "corrupt",

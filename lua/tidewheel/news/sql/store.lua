@@ -39,6 +39,7 @@ local MAX_NUMBER = changes.MAX_NUMBER
 ---@field searching fun(search: tw.news.Search): tw.news.Found # may wait, and raises
 ---@field private search_turns tw.Semaphore
 ---@field private indexer? tw.Fiber
+---@field private is_upgraded? boolean
 ---Takes what has been deleted out of its files, to the last trace if it may rewrite them. Blocks.
 ---@field erase? fun(rewrite?: boolean): true?, string?, string?
 ---@field integrity_check? string # the statement that has the engine check its own files
@@ -124,22 +125,39 @@ function SqlStore:page(template, sql, group, first, last, ...)
   return self.db:page(template, PAGE_BYTES, sql, from, to, ...)
 end
 
+---Whether some articles are still as format 1 stored them. Ask before reading a head, since the
+---upgrade may end in between.
+---@return boolean
+function SqlStore:is_upgrading()
+  self.is_upgraded = self.is_upgraded or self.db:row "SELECT unmended FROM counters" == 0
+  return not self.is_upgraded
+end
+
+---@private
+---@return string? head # to use in place of the stored one, during an upgrade
+function SqlStore:mended(key)
+  return self:is_upgrading() and require("tidewheel.news.sql.upgrade").head(self.db, key) or nil
+end
+
 function SqlStore:group(name) return self.db:rows(GROUP, name)[1] end
 
 function SqlStore:groups(after) return self.db:rows(GROUPS_AFTER, after, GROUPS_PER_PAGE) end
 
 function SqlStore:article(group, number, part)
   local key = self:keys(group, number, number)
+  local mended = not self.is_upgraded and self:mended(key)
   local message_id, body, head, xref, newsgroups = self.db:row(ARTICLE[part], key)
+  head = head and (mended or head)
   return message_id, head and record.full_head(head, self.server_name, xref, newsgroups), body
 end
 
+local COPIES = [[SELECT xref FROM history LEFT JOIN articles ON id = article
+  WHERE history.message_id = ?1 ORDER BY article]]
+
 function SqlStore:find(message_id)
-  local copies = self.db:rows(
-    [[SELECT xref FROM history LEFT JOIN articles ON id = article
-      WHERE history.message_id = ?1 ORDER BY article]],
-    Article.fit_id(message_id)
-  )
+  local fit = Article.fit_id(message_id)
+  local copies = fit ~= message_id and self:is_upgrading() and self.db:rows(COPIES, message_id)
+  if not (copies and copies[1]) then copies = self.db:rows(COPIES, fit) end
   if not copies[1] then return nil end
   local places = {}
   for _, copy in ipairs(copies) do
@@ -197,7 +215,9 @@ function SqlStore:header_from_heads(group, first, last, field)
     local before, after = record.full_head("", self.server_name, "", "\0"):match "^(.*)\0(.*)"
     heads, next_page = self.db:page("$1 $2\0", HEAD_BYTES, GENERATED, from, to, before, after)
   else
+    local upgrade = self:is_upgrading() and require "tidewheel.news.sql.upgrade"
     heads, next_page = self.db:page("$1 $2\0", HEAD_BYTES, HEADS, from, to)
+    if upgrade then heads = upgrade.heads(self.db, from & ~MAX_NUMBER, heads) end
   end
   return mail.list(heads, (field:gsub("^%.", ".."))), next_page -- the heads are dot-stuffed
 end
@@ -259,11 +279,16 @@ function SqlStore:thread(group, number, start, limit, step)
 end
 
 ---@async
-function SqlStore:spool(group, number) return self.large:get((self:keys(group, number, number))) end
+function SqlStore:spool(group, number)
+  local key = self:keys(group, number, number)
+  return self.large:get(key, self:mended(key))
+end
 
 function SqlStore:text(group, number, max)
   local key = self:keys(group, number, number)
+  local mended = self:mended(key)
   local stored = self.db:rows(TEXT, key, max or math.maxinteger)[1]
+  if stored and mended then stored.head = mended end
   return stored and record.text(stored)
 end
 
@@ -347,10 +372,25 @@ function SqlStore:search(search)
   return found
 end
 
+---Does the rest of an upgrade from format 1, in steps between which others may write.
+---@async
+---@return true? done, string? message, string? code
+function SqlStore:finish_upgrade()
+  while self:is_upgrading() do
+    local result, message, code = self:change { kind = "upgrade" }
+    if not result then return nil, message, code end
+    self.is_upgraded = result.left == 0
+    if tw.current() then tw.await_sleep(INDEX_PAUSE) end
+  end
+  return true
+end
+
 ---Indexes a few of the articles that an upgrade, a copy or a restore has left out of the index.
 ---@async
 ---@return integer? left, string? message, string? code # at most so many remain
 function SqlStore:index_more()
+  local is_upgraded, problem, why = self:finish_upgrade()
+  if not is_upgraded then return nil, problem, why end
   if self.db:row "SELECT unindexed FROM counters" == 0 then return 0 end
   if not search_index.is_available() then return nil, "this build lacks GMime", "unsupported" end
   local result, message, code = self:change { kind = "index" }
@@ -361,13 +401,18 @@ end
 ---@param store tw.news.SqlStore
 local function index_all(store)
   repeat
-    local left, problem = store:index_more()
+    local ok, left, problem, code = pcall(store.index_more, store)
+    tw.pace() -- raises, if the failure was this fiber's own cancellation
+    if not ok then
+      left, problem = nil, left
+    end
     if not left then log.warn("the search index is incomplete: %s", problem) end
+    if code == "unsupported" then return end
     if left ~= 0 then tw.await_sleep(left and INDEX_PAUSE or INDEX_RETRY) end
   until left == 0
 end
 
----Starts a fiber that completes the search index, unless one is doing so.
+---Starts a fiber that completes an upgrade and the search index, unless one is doing so.
 function SqlStore:complete_index()
   if self.is_read_only or self.indexer and not self.indexer:is_done() then return end
   self.indexer = tw.fiber(index_all, self)
@@ -392,7 +437,8 @@ local HEADS_AFTER = [[
     WHERE refiled.id > ?1 ORDER BY refiled.id LIMIT ?2
   ) AS again ORDER BY id LIMIT ?2]]
 
----An article comes again, under a new id, whenever it has gained a group.
+---An article comes again, under a new id, whenever it has gained a group. Wait for an upgrade
+---to end first: it may yet change a head, and even a Message-ID.
 ---@return { id: integer, message_id: string, xref: string, newsgroups: string?, head: string }[]
 function SqlStore:heads_after(id, limit) return self.db:rows(HEADS_AFTER, id, limit) end
 

@@ -65,8 +65,8 @@ function copy.rows(from, to)
     counts[name] = copy_table(from, to, name, key)
   end
   counts.groups = to:row("SELECT count(*) FROM groups WHERE status <> ?1", changes.DROPPED)
-  local sql = "UPDATE counters SET last_article = ?1, last_arrival = ?2"
-  to:row(sql, from:row "SELECT last_article, last_arrival FROM counters")
+  local sql = "UPDATE counters SET last_article = ?1, last_arrival = ?2, unmended = ?3"
+  to:row(sql, from:row "SELECT last_article, last_arrival, unmended FROM counters")
   search_index.reset(to)
   return counts
 end

@@ -1,31 +1,54 @@
 --- Applies the rules of format 2 to what format 1 stored: heads are mended, ids made fit to feed,
 --- and the threads that were built on a wrong reading of the references are built again.
+---
+--- This is done in steps while the store is served. Articles up to `counters.unmended` may still
+--- have their private fields, so until then their heads must be read through `upgrade.head`.
 local Article = require "tidewheel.news.mail.article"
 local changes = require "tidewheel.news.sql.changes"
 local dot = require "tidewheel.core.dot"
 local each = require "tidewheel.news.sql.rows"
+local mail = require "tidewheel.core.mail"
 local mend = require "tidewheel.news.mail.mend"
 local record = require "tidewheel.news.mail.record"
 local threads = require "tidewheel.news.sql.threads"
 
-local ARTICLES = "SELECT id, message_id, xref, newsgroups, head FROM articles WHERE id > ?1"
+local STEP_ARTICLES = 256
+
+local UNMENDED = [[SELECT id, message_id, xref, newsgroups, head FROM articles
+  WHERE id <= (SELECT unmended FROM counters)]]
 local SAVE_OVERVIEW = "UPDATE overview SET bytes = bytes + ?2, fields = ?3 WHERE place = ?1"
 local THREAD = "SELECT thread FROM members WHERE article = ?1 AND group_id = ?2"
 
+local upgrade = {}
+
 local function ids_in(fields) return fields:match "[^\t]*\t[^\t]*$" end
+
+---@param db tw.news.Database
+local function groups_in(db)
+  return setmetatable({}, {
+    __index = function(known, name)
+      known[name] = db:rows("SELECT id, status FROM groups WHERE name = ?1", name)[1]
+      return known[name]
+    end,
+  })
+end
+
+---@return string # not dot-stuffed
+local function mended_head(old, groups)
+  local head, is_moderated = dot.unstuff(old.head), false
+  if old.newsgroups then return mend.mail(head) end
+  for _, place in ipairs(record.places(old.xref)) do
+    is_moderated = is_moderated or groups[place.group].status == "m"
+  end
+  return mend.news(head, is_moderated)
+end
 
 ---@param db tw.news.Database
 ---@param groups table<string, { id: integer, status: string }>
 ---@param stale table<integer, true> # gains the threads that have to be built again
 local function mend_article(db, old, groups, stale)
-  local places, is_moderated = record.places(old.xref), false
-  for _, place in ipairs(places) do
-    is_moderated = is_moderated or groups[place.group].status == "m"
-  end
-  local head = dot.unstuff(old.head)
   old.bytes = 0 -- so the new record has the difference
-  local new =
-    record.with_head(old, old.newsgroups and mend.mail(head) or mend.news(head, is_moderated))
+  local new = record.with_head(old, mended_head(old, groups))
   if new.head ~= old.head then
     local sql = "UPDATE articles SET head = ?2, message_id = ?3 WHERE id = ?1"
     db:row(sql, old.id, new.head, new.message_id)
@@ -34,7 +57,7 @@ local function mend_article(db, old, groups, stale)
     local sql = "UPDATE history SET message_id = ?3 WHERE message_id = ?1 AND article = ?2"
     db:row(sql, old.message_id, old.id, new.message_id)
   end
-  for _, place in ipairs(places) do
+  for _, place in ipairs(record.places(old.xref)) do
     local group_id = groups[place.group].id
     local key = changes.base(group_id) + place.number
     local fields = db:row("SELECT fields FROM overview WHERE place = ?1", key)
@@ -69,25 +92,85 @@ end
 
 ---A removed or rejected id must be known by the form in which it would now arrive.
 ---@param db tw.news.Database
-local function fit_remembered_ids(db)
+local function fit_remembered(db, row)
+  local fit = Article.fit_id(row.message_id)
+  if fit ~= row.message_id then
+    db:row("INSERT INTO history VALUES (?1, ?2) ON CONFLICT DO NOTHING", fit, row.article)
+  end
+end
+
+---@param db tw.news.Database
+local function mend_articles(db, articles)
+  local groups, stale = groups_in(db), {}
+  for _, article in ipairs(articles) do
+    mend_article(db, article, groups, stale)
+  end
+  rethread(db, stale)
+end
+
+---@param db tw.news.Database
+---@param left integer
+local function leave(db, left)
+  db:row("UPDATE counters SET unmended = ?1", left)
+  if left > 0 then return left end
   local sql = "SELECT message_id, article FROM history WHERE message_id > ?1 AND article <= 0"
   for row in each(db, sql, "message_id", "") do
-    local fit = Article.fit_id(row.message_id)
-    if fit ~= row.message_id then
-      db:row("INSERT INTO history VALUES (?1, ?2) ON CONFLICT DO NOTHING", fit, row.article)
+    fit_remembered(db, row)
+  end
+  return 0
+end
+
+---@param db tw.news.Database # in the transaction that has given it the tables of format 2
+function upgrade.begin(db) leave(db, db:row "SELECT last_article FROM counters") end
+
+---Mends a few articles, the latest first.
+---@param db tw.news.Database # in the write transaction
+---@return integer left # at most so many remain
+function upgrade.step(db)
+  local articles = db:rows(UNMENDED .. " ORDER BY id DESC LIMIT ?1", STEP_ARTICLES)
+  mend_articles(db, articles)
+  return leave(db, articles[STEP_ARTICLES] and articles[STEP_ARTICLES].id - 1 or 0)
+end
+
+---Mends, ahead of its turn, whatever a change is about to be compared with.
+---@param db tw.news.Database # in the write transaction
+---@param change tw.news.Change
+function upgrade.prepare(db, change)
+  local article = change.record
+  local as_sent = article and mail.get(article.head, "X-Alt-Message-ID")
+  for _, id in ipairs { article and article.message_id or change.message_id, as_sent } do
+    for _, row in ipairs(db:rows("SELECT * FROM history WHERE message_id = ?1", id)) do
+      if row.article <= 0 then fit_remembered(db, row) end
+      mend_articles(db, db:rows(UNMENDED .. " AND id = ?1", row.article))
     end
   end
 end
 
----@param db tw.news.Database # in the write transaction, with the tables of format 1
-return function(db)
-  local groups, stale = {}, {}
-  for _, group in ipairs(db:rows "SELECT name, id, status FROM groups") do
-    groups[group.name] = group
-  end
-  for article in each(db, ARTICLES, "id", 0) do
-    mend_article(db, article, groups, stale)
-  end
-  fit_remembered_ids(db)
-  rethread(db, stale)
+local HEAD = [[SELECT head, articles.xref AS xref, newsgroups, id, unmended
+  FROM overview JOIN articles ON id = article CROSS JOIN counters WHERE place = ?1]]
+
+---An article's head as it will be stored once the upgrade is done.
+---@param db tw.news.Database
+---@param place integer
+---@return string?
+function upgrade.head(db, place)
+  local old = db:rows(HEAD, place)[1]
+  if not old or old.id > old.unmended then return old and old.head end
+  return (dot.stuff(mended_head(old, groups_in(db))))
 end
+
+---The same for a page of one group's heads, each after its number and a space and before a NUL.
+---@param db tw.news.Database
+---@param base integer
+---@param page string
+---@return string
+function upgrade.heads(db, base, page)
+  local heads = {}
+  for number in page:gmatch "(%d+) [^\0]*" do
+    local head = upgrade.head(db, base + tonumber(number))
+    heads[#heads + 1] = head and number .. " " .. head .. "\0"
+  end
+  return table.concat(heads)
+end
+
+return upgrade
