@@ -60,6 +60,7 @@ end
 ---@param text string
 ---@return string[] answers # in the order of the recipients
 function delivery.file(conn, mail, text)
+  tw.pace() -- a large message has just been copied, and is about to be again
   local head = Article.parse(text:sub(1, text:find("\r\n\r\n", 1, true) or -1))
   local answers, filed = {}, {}
   for index, to in ipairs(mail) do

@@ -43,6 +43,7 @@ function schema.show(value)
 end
 
 local function child(key, name)
+  if math.type(name) == "integer" then return key .. "[" .. name .. "]" end
   if type(name) == "string" and name:find "^[%a_][%w_]*$" then
     return key == "" and name or key .. "." .. name
   end
@@ -62,6 +63,22 @@ end
 local function is_null(value)
   local json = package.loaded["tidewheel.json"]
   return json and value == json.null
+end
+
+local ITEMS_AT_A_TIME, items_seen = 256, 0
+
+---A client's data can hold very many items, so other fibers get their turns while it is checked.
+---The core is not required here, since rules also serve threads and programs that have no loop.
+---@param rule tw.Rule
+local function pace(rule)
+  local core = rule.for_data and package.loaded["tidewheel.core"]
+  if core and core.current() and coroutine.isyieldable() then core.pace() end
+end
+
+---@param rule tw.Rule
+local function count_item(rule)
+  items_seen = (items_seen + 1) % ITEMS_AT_A_TIME
+  if items_seen == 0 then pace(rule) end
 end
 
 ---Gives the value as the program uses it: sizes in bytes, durations in milliseconds, tables copied
@@ -129,6 +146,7 @@ end
 
 ---As `try`, for data from a client. JSON's null stands for a missing value, and false does not. An
 ---open record takes any other key. A message quotes only the start of a long value.
+---In a fiber it lets others run while it checks a large value.
 ---@param rule tw.Rule
 ---@param value any
 ---@param subject? string # what a message calls the whole value
@@ -317,6 +335,7 @@ schema.code = schema.kind("code", "a Lua file, a module or a value", function(va
 end)
 
 local function check_item(rule, item, key)
+  count_item(rule)
   if not item or is_null(item) then rule = schema.derive(rule, { required = true }) end
   return schema.check(rule, item, key)
 end
@@ -329,6 +348,7 @@ schema.list = schema.kind("list", "a list", function(value, rule, key)
       fail("%s must be a list, but has the key %s", key, schema.show(index))
     end
     length = length + 1
+    if length % ITEMS_AT_A_TIME == 0 then pace(rule) end
   end
   check_length(length, "item", rule, key)
   if rule.for_data then setmetatable(list, getmetatable(value)) end -- an empty array stays one
@@ -370,6 +390,7 @@ schema.record = schema.kind("record", "a table", function(value, rule, key)
     if not rule.fields[name] then
       refuse_unknown(name, rule, key)
       record[name] = item
+      count_item(rule)
     end
   end
   for name, field in pairs(rule.fields) do

@@ -328,6 +328,7 @@ function SqlStore:deliver(text, group)
   local new, problem
   if #text > PARSED_ON_LOOP and tw.current() then
     new, problem = tw.offload("tidewheel.news.mail.message", "receive", text)
+    tw.pace() -- between its copy from that thread and its copy to the writer's
   else
     new, problem = require("tidewheel.news.mail.message").receive(text)
   end
