@@ -103,6 +103,7 @@ LINT_PACKAGES=(
 FUZZ_PACKAGES=(
   clang
   libclang-rt-dev
+  libglib2.0-dev
   liblua5.4-dev
   libsimdjson-dev
   pkg-config

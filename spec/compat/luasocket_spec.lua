@@ -190,6 +190,11 @@ describe("with the LuaSocket adapter", function()
       assert.equal(sent, total:await())
     end)
 
+    it("knows its family", function(t)
+      local client <close> = assert(socket.connect("127.0.0.1", t:listen(support.prompted()).port))
+      assert.equal("inet4", client:getfamily())
+    end)
+
     it("is closed by the collector", function(t)
       local left = false
       local listener = t:listen(function(conn) left = not conn:read_line() end)

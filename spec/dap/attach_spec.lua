@@ -299,6 +299,36 @@ describe("an editor that has attached", function()
   end)
 end)
 
+describe("a request with wrong arguments", function()
+  local COMMANDS = [[initialize attach setBreakpoints setExceptionBreakpoints threads stackTrace
+    source scopes variables exceptionInfo setVariable evaluate cancel pause]]
+  local NAMES = [[threadId frameId variablesReference sourceReference source breakpoints filters
+    startFrame levels filter start count name value expression pathMappings]]
+
+  it("is answered, and leaves the stopped fiber as it was", function(t)
+    local editor, stop, client, server = stopped_at(t, 5)
+    local file = { path = server:path "shop.lua" }
+    -- stylua: ignore
+    local values = {
+      0, 1, -1, 0.5, math.maxinteger, math.mininteger, true, "", "%", "\0", ":", "[1]", "indexed", {},
+      { 1 }, { {} }, { { line = -1 } }, { { line = math.maxinteger, logMessage = "{" } }, file,
+      { path = "" }, stop.frame.id, editor:scopes(stop.frame).Locals.variablesReference,
+      editor:evaluate("{ 1, 2 }").variablesReference,
+    }
+    math.randomseed(1)
+    for command in COMMANDS:rep(30, " "):gmatch "%S+" do
+      local arguments = {}
+      for name in NAMES:gmatch "%S+" do
+        arguments[name] = values[math.random(#values + 8)]
+      end
+      local response = editor:try(command, arguments)
+      assert.not_matches("%.lua:%d+: ", response.message or "")
+    end
+    editor:ask("continue", stop)
+    assert.equal("42", client:read_line())
+  end)
+end)
+
 describe("the protocol's own test client", function()
   it("attaches, hits a breakpoint, looks, steps and leaves", function(t)
     local server = repl.shop(t)

@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <execinfo.h>
 #include <fcntl.h>
+#include <link.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <string.h>
@@ -52,6 +53,14 @@ static bool is_due(int sort, const char *name)
     return due;
 }
 
+/* GLib, beneath GMime, ends the process when it cannot allocate, and has no other mode. */
+static bool is_glib(void *caller)
+{
+    struct dl_find_object found;
+    return is_armed(ALLOCATION) && _dl_find_object(caller, &found) == 0 &&
+           strstr(found.dlfo_link_map->l_name, "/libglib-");
+}
+
 /* Linux passes integers and pointers alike, so one signature does for all of these. */
 typedef long (*any_function)(long, long, long, long, long, long);
 
@@ -67,7 +76,8 @@ typedef long (*any_function)(long, long, long, long, long, long);
         errno = (error);                                                                       \
         return (result);                                                                       \
     }
-#define ALLOCATOR(name) INTERPOSE(name, is_due(ALLOCATION, #name), ENOMEM, 0)
+#define ALLOCATOR(name) \
+    INTERPOSE(name, !is_glib(__builtin_return_address(0)) && is_due(ALLOCATION, #name), ENOMEM, 0)
 #define CALL_IF(name, condition, error) \
     INTERPOSE(name, is_armed(SYSTEM_CALL) && (condition) && is_due(SYSTEM_CALL, #name), error, -1)
 #define CALL(name, error) CALL_IF(name, true, error)

@@ -20,7 +20,17 @@ local SANITIZED = os.getenv "TIDEWHEEL_SANITIZE"
 local MAX_GROWTH = (SANITIZED and 24 or 16) * MiB
 local MAX_CPU_MS = SANITIZED and 10000 or 3000
 
-local EXCHANGES = { [site.HTTP] = bystander.http(), [site.NNTP] = bystander.nntp }
+local function ask_lmtp(client)
+  client.greeting = client.greeting or client:read_line()
+  assert.matches("^250 ", client:ask "NOOP")
+end
+
+local EXCHANGES = {
+  [site.HTTP] = bystander.http(),
+  [site.ROUTES] = bystander.http(),
+  [site.NNTP] = bystander.nntp,
+  [site.LMTP] = ask_lmtp,
+}
 
 local function ask_line(client) assert.equal("taken", client:ask "hello") end
 

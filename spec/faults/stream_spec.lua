@@ -54,6 +54,18 @@ return function(conn)
 end
 ]]
 
+-- A permit that is lost leaves the next client waiting.
+local GUARDS = [[
+local tw = require "tidewheel"
+local mutex, semaphore, gate = tw.mutex(), tw.semaphore(), tw.gate(1)
+return function(conn)
+  local _lock <close> = mutex:guard()
+  local _permit <close> = semaphore:guard()
+  local _pass <close> = assert(gate:guard())
+  conn:write(assert(conn:read_line()), "\r\n")
+end
+]]
+
 -- More than the pool of coroutines holds.
 local CROWD = [[
 local tw = require "tidewheel"
@@ -98,6 +110,13 @@ describe("a stream:", function()
     files = { ["handler.lua"] = FIBERS },
     exchange = echo,
     calls = { "read" },
+  })
+
+  sweep.specs(it, "work under locks", {
+    server = SERVER,
+    files = { ["handler.lua"] = GUARDS },
+    exchange = echo,
+    calls = {},
   })
 
   sweep.specs(it, "a crowd of fibers", {

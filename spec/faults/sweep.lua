@@ -44,7 +44,8 @@ end
 return Probe
 ]]
 
-local CONFIG = [[return { servers = { %s, { listen = "127.0.0.1:0", protocol = "probe.lua" } } }]]
+local CONFIG = [[return { control = "control",
+  servers = { %s, { listen = "127.0.0.1:0", protocol = "probe.lua" } } }]]
 
 ---Ends an exchange whose reply misleads. Any other error in one is a clear failure, and allowed.
 function sweep.wrong(format, ...) error { wrong = format:format(...) } end
@@ -127,7 +128,8 @@ function Run:has_more_descriptors() return self:descriptors() > self.open end
 
 function Run:await_baseline()
   settle(function()
-    for name, value in pairs(self:stats()) do
+    local leaves_garbage = self.case.collected and self.failed == "Lua"
+    for name, value in pairs(self:stats(leaves_garbage and "collect" or nil)) do
       local before = self.baseline[name]
       if value > before then return ("%s %d -> %d"):format(name, before, value) end
     end
@@ -171,6 +173,7 @@ function Run:attempt(sort, name, n)
 end
 
 function Run:__close()
+  if self.companion then self.companion:close() end
   self.orders:close()
   self.probe:close()
   self.server:close()
@@ -188,6 +191,7 @@ local function start(case)
   self.orders = assert(io.open(self.server.folder.path .. "/orders", "r+b"))
   self.orders:setvbuf "no"
   self.probe = assert(peer.connect(self.server[2].address))
+  self.companion = case.beside and case.beside(self.server)
   for _ = 1, 3 do -- modules, threads and pools come with the first exchanges, and stay
     self:serve_healthy_client()
   end
@@ -239,7 +243,8 @@ local function run_sweep(case, sort, wanted)
 end
 
 ---Declares two specs. `case` has a `server` (its settings as Lua), its `files`, `exchange(client)`,
----and `calls`, the system calls that must be among those made to fail.
+---and `calls`, the system calls that must be among those made to fail. `beside(server)` may
+---start something more, and return it to be closed. `collected` leaves sockets to the collector.
 function sweep.specs(it, name, case)
   for sort, wanted in pairs { allocation = { "Lua", "malloc" }, ["system call"] = case.calls } do
     local title = ("%s survives the failure of each %s"):format(name, sort)

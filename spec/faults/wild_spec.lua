@@ -56,6 +56,10 @@ describe("a call with wrong arguments", function()
         "tidewheel.core.postgres.parse",
         "http2_stream:write",
         "deflater:__close",
+        "frame:decode",
+        "service:idle",
+        "cosocket:receiveuntil",
+        "luasocket:receive",
       })
     do
       assert.is_true(called[name], name .. " was not called")

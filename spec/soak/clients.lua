@@ -133,6 +133,51 @@ local function use_news(visit)
   visit:repeatedly(function() return (random(4) == 1 and post or read_news)(visit, client) end)
 end
 
+---A delivery joins the posts, so it is read, searched for and checked as they are.
+local function deliver_mail(visit)
+  local client = visit:connect(visit.listener, visit.tls)
+  local function is_answered(line, status)
+    local answer = assert(client:ask(line), "no answer")
+    while answer:find "^2[25]0%-" or answer:find "^220 " do
+      answer = assert(client:read_line(), "no answer")
+    end
+    if answer:find "^421 " then return not visit:dismissed() end
+    visit:expect(status, answer:sub(1, 3), line:sub(1, 40))
+    return true
+  end
+  visit:repeatedly(function()
+    for _, line in ipairs { "LHLO mx", "MAIL FROM:<>", "RCPT TO:<list>", "DATA" } do
+      if not is_answered(line, line == "DATA" and "354" or "250") then return true end
+    end
+    local all = visit.load.posts
+    local number = #all + 1
+    all[number] = false
+    all[number] = is_answered(posts.text(number) .. ".", "250")
+    return not all[number]
+  end)
+end
+
+local function search(visit)
+  local client = visit:connect(visit.listener, visit.tls)
+  visit:repeatedly(function()
+    local number = random(#visit.load.posts + 1)
+    if not visit.load.posts[number] then return false end
+    local response = http.get(client, ("/search?q=b:post_%d"):format(number))
+    check(visit, response, posts.id(number))
+    return response.headers.connection == "close" and visit:dismissed()
+  end)
+end
+
+local function relay(visit)
+  local client = visit:connect(visit.listener, visit.tls)
+  visit:repeatedly(function()
+    local line = ("x"):rep(random(2)) .. random(1 << 40)
+    local answer = assert(client:ask(line), "no answer")
+    if answer == "bye" then return visit:dismissed() end
+    visit:expect(line, answer, "the frame")
+  end)
+end
+
 ---Most of the reply has to wait in the spool. One time in three, the client leaves halfway.
 local function read_slowly(visit)
   local client = visit:connect(visit.listener, visit.tls)
@@ -166,6 +211,9 @@ return {
   },
   { name = "a WebSocket", protocol = "WebSocket", run = chat, requests = 40, pause = 50 },
   { name = "a newsreader", protocol = "NNTP", run = use_news, requests = 20, pause = 100 },
+  { name = "a mail server", protocol = "LMTP", run = deliver_mail, requests = 5, pause = 400 },
+  { name = "a searcher", protocol = "search", run = search, requests = 10, pause = 200 },
+  { name = "a client with frames", protocol = "frames", run = relay, requests = 20, pause = 100 },
   { name = "a slow reader", protocol = "slow", run = read_slowly, requests = 1, pause = 300 },
   { name = "a slow writer", protocol = "slow", run = write_slowly, requests = 1, pause = 100 },
 }

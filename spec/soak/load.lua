@@ -1,6 +1,7 @@
 --- Runs the clients, and decides whether a visit that failed had an excuse.
 local clients = require "spec.soak.clients"
 local peer = require "spec.support.peer"
+local site = require "spec.soak.site"
 local tw = require "tidewheel"
 
 local PATIENCE = 60000 -- for one request
@@ -57,7 +58,7 @@ Load.__index = Load
 function Load:visit(client, tls, requests)
   local visit = { load = self, protocol = client.protocol, pause = client.pause, tls = tls }
   visit.requests, visit.saw_reload = requests, self.reloading
-  visit.listener = self.server[(client.protocol == "NNTP" and 3 or 1) + (tls and 1 or 0)]
+  visit.listener = self.server[(site.LISTENERS[client.protocol] or 1) + (tls and 1 or 0)]
   self.visits[setmetatable(visit, Visit)] = true
   local ok, failure = pcall(client.run, visit)
   self.visits[visit] = nil

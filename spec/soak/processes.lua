@@ -37,4 +37,16 @@ function processes.freeze(pid)
   return ports
 end
 
+local MAX_STORE_FILES = 24
+
+---How many a worker holds depends on whether searches have ever overlapped in it, since SQLite keeps
+---a closed connection's descriptor for the next. More than those could explain are not counted.
+function processes.count_store_files(pid)
+  local count = 0
+  for _, open in ipairs(files.descriptors(pid)) do
+    if open.target:find "/news%.db" then count = count + 1 end
+  end
+  return math.min(count, MAX_STORE_FILES)
+end
+
 return processes

@@ -25,7 +25,7 @@ local function measure(server, pooled)
   local held = { ["master's descriptors"] = count_descriptors(status.pid) }
   local function note(name, value) held[name] = math.max(held[name] or 0, value) end
   for _, worker in ipairs(status.workers) do
-    note("descriptors", count_descriptors(worker.pid) - (pooled and pooled() or 0))
+    note("descriptors", count_descriptors(worker.pid) - (pooled and pooled(worker.pid) or 0))
     for _, name in ipairs(GAUGES) do
       note(name, worker[name])
     end
@@ -45,7 +45,7 @@ end
 
 ---Measures a server whose configuration has `control = "control"`. Returns a function that waits
 ---until it holds no more than that again, and fails if it never does.
----`pooled()` counts the descriptors that a worker keeps on purpose, such as those to a database.
+---`pooled(pid)` counts the descriptors that a worker keeps on purpose, such as those to a database.
 function baseline.take(server, pooled)
   local before = measure(server, pooled)
   return function()

@@ -21,21 +21,39 @@ Stream.__index = Stream
 ---Gives the time that one wait may take, in milliseconds, or nil for no limit.
 ---@alias tw.CompatPatience fun(): number?
 
+---The stream owns the connection from the first, so that the collector closes it after any error.
+---@async
+---@param stream tw.CompatStream
+local function dial(stream, address)
+  local conn, problem, code = tw.connect(address, { timeout = false })
+  stream.conn = conn or false --[[@as tw.Connection]]
+  return conn, problem, code
+end
+
 ---@async
 ---@param address string
 ---@param ms? number
 ---@return tw.CompatStream? stream
 ---@return string? phrase
 function Stream.connect(address, ms)
-  local conn, problem = common.within(ms, tw.connect, address, { timeout = false })
+  local stream = setmetatable({
+    conn = false,
+    sent = 0,
+    received = 0,
+    input = "",
+    at = 1,
+    reading = false,
+    writing = false,
+  }, Stream)
+  local conn, problem = common.within(ms, dial, stream, address)
   if not conn then return nil, problem end
   conn:set_timeouts { idle = false } -- the libraries have timeouts of their own
-  local stream =
-    { conn = conn, sent = 0, received = 0, input = "", at = 1, reading = false, writing = false }
-  return setmetatable(stream, Stream), nil
+  return stream, nil
 end
 
-function Stream:close() self.conn:close() end
+function Stream:close()
+  if self.conn then self.conn:close() end
+end
 
 Stream.__gc = Stream.close -- libraries leave a socket to the collector when they raise
 

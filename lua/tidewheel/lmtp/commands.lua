@@ -97,8 +97,9 @@ function commands.NOOP() return OK end
 function commands.VRFY() return "252 2.5.0 Try RCPT" end
 
 ---@async
-function commands.STARTTLS(conn)
+function commands.STARTTLS(conn, argument)
   if not offers_tls(conn) then return "502 5.5.1 TLS is not on offer" end
+  if argument ~= "" then return "501 5.5.4 STARTTLS takes no argument" end
   local tls = conn["tw.options"].starttls
   if not conn:can_start_tls(tls) then return "454 4.7.0 TLS is not available just now" end
   conn["lmtp.greeted"], conn["lmtp.mail"] = nil, nil -- RFC 3207 section 4.2

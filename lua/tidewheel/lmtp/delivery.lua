@@ -67,7 +67,8 @@ function delivery.file(conn, mail, text)
     local group = recipients.group(to.route, head)
     local envelope = { sender = mail.sender, recipient = to.address, group = group }
     local answer = filed[group] or group and attempt(conn, envelope, text) or NO_LIST
-    if group and answer:find "^2" then filed[group] = answer end
+    -- Only a filter could give another of the group's recipients a better answer.
+    if group and (answer:find "^2" or not conn["tw.options"].filter) then filed[group] = answer end
     answers[index] = answer
     log.info("%s: mail from <%s> to <%s>: %s", tostring(conn), mail.sender, to.address, answer)
   end

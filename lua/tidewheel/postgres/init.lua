@@ -121,9 +121,9 @@ Transaction.__close = give_back
 ---@return tw.postgres.Transaction? lease, string? message, string? code
 local function reserve(pool, deadline)
   core.check_wait "query"
+  local lease = setmetatable({ pool = pool, session = false, is_set_up = false }, Transaction)
   local acquired, problem, code = take_permit(pool.permits, deadline)
   if not acquired then return nil, pool.label .. ": " .. problem, code end
-  local lease = setmetatable({ pool = pool, session = false, is_set_up = false }, Transaction)
   return lease
 end
 

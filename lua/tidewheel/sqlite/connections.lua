@@ -30,7 +30,7 @@ end
 
 ---One of the set's places, until it is closed.
 ---@class tw.sqlite.Lease
----@field connection tw.sqlite.Connection
+---@field connection tw.sqlite.Connection|false
 ---@field package set tw.sqlite.Connections
 ---@field package is_set_up? true
 local Lease = {}
@@ -45,6 +45,7 @@ end
 ---@async
 function Lease:__close()
   local set, connection = self.set, self.connection
+  if not connection then return set.permits:release() end
   if connection:state() == "open" then pcall(roll_back, connection) end
   local is_clean = self.is_set_up and connection:state() == "idle" and not connection:take_mark()
   if is_clean and not set.closed then
@@ -62,11 +63,14 @@ end
 ---@return any ...
 function Connections:with(ms, use, ...)
   local deadline = core.now() + ms
+  -- It is made first, so that no permit is lost if memory runs out.
+  local lease = setmetatable({ set = self, connection = false }, Lease)
   local acquired, refusal, why = take_permit(self.permits, deadline)
   if not acquired then return nil, refusal, why end
+  local _lease <close> = lease
   local kept = table.remove(self.idle)
   local connection = kept or binding.connect(self.path, self.writes)
-  local lease <close> = setmetatable({ set = self, connection = connection }, Lease)
+  lease.connection = connection
   if self.closed then return nil, "the database is closed", "closed" end
   if not kept then
     local ok, problem, code = connection:call("script", deadline - core.now(), self.settings)

@@ -504,4 +504,64 @@ add(
   }
 )
 
+add({ name = "frames", listener = site.FRAMES, taken = "taken", answer = first_word }, {
+  {
+    "max_frame",
+    limit = MiB,
+    input = function(size) return padded("~\r\n", size) end,
+    refused = "too_long",
+  },
+})
+
+local ENVELOPE = "LHLO mx\r\nMAIL FROM:<>\r\n"
+
+add({ name = "LMTP", listener = site.LMTP, taken = "252" }, {
+  {
+    "max_line",
+    limit = 2 * KiB,
+    input = function(size) return padded("VRFY ~\r\n", size) end,
+    answer = word_after "220",
+    refused = "500",
+  },
+  {
+    "max_recipients",
+    limit = 1000,
+    far = 20000,
+    input = function(count) return ENVELOPE .. times("RCPT TO:<list>\r\n", count) .. "VRFY\r\n" end,
+    answer = function(client)
+      local code
+      repeat
+        code = first_word(client):sub(1, 3)
+      until code ~= "220" and code ~= "250"
+      return code
+    end,
+    refused = "452",
+  },
+})
+
+local function search(query) return head("GET /archive/demo.one/?q=" .. query) end
+
+add({ name = "routes", listener = site.ROUTES, taken = 200, answer = status }, {
+  {
+    "a route's max_body",
+    limit = 4 * KiB,
+    input = function(size) return post("/", times("x", size)) end,
+    refused = 413,
+  },
+  {
+    "the words of a search",
+    limit = 256,
+    far = 2000,
+    input = function(count) return search(times("x+", count)) end,
+    refused = 400,
+  },
+  {
+    "the brackets of a search",
+    limit = 8,
+    far = 4000,
+    input = function(count) return search(times("(", count) .. "x") end,
+    refused = 400,
+  },
+})
+
 return rows

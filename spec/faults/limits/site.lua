@@ -8,14 +8,21 @@ local peer = require "spec.support.peer"
 local server = require "spec.support.server"
 local tw = require "tidewheel"
 
-local site = { HTTP = 1, NNTP = 2, LINES = 3, BALANCED = 4 }
+local site = { HTTP = 1, NNTP = 2, LINES = 3, BALANCED = 4, FRAMES = 5, LMTP = 6, ROUTES = 7 }
 
-local CONFIG = [[return { control = "control", max_memory = "16MiB", servers = {
+local CONFIG = [[local store = %q
+return { control = "control", max_memory = "16MiB", servers = {
   { listen = "127.0.0.1:0", protocol = "http", app = "app.lua" },
-  { listen = "127.0.0.1:0", protocol = "nntp", store = %q, posting = true,
+  { listen = "127.0.0.1:0", protocol = "nntp", store = store, posting = true,
     cleartext_login = true, users = function() return false end },
   { listen = "127.0.0.1:0", protocol = "lines.lua" },
   { listen = "127.0.0.1:0", protocol = "lines.lua", proxy_protocol = { "127.0.0.1" } },
+  { listen = "127.0.0.1:0", protocol = "frames.lua" },
+  { listen = "127.0.0.1:0", protocol = "lmtp", store = store, recipients = { list = "demo.one" } },
+  { listen = "127.0.0.1:0", protocol = "http", routes = {
+    ["/"] = { app = "app.lua", max_body = "4KiB" },
+    ["/archive/"] = { archive = store },
+  } },
 } }]]
 
 local APP = [[
@@ -52,6 +59,17 @@ return function(conn)
 end
 ]]
 
+local FRAMES = [[
+local Line = require("tidewheel.frame").upto "\r\n"
+return function(conn)
+  while true do
+    local line, _, failure = conn:read_frame(Line)
+    conn:write(failure or "taken", "\r\n")
+    if not line then return end
+  end
+end
+]]
+
 local function connect(started, index) return assert(peer.connect(started[index].address)) end
 
 ---The worker's `tw.stats()`.
@@ -72,7 +90,7 @@ end
 function site.start()
   local store = tw.run(news.site, {}, "demo.one")
   local contents = { ["config.lua"] = CONFIG:format(store.path) }
-  contents["app.lua"], contents["lines.lua"] = APP, LINES
+  contents["app.lua"], contents["lines.lua"], contents["frames.lua"] = APP, LINES, FRAMES
   -- By default ASan keeps 256 MiB of freed memory, which would hide all else.
   local env = { ASAN_OPTIONS = "quarantine_size_mb=4:" .. (os.getenv "ASAN_OPTIONS" or "") }
   local started = server.start(contents, { env = env })

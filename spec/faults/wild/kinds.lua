@@ -129,6 +129,34 @@ function kinds.store()
 end
 function kinds.subscription() return require("tidewheel.shared").subscribe "topic" end
 
+function kinds.frame()
+  local frame = require "tidewheel.frame"
+  return frame.record { { "a", frame.list(frame.u8, frame.upto "\r\n") }, { "b", frame.rest } }
+end
+
+function kinds.gate() return tw.gate(1) end
+
+function kinds.service()
+  local catch = tw.future()
+  tw.service("wild", function(service) catch:resolve(service) end)
+  require("tidewheel.internal.system.services").start(0)
+  return catch:await()
+end
+
+---The cage allows no `connect`, so the adapter is handed a connection that is made already.
+local function connected(socket)
+  local connect = tw.connect
+  function tw.connect()
+    tw.connect = connect
+    return connection "line\r\n"
+  end
+  assert(socket:connect("127.0.0.1", 0))
+  return socket
+end
+
+function kinds.cosocket() return connected(require("tidewheel.compat.ngx.socket").tcp()) end
+function kinds.luasocket() return connected(require("tidewheel.compat.luasocket.tcp").new()) end
+
 kinds.semaphore, kinds.mutex, kinds.future = tw.semaphore, tw.mutex, tw.future
 kinds.event, kinds.fiber_local, kinds.router = tw.event, tw.fiber_local, http.router
 

@@ -121,6 +121,22 @@ describe("search", function()
       end
     end)
 
+    it("answers or refuses any text as a query, in " .. engine, function(t)
+      local store, pieces = filled(t, { { "list", MAIL } }), { " ", " ", "\0", "\255", "\204\129" }
+      for piece in ([[( ) NOT OR AND - + " ' \ * : & ! < > s: b: d: mid: tide é 潮 2024 .. 0000]]):gmatch "%S+" do
+        pieces[#pieces + 1] = piece
+      end
+      math.randomseed(1)
+      for _ = 1, 300 do
+        local query = ""
+        for _ = 1, math.random(8) do
+          query = query .. pieces[math.random(#pieces)]
+        end
+        local result, _, code = store:search { query = query, excerpts = true }
+        assert(result or code == "bad_query", query)
+      end
+    end)
+
     it("follows posts, crossposts, removals and drops in " .. engine, function(t)
       local store, name = filled(t, { { "list", MAIL }, { "other", { MAIL[2] } } })
       assert.equal("a", found(store, "water", { groups = { "other" } }))

@@ -75,6 +75,8 @@ function Tcp:getpeername()
   return tcp.split(self.stream.conn:peer())
 end
 
+function Tcp:getfamily() return select(3, Tcp.getpeername(self)) == "inet6" and "inet6" or "inet4" end
+
 ---Tidewheel tunes its own sockets, so an option is accepted and has no effect.
 function Tcp:setoption() return 1 end
 
@@ -85,6 +87,7 @@ for name, remedy in pairs {
   getfd = "wait with socket.select",
   setfd = "make a connection of a descriptor with tw.adopt",
   getoption = "it tunes its own sockets",
+  setstats = "count the bytes yourself",
   getsockname = "a connection knows only its peer",
 } do
   Tcp[name] = common.lacking("LuaSocket's " .. name, remedy)

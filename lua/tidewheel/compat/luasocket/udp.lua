@@ -70,7 +70,7 @@ function Udp:receive(size)
   return data, not data and problem or nil
 end
 
-for _, name in ipairs { "setoption", "getoption", "getfd" } do
+for _, name in ipairs { "setoption", "getoption", "getfd", "getpeername", "getfamily" } do
   Udp[name] = common.lacking("LuaSocket's udp:" .. name, "use tw.udp")
 end
 

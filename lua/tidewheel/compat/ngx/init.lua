@@ -41,6 +41,22 @@ for i, name in ipairs(LEVELS) do
   ngx[name] = i - 1
 end
 
+ngx.OK, ngx.ERROR, ngx.AGAIN, ngx.DONE, ngx.DECLINED = 0, -1, -2, -4, -5
+
+-- Were one missing, a library would compare a status with nil and never find it.
+local STATUSES = [[
+  CONTINUE=100 SWITCHING_PROTOCOLS=101 OK=200 CREATED=201 ACCEPTED=202 NO_CONTENT=204
+  PARTIAL_CONTENT=206 SPECIAL_RESPONSE=300 MOVED_PERMANENTLY=301 MOVED_TEMPORARILY=302 SEE_OTHER=303
+  NOT_MODIFIED=304 TEMPORARY_REDIRECT=307 PERMANENT_REDIRECT=308 BAD_REQUEST=400 UNAUTHORIZED=401
+  PAYMENT_REQUIRED=402 FORBIDDEN=403 NOT_FOUND=404 NOT_ALLOWED=405 NOT_ACCEPTABLE=406
+  REQUEST_TIMEOUT=408 CONFLICT=409 GONE=410 UPGRADE_REQUIRED=426 TOO_MANY_REQUESTS=429 CLOSE=444
+  ILLEGAL=451 INTERNAL_SERVER_ERROR=500 NOT_IMPLEMENTED=501 METHOD_NOT_IMPLEMENTED=501
+  BAD_GATEWAY=502 SERVICE_UNAVAILABLE=503 GATEWAY_TIMEOUT=504 VERSION_NOT_SUPPORTED=505
+  INSUFFICIENT_STORAGE=507]]
+for name, status in STATUSES:gmatch "(%S+)=(%d+)" do
+  ngx["HTTP_" .. name] = tonumber(status)
+end
+
 function ngx.log(level, ...)
   local parts = table.pack(...)
   for i = 1, parts.n do
@@ -78,7 +94,7 @@ for name, remedy in pairs {
   resp = REPLY,
   location = "call the other app, or use tidewheel.http.client",
   thread = "use tw.nursery",
-  timer = "use tw.service, tw.fiber or tw.ticker",
+  timer = "use tw.fiber, tw.ticker or tw.service",
   worker = "use tw.service for background work",
 } do
   local function member(_, key) return common.lacking(("ngx.%s.%s"):format(name, key), remedy) end

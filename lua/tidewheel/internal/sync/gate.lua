@@ -61,8 +61,9 @@ end
 ---@return "overloaded"? code
 function Gate:guard(timeout)
   if timeout then arguments.refuse_timeout "guard" end
+  local permit = guard(self, self.release)
   local acquired, problem, code = self:acquire()
-  return acquired and guard(self, self.release), problem, code
+  return acquired and permit, problem, code
 end
 
 return Gate

@@ -15,6 +15,7 @@ end
 
 Guard.__close = Guard.release
 
+---Make it before acquiring: if memory ran out in between, nobody would ever release.
 ---@param holder any
 ---@param undo fun(holder: any)
 ---@return tw.Guard

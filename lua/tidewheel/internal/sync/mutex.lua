@@ -59,8 +59,9 @@ end
 ---@return tw.Guard
 function Mutex:guard(timeout)
   if timeout then arguments.refuse_timeout "guard" end
+  local lock = guard(self, self.unlock)
   self:lock()
-  return guard(self, self.unlock)
+  return lock
 end
 
 ---@return tw.Fiber?

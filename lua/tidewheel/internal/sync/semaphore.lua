@@ -44,8 +44,9 @@ end
 ---@return tw.Guard
 function Semaphore:guard(timeout)
   if timeout then arguments.refuse_timeout "guard" end
+  local permit = guard(self, self.release)
   self:acquire()
-  return guard(self, self.release)
+  return permit
 end
 
 ---@return integer permits
