@@ -227,9 +227,15 @@ describe("with the ngx adapter", function()
     assert.is_true(before <= now and now < after + 1)
   end)
 
-  plain_it("has the constants that libraries compare with", function()
-    assert.same({ 0, -1, 200, 507 }, { ngx.OK, ngx.ERROR, ngx.HTTP_OK, ngx.HTTP_INSUFFICIENT_STORAGE })
-  end)
+  plain_it(
+    "has the constants that libraries compare with",
+    function()
+      assert.same(
+        { 0, -1, 200, 507 },
+        { ngx.OK, ngx.ERROR, ngx.HTTP_OK, ngx.HTTP_INSUFFICIENT_STORAGE }
+      )
+    end
+  )
 
   plain_it("says what to use for what it lacks", function()
     assert.matches("ngx.timer.at is not .* tw.fiber", loop.raised(ngx.timer.at, 0, print))

@@ -202,7 +202,10 @@ describe("an editor that has attached", function()
     it("debugs both masters' workers in an upgrade, and the rest when it " .. ending, function(t)
       local editor, stop, client, server = stopped_at(t, 5)
       local function await_threads(count)
-        wait.till(count .. " threads", function() return #editor:ask("threads").threads == count end)
+        wait.till(
+          count .. " threads",
+          function() return #editor:ask("threads").threads == count end
+        )
       end
       local successor = server:upgrade(t)
       await_threads(3)

@@ -29,7 +29,8 @@ end
 
 describe("with a server behind it,", function()
   local upstream
-  local site = { ["config.lua"] = ("return { servers = { %s, %s } }"):format(web.SERVER, web.SERVER) }
+  local site =
+    { ["config.lua"] = ("return { servers = { %s, %s } }"):format(web.SERVER, web.SERVER) }
   for name, text in pairs(web.FILES) do
     site[name] = text
   end

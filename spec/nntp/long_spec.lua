@@ -53,7 +53,8 @@ describe("a long NNTP response", function()
     local client, site, listener = support.serve(t)
     local healthy, messages = support.bystander(t, listener), {}
     for n = 1, 300 do
-      messages[n] = news.message(n):gsub("Subject:", "%0" .. (" " .. ("s"):rep(800) .. "\n"):rep(50))
+      messages[n] =
+        news.message(n):gsub("Subject:", "%0" .. (" " .. ("s"):rep(800) .. "\n"):rep(50))
     end
     support.import(site, "demo.one", messages)
     client:expect("GROUP demo.one", "211", "OVER 1-", "224")

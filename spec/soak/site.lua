@@ -87,7 +87,9 @@ return Relay
 ---An editor with a breakpoint that each frame passes, and whose condition is never true.
 function site.attach_editor(started)
   local editor = dap.attach({ own = function(_, value) return value end }, started)
-  assert(editor:break_at(started:path "relay.lua", { line = 5, condition = "not line" })[1].verified)
+  assert(
+    editor:break_at(started:path "relay.lua", { line = 5, condition = "not line" })[1].verified
+  )
   return editor
 end
 

@@ -96,7 +96,10 @@ describe("the WebSocket handshake", function()
         amend(req)
         return status, headers, handler
       end
-      client_side.exchange(client_side.serve(t, app), websocket.request("/a%20b?c=d", "X-Tide: ebb"))
+      client_side.exchange(
+        client_side.serve(t, app),
+        websocket.request("/a%20b?c=d", "X-Tide: ebb")
+      )
       return (sockets:get())
     end
     local ws = seen(function() end)

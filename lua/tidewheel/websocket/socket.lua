@@ -193,7 +193,9 @@ end
 ---@return integer opcode
 ---@return string payload
 local function compress(opcode, data, window_bits)
-  local may = window_bits and #data >= WORTH_COMPRESSING and (opcode == BINARY or wire.is_text(data))
+  local may = window_bits
+    and #data >= WORTH_COMPRESSING
+    and (opcode == BINARY or wire.is_text(data))
   local smaller = may and zlib().deflate_message(data, window_bits)
   if smaller then return opcode | COMPRESSED, smaller end
   return opcode, data

@@ -123,7 +123,9 @@ describe("search", function()
 
     it("answers or refuses any text as a query, in " .. engine, function(t)
       local store, pieces = filled(t, { { "list", MAIL } }), { " ", " ", "\0", "\255", "\204\129" }
-      for piece in ([[( ) NOT OR AND - + " ' \ * : & ! < > s: b: d: mid: tide é 潮 2024 .. 0000]]):gmatch "%S+" do
+      for piece in
+        ([[( ) NOT OR AND - + " ' \ * : & ! < > s: b: d: mid: tide é 潮 2024 .. 0000]]):gmatch "%S+"
+      do
         pieces[#pieces + 1] = piece
       end
       math.randomseed(1)

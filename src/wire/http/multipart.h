@@ -5,9 +5,9 @@
 #include "support/slice.h"
 
 typedef enum tw_multipart_kind {
-    TW_MULTIPART_MORE,           /* nothing can be told until more has come */
-    TW_MULTIPART_CONTENT,        /* of the current part, or of the preamble */
-    TW_MULTIPART_HEAD, /* a delimiter, then valid fields and an empty line */
+    TW_MULTIPART_MORE,    /* nothing can be told until more has come */
+    TW_MULTIPART_CONTENT, /* of the current part, or of the preamble */
+    TW_MULTIPART_HEAD,    /* a delimiter, then valid fields and an empty line */
     TW_MULTIPART_END,
     TW_MULTIPART_BAD,
 } tw_multipart_kind;

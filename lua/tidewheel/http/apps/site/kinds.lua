@@ -62,12 +62,7 @@ return {
     is_folder = true,
   },
   archive = {
-    rule = with_options(
-      "A news store, [as pages](archive.md)",
-      "store",
-      STORE,
-      rules.ARCHIVE
-    ),
+    rule = with_options("A news store, [as pages](archive.md)", "store", STORE, rules.ARCHIVE),
     main = "store",
     make = loading "tidewheel.news.archive",
     is_folder = true,

@@ -41,7 +41,8 @@ function commands.status(master)
     row.state = (answers[worker] or worker.state == "starting") and worker.state or "stuck"
     if row.state == "serving" and worker.problem then row.state = "partial" end
     row.pid, row.slot, row.generation = worker.pid, worker.slot, worker.generation.number
-    row.uptime_seconds, row.memory_bytes = seconds_since(worker.started), process.resident_bytes(worker.pid)
+    row.uptime_seconds, row.memory_bytes =
+      seconds_since(worker.started), process.resident_bytes(worker.pid)
     workers[i] = row
   end
 
