@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <sys/uio.h>
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved */
 TW_EXPORT ssize_t preadv64v2(int fd, const struct iovec *parts, int count, off64_t at, int flags)
 {
     if (!(flags & RWF_NOWAIT))

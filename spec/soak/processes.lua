@@ -39,7 +39,7 @@ end
 
 local MAX_STORE_FILES = 24
 
----How many a worker holds depends on whether searches have ever overlapped in it, since SQLite keeps
+---How many a worker holds depends on whether its searches have ever overlapped, since SQLite keeps
 ---a closed connection's descriptor for the next. More than those could explain are not counted.
 function processes.count_store_files(pid)
   local count = 0

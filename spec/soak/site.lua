@@ -22,7 +22,8 @@ local recipients = { list = "soak.posts" }
 return { control = "control", workers = %d, servers = {
   { listen = "127.0.0.1:0", protocol = "http", app = "app.lua", access_log = "/dev/null" },
   { listen = "127.0.0.1:0", protocol = "http", tls = tls, headers = { ["x-site"] = "soak" },
-    routes = { ["/"] = { app = "app.lua" }, ["/users/"] = { rate = "100000/s", allow = "127.0.0.1" } } },
+    routes = { ["/"] = { app = "app.lua" },
+      ["/users/"] = { rate = "100000/s", allow = "127.0.0.1" } } },
   { listen = "127.0.0.1:0", protocol = "nntp", store = store, posting = true },
   { listen = "127.0.0.1:0", protocol = "nntp", store = store, posting = true, tls = tls },
   { listen = "127.0.0.1:0", protocol = "lmtp", store = store, recipients = recipients },

@@ -34,7 +34,7 @@ local put, read, type = wire.put, wire.read, type
 ---@field ["tw.is_client"]? true
 ---@field ["tw.window_bits"]? integer # if compression was agreed
 ---@field ["tw.fiber"]? tw.Fiber # that runs its handler
----@field ["tw.pong_due"] number|false|nil # the silence that ends it, if our last ping is unanswered
+---@field ["tw.pong_due"] number|false|nil # the silence that ends it, after an unanswered ping
 ---@field ["tw.busy"]? tw.Fiber|true # input waits for the app; taking it wakes the fiber
 ---@field ["tw.closing"]? true # our close frame has been sent
 ---@field ["tw.deaf"]? true # the app has closed it, and wants no more messages
@@ -193,9 +193,8 @@ end
 ---@return integer opcode
 ---@return string payload
 local function compress(opcode, data, window_bits)
-  local may = window_bits
-    and #data >= WORTH_COMPRESSING
-    and (opcode == BINARY or wire.is_text(data))
+  if not window_bits or #data < WORTH_COMPRESSING then return opcode, data end
+  local may = opcode == BINARY or wire.is_text(data)
   local smaller = may and zlib().deflate_message(data, window_bits)
   if smaller then return opcode | COMPRESSED, smaller end
   return opcode, data

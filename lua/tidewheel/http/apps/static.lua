@@ -57,7 +57,7 @@ local function conditional(req, found, file, headers, modified)
   end
 
   local field = req.method == "GET" and req.headers.range
-  -- A file and its compressed copies have one date, which cannot say of which the client has a part.
+  -- A file and its compressed copies share a date, so it cannot say which one the client has.
   local list = field
     and conditions.allow_range(req, headers.etag, not headers.vary and modified or nil)
     and ranges.parse(field, found.size)

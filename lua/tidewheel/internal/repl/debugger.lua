@@ -95,12 +95,12 @@ function Debugger:is_free() return not self.stop and (not self.step or self.step
 
 ---The fiber, and the nurseries around it, whose deadlines would cancel it.
 local function governed(fiber)
-  local fibers = {}
-  repeat
-    fibers[#fibers + 1] = fiber
-    fiber = dump.find(core.inspect(fiber).parent)
-  until not fiber or core.inspect(fiber).wait ~= "nursery"
-  return fibers
+  local fibers = { fiber }
+  while true do
+    local parent = dump.find(core.inspect(fibers[#fibers]).parent)
+    if not parent or core.inspect(parent).wait ~= "nursery" then return fibers end
+    fibers[#fibers + 1] = parent
+  end
 end
 
 local refresh

@@ -6,7 +6,7 @@ local core = require "tidewheel.core"
 
 ---@class tw.FiberLocal
 ---@field private inherits boolean
----@field private flagged? table # the values of every fiber that has set this slot to true, and no other
+---@field private flagged? table # shared by the fibers whose only value is true in this slot
 local Slot = { __name = "tw.FiberLocal" }
 Slot.__index = Slot
 

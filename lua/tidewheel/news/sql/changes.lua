@@ -56,7 +56,7 @@ local DROPPED = "x"
 ---@field number? integer # of an imported article in its group, even if it was there already
 ---@field second_id? string # that an imported article was given
 ---@field others? string[] # after a removal, the ids of other texts that came with the same id
----@field left? integer # articles, after "drop", "index" or "upgrade"; repeat it until there is none
+---@field left? integer # articles, after "drop", "index" or "upgrade"; repeat until none is left
 
 local changes = { MAX_NUMBER = MAX_NUMBER, DROPPED = DROPPED, REMOVED = REMOVED }
 
