@@ -144,6 +144,8 @@ static int l_fork(lua_State *L)
     l_must(L, child = fork(), "fork");
     if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        /* A wild write to descriptor 1 must not spoil the parent's report. */
+        l_must(L, freopen("/dev/null", "w", stdout) ? 0 : -1, "/dev/null");
         return 0;
     }
     int status = 0;

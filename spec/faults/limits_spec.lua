@@ -14,10 +14,10 @@ local websocket = require "spec.support.websocket"
 
 local it, KiB, MiB = loop.wrap(it), bytes.KiB, bytes.MiB
 
--- Most floods are of 32 MiB. The most that a row needs is about 9 MiB, to store a post of 1 MiB.
+-- Most floods are of 32 MiB. The most that a row needs is about 19 MiB, to store and index a post.
 -- The cap on time is a guard against runaway cost, not a timing.
 local SANITIZED = os.getenv "TIDEWHEEL_SANITIZE"
-local MAX_GROWTH = (SANITIZED and 24 or 16) * MiB
+local MAX_GROWTH = (SANITIZED and 30 or 24) * MiB
 local MAX_CPU_MS = SANITIZED and 10000 or 3000
 
 local function ask_lmtp(client)

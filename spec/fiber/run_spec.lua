@@ -373,6 +373,23 @@ describe("the shutdown option", function()
     end
   )
 
+  it("ends after the grace period though a client is idle and has no fiber", function(t)
+    local child = start(
+      t,
+      [[
+      local Echo = tw.protocol "echo"
+      function Echo:event_step() self:write(self:read_line(), "\r\n") end
+      print(tw.run({ shutdown = 200 }, function()
+        print(assert(tw.listen("127.0.0.1:0", Echo)).address)
+        ready()
+      end))
+    ]]
+    )
+    assert.equal("hello", t:connect({ address = child.expect "^%S+" }):ask "hello")
+    child:signal "TERM"
+    child.expect "143\n$"
+  end)
+
   it(
     "is not needed to exit from inside a fiber",
     function(t)

@@ -67,6 +67,18 @@ describe("read_line", function()
     end
   end)
 
+  it("goes on skipping between steps, when the line had filled the buffer", function(t)
+    local Lines = tw.protocol "lines"
+    function Lines:event_step()
+      tw.await_sleep(20) -- while the line fills the buffer, so that reading stops
+      local line, _, failure = self:read_line(100)
+      self:write(line or failure, "\r\n")
+    end
+    local client = t:serve(Lines)
+    client:write(("x"):rep(60 * bytes.KiB), "\nnext\n")
+    assert.same({ "too_long", "next" }, { client:read_line(), (client:read_line()) })
+  end)
+
   it("gives up on a line that never ends, without holding it", function(t)
     local client = t:serve(function(conn)
       repeat

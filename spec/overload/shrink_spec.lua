@@ -2,6 +2,7 @@ local daemon = require "spec.support.daemon"
 local files = require "spec.support.files"
 local http = require "spec.support.http"
 local loop = require "spec.support.loop"
+local tw = require "tidewheel"
 local wait = require "spec.support.wait"
 
 local it = loop.wrap(it)
@@ -32,8 +33,12 @@ local function size_of(server)
   return files.read("/proc/" .. worker.pid .. "/status"):match "VmRSS:%s*(%d+)" * 1024
 end
 
+---It asks seldom, since a worker that is kept answering is not idle.
 local function await_shrinking(server, start)
-  wait.till("the worker to shrink", function() return size_of(server) < start + 6 * MIB end)
+  wait.till("the worker to shrink", function()
+    tw.await_sleep(3000)
+    return size_of(server) < start + 6 * MIB
+  end)
 end
 
 describe("a worker", function()

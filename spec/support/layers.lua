@@ -20,8 +20,15 @@ local BINDINGS = { "src/lua/http/", "src/lua/mail/" }
 local SCANNERS = { "src/wire/http/", "src/wire/http2/", "src/wire/websocket/" }
 
 --- What a protocol's binding may include. A buffer is only memory, and does no I/O.
-local PLAIN_C =
-  { "tidewheel.h", "support/", "wire/", "stream/buf.h", "lua/http/http.h", "lua/http/websocket.h" }
+local PLAIN_C = {
+  "tidewheel.h",
+  "support/",
+  "wire/",
+  "platform/libc.h",
+  "stream/buf.h",
+  "lua/http/http.h",
+  "lua/http/websocket.h",
+}
 
 --- What a protocol may require beside the public modules: the others, and the news store.
 local SIBLINGS = {
@@ -88,11 +95,11 @@ local function layer_finder(tree)
         rows[stem .. name] = row
       end
     end
-    for folder in cell:gmatch "`([%w/]*)/`" do
-      rows[folder] = row
+    for place in cell:gmatch "`([%w/.]-)/?`" do
+      rows[place] = row
     end
   end
-  rows["src/tidewheel.h"], rows["src/main.c"] = rows["src/lua"], row
+  rows["src/tidewheel.h"] = rows["src/lua"]
 
   local function layer_of(path)
     return rows[path] or layer_of((assert(path:match "^(.*)/", path .. " is in no layer")))

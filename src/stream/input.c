@@ -211,4 +211,6 @@ void tw_input_skip_line(tw_stream *s)
     s->fresh = s->in.block != NULL;
     if (s->skip && !s->opening)
         tw_stream_restart_deadline(s);
+    if (tw_input_hungry(s))
+        tw_stream_requeue(s);
 }

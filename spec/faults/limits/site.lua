@@ -14,7 +14,8 @@ local CONFIG = [[local store = %q
 return { control = "control", max_memory = "16MiB", servers = {
   { listen = "127.0.0.1:0", protocol = "http", app = "app.lua" },
   { listen = "127.0.0.1:0", protocol = "nntp", store = store, posting = true,
-    cleartext_login = true, users = function() return false end },
+    cleartext_login = true, users = function() return false end,
+    rights = { { groups = "*", post = "local" } } },
   { listen = "127.0.0.1:0", protocol = "lines.lua" },
   { listen = "127.0.0.1:0", protocol = "lines.lua", proxy_protocol = { "127.0.0.1" } },
   { listen = "127.0.0.1:0", protocol = "frames.lua" },
@@ -94,7 +95,12 @@ function site.start()
   -- By default ASan keeps 256 MiB of freed memory, which would hide all else.
   local env = { ASAN_OPTIONS = "quarantine_size_mb=4:" .. (os.getenv "ASAN_OPTIONS" or "") }
   local started = server.start(contents, { env = env })
-  tw.run(post_first_article, started)
+  local ok, failure = pcall(tw.run, post_first_article, started)
+  if not ok then
+    local _store <close> = store
+    local _started <close> = started
+    error(failure, 0)
+  end
   local master = started.process.pid
   started.worker = tonumber(files.read(("/proc/%d/task/%d/children"):format(master, master)))
   started.news = store

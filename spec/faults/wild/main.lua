@@ -26,6 +26,7 @@ local function is_short(ms) return (tonumber(ms) or math.huge) <= 10 end
 ---These block by design: for as long as they are told to, or until everything else has ended.
 local BLOCKING = {
   ["tidewheel.run"] = function() return core.stats().fibers + #core.objects() == 0 end,
+  ["tidewheel.core.unwind"] = function() return core.stats().fibers > 0 or #core.objects() == 0 end,
   ["tidewheel.core.loop"] = function(arguments) return arguments.n > 0 and is_short(arguments[1]) end,
   ["tidewheel.core.disk.lock"] = function(arguments)
     return not tonumber(arguments[2]) or is_short(arguments[2])

@@ -1,11 +1,11 @@
 local files = require "spec.support.files"
-local loop = require "spec.support.loop"
 local news = require "tidewheel.news"
 local postgres = require "spec.support.postgres"
 local process = require "spec.support.process"
 local schema = require "tidewheel.news.sql.schema"
 local sqlite = require "tidewheel.core.sqlite"
 local support = require "spec.support.news"
+local tw = require "tidewheel"
 
 local FIXTURES = "spec/news/format1/"
 
@@ -110,24 +110,18 @@ describe("a store of format 1", function()
     assert.equal(2, old_reader:row "PRAGMA user_version") -- which stops an old server's writes
   end)
 
-  it(
-    "is served in SQLite before its headers are rewritten",
-    loop.wrap(function()
-      local _folder <close>, path = in_sqlite()
-      check_meanwhile(path)
-      assert.matches("is sound: 14 articles", run("verify", path))
-    end)
-  )
+  it("is served in SQLite before its headers are rewritten", function()
+    local _folder <close>, path = in_sqlite()
+    tw.run(check_meanwhile, path)
+    assert.matches("is sound: 14 articles", run("verify", path))
+  end)
 
-  it(
-    "is served in PostgreSQL before its headers are rewritten",
-    loop.wrap(function()
-      local cluster <close> = postgres.start()
-      cluster:sql(unpack_fixture "postgres.sql.gz")
-      check_meanwhile(cluster:url())
-      assert.matches("is sound: 14 articles", run("verify", cluster:url()))
-    end)
-  )
+  it("is served in PostgreSQL before its headers are rewritten", function()
+    local cluster <close> = postgres.start()
+    cluster:sql(unpack_fixture "postgres.sql.gz")
+    tw.run(check_meanwhile, cluster:url())
+    assert.matches("is sound: 14 articles", run("verify", cluster:url()))
+  end)
 
   it("has its upgrade finished by a command, and by a restore from it", function()
     local folder <close>, path = in_sqlite()

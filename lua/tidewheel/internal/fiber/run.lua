@@ -129,7 +129,7 @@ local function shut_down(run)
     end)
     core.loop()
   end
-  core.unwind()
+  if core.stats().fibers > 0 then core.unwind() end -- with none, it would wait for any event
   wind_down(close)
 end
 
