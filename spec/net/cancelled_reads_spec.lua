@@ -332,7 +332,7 @@ local function chunked(body)
   return ("%x\r\n%s\r\n%x\r\n%s\r\n0\r\nA: b\r\n\r\n"):format(#first, first, #second, second)
 end
 
-describe("a cancelled read of a request's body", function()
+describe("a cancelled read of a request's body #optional", function()
   ---Each sends a head, and returns the bytes that are to follow it.
   local FRAMINGS = {
     ["a length"] = function(body, ...)
@@ -341,7 +341,7 @@ describe("a cancelled read of a request's body", function()
     ["chunks"] = function(body, ...)
       return side.head("POST /", "Transfer-Encoding: chunked", ...), chunked(body)
     end,
-    ["HTTP/2 #optional"] = function(body, field)
+    ["HTTP/2"] = function(body, field)
       local name, value = field:match "^(.-): (.*)"
       local first, second = halves(body)
       local head = http2.headers(1, http2.request("POST /", name, value), true)

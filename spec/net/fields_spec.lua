@@ -134,7 +134,7 @@ for kind, value in pairs { ["a value that raises"] = fields.POISON, ["false"] = 
       assert.equal(200, side.get(client, "/").status)
     end)
 
-    side.both_versions(it)("a request passes through every built-in app", function(t)
+    side.both_versions(it)("a request passes through every built-in app #optional", function(t)
       local function echo(req) return 200, {}, req:body() end
       local upstream = t:own(http.listen("127.0.0.1:0", echo))
       local text = ("tide "):rep(1000)

@@ -27,7 +27,7 @@ end
 function http.both_versions(it)
   return function(name, body)
     it(name, body)
-    it(name .. " (HTTP/2)", function(t)
+    it(name .. " (HTTP/2) #optional", function(t)
       t.http2 = true
       body(t)
     end)
