@@ -238,8 +238,9 @@ describe("output that a client is slow to take", function()
   end
 
   for call, tls in pairs { sendfile = false, pread = true } do
+    local tags = call == "sendfile" and " #optional #linux" or " #optional"
     it(
-      "costs only its connection when the spool cannot be read back by " .. call .. " #optional",
+      "costs only its connection when the spool cannot be read back by " .. call .. tags,
       function(t)
         local server, healthy, spool = start_flooder(t, { env = sweep.ENV })
         local client = t:own(

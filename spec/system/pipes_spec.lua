@@ -75,7 +75,7 @@ describe("tw.socket_pair", function()
 end)
 
 describe("tw.adopt", function()
-  it("leaves a pipe blocking for those who share it", function(t)
+  it("leaves a pipe blocking for those who share it #linux", function(t)
     local pipe = t:own(io.popen "echo ebb")
     local conn = t:own(tw.adopt(pipe))
     local info <close> = io.open("/proc/self/fdinfo/" .. require("tidewheel.core").fileno(pipe))

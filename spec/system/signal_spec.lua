@@ -14,7 +14,7 @@ local function send(name) assert(signals.send(PID, signal.number(name))) end
 local function dispositions() return files.read("/proc/self/status"):match "SigBlk.-SigCgt:%s*%x+" end
 
 for source, portable in pairs { ["anon_inode:[signalfd]"] = false, ["pipe:"] = true } do
-  describe("tw.signal through " .. source, function()
+  describe("tw.signal through " .. source .. (portable and "" or " #linux"), function()
     local default = signal.PORTABLE
     setup(function() signal.PORTABLE = portable end)
     teardown(function() signal.PORTABLE = default end)
