@@ -45,6 +45,8 @@ set_target_properties(core PROPERTIES C_VISIBILITY_PRESET default)
 if(APPLE)
   # A module takes Lua's symbols, and the core's, from the program that loads it.
   string(APPEND CMAKE_MODULE_LINKER_FLAGS " -undefined dynamic_lookup")
+  # Link-time optimization would otherwise remove the functions that only modules call.
+  string(APPEND CMAKE_EXE_LINKER_FLAGS " -Wl,-export_dynamic")
 else()
   target_compile_options(basics INTERFACE -fno-plt)
   target_link_options(basics INTERFACE -Wl,--as-needed)

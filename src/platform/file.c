@@ -43,8 +43,7 @@ int tw_make_memory_file(const char *label)
     return fd < 0 ? -errno : fd;
 }
 
-/* The descriptor stays open: the loader would take another library under its number for this one.
- */
+/* The descriptor stays open, or the loader would mistake the next file of that number for it. */
 int tw_make_library_file(const char *label, char path[PATH_MAX])
 {
     int fd = tw_make_memory_file(label);

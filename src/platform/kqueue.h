@@ -47,8 +47,7 @@ static inline bool tw_kqueue_is_file(int fd)
     return fstat(fd, &info) == 0 && (S_ISREG(info.st_mode) || S_ISDIR(info.st_mode));
 }
 
-/* Whether a refusal means a device such as /dev/null. macOS refuses /dev/tty too, which can wait.
- */
+/* Whether a refusal means a device like /dev/null. macOS also refuses /dev/tty, which waits. */
 static inline bool tw_kqueue_is_always_ready(int fd, int error)
 {
     return (error == ENODEV || error == EINVAL || error == EOPNOTSUPP || error == EPERM) &&

@@ -79,6 +79,8 @@ ssize_t tw_send_file(int fd, int file, off_t offset, size_t len)
 #endif
     if (rc == 0 || ((errno == EAGAIN || errno == EINTR) && sent > 0))
         return sent;
+    if (errno == ENOTCONN) /* after a reset, when a write would say EPIPE */
+        return -EPIPE;
     if (errno != ENOTSOCK && errno != EINVAL && errno != ENOTSUP && errno != EOPNOTSUPP)
         return -errno;
 #endif
@@ -140,7 +142,8 @@ int tw_peer_identity(int fd, uid_t *uid, pid_t *pid)
     int rc = get_option(fd, SOL_LOCAL, LOCAL_PEERCRED, &peer, sizeof peer);
     *uid = peer.cr_uid;
 #ifdef __APPLE__
-    rc = rc < 0 ? rc : get_option(fd, SOL_LOCAL, LOCAL_PEERPID, pid, sizeof *pid);
+    if (get_option(fd, SOL_LOCAL, LOCAL_PEERPID, pid, sizeof *pid) < 0)
+        *pid = 0;
 #else
     *pid = peer.cr_pid;
 #endif

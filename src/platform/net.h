@@ -33,7 +33,7 @@ tw_delivery tw_delivery_of(int fd);
 
 bool tw_is_listening(int fd);
 
-/* Who is at the other end of a Unix socket. */
+/* Who is at the other end of a Unix socket. On macOS, `pid` is 0 once the peer has closed. */
 int tw_peer_identity(int fd, uid_t *uid, pid_t *pid);
 
 /* Makes an address that we filled in equal, byte for byte, to one from the kernel. */

@@ -20,8 +20,7 @@ int64_t tw_resident_bytes(pid_t pid);
 /* Raises the limit on open files as far as the system allows. */
 void tw_raise_descriptor_limit(void);
 
-/* Sets an alarm for so many seconds when the parent dies; 0 for never. It replaces the last call.
- */
+/* Sets an alarm of so many seconds when the parent dies; 0 for none. The last call counts. */
 void tw_alarm_when_orphaned(unsigned seconds);
 
 /*

@@ -45,8 +45,6 @@ static void mask(int how, int number)
 }
 
 #ifdef __linux__
-#define QUEUE_NEEDS SIG_BLOCK
-
 /*
  * A signalfd only sees what every thread blocks. Another library's thread, or ours during
  * os.execute, may not block the signal, and so runs this handler. The handler has that thread block
@@ -60,14 +58,26 @@ static void on_queued_signal(int number, siginfo_t *info, void *context)
     kill(getpid(), number);
     errno = saved;
 }
-#else
-#define QUEUE_NEEDS SIG_UNBLOCK
 
-/* A kqueue notes a signal and still delivers it. SIG_IGN would pass to the programs that we start.
- */
+static void start_queueing(int number)
+{
+    queue->route(ends[READ_END], number, true);
+}
+#else
+/* A kqueue notes a signal and still delivers it. Our children would inherit SIG_IGN. */
 static void on_queued_signal(int number, siginfo_t *info, void *context)
 {
     (void)number, (void)info, (void)context;
+}
+
+/* A kqueue notes a signal only as it is sent, so one that is already pending is sent again. */
+static void start_queueing(int number)
+{
+    queue->route(ends[READ_END], number, true);
+    sigset_t pending;
+    if (sigpending(&pending) == 0 && sigismember(&pending, number) == 1)
+        kill(getpid(), number);
+    mask(SIG_UNBLOCK, number);
 }
 #endif
 
@@ -108,12 +118,14 @@ int tw_signal_catch(int number)
         action.sa_sigaction = on_queued_signal;
     else
         action.sa_handler = write_to_pipe;
+    mask(SIG_BLOCK, number); /* until the queue is ready for it */
     if (sigaction(number, &action, &dispositions[number]) < 0)
         return -errno;
     sigaddset(&caught, number);
-    mask(queue ? QUEUE_NEEDS : SIG_UNBLOCK, number);
     if (queue)
-        queue->route(ends[READ_END], number, true);
+        start_queueing(number);
+    else
+        mask(SIG_UNBLOCK, number);
     return 0;
 }
 
