@@ -152,6 +152,14 @@ if [[ $OSTYPE == darwin* ]] && command -v brew >/dev/null; then
   PATH=$PATH:$kegs/lua@5.4/bin
 fi
 
+# FreeBSD calls the interpreter lua54, and the specs run it by Debian's name.
+if ! command -v lua5.4 >/dev/null && command -v lua54 >/dev/null; then
+  links=${XDG_CACHE_HOME:-$HOME/.cache}/tidewheel/links
+  mkdir -p "$links"
+  ln -sf "$(command -v lua54)" "$links/lua5.4"
+  PATH=$PATH:$links
+fi
+
 # Prints a package's name in Homebrew, then in FreeBSD's pkg. "rock:" marks one from LuaRocks, and
 # "-" one whose name there is not known.
 foreign_names() {
@@ -172,6 +180,7 @@ foreign_names() {
     lua-busted | lua-cqueues | lua-luv) echo "rock:${1#lua-} rock:${1#lua-}" ;;
     lua-filesystem | lua-sec | lua-socket | lua-system) echo "rock:${1/-/} rock:${1/-/}" ;;
     lua-zlib) echo rock:lua-zlib rock:lua-zlib ;;
+    luarocks) echo luarocks lua54-luarocks ;;
     mosquitto-clients) echo mosquitto mosquitto ;;
     nghttp2-client) echo nghttp2 nghttp2 ;;
     nginx-light) echo nginx nginx ;;
@@ -200,6 +209,10 @@ name_missing() {
       *) [[ "$native " == *" $name "* ]] || native+=" $name" ;;
     esac
   done
+  if [[ $rocks ]] && ! command -v luarocks >/dev/null; then
+    read -r brew pkg < <(foreign_names luarocks)
+    if [[ $OSTYPE == darwin* ]]; then native+=" $brew"; else native+=" $pkg"; fi
+  fi
   if [[ $native ]]; then echo "Please run: $installer$native"; fi
   for name in $rocks; do echo "Please run: luarocks --lua-version 5.4 install $name"; done
   if [[ $others ]]; then echo "Please install (these are Debian's names):$others"; fi
@@ -212,12 +225,11 @@ is_provided() {
     gcc | libc6-dev) command -v "${CC:-cc}" ;;
     liblua5.4-dev) pkg-config lua5.4 || pkg-config lua-5.4 || pkg-config lua54 ;;
     liburing-dev) [[ $OSTYPE != linux* ]] || pkg-config liburing ;;
-    coreutils) command -v timeout ;;
-    lua-argparse) lua5.4 -e 'require "argparse"' || lua54 -e 'require "argparse"' ;;
+    coreutils) command -v gtimeout || { [[ $OSTYPE == linux* ]] && command -v timeout; } ;;
     libcrypt-dev) pkg-config libxcrypt ;;
     libssl-dev) pkg-config openssl ;;
     zlib1g-dev) pkg-config zlib ;;
-    lib*-dev) pkg-config "${1%-dev}" || pkg-config "${1:3:-4}" ;;
+    lib*-dev) pkg-config "${1%-dev}" || pkg-config "${1:3:${#1}-7}" ;;
     libnginx-mod-http-lua | nginx-light) command -v nginx ;;
     apache2-utils) command -v htpasswd ;;
     logrotate | mosquitto) PATH=$PATH:/usr/sbin command -v "$1" ;;

@@ -10,12 +10,14 @@ function(spec_module name)
 endfunction()
 
 add_custom_target(spec_modules)
-spec_module(cage cage.c)
-spec_module(cold cold.c)
-spec_module(inject inject.c)
-# It runs before a sanitizer has started. With tail calls, that still sees who allocates.
-target_compile_options(tidewheel_inject PRIVATE -fno-sanitize=all -O2)
-target_link_options(tidewheel_inject PRIVATE -fno-sanitize=all)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  spec_module(cage cage.c)
+  spec_module(cold cold.c)
+  spec_module(inject inject.c)
+  # It runs before a sanitizer has started. With tail calls, that still sees who allocates.
+  target_compile_options(tidewheel_inject PRIVATE -fno-sanitize=all -O2)
+  target_link_options(tidewheel_inject PRIVATE -fno-sanitize=all)
+endif()
 
 # The example sees only the headers that are installed, as a user's module does.
 set(include ${PROJECT_BINARY_DIR}/include)

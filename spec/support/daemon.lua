@@ -39,10 +39,7 @@ function daemon.site(top, more)
   return contents
 end
 
-function daemon.is_running(pid)
-  local stat <close> = io.open(("/proc/%d/stat"):format(pid))
-  return stat ~= nil and (stat:read "a" or ""):match ".*%) (%S)" ~= "Z"
-end
+daemon.is_running = process.is_running
 
 function daemon.await_exit(pid)
   wait.till("process " .. pid .. " to end", function() return not daemon.is_running(pid) end)

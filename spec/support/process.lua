@@ -8,12 +8,14 @@ local process = {}
 local binary = os.getenv "TIDEWHEEL" or "build/tidewheel"
 process.TIDEWHEEL = binary:match "^/" and binary or lfs.currentdir() .. "/" .. binary
 
--- LuaSocket's descriptors and its ignored SIGPIPE would both survive exec.
+-- LuaSocket's descriptors and its ignored SIGPIPE would both survive exec. This must run in
+--- bash 3.2, and where GNU's env is called genv.
 local LAUNCH = [[
-for fd in /proc/$$/fd/*; do fd=${fd##*/}; ((fd > 2)) && exec {fd}>&-; done
+for fd in /dev/fd/*; do fd=${fd##*/}; ((fd > 2)) && eval "exec $fd>&-"; done
+hash genv 2>/dev/null && gnu=g || gnu=
 echo $$
 exec <"$1/stdin" >"$1/stdout" 2>"$1/stderr"
-cd "$2" && exec env --default-signal "${@:3}"
+cd "$2" && exec ${gnu}env --default-signal "${@:3}"
 ]]
 
 local function command_line(words)
@@ -45,9 +47,21 @@ function process.cpu_ms(pid)
   return (stat[12] + stat[13]) * 10
 end
 
+local HAS_PROC = lfs.attributes "/proc/self/stat" ~= nil
+
+---False for a process that has ended, whether or not it has been reaped.
+function process.is_running(pid)
+  if HAS_PROC then
+    local stat <close> = io.open(("/proc/%d/stat"):format(pid))
+    return stat ~= nil and (stat:read "a" or ""):match ".*%) (%S)" ~= "Z"
+  end
+  local ps <close> = assert(io.popen(("ps -o stat= -p %d"):format(pid)))
+  return (ps:read("a"):match "%S" or "Z") ~= "Z"
+end
+
 function Process:stat() return stat_of(self.pid) end
 
-function Process:is_running() return not self.status and self:stat()[1] ~= "Z" end
+function Process:is_running() return not self.status and process.is_running(self.pid) end
 
 function Process:cpu_ms() return process.cpu_ms(self.pid) end
 
