@@ -69,10 +69,14 @@ local ITEMS_AT_A_TIME, items_seen = 256, 0
 
 ---A client's data can hold very many items, so other fibers get their turns while it is checked.
 ---The core is not required here, since rules also serve threads and programs that have no loop.
+---Where Lua cannot yield, the check just goes on. `coroutine.isyieldable` would not tell, since
+---after `tw.patch_stdlib` it is false in a fiber's own thread.
 ---@param rule tw.Rule
 local function pace(rule)
   local core = rule.for_data and package.loaded["tidewheel.core"]
-  if core and core.current() and coroutine.isyieldable() then core.pace() end
+  if not (core and core.current()) then return end
+  local ok, err = pcall(core.pace)
+  if not ok and type(err) == "table" then error(err) end -- a timeout or a cancellation
 end
 
 ---@param rule tw.Rule
