@@ -100,6 +100,48 @@ describe("an editor that has attached", function()
     assert.is_false(editor:response(99).success)
   end)
 
+  it("cancels only the line that it names, whatever has run since", function(t)
+    local server = repl.shop(t)
+    local editor = dap.attach(t, server)
+    editor:evaluate "opened = tw.future()"
+    local kept = editor:send("evaluate", { expression = "opened:await()" })
+    local dropped = editor:send("evaluate", { expression = "tw.future():await()" })
+    editor:ask("evaluate", { expression = "1", context = "watch" })
+    editor:ask("cancel", { requestId = 1 })
+    editor:ask("cancel", { requestId = dropped })
+    assert.is_false(editor:response(dropped).success)
+    editor:evaluate "opened:resolve(7)"
+    assert.equal("7", editor:response(kept).body.result)
+  end)
+
+  it("can cancel a line that has yet to begin", function(t)
+    local editor = dap.attach(t, repl.shop(t))
+    local line = editor:send("evaluate", { expression = "tw.future():await()" })
+    editor:ask("cancel", { requestId = line })
+    assert.matches("cancelled", editor:response(line).message)
+  end)
+
+  it("keeps the console's last value through a hover", function(t)
+    local editor = dap.attach(t, repl.shop(t))
+    editor:evaluate "42"
+    editor:ask("evaluate", { expression = "1", context = "hover" })
+    assert.equal("42", editor:evaluate("_").result)
+  end)
+
+  it("follows steps that are typed in its console", function(t)
+    local editor, stop = stopped_at(t, 5)
+    editor:evaluate(":next", stop.frame)
+    assert.equal(stop.threadId, editor:event("continued").threadId)
+    stop = editor:stop()
+    assert.equal(6, stop.frame.line)
+    editor:evaluate(":finish", stop.frame)
+    stop = editor:stop()
+    assert.equal(13, stop.frame.line)
+    editor:evaluate(":finish", stop.frame)
+    assert.same({ reason = "exited", threadId = stop.threadId }, editor:event "thread")
+    assert.matches("not in an editor", editor:try("evaluate", { expression = ":save a" }).message)
+  end)
+
   it("has conditions, hit counts and log points", function(t)
     local server = repl.shop(t)
     local editor, client = dap.attach(t, server), t:connect(server[3])
@@ -240,6 +282,16 @@ describe("an editor that has attached", function()
     assert.same({ nil, "deemphasize" }, { ours.path, ours.presentationHint })
     assert.matches("^%-%-%- ", editor:ask("source", ours).content)
     editor:ask "disconnect"
+  end)
+
+  it("maps paths beneath a root that is a link", function(t)
+    local server, link = repl.shop(t), t:folder().path .. "/current"
+    process.output { "ln", "-s", server.folder.path, link }
+    local mapping = { localRoot = "/home/ann/shop", remoteRoot = link }
+    local editor = dap.attach(t, server, { pathMappings = { mapping } })
+    editor:break_at("/home/ann/shop/shop.lua", 5)
+    t:connect(server[3]):write "21\n"
+    assert.equal("/home/ann/shop/shop.lua", editor:stop().frame.source.path)
   end)
 
   it("has its breakpoints in every worker, before a new one takes a client", function(t)

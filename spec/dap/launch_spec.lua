@@ -54,6 +54,22 @@ describe("an editor that launches", function()
     daemon.await_exit(worker)
   end)
 
+  it("in the folder that a mapping names finds the script there", function(t)
+    local mapping = { localRoot = "/home/ann", remoteRoot = t:folder({ ["a.lua"] = SCRIPT }).path }
+    local editor =
+      launch(t, { script = "a.lua", args = { "" }, cwd = "/home/ann", pathMappings = { mapping } })
+    editor:ask "configurationDone"
+    assert.equal(3, editor:event("exited").exitCode)
+  end)
+
+  it("without debugging stops nothing", function(t)
+    local path = t:folder():write("hello.lua", SCRIPT)
+    local editor = launch(t, { script = path, args = { "moon" }, noDebug = true })
+    assert.matches("without debugging", editor:break_at(path, 5)[1].message)
+    editor:ask "configurationDone"
+    assert.equal(3, editor:event("exited").exitCode)
+  end)
+
   it("what cannot start is told why", function(t)
     local editor = dap.start(t)
     assert.matches("either `config` or `script`", editor:try("launch", { program = "a" }).message)

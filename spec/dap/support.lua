@@ -29,14 +29,17 @@ function Editor:response(seq)
   return self:take("response " .. seq, function(message) return message.request_seq == seq end)
 end
 
----The whole response.
-function Editor:try(command, arguments)
+---Gives the request's number, and does not wait.
+function Editor:send(command, arguments)
   self.seq = self.seq + 1
   self:write(
     json.encode { seq = self.seq, type = "request", command = command, arguments = arguments }
   )
-  return self:response(self.seq)
+  return self.seq
 end
+
+---The whole response.
+function Editor:try(command, arguments) return self:response(self:send(command, arguments)) end
 
 ---The body of a response that must succeed.
 function Editor:ask(command, arguments)

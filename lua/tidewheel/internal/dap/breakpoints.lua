@@ -12,6 +12,7 @@ local PATIENCE = 10000
 
 ---@class tw.DapBreakpoints
 ---@field catches boolean # stop at errors
+---@field is_off? boolean # the program was launched without debugging
 ---@field private by_file table<string, tw.DapBreakpoint[]>
 ---@field private last_id integer
 local Breakpoints = {}
@@ -66,6 +67,7 @@ end
 ---@return tw.DapBreakpoint[] changed # those whose outcome is new
 function Breakpoints:give_to(worker, paths)
   local all, wishes, changed = {}, {}, {}
+  if self.is_off then return changed end
   for path, list in pairs(self.by_file) do
     for _, breakpoint in ipairs(list) do
       all[breakpoint.id] = breakpoint

@@ -57,12 +57,13 @@ end
 ---@param breakpoint tw.DapBreakpoint
 function Adapter:describe(breakpoint)
   local is_set = math.type(breakpoint.outcome) ~= nil
+  local why_not = self.breakpoints.is_off and "it runs without debugging" or "no worker runs yet"
   return {
     id = breakpoint.id,
     verified = is_set,
     source = breakpoint.source,
     line = (is_set and breakpoint.outcome or breakpoint.line) + self.line_offset,
-    message = not is_set and (breakpoint.outcome or "no worker runs yet") or nil,
+    message = not is_set and (breakpoint.outcome or why_not) or nil,
   }
 end
 

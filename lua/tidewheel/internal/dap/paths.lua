@@ -1,4 +1,5 @@
 --- Paths on the editor's machine and on the server's.
+local daemon = require "tidewheel.core.daemon"
 
 ---@class tw.PathMap
 ---@field package mappings { localRoot: string, remoteRoot: string }[]
@@ -12,13 +13,13 @@ local function normal(path) return (path:gsub("\\", "/"):gsub("^%a:", string.low
 ---@return tw.PathMap
 function Paths.new(mappings) return setmetatable({ mappings = mappings or {} }, Paths) end
 
----The longest root that the path is beneath decides.
-local function translate(self, path, from, to)
+---The longest root that the path is at or beneath decides.
+local function translate(mappings, path, from, to)
   local best, found = -1, nil
   path = normal(path)
-  for _, mapping in ipairs(self.mappings) do
+  for _, mapping in ipairs(mappings) do
     local root = normal(mapping[from])
-    if #root > best and path:sub(1, #root + 1) == root .. "/" then
+    if #root > best and (path .. "/"):sub(1, #root + 1) == root .. "/" then
       local separator = mapping[to]:match "\\" or "/"
       best, found =
         #root, mapping[to]:gsub("[/\\]+$", "") .. path:sub(#root + 1):gsub("/", separator)
@@ -29,13 +30,21 @@ end
 
 ---@param path string
 ---@return string
-function Paths:to_server(path) return translate(self, path, "localRoot", "remoteRoot") or path end
+function Paths:to_server(path)
+  return translate(self.mappings, path, "localRoot", "remoteRoot") or path
+end
 
----@param path string
+---A root is often a link to the current release, so it is resolved, and afresh each time.
+---@param path string # without links, as a worker gives it
 ---@return string? # nil if the editor is on another machine, and has no such file
 function Paths:to_editor(path)
   if not self.mappings[1] then return path end
-  return translate(self, path, "remoteRoot", "localRoot")
+  local resolved = {}
+  for i, mapping in ipairs(self.mappings) do
+    local root = daemon.real_path(mapping.remoteRoot) or mapping.remoteRoot
+    resolved[i] = { localRoot = mapping.localRoot, remoteRoot = root }
+  end
+  return translate(resolved, path, "remoteRoot", "localRoot")
 end
 
 return Paths

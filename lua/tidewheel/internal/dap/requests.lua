@@ -24,7 +24,9 @@ local CAPABILITIES = {
   exceptionBreakpointFilters = { { filter = "uncaught", label = "Uncaught errors" } },
 }
 
----@type table<string, async fun(adapter: tw.Adapter, arguments: table): table?, function?>
+---@alias tw.DapAnswer async fun(adapter: tw.Adapter, given: table, seq: integer): table?, function?
+
+---@type table<string, tw.DapAnswer>
 local answers = {}
 
 local function kind_of(value) return math.type(value) or type(value) end
@@ -116,6 +118,7 @@ function answers.launch(adapter, arguments)
   local cwd = optional(arguments, "cwd", "string")
   local options =
     { cwd = cwd and adapter.paths:to_server(cwd), env = optional(arguments, "env", "table") }
+  adapter.breakpoints.is_off = arguments.noDebug == true
   adapter.workers:launch(argv, options)
   adapter.has_begun:await()
   if adapter.is_over:is_done() then error(argv[2] .. " did not start: see its output", 0) end
@@ -318,7 +321,7 @@ local function about_workers(adapter, word, which)
 end
 
 ---@async
-function answers.evaluate(adapter, arguments)
+function answers.evaluate(adapter, arguments, seq)
   local text = required(arguments, "expression", "string")
   local word, rest = text:match "^%s*:(workers?)%f[%A]%s*(%S*)"
   if word then return { result = about_workers(adapter, word, rest), variablesReference = 0 } end
@@ -327,13 +330,17 @@ function answers.evaluate(adapter, arguments)
     worker, handle = referred_to(adapter, arguments, "frameId")
   end
   worker = worker or adapter.chosen or list[#list] or error("no worker runs", 0)
-  return variable(worker, worker.rpc:call("inspect", "evaluate", text, handle), "result")
+  local is_typed = (arguments.context or "repl") == "repl"
+  local described = worker.rpc:call("inspect", "evaluate", text, handle, seq, is_typed)
+  return variable(worker, described, "result")
 end
 
----Only an evaluation takes long enough to be cancelled.
-function answers.cancel(adapter)
+---Only an evaluation takes long enough to be cancelled. Editors cancel other requests as a matter
+---of course, once the answer is no longer on the screen.
+function answers.cancel(adapter, arguments)
+  local seq = optional(arguments, "requestId", "integer")
   for _, worker in ipairs(adapter.workers.list) do
-    worker.rpc:post "interrupt"
+    worker.rpc:post("inspect", "cancel", seq)
   end
 end
 
@@ -369,7 +376,7 @@ function requests.answer(adapter, request)
     or error(("%q is not a request that this adapter knows"):format(request.command), 0)
   local _turn <close> = IN_ORDER:find("%f[%w]" .. request.command .. "%f[%W]")
     and adapter.turn:guard()
-  return answer(adapter, request.arguments)
+  return answer(adapter, request.arguments, request.seq)
 end
 
 return requests

@@ -206,6 +206,10 @@ local function stepper(how, summary)
   command(how, summary, function(session)
     if is_for_others(session) then return end
     local stop = session.debugger.stop
+    if stop and session.inspector then
+      session.inspector:on_continue(stop)
+      return session.inspector:resume(stop.fiber.id, how)
+    end
     if session.debugger:advance(how) then return session:await_stop() end
     session:select()
     session:say(("fiber %d has ended"):format(stop.fiber.id), "notice")

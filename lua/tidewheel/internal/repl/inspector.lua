@@ -150,14 +150,15 @@ end
 
 ---Runs a line as the prompt does, in a frame if one is given, and returns its values.
 ---@async
+---@param request? integer # the editor's number for it
 ---@return table values # packed
-function Inspector:run(text, place, call)
-  local session, results = self.session, nil
+function Inspector:run(text, place, call, request)
+  local session, results, is_command = self.session, nil, text:find "^%s*:%a"
   session:record(text)
   if place then self:frame_at(place) end
-  session.selected = place or text:find "^%s*:%a" and session.selected or nil
+  session.selected = place or is_command and session.selected or nil
   ---@async
-  session:perform(function() results = table.pack(pcall(call)) end, true)
+  session:perform(function() results = table.pack(pcall(call)) end, not is_command, request)
   if not results then
     error("a fiber has stopped meanwhile, so this goes on in the background", 0)
   end
@@ -169,7 +170,9 @@ end
 ---@async
 ---@param text string
 ---@param handle? integer # of a frame
-function Inspector:evaluate(text, handle)
+---@param request integer
+---@param is_typed boolean # or else the editor asks by itself, for a hover or a watch
+function Inspector:evaluate(text, handle, request, is_typed)
   local place = handle and self:find(handle).place
   local call, problem = self.session:parse(text)
   if not call then error(problem, 0) end
@@ -177,15 +180,22 @@ function Inspector:evaluate(text, handle)
     ---@async
     local function as_text(...) return select("#", ...) > 0 and show.full((...)) or "" end
     ---@async
-    return { text = self:run(text, place, function() return as_text(call()) end)[1] }
+    return { text = self:run(text, place, function() return as_text(call()) end, request)[1] }
   end
-  local values = self:run(text, place, call)
-  if values.n > 0 then self.session.variables._ = values[1] end
+  local values = self:run(text, place, call, request)
+  if is_typed and values.n > 0 then self.session.variables._ = values[1] end
   if values.n == 1 then return self:describe(values[1], place) end
   for i = 1, values.n do
     values[i] = show.line(values[i])
   end
   return { text = table.concat(values, ", ") }
+end
+
+---@param request? integer # one that is not running here is passed over
+function Inspector:cancel(request)
+  for line, its_request in pairs(self.session.lines) do
+    if its_request == request then line:interrupt() end
+  end
 end
 
 ---Gives one of a handle's parts the value of an expression.

@@ -34,7 +34,7 @@ local PIECE = 64 * 1024
 ---@field package fd integer
 ---@field options tw.SessionOptions
 ---@field inspector? tw.Inspector # for an editor
----@field package lines table<tw.Line, true> # that have not ended
+---@field lines table<tw.Line, integer|true> # that have not ended, with the editor's numbers
 ---@field package line? tw.Line # the one that the prompt waits for
 ---@field package announced? tw.Stop
 ---@field package changed tw.Event
@@ -216,11 +216,12 @@ end
 ---@async
 ---@param fn async fun()
 ---@param is_lua? boolean
+---@param request? integer # by which an editor can cancel it
 ---@return string outcome
-function Session:perform(fn, is_lua)
+function Session:perform(fn, is_lua, request)
   local line = Line.start(self, fn, function(...) self:on_line_end(...) end)
   local before = self.announced
-  self.line, self.lines[line] = line, true
+  self.line, self.lines[line] = line, request or true
   while not line.outcome and not (is_lua and self.announced ~= before) do
     self.changed:wait()
   end
@@ -236,6 +237,9 @@ function Session:parse(text)
     ---@async
     return function()
       local command = commands.find(word)
+      if self.inspector and not command.run then
+        error((":%s works in `tidewheel repl`, and not in an editor"):format(command.name), 0)
+      end
       local run = command.run or error(("write :%s in full"):format(command.name), 0)
       return run(self, rest:match "^.*%S" or "")
     end
