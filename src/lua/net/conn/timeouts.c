@@ -21,11 +21,12 @@ static tw_time l_check_length(lua_State *L, int index, const char *method, const
     return tw_opt_duration(L, index);
 }
 
-static void l_set(lua_State *L, tw_conn *conn, tw_timeout which, tw_time length)
+/* Without memory the connection fails, because it might otherwise never time out. */
+static void set_timeout(tw_conn *conn, tw_timeout which, tw_time length)
 {
     tw_stream *s = &conn->stream;
     if (!s->over && !s->closing && tw_stream_set_timeout(s, which, length) < 0)
-        luaL_error(L, "not enough memory");
+        tw_stream_fail(s, -ENOMEM);
 }
 
 static tw_timeout l_check_name(lua_State *L, int index)
@@ -55,7 +56,7 @@ static int l_set_timeouts(lua_State *L)
     }
     for (int which = 0; which < NAME_COUNT; which++)
         if (given[which])
-            l_set(L, conn, which, lengths[which]);
+            set_timeout(conn, which, lengths[which]);
     if (given[TW_READ_TIMEOUT])
         tw_wake_all(&conn->object.waiters); /* a read that waits takes its deadline anew */
     return 0;
@@ -96,7 +97,7 @@ static int l_set_heartbeat(lua_State *L)
     if (interval != TW_NEVER && l_push_heartbeat(L, conn) == LUA_TNIL)
         return luaL_error(L,
                           "set_heartbeat: give it a function, or give the class an on_heartbeat");
-    l_set(L, conn, TW_HEARTBEAT, interval);
+    set_timeout(conn, TW_HEARTBEAT, interval);
     return 0;
 }
 
