@@ -7,6 +7,7 @@ local http = require "spec.support.http"
 local loop = require "spec.support.loop"
 local nntp = require "spec.nntp.support"
 local process = require "spec.support.process"
+local processes = require "spec.soak.processes"
 local site = require "spec.faults.limits.site"
 local tw = require "tidewheel"
 local wait = require "spec.support.wait"
@@ -61,7 +62,7 @@ describe("with default limits,", function()
   ---site's `max_memory`, which shows in the log. The body may return more milliseconds to allow.
   local function capped(name, listener, body)
     it(name, function(t)
-      t:baseline(server)
+      t:baseline(server, processes.count_store_files)
       listener = listener == site.BALANCED and site.LINES or listener
       local healthy = t:bystander(server[listener], EXCHANGES[listener] or ask_line)
       files.write(("/proc/%d/clear_refs"):format(server.worker), "5") -- the peak starts afresh

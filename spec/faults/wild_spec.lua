@@ -3,7 +3,8 @@ local files = require "spec.support.files"
 local process = require "spec.support.process"
 local system = require "system"
 
-local SEED, CALLS = os.getenv "WILD_SEED" or 1, os.getenv "WILD_CALLS" or 100
+local SANITIZED = os.getenv "TIDEWHEEL_SANITIZE"
+local SEED, CALLS = os.getenv "WILD_SEED" or 1, os.getenv "WILD_CALLS" or SANITIZED and 25 or 100
 local ONLY = os.getenv "WILD_ONLY" -- the start of a name, such as "connection:write"
 
 local ASAN = "%s:detect_leaks=0:max_allocation_size_mb=256:log_path=%s/report"

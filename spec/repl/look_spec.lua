@@ -232,7 +232,7 @@ end)
 describe(":memory", function()
   local HOARDER = [[
     local tw, hoarder, seen = require "tidewheel", { cache = {} }, {}
-    local function text(mebibytes) return ("x"):rep(mebibytes << 20) end
+    local function text(mebibytes) return ("x"):rep(1024):rep(mebibytes << 10) end
     function hoarder.fill(conn)
       local shared = text(8)
       seen[1], seen[2], seen[3] = shared, { shared, seen }, text(8)
