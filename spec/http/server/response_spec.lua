@@ -269,6 +269,13 @@ describe("a failing app", function()
     end)
   end
 
+  both("tells an app that returns only a body what to write", function(t)
+    local client, healthy = watched(t, function() return "a private page" end)
+    assert.equal(500, get(client, "/").status)
+    t:expect_log "as in `return 200, headers, body`, not a string"
+    healthy:check()
+  end)
+
   for name, case in pairs {
     ["fails midway"] = { {}, "part", fail },
     ["falls short of its length"] = { { ["content-length"] = 10 }, "part" },

@@ -161,6 +161,10 @@ static int64_t l_make_head(lua_State *L, draft *r, int64_t length)
 {
     int valid;
     lua_Integer number = lua_tointegerx(L, TW_REPLY_STATUS, &valid);
+    if (!valid && lua_type(L, TW_REPLY_STATUS) != LUA_TNUMBER) /* often a body, so not shown */
+        luaL_error(L,
+                   "an app must return a status first, as in `return 200, headers, body`, not %s%s",
+                   lua_isnil(L, TW_REPLY_STATUS) ? "" : "a ", luaL_typename(L, TW_REPLY_STATUS));
     if (!valid || (number != 101 && (number < 200 || number >= STATUS_END)))
         luaL_error(L, "an app must return a status from 200 to 999, not %s",
                    luaL_tolstring(L, TW_REPLY_STATUS, NULL));
