@@ -5,6 +5,7 @@
 local chart = require "benchmarks.chart"
 local files = require "benchmarks.files"
 local report = require "benchmarks.report"
+local uv = require "luv"
 
 local PATH, CHARTS = "docs/performance.md", "charts"
 
@@ -51,6 +52,7 @@ local function figures(heading, rows)
   local svg = chart.draw(rows)
   if not svg then return report.table(rows) end
   local path = ("%s/%s.svg"):format(CHARTS, heading:lower():gsub("%W+", "-"))
+  uv.fs_mkdir("docs/" .. CHARTS, tonumber("755", 8))
   files.write("docs/" .. path, svg)
   return ("![%s: the ratios in the next table](%s)\n\n%s"):format(heading, path, report.table(rows))
 end
