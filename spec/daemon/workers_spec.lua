@@ -212,6 +212,10 @@ describe("the master", function()
     assert(os.rename(server:path "log", server:path "log.1"))
     server.process:signal "USR1"
     await_in("log", "reopened")
+    wait.till("the worker to follow", function()
+      server:fetch "/log?word=meanwhile"
+      return files.read(server:path "log"):find "said meanwhile"
+    end)
     server:fetch "/log?word=after"
     await_in("log", "said after")
     assert.not_matches("after", files.read(server:path "log.1"))
