@@ -28,6 +28,7 @@ BUILD_PACKAGES=(
 TEST_PACKAGES=(
   apache2-utils
   b4
+  bzip2
   certbot
   coreutils
   curl
@@ -70,6 +71,7 @@ TEST_PACKAGES=(
   python3-prometheus-client
   python3-websockets
   xz-utils
+  zstd
 )
 
 SOAK_PACKAGES=(

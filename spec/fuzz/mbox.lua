@@ -3,7 +3,8 @@
 package.path = "lua/?.lua;lua/?/init.lua"
 
 local gzip = {}
-package.loaded["tidewheel.news.sources.gunzip"], package.loaded["tidewheel.core.system"] = gzip, {}
+package.loaded["tidewheel.news.sources.gunzip"] = gzip
+package.loaded["tidewheel"], package.loaded["tidewheel.core.system"] = {}, {} -- no loop is linked
 
 local date = require "tidewheel.news.mail.date"
 local file = require "tidewheel.news.sources.file"
@@ -54,6 +55,7 @@ local function check_export(records)
   assert(#texts == #records, "an export has another number of messages")
   for index, before in ipairs(records) do
     local after = assert(message.to_record(texts[index]))
+    before.line_ends = before.line_ends:gsub("!$", "") -- an mbox must end the last line
     for key, value in pairs(before) do
       if after[key] ~= value then error(("%s: %q became %q"):format(key, value, after[key])) end
     end

@@ -6,6 +6,7 @@ local nntp = require "spec.nntp.support"
 local peer = require "spec.support.peer"
 local posts = require "spec.soak.posts"
 local processes = require "spec.soak.processes"
+local protocols = require "spec.support.protocols"
 local site = require "spec.soak.site"
 local tw = require "tidewheel"
 
@@ -151,7 +152,8 @@ end
 tw.run({ shutdown = true }, function()
   local store <close> = news.site({}, site.GROUP)
   store.store:close()
-  local server <close> = site.start(store.path)
+  local echo <close> = assert(tw.listen("127.0.0.1:0", protocols.Echo))
+  local server <close> = site.start(store.path, echo.port)
   local editor = site.attach_editor(server)
   local load = new_load(server, fail)
   local delays = tw.fiber(watch_own_delay)

@@ -4,9 +4,7 @@ local bytes = require "spec.support.bytes"
 local certs = require "spec.support.certs"
 local daemon = require "spec.support.daemon"
 local dap = require "spec.dap.support"
-local protocols = require "spec.support.protocols"
 local server = require "spec.support.server"
-local tw = require "tidewheel"
 
 local site = {
   WORKERS = 2,
@@ -94,14 +92,14 @@ function site.attach_editor(started)
   return editor
 end
 
----A server as from spec.support.daemon, on the store at that path.
-function site.start(store)
+---A server as from spec.support.daemon, on the store at that path. It relays to the port.
+function site.start(store, echo_port)
   local keys = certs.server()
   local starter = { server = function(_, contents) return server.start(contents) end }
   return daemon.start(starter, nil, {
     ["config.lua"] = CONFIG:format(keys.cert, keys.key, store, site.WORKERS),
     ["app.lua"] = daemon.app("hello", ROUTES:format(store)),
-    ["relay.lua"] = RELAY:format(assert(tw.listen("127.0.0.1:0", protocols.Echo)).port),
+    ["relay.lua"] = RELAY:format(echo_port),
     ["public/file"] = site.FILE,
     large = site.LARGE,
   })

@@ -191,7 +191,7 @@ describe("an mbox", function()
     assert.matches("CR alone", select(2, read((mbox(TWO):gsub("\n", "\r"))))[1])
   end)
 
-  for _, program in ipairs { "gzip", "xz" } do
+  for _, program in ipairs { "gzip", "bzip2", "xz", "zstd" } do
     it(
       "is unpacked from " .. program,
       function() assert_reads(TWO, process.output { program, stdin = mbox(TWO) }) end

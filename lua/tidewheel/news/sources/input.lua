@@ -4,7 +4,7 @@ local kind_of = require "tidewheel.news.kind_of"
 
 local CHUNK = 64 * 1024
 local UNPACKERS =
-  { gzip = "^\31\139", bzip2 = "^BZh%d1AY", xz = "^\xFD7zXZ", zstd = "^\x28\xB5\x2F\xFD" }
+  { gzip = "^\31\139", bzip2 = "^BZh%d1AY", xz = "^\xFD7zXZ", zstd = "^%(\xB5\x2F\xFD" }
 
 ---Pieces of one message. Past its limit it only counts them.
 ---@class tw.news.Text
