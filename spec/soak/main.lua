@@ -5,6 +5,7 @@ local news = require "spec.support.news"
 local nntp = require "spec.nntp.support"
 local peer = require "spec.support.peer"
 local posts = require "spec.soak.posts"
+local process = require "spec.support.process"
 local processes = require "spec.soak.processes"
 local protocols = require "spec.support.protocols"
 local site = require "spec.soak.site"
@@ -18,6 +19,9 @@ local SHOWN_FAILURES = 10
 
 ---The KiB by which memory may grow. The shorter the run, the more of the pools is still to fill.
 local TOLERANCE = 2048 + 4096 / MINUTES
+
+---A worker's SQLite caches fill as the store grows, up to this many KiB.
+local STORE_CACHES = 24 * 1024
 
 local failures = {}
 
@@ -46,10 +50,13 @@ local function watch_memory(pids)
   return medians
 end
 
-local function expect_flat(name, when, before, after)
-  report(name, "%d KiB -> %d KiB %s", before, after, when)
-  if after - before > TOLERANCE then fail("%s grew by %d KiB %s", name, after - before, when) end
+local function expect_flat(name, when, before, after, allowance)
+  local growth, limit = after - before, TOLERANCE + (allowance or 0)
+  report(name, "%d KiB -> %d KiB %s, with %.0f allowed", before, after, when, limit)
+  if growth > limit then fail("%s grew by %d KiB %s", name, growth, when) end
 end
+
+local function size_in_kib(path) return tonumber(process.output({ "du", "-k", path }):match "%d+") end
 
 local function expect_baseline(server, check, when)
   local ok, problem = pcall(check)
@@ -61,21 +68,24 @@ local function expect_baseline(server, check, when)
 end
 
 ---The same workers serve throughout, so no restart can hide a leak.
-local function stay_calm(server, load)
+local function stay_calm(server, load, store)
   local pids, before, after = { server.process.pid, table.unpack(server:workers(site.WORKERS)) }
   load:during(function() before = watch_memory(pids) end)
   tw.await_sleep(300) -- for the server to see its clients go
   local check_baseline = baseline.take(server, processes.count_store_files)
+  local store_size = size_in_kib(store)
   load:during(function()
     tw.await_sleep(FIFTH)
     after = watch_memory(pids)
   end)
+  local cached = math.min(size_in_kib(store) - store_size, STORE_CACHES)
   for index, pid in ipairs(pids) do
     expect_flat(
       index == 1 and "master" or "worker " .. index - 1,
       "while calm",
       before[pid],
-      after[pid]
+      after[pid],
+      index > 1 and cached
     )
   end
   expect_baseline(server, check_baseline, "after the calm")
@@ -157,7 +167,7 @@ tw.run({ shutdown = true }, function()
   local editor = site.attach_editor(server)
   local load = new_load(server, fail)
   local delays = tw.fiber(watch_own_delay)
-  local check_baseline = stay_calm(server, load)
+  local check_baseline = stay_calm(server, load, store.path)
   cause_upheaval(server, load)
   delays:cancel()
   server:workers(site.WORKERS)
