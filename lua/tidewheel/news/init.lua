@@ -1,6 +1,8 @@
 --- Article stores. The interface that the NNTP server needs from one is in store.lua.
 local Store = require "tidewheel.news.store"
+local kind_of = require "tidewheel.news.kind_of"
 local schema = require "tidewheel.schema"
+local supervisor = require "tidewheel.internal.system.supervisor"
 
 ---@class tw.news.Options
 ---@field server_name? string # for Xref and Path; "localhost" unless given
@@ -38,8 +40,11 @@ function news.open(name, options)
   if options.server_name and not options.server_name:find "^%w[%w.:_-]*$" then
     error(("server_name %q is not a host name"):format(options.server_name), 0)
   end
-  local engine = news.is_url(name) and "postgres" or "sqlite" -- a build may lack either
-  return require("tidewheel.news.sql." .. engine).open(name, options)
+  local is_url = news.is_url(name)
+  -- A build may lack either engine.
+  local engine = require("tidewheel.news.sql." .. (is_url and "postgres" or "sqlite"))
+  local keeps_format = supervisor.is_checking and (is_url or kind_of(name))
+  return (keeps_format and engine.open_as_is or engine.open)(name, options)
 end
 
 ---Makes a store of a table that has `group`, `groups`, `find` and `text`.

@@ -86,6 +86,7 @@ describe("an argument that would be dropped", function()
       { "no options", http.gzip, print, { level = 9 } },
       { "no options", http.gunzip, { max = 9 } },
       { "any other host", http.hosts, {}, print },
+      { "a.test is named twice", http.hosts, { ["a.test"] = print, ["A.test."] = print } },
       { "takes a function", http.health, { path = "/up" } },
       { "when it is called", http.template, "", { name = 1 } },
     } do

@@ -168,7 +168,7 @@ describe("search", function()
       assert.equal("500", found(store, "ebb", { limit = 1 }))
     end)
 
-    it("indexes a store of format 1 while it is served, in " .. engine, function(t)
+    local function format_1(t)
       local folder = t:own(files.folder())
       local name, fixture = place(folder), engine == "SQLite" and "news.db" or "postgres.sql"
       local old = process.output { "gzip", "-dc", "spec/news/format1/" .. fixture .. ".gz" }
@@ -177,7 +177,38 @@ describe("search", function()
       else
         cluster:sql(old, name)
       end
-      local store = t:own(assert(news.open(name)))
+      return name, folder
+    end
+
+    it("is not added to a store of format 1 by `check`, in " .. engine, function(t)
+      local name, folder = format_1(t)
+      local function contents()
+        if engine == "SQLite" then return files.read(name) end
+        return cluster:sql("SELECT version FROM tidewheel_news.format", name)
+      end
+      local before = assert(contents())
+      local config =
+        'return { servers = { { listen = "127.0.0.1:0", protocol = "nntp", store = %q } } }'
+      folder:write("config.lua", config:format(name))
+      local result = process.tidewheel { "check", folder.path .. "/config.lua" }
+      assert.matches(
+        engine == "SQLite" and "is valid" or "older format",
+        result.stdout .. result.stderr
+      )
+      assert.is_true(before == contents())
+    end)
+
+    it("finds a path that has a space, or that git has quoted, in " .. engine, function(t)
+      local diff =
+        '--- /dev/null\n+++ "b/caf\\303\\251 log.c"\t\n--- a/my tide.c\t\n+++ b/my tide.c\t\n'
+      local store = filled(t, { { "list", { mail("q", 1, "Subject: Paths", diff) } } })
+      for _, path in ipairs { "café log.c", "my tide.c" } do
+        assert.equal(1, #store:search({ query = ('dfn:"%s"'):format(path) }).hits, path)
+      end
+    end)
+
+    it("indexes a store of format 1 while it is served, in " .. engine, function(t)
+      local store = t:own(assert(news.open((format_1(t)))))
       assert.same({ hits = {}, is_partial = true }, store:search { query = "posted" })
       local client = client_of.serve(t, http.archive(store))
       assert.equal(200, get(client, "/tides/7").status)
@@ -286,8 +317,50 @@ describe("the archive", function()
     end
   end)
 
+  it("follows a pasted link, however its @ is written", function(t)
+    local client = archive(t)
+    for _, at in ipairs { "@", "%40" } do
+      local link = "https://lists.example.org/all/p" .. at .. "example.org/"
+      assert.equal("../list/3", get(client, "/all/?q=" .. escape(link)).headers.location)
+    end
+  end)
+
+  it("numbers attachments as public-inbox does", function(t)
+    local function multipart(kind, ...)
+      local line = "\n--" .. kind
+      local head = ("Content-Type: multipart/%s; boundary=%s\n"):format(kind, kind)
+      return head .. line .. "\n" .. table.concat({ ... }, line .. "\n") .. line .. "--\n"
+    end
+    local named = "Content-Disposition: attachment; filename=log.txt\n\n"
+    local tree = multipart(
+      "mixed",
+      multipart("alternative", "\nplain", "Content-Type: text/html\n\nrich"),
+      named .. "first",
+      named .. "second",
+      "Content-Type: message/rfc822\n\nSubject: s\n\ninner"
+    )
+    local site =
+      t:own(support.site { mbox = support.mbox { "Message-ID: <m@x>\nSubject: s\n" .. tree } })
+    site:import { "mbox" }
+    local client = client_of.serve(t, http.archive(site.store))
+    for name, content in pairs {
+      ["1.1-a.txt"] = "plain",
+      ["1.2-a.bin"] = "rich",
+      ["2-log.txt"] = "first",
+      ["3-log.txt"] = "second",
+      ["4.1-a.txt"] = "inner",
+    } do
+      assert.equal(content, get(client, "/list/m@x/" .. name).body)
+    end
+    assert.equal(404, get(client, "/list/m@x/5-log.txt").status)
+  end)
+
   it("serves b4 and lei", function(t)
-    local _, listener, site = archive(t)
+    local client, listener, site = archive(t)
+    local unfit = "Message-ID: <q@host.(none)>\nSubject: [PATCH] q\nFrom: al@bay.example\n\n"
+    site.folder:write("odd", support.mbox { unfit .. DIFF })
+    site:import({ "odd" }, nil, "list")
+    assert.matches("reply%-to=%S*q@host.%(none%)", get(client, "/list/6").body)
     local top, home = "http://" .. listener.address .. "/", site.folder.path
     local function tool(script)
       local result = tw.execute {
@@ -306,6 +379,7 @@ describe("the archive", function()
     tool 'git config --global b4.midmask "$0list/%s"; git config --global user.email me@example.org'
     assert.equal("c a", names(tool "b4 -n mbox -o - a@example.org"))
     assert.matches("+high", tool "b4 -n am -o - p@example.org", 1, true)
+    assert.matches("+high", tool "b4 -n am -o - 'q@host.(none)'", 1, true)
     local lei = 'trap "lei daemon-kill" EXIT; lei q --no-import-remote -O "$0all/" -f mboxrd water'
     local fetched = {}
     for name in names(tool(lei)):gmatch "%S+" do

@@ -20,7 +20,14 @@ return function(by_name, extra)
       error(('hosts: "%s" is not a name without a port, "*.name" or "*"'):format(name), 0)
     end
     if not tw.is_callable(app) then error(("hosts: %s needs an app"):format(name), 0) end
-    apps[name:lower():gsub("%.$", "")] = app
+    local host = name:lower():gsub("%.$", "")
+    if apps[host] then
+      error(
+        ("hosts: %s is named twice (case and a last dot do not count): keep one"):format(host),
+        0
+      )
+    end
+    apps[host] = app
   end
 
   local function find(host)

@@ -106,6 +106,7 @@ return {
 
   run = function(args)
     require("tidewheel.internal.system.services").hold()
+    require("tidewheel.internal.system.supervisor").is_checking = true
     require("tidewheel").run(check, args.config, args.routes)
     return 0
   end,

@@ -4,6 +4,7 @@ local system = require "tidewheel.core.system"
 ---@class tw.Supervisor
 ---@field active boolean # false outside a worker, as under `check` and `run`
 ---@field slot? integer # from 1; a replacement has the slot of the worker that it replaces
+---@field is_checking? boolean # under `check`, which must leave a live server's files as they are
 ---@field is_partial? boolean # some server of the configuration could not be loaded here
 ---@field config_path? string # in full
 ---@field rpc tw.Rpc

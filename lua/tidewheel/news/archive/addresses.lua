@@ -50,15 +50,14 @@ local function thread_mbox(article, view, extension)
   return mailboxes.reply(view, name, mailboxes.thread(view, place_in(article), {}))
 end
 
----public-inbox numbers the parts in another way, so the name counts first.
+---As in public-inbox, the number chooses the part, and the name is only for the browser.
 ---@async
 local function attachment(article, _, path)
-  local digits, name = path:match "^([%d.]+)%-(.*)"
+  local section = path:match "^[%d.]+"
   local found = message.load(article, article.number)
   for index, part in ipairs(found and found.parts or {}) do
-    if part.name:gsub("[^%w_.-]+", "-") == name then return downloads.part(article, index) end
+    if part.section == section then return downloads.part(article, index) end
   end
-  return downloads.part(article, digits)
 end
 
 ---What may follow an id: a pattern for both, and a page or the ending to redirect to.

@@ -1,4 +1,6 @@
 --- How to answer a message: a mailto link (RFC 6068), and a command for git.
+local Article = require "tidewheel.news.mail.article"
+local mail = require "tidewheel.core.mail"
 local message = require "tidewheel.news.archive.message"
 local url = require "tidewheel.http.message.url"
 
@@ -37,10 +39,11 @@ local function replying(item, found)
     to, cc = cc, to
   end
 
+  local id = mail.get(Article.with_own_id(found.head), "Message-ID") or item.id
   local subject = item.subject:find "^[Rr][Ee]:" and item.subject or "Re: " .. item.subject
   local command = {
     "git send-email",
-    "--in-reply-to=" .. for_shell(item.id:sub(2, -2)),
+    "--in-reply-to=" .. for_shell(id:sub(2, -2)),
   }
   for index, address in ipairs(table.move(cc, 1, #cc, #to + 1, { table.unpack(to) })) do
     command[#command + 1] = (index <= #to and "--to=" or "--cc=") .. for_shell(address)
@@ -51,7 +54,7 @@ local function replying(item, found)
       for_mailto(to),
       cc[1] and "Cc=" .. for_mailto(cc) .. "&" or "",
       url.escape(subject),
-      url.escape(item.id)
+      url.escape(id)
     ),
     command = table.concat(command, " \\\n  "),
     subject = subject,

@@ -112,7 +112,7 @@ end
 ---@async
 local function pasted(view, query)
   local text = query:match "^%s*(%S+)%s*$" or ""
-  local in_address = text:match "^https?://.*/([^/]*@[^/#]*)"
+  local in_address = text:gsub("%%40", "@"):match "^https?://.*/([^/]*@[^/#]*)"
   local id = text:match "^id:(.+)" or text
   local place = text:find "[@<]" and addresses.place_of(view, id)
     or in_address and addresses.place_of(view, wire.unescape(in_address) or in_address)

@@ -35,6 +35,19 @@ function Article.fit_id(id)
   )
 end
 
+---Puts back the Message-ID that `fit_id` replaced, for mail programs, which know no other.
+---@param text string # a head, or a whole message
+---@return string
+function Article.with_own_id(text)
+  if not text:find("@tidewheel.invalid>", 1, true) then return text end
+  local head = mail.split(text)
+  local id, own = mail.get(head, "Message-ID"), mail.get(head, "X-Alt-Message-ID")
+  if not own or own == id or Article.fit_id(own) ~= id then return text end
+  local start, stop = text:find("Message-ID: " .. id, 1, true)
+  local after = start and text:match("^\r?\nX%-Alt%-Message%-ID: ()", stop + 1)
+  return after and text:sub(1, start - 1) .. "Message-ID: " .. text:sub(after) or text
+end
+
 ---Parts of letters, digits, `+`, `-` and `_`, joined by dots (RFC 5536 section 3.1.4).
 ---@param name string
 ---@return boolean

@@ -1,4 +1,5 @@
 --- Articles as mboxrd, a piece at a time.
+local Article = require "tidewheel.news.mail.article"
 local line_ends = require "tidewheel.news.mail.line_ends"
 local spooled = require "tidewheel.news.spooled"
 
@@ -14,7 +15,7 @@ end
 
 ---@param text string
 local function entry(text)
-  text = line_ends.clean(text)
+  text = Article.with_own_id(line_ends.clean(text))
   return SEPARATOR .. quote(text) .. (text:sub(-1) == "\n" and "\n" or "\n\n")
 end
 
@@ -23,7 +24,8 @@ end
 ---@param large tw.news.Spooled
 ---@return fun(): string?
 local function entry_pieces(large)
-  local next_piece, opening, context, held = spooled.pieces(large), SEPARATOR, "", ""
+  local next_piece = spooled.range(large, large.offset, large.size, Article.with_own_id(large.head))
+  local opening, context, held = SEPARATOR, "", ""
   local ending = "\n\n" ---@type string?
   return function()
     local piece = ending and next_piece()

@@ -21,6 +21,7 @@ local TEXT_ENDINGS = { patch = true, diff = true, txt = true }
 ---@class tw.archive.Part
 ---@field type string
 ---@field name string # as its sender gave it, or ""
+---@field section string # its place in the tree as public-inbox numbers it, such as "1.2"
 ---@field size integer
 ---@field content? string
 ---@field offset? integer # of the content in the file, if the message is a large one
@@ -133,16 +134,16 @@ function Reader:add_enclosed(part, source, level)
   end
   source.content = source.content and source.content:sub(skipped + 1)
   source.offset, source.size = source.offset and source.offset + skipped, source.size - skipped
-  self:add(self:parse(source), level + 1)
+  self:add(self:parse(source), level + 1, false, part.section .. ".1")
 end
 
 ---@async
 ---@param node tw.MimePart
-function Reader:add_leaf(node, level, is_spare)
+function Reader:add_leaf(node, level, is_spare, section)
   local part = { type = node.type:lower(), name = decode.name(node) or "", size = node.size }
   local source = { content = node.content, offset = node.offset, size = node.size }
   source.file, part.content, part.offset = node.offset and self.file, node.content, node.offset
-  self.parts[#self.parts + 1] = part
+  self.parts[#self.parts + 1], part.section = part, section or "1"
   if not is_spare and node.size <= self.room and is_text(part, node.attached) then
     self.room = self.room - node.size
     part.text = self:decode(node, read(source, 0, node.size))
@@ -157,7 +158,8 @@ end
 ---@param node? tw.MimePart
 ---@param level integer # of enclosure
 ---@param is_spare? boolean # another part says the same
-function Reader:add(node, level, is_spare)
+---@param section? string # none for the whole message
+function Reader:add(node, level, is_spare, section)
   if not node then return end
   local parts = self.parts
   self.cut = self.cut or node.cut or #parts == MAX_PARTS or nil
@@ -165,13 +167,13 @@ function Reader:add(node, level, is_spare)
   if node.prologue then
     node = { type = "text/plain", content = node.prologue, size = #node.prologue }
   end
-  if node.size then return self:add_leaf(node, level, is_spare) end
+  if node.size then return self:add_leaf(node, level, is_spare, section) end
   local are_alternatives = node.type:lower() == "multipart/alternative"
-  for _, child in
+  for number, child in
     ipairs(node --[[@as tw.MimePart[] ]])
   do
     local first = #parts + 1
-    self:add(child, level, is_spare)
+    self:add(child, level, is_spare, (section and section .. "." or "") .. number)
     for index = first, are_alternatives and #parts or 0 do
       is_spare = is_spare or (parts[index].text or ""):find "%S" ~= nil
     end

@@ -24,7 +24,8 @@ local GAP = "e " -- which keeps a phrase from running from one name into the nex
 -- stylua: ignore
 local DIFF_LINES = {
   { "\ndiff --git ", "^a/(%S+) b/(%S+)", "d" },
-  { "\n--- ", "^(%S+)[^\n]*\n%+%+%+ (%S+)", "d" },
+  { "\ndiff --git ", '^"a/([^"\n]+)" "b/([^"\n]+)', "d" },
+  { "\n--- ", "^([^\t\n]+)[^\n]*\n%+%+%+ ([^\t\n]+)", "d" },
   { "\n@@ -", "^[-+%d, ]+@@ ([^\n]+)", "h" },
 }
 
@@ -52,14 +53,23 @@ local function add_name(names, name, mark)
   names[#names + 1], names[marked], names.size = marked, true, names.size + #marked
 end
 
+---git writes each byte of a path that is not ASCII in octal.
+local function unquoted(path)
+  return path
+    and path:gsub(
+      "\\([0-3][0-7][0-7])",
+      function(digits) return string.char(tonumber(digits, 8)) end
+    )
+end
+
 local function add_diff_names(names, text)
   text = "\n" .. text
   for _, kind in ipairs(DIFF_LINES) do
     local _, stop = text:find(kind[1], 1, true)
     while stop do
       local old, new = text:sub(stop + 1, stop + 1024):match(kind[2])
-      add_name(names, old, kind[3])
-      add_name(names, new, kind[3])
+      add_name(names, unquoted(old), kind[3])
+      add_name(names, unquoted(new), kind[3])
       _, stop = text:find(kind[1], stop, true)
     end
   end

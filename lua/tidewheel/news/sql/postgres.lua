@@ -101,7 +101,8 @@ end
 ---@async
 ---@param pool tw.postgres.Pool
 ---@param options tw.news.Options
-local function connect(pool, options)
+---@param keeps_format? boolean
+local function connect(pool, options, keeps_format)
   local db = Database.new(pool, pool.label)
 
   ---@async
@@ -122,6 +123,11 @@ local function connect(pool, options)
   if version == 0 and not options.create then
     error { code = "not_found", message = "it has no store (`tidewheel news import` makes one)" }
   end
+  if keeps_format and version > 0 and version < #schema.STEPS then
+    local message = "it has an older format, and `check` does not upgrade it: "
+      .. "back it up, and `tidewheel news verify` or `serve` will"
+    error { code = "format", message = message }
+  end
   if version < #schema.STEPS then transact(TAKE_TURN, { WRITE_LOCK }, migrate) end
 
   local opened = SqlStore.new(db, options.server_name or "localhost", commit, commit)
@@ -141,8 +147,9 @@ end
 ---@async
 ---@param url string
 ---@param options tw.news.Options
+---@param keeps_format? boolean
 ---@return tw.news.SqlStore? store, string? message, string? code
-function store.open(url, options)
+function store.open(url, options, keeps_format)
   local lock_timeout = options.lock_timeout or LOCK_TIMEOUT
   local settings = {
     lock_timeout = math.max(lock_timeout --[[@as integer]], 1),
@@ -155,9 +162,16 @@ function store.open(url, options)
   })
   if not pool then return nil, "cannot open the store: " .. problem, code end
   local opened
-  opened, problem, code = SqlStore.attempt("open the store", pool.label, connect, pool, options)
+  opened, problem, code =
+    SqlStore.attempt("open the store", pool.label, connect, pool, options, keeps_format)
   if not opened then pool:close() end
   return opened, problem, code
 end
+
+---Opens a store without upgrading it. One that needs an upgrade is refused.
+---@async
+---@param url string
+---@param options tw.news.Options
+function store.open_as_is(url, options) return store.open(url, options, true) end
 
 return store

@@ -85,12 +85,15 @@ function Spool:get(place, mended)
   return large
 end
 
+---As the program ends, the collector may have closed it already.
+local function close(file) return io.type(file) == "file" and file:close() end
+
 ---Files that a thread is parsing are left to the collector, like those that nobody reads any more.
 function Spool:close()
   for key, large in pairs(self.in_use) do
     local shared = large.shared
-    if shared.parts or not shared.turn then large.file:close() end
-    if shared.parts then shared.parts.file:close() end
+    if shared.parts or not shared.turn then close(large.file) end
+    if shared.parts then close(shared.parts.file) end
     self.in_use[key] = nil
   end
 end

@@ -147,7 +147,8 @@ function store.open(path, options)
     pcall(opened.release_log) -- after a failure the log stays, which is safe
     SqlStore.close(opened)
   end
-  opened.finalizer = setmetatable({}, { __gc = opened.close }) -- it runs before the connection's
+  -- It runs before the connection's, and `open_as_is` adds to what it does.
+  opened.finalizer = setmetatable({}, { __gc = function() opened.close() end })
   return opened
 end
 
