@@ -6,13 +6,14 @@ local wait = require "spec.support.wait"
 
 local it = loop.wrap(it)
 
----`say` writes a line to the server's output. `await_file` stands for a job that the spec ends.
+---`say` writes a line to the server's output. `await_file` stands for a job that the spec ends,
+---with that file for one job or with "all" for every one.
 local function app(code)
   return daemon.app("one", [[
     local pid = require("tidewheel.core.process").id()
     local function say(word) io.stdout:write(word .. " " .. pid .. "\n"):flush() end
     local function await_file(name)
-      while not os.remove(name) do tw.await_sleep(5) end
+      while not (os.remove(name) or os.rename("all", "all")) do tw.await_sleep(5) end
     end
   ]] .. code)
 end
@@ -116,7 +117,7 @@ describe("a single service", function()
     server:write("done", "")
     assert.equal("begin begin end begin", (said(server, 4)))
     client:close()
-    server:write("done", "")
+    server:write("all", "") -- a standby that hears late of the stop may still take a turn
   end)
 
   it("stays single through an upgrade", function(t)
