@@ -182,5 +182,35 @@ describe("the thread pool", function()
         assert.equal("1\nclosed\n", process.output(argv))
       end
     )
+
+    it(
+      "lets a call go on using OpenSSL while " .. command[1]:match "[^/]*$" .. " exits",
+      function(t)
+        local folder = t:folder {
+          ["sign.lua"] = [[
+          local crypto = require "tidewheel.crypto"
+          return { for_ever = function(mark)
+            io.open(mark, "w"):close()
+            while true do crypto.hmac("sha256", crypto.random(8), "text") end
+          end }
+        ]],
+          ["main.lua"] = [[
+          package.path = arg[0]:gsub("main", "?") .. ";" .. package.path
+          require("tidewheel.crypto").random(8)
+          local tw, mark = require "tidewheel", arg[0] .. ".mark"
+          tw.run(function()
+            local signer = tw.fiber(tw.offload, "sign", "for_ever", mark)
+            repeat tw.await_sleep(5) until os.remove(mark) or signer:is_done()
+            signer:cancel()
+          end)
+        ]],
+        }
+        local argv = { table.unpack(command) }
+        table.insert(argv, folder.path .. "/main.lua")
+        for _ = 1, 10 do
+          assert.same({ status = 0, stdout = "", stderr = "" }, process.run(argv))
+        end
+      end
+    )
   end
 end)

@@ -10,8 +10,18 @@
 #include "reactor/reactor.h"
 #include "stream/spool.h"
 
+#include <openssl/crypto.h>
 #include <stdlib.h>
 #include <string.h>
+
+/*
+ * The pool's threads may still be using OpenSSL at exit, so it must not free its state then.
+ * Only the first call to OpenSSL can say so, and any binding may be the first to load.
+ */
+__attribute__((constructor)) static void keep_openssl_at_exit(void)
+{
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
+}
 
 /* core.stats() -> table */
 static int l_stats(lua_State *L)
