@@ -137,7 +137,7 @@ void tw_alarm_when_orphaned(unsigned seconds)
     if (parent)
         return;
     parent = getppid();
-    if (tw_thread_start(await_new_parent, NULL, THREAD_STACK) < 0)
+    if (tw_thread_start(await_new_parent, NULL, THREAD_STACK, PTHREAD_CREATE_DETACHED) < 0)
         parent = 0;
 }
 #endif

@@ -171,7 +171,7 @@ static void enqueue(tw_log_writer *w, const char *line, size_t len)
         w->error = rc;
     }
     if (!w->running)
-        w->running = tw_thread_start(run_writer, w, STACK) == 0;
+        w->running = tw_thread_start(run_writer, w, STACK, PTHREAD_CREATE_DETACHED) == 0;
 }
 
 static void hurry(tw_log_writer *w)

@@ -26,12 +26,22 @@ typedef struct crew {
 
 /* The lock covers these, and the state of all submitted work. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t *thread_ended; /* while tw_pool_stop waits */
+static pthread_cond_t *thread_ended; /* while tw_pool_stop waits; threads end only then */
 static crew crews[TW_POOLS] = {CREW(TW_COMPUTE, 4), CREW(TW_DISK, 4), CREW(TW_LOOKUP, 8)};
 static tw_link finished = TW_LIST(finished);
 static tw_link keys_in_use = TW_LIST(keys_in_use);
 static int bell = -1; /* the end of the pipe that threads write to */
-static bool rung, stopping;
+static bool rung;
+
+/*
+ * Libraries free a thread's state after its function has returned, and the process's exit must not
+ * overtake that. So each thread that ends joins the one before, and tw_pool_stop joins the last.
+ */
+typedef struct ended_thread {
+    bool exists;
+    pthread_t id;
+} ended_thread;
+static ended_thread last_ended;
 
 static void collect_step(tw_task *task);
 static tw_watch watch = {.task.event_step = collect_step, .fd = -1};
@@ -85,12 +95,22 @@ static void do_work(crew *c, tw_work *work)
     rung = rung || write(bell, "", 1) == 1;
 }
 
+/* Called with the lock, which it lets go of. */
+static void join_last_ended(ended_thread next)
+{
+    ended_thread previous = last_ended;
+    last_ended = next;
+    pthread_mutex_unlock(&lock);
+    if (previous.exists)
+        pthread_join(previous.id, NULL);
+}
+
 static void *thread_main(void *argument)
 {
     crew *c = argument;
     in_pool = true;
     pthread_mutex_lock(&lock);
-    while (!stopping) {
+    while (!thread_ended) {
         tw_work *work = first_runnable(c);
         if (work)
             do_work(c, work);
@@ -104,7 +124,7 @@ static void *thread_main(void *argument)
     c->threads--;
     if (thread_ended)
         pthread_cond_signal(thread_ended);
-    pthread_mutex_unlock(&lock);
+    join_last_ended((ended_thread){true, pthread_self()});
     return NULL;
 }
 
@@ -188,7 +208,7 @@ int tw_work_submit(tw_work *work)
         return rc;
     pthread_mutex_lock(&lock);
     if (c->busy + c->queued >= c->threads && c->threads < c->size) {
-        rc = tw_thread_start(thread_main, c, STACK_SIZE);
+        rc = tw_thread_start(thread_main, c, STACK_SIZE, PTHREAD_CREATE_JOINABLE);
         c->threads += rc == 0;
     }
     if (c->threads > 0) {
@@ -248,12 +268,11 @@ void tw_pool_stop(void)
     tw_condition_init(&ended);
     pthread_mutex_lock(&lock);
     thread_ended = &ended;
-    stopping = true;
     for (int pool = 0; pool < TW_POOLS; pool++)
         pthread_cond_broadcast(&crews[pool].has_work);
     while (!has_stopped() && tw_condition_wait(&ended, &lock, deadline))
         continue;
     thread_ended = NULL;
-    pthread_mutex_unlock(&lock);
+    join_last_ended((ended_thread){0});
     pthread_cond_destroy(&ended);
 }

@@ -39,7 +39,7 @@ bool tw_in_pool(void);
 /* Applies to threads that are yet to start. */
 void tw_pool_set_size(tw_pool pool, int threads);
 
-/* Ends the threads. It waits, within a bound, for the idle ones and for those writing files. */
+/* Ends the idle threads and those writing files, and waits for them within a bound. Others stay. */
 void tw_pool_stop(void);
 
 /* Has the calling pool thread call `cleanup` as it ends. */

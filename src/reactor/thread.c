@@ -4,7 +4,7 @@
 #include <signal.h>
 
 /* A thread is born with its parent's mask, so no signal can slip in before it could set one. */
-int tw_thread_start(void *(*run)(void *argument), void *argument, size_t stack_size)
+int tw_thread_start(void *(*run)(void *), void *argument, size_t stack_size, int detach_state)
 {
     sigset_t all, before;
     pthread_attr_t attributes;
@@ -16,7 +16,7 @@ int tw_thread_start(void *(*run)(void *argument), void *argument, size_t stack_s
     sigdelset(&all, SIGILL);
     sigdelset(&all, SIGSEGV);
     pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setdetachstate(&attributes, detach_state);
     pthread_attr_setstacksize(&attributes, stack_size);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int rc = pthread_create(&thread, &attributes, run, argument);

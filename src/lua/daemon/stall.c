@@ -174,7 +174,9 @@ static int l_watch(lua_State *L)
     lua_setfield(L, LUA_REGISTRYINDEX, REPORT);
     tw_on_turn = on_turn;
 
-    int rc = limit == TW_NEVER ? 0 : tw_thread_start(look_on, NULL, THREAD_STACK);
+    int rc = limit == TW_NEVER
+                 ? 0
+                 : tw_thread_start(look_on, NULL, THREAD_STACK, PTHREAD_CREATE_DETACHED);
     if (rc < 0)
         return tw_push_errno(L, "cannot watch for calls that block the loop", rc);
     lua_pushboolean(L, 1);
