@@ -45,7 +45,8 @@ function jobs.mix(n)
     for _ = 0, n % 7 do tw.yield() end
     for _, fiber in ipairs(doomed) do fiber:cancel() end
   end
-  assert(select(2, pcall(tw.offload, "jobs", "failure")):find "on purpose")
+  local _, err = pcall(tw.offload, "jobs", "failure")
+  if not tostring(err):find "on purpose" then error(err, 0) end -- a client that leaves cancels it
 end
 
 return jobs
