@@ -157,16 +157,21 @@ describe("the thread pool", function()
   end)
 
   for _, command in ipairs { { process.TIDEWHEEL, "run" }, { "lua5.4" } } do
-    it(
-      "closes idle states at the exit of " .. command[1]:match "[^/]*$" .. ", and leaves busy ones",
-      function(t)
-        local folder = t:folder {
-          ["slow.lua"] = [[
+    local name = command[1]:match "[^/]*$"
+    local function argv_for(folder)
+      local argv = { table.unpack(command) }
+      table.insert(argv, folder.path .. "/main.lua")
+      return argv
+    end
+
+    it("closes idle states at the exit of " .. name .. ", and leaves busy ones", function(t)
+      local folder = t:folder {
+        ["slow.lua"] = [[
           local goodbye = setmetatable({}, { __gc = function() print "closed" end })
           local function spin() while true do end end
           return { quick = function() return goodbye and 1 end, spin = spin }
         ]],
-          ["main.lua"] = [[
+        ["main.lua"] = [[
           package.path = arg[0]:gsub("main", "?") .. ";" .. package.path
           local tw = require "tidewheel"
           tw.run(function()
@@ -176,25 +181,20 @@ describe("the thread pool", function()
             spinner:cancel()
           end)
         ]],
-        }
-        local argv = { table.unpack(command) }
-        table.insert(argv, folder.path .. "/main.lua")
-        assert.equal("1\nclosed\n", process.output(argv))
-      end
-    )
+      }
+      assert.equal("1\nclosed\n", process.output(argv_for(folder)))
+    end)
 
-    it(
-      "lets a call go on using OpenSSL while " .. command[1]:match "[^/]*$" .. " exits",
-      function(t)
-        local folder = t:folder {
-          ["sign.lua"] = [[
+    it("lets a call go on using OpenSSL while " .. name .. " exits", function(t)
+      local folder = t:folder {
+        ["sign.lua"] = [[
           local crypto = require "tidewheel.crypto"
           return { for_ever = function(mark)
             io.open(mark, "w"):close()
             while true do crypto.hmac("sha256", crypto.random(8), "text") end
           end }
         ]],
-          ["main.lua"] = [[
+        ["main.lua"] = [[
           package.path = arg[0]:gsub("main", "?") .. ";" .. package.path
           require("tidewheel.crypto").random(8)
           local tw, mark = require "tidewheel", arg[0] .. ".mark"
@@ -204,13 +204,10 @@ describe("the thread pool", function()
             signer:cancel()
           end)
         ]],
-        }
-        local argv = { table.unpack(command) }
-        table.insert(argv, folder.path .. "/main.lua")
-        for _ = 1, 10 do
-          assert.same({ status = 0, stdout = "", stderr = "" }, process.run(argv))
-        end
+      }
+      for _ = 1, 10 do
+        assert.same({ status = 0, stdout = "", stderr = "" }, process.run(argv_for(folder)))
       end
-    )
+    end)
   end
 end)
