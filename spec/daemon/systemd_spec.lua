@@ -1,20 +1,13 @@
 local daemon = require "spec.support.daemon"
 local files = require "spec.support.files"
 local loop = require "spec.support.loop"
+local ports = require "spec.support.ports"
 local process = require "spec.support.process"
-local socket = require "socket"
 local tw = require "tidewheel"
 local unix = require "socket.unix"
 local wait = require "spec.support.wait"
 
 local it = loop.wrap(it)
-
-local function free_address()
-  local probe = assert(socket.bind("127.0.0.1", 0))
-  local _, port = probe:getsockname()
-  probe:close()
-  return "127.0.0.1:" .. port
-end
 
 ---Runs the server under the real activator, which starts it when the first client comes.
 local function activate(t, folder, ...)
@@ -30,7 +23,7 @@ end
 
 describe("socket activation", function()
   it("adopts sockets by address and by name, binds the rest, and keeps them all", function(t)
-    local folder, web = t:folder(), { address = free_address() }
+    local folder, web = t:folder(), { address = "127.0.0.1:" .. ports.free() }
     local named, unused = folder.path .. "/named", folder.path .. "/unused"
     local config = daemon.config("", [[{ listen = "systemd:lines", protocol = "echo.lua" }]])
     local app =

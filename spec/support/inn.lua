@@ -1,6 +1,7 @@
 --- A real INN in a temporary folder. It listens on loopback and makes no connection of its own:
 --- what it would feed to news.example.org is listed in a file, for `innxmit`.
 local lfs = require "lfs"
+local ports = require "spec.support.ports"
 local process = require "spec.support.process"
 local socket = require "socket"
 local wait = require "spec.support.wait"
@@ -94,9 +95,7 @@ function inn.start(t)
     ["incoming.conf"] = 'streaming: true\npeer local {\n  hostname: "127.0.0.1"\n}\n',
     ["storage.conf"] = "method timehash {\n  newsgroups: *\n  class: 0\n}\n",
   }
-  local reserved = assert(socket.bind("127.0.0.1", 0))
-  local port = math.tointeger(select(2, reserved:getsockname()))
-  reserved:close()
+  local port = ports.free()
 
   folder:write("inn.conf", settings(folder.path, port))
   make_account(folder)

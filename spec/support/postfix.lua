@@ -2,8 +2,8 @@
 --- archive.example.org to one LMTP server, and can reach nothing else.
 local files = require "spec.support.files"
 local lfs = require "lfs"
+local ports = require "spec.support.ports"
 local process = require "spec.support.process"
-local socket = require "socket"
 local wait = require "spec.support.wait"
 
 local postfix = {}
@@ -101,9 +101,7 @@ end
 ---Starts one for as long as the spec runs. `settings` are the lines of main.cf that route the mail.
 function postfix.start(t, settings)
   local folder = t:folder { log = "" }
-  local reserved = assert(socket.bind("127.0.0.1", 0))
-  local port = math.tointeger(select(2, reserved:getsockname()))
-  reserved:close()
+  local port = ports.free()
   for name in FOLDERS:gmatch "%a+" do
     assert(lfs.mkdir(folder.path .. "/" .. name))
   end

@@ -11,7 +11,6 @@ local ports = require "spec.support.ports"
 local process = require "spec.support.process"
 local signal = require "tidewheel.internal.system.signal"
 local signals = require "tidewheel.core.signal"
-local socket = require "socket"
 local wait = require "spec.support.wait"
 
 local postgres = { USER = "tester", PASSWORD = "spec-only-secret" }
@@ -163,9 +162,7 @@ function postgres.start(settings)
     "-U", postgres.USER, "--pwfile=password", "--auth=scram-sha-256"))
   folder:write("data/postgresql.conf", SETTINGS .. (settings or ""))
 
-  local reserved = assert(socket.bind("127.0.0.1", 0))
-  cluster.port = math.tointeger(select(2, reserved:getsockname()))
-  reserved:close()
+  cluster.port = ports.free()
   cluster:start()
   return cluster
 end
