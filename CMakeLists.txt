@@ -61,7 +61,7 @@ optional_module(EDIT libedit "line editing at the prompt" lua/debug/editor.c)
 optional_module(GMIME gmime-3.0 "web archive" lua/mail/mime.c lua/mail/words.c)
 
 optional_module(HIREDIS hiredis "Redis" lua/db/redis.c)
-optional_module(POSTGRES libpq>=14 "PostgreSQL" lua/db/postgres.c)
+optional_module(POSTGRES libpq>=14 "PostgreSQL" lua/db/postgres.c lua/db/postgres_rows.c)
 optional_module(SQLITE sqlite3 "news store" lua/db/sqlite*.c)
 
 optional_module(NGHTTP2 libnghttp2>=1.49 "HTTP/2" lua/http/http2*.c wire/http2/*.c)
